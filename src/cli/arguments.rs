@@ -1,0 +1,181 @@
+//! The command line.
+
+use super::output::Format;
+use crate::{
+    kube::manifest::Grant,
+    rollout::{
+        footprint::Timing,
+        names::{NodeName, Pool},
+    },
+};
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+
+/// Keeps the operating system of Kubernetes nodes current, one safe reboot at a time
+#[derive(Parser)]
+#[command(
+    name = "host-upgrader",
+    version,
+    after_help = "\
+Examples:
+  host-upgrader manifest | kubectl apply -f -   Prepare a cluster
+  host-upgrader doctor                          Check this node before enabling it
+  host-upgrader status                          See why nothing is happening"
+)]
+pub struct Arguments {
+    /// The configuration, with drop-ins from the .d directory beside it [default: /etc/host-upgrader.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Credentials to use in place of the kubelet's, such as an admin's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The pool, in place of rollout.pool; `manifest` takes several
+    #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
+    pub pool: Vec<Pool>,
+    /// Look for this host's files and its bus under another directory
+    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon
+    #[command(after_help = "Example, for cron or Ansible:\n  host-upgrader run --once")]
+    Run {
+        /// Look for an update now, take it as far as this boot allows, and exit
+        #[arg(long)]
+        once: bool,
+        /// Say what would happen now, change nothing, and exit
+        #[arg(long)]
+        dry_run: bool,
+        /// Also log routine retries
+        #[arg(long, short)]
+        verbose: bool,
+    },
+    /// Print all that the cluster needs
+    #[command(after_help = "Example:\n  host-upgrader manifest --pool default,gpu --guard | kubectl apply -f -")]
+    Manifest {
+        /// Leave out a grant
+        #[arg(long, value_name = "GRANT", value_delimiter = ',')]
+        without: Vec<Grant>,
+        /// Add an admission policy that keeps a node from taking another's slot (Kubernetes 1.30 and later)
+        #[arg(long)]
+        guard: bool,
+    },
+    /// Check the configuration and print its effective values
+    #[command(after_help = "Example:\n  host-upgrader config --config new.toml")]
+    Config {
+        /// Print the commented example instead
+        #[arg(long)]
+        example: bool,
+    },
+    /// Check this host and its access, and say how to mend each fault
+    #[command(after_help = "Example:\n  host-upgrader doctor && systemctl enable --now host-upgrader")]
+    Doctor {
+        #[command(flatten)]
+        format: Json,
+    },
+    /// Show this node and the rollout
+    #[command(after_help = "Example:\n  kubectl host-upgrader status --pool gpu --watch")]
+    Status {
+        #[command(flatten)]
+        format: Json,
+        /// Keep showing it until interrupted
+        #[arg(long, short)]
+        watch: bool,
+        /// List every node, and not only the 20 that matter most
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show what an upgrade would evict and what would block it, changing nothing
+    #[command(after_help = "Example:\n  kubectl host-upgrader plan --node worker-3")]
+    Plan {
+        /// Another node; needs an admin's credentials
+        #[arg(long, value_name = "NAME")]
+        node: Option<NodeName>,
+        #[command(flatten)]
+        format: Json,
+    },
+    /// Pause the pool or one node; a draining node gives way, and one that has rebooted finishes
+    #[command(after_help = "Example:\n  host-upgrader pause --reason 'incident in payments' --until 4h")]
+    Pause {
+        /// Shown wherever the pause is
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// A duration such as 4h, or a time such as "2027-01-04 08:00" in window.timezone
+        #[arg(long, value_name = "WHEN")]
+        until: Option<String>,
+        /// Only this node, or the one named
+        #[arg(long, value_name = "NAME")]
+        node: Option<Option<NodeName>>,
+    },
+    /// End a pause, and lift a halt
+    #[command(after_help = "Example:\n  host-upgrader resume --retry")]
+    Resume {
+        /// End the pause of this node, or of the one named
+        #[arg(long, value_name = "NAME")]
+        node: Option<Option<NodeName>>,
+        /// Also let the pool try releases that have failed
+        #[arg(long, conflicts_with = "node")]
+        retry: bool,
+    },
+    /// Free a node's slot, and stop waiting for it until it returns
+    #[command(after_help = "Example:\n  kubectl host-upgrader release worker-3")]
+    Release {
+        /// The node that holds the pool up
+        node: NodeName,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        /// Also undo its cordon, for a node whose daemon is gone for good
+        #[arg(long)]
+        uncordon: bool,
+    },
+    /// Look for an update now
+    #[command(after_help = "Example:\n  host-upgrader check && host-upgrader status --watch")]
+    Check,
+    /// Ask for a reboot that waits for a slot and respects budgets
+    #[command(after_help = "Example:\n  kubectl host-upgrader reboot --node worker-3 --ignore-window")]
+    Reboot {
+        /// Another node; needs an admin's credentials
+        #[arg(long, value_name = "NAME")]
+        node: Option<Option<NodeName>>,
+        /// Do not wait for the maintenance window
+        #[arg(long)]
+        ignore_window: bool,
+        /// Take the request back
+        #[arg(long, conflicts_with = "ignore_window")]
+        cancel: bool,
+    },
+    /// List this host's last 100 upgrades, with the time spent in each phase
+    #[command(after_help = "Example:\n  host-upgrader history --json")]
+    History {
+        #[command(flatten)]
+        format: Json,
+    },
+    /// Take a stopped daemon's cordon, slot and labels out of the cluster, as removing the package does
+    #[command(after_help = "Example:\n  systemctl disable --now host-upgrader && host-upgrader withdraw")]
+    Withdraw,
+    /// Write man pages, shell completions and the journal catalog, for packaging
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
+}
+
+impl From<Json> for Format {
+    fn from(flag: Json) -> Self {
+        if flag.json { Self::Json } else { Self::Text }
+    }
+}
+
+pub fn timing(ignore_window: bool) -> Timing {
+    if ignore_window { Timing::IgnoreWindow } else { Timing::InWindow }
+}

@@ -1,0 +1,42 @@
+//! `history`
+
+use super::{
+    Exit, Outcome, done,
+    output::{self, Format, rounded},
+};
+use crate::{
+    host::{places::Places, store::Store},
+    rollout::{history::Entry, state::Phase, time::show_instant},
+};
+use serde_json::json;
+use std::time::Duration;
+
+pub fn run(places: &Places, format: Format) -> Outcome {
+    let entries = Store::new(places).history()?;
+    match format {
+        Format::Json => output::json(&json!({ "entries": entries })),
+        Format::Text if entries.is_empty() => return done("This host has had no upgrades yet."),
+        Format::Text => {
+            let header = ["STARTED", "RESULT", "WAIT", "DRAIN", "INSTALL", "REBOOT", "VERIFY", "RECOVER", "TARGET"];
+            output::raw(&output::table(header, entries.iter().map(row)));
+        }
+    }
+    Ok(Exit::Success)
+}
+
+fn row(entry: &Entry) -> [String; 9] {
+    let spent = |phase| {
+        entry.seconds.get(&phase).and_then(|&it| Duration::try_from_secs_f64(it).ok()).map_or("-".into(), rounded)
+    };
+    [
+        show_instant(entry.started),
+        json!(entry.result).as_str().unwrap_or_default().into(),
+        spent(Phase::Waiting),
+        spent(Phase::Draining),
+        spent(Phase::Installing),
+        spent(Phase::Rebooting),
+        spent(Phase::Verifying),
+        spent(Phase::Recovering),
+        entry.reason.as_ref().map_or_else(|| entry.target.clone(), |reason| format!("{} ({reason})", entry.target)),
+    ]
+}

@@ -1,0 +1,146 @@
+//! `plan` and `run --dry-run`. Evictions are asked for as dry runs, and nothing else is written at all.
+
+use super::{
+    Context, Exit, Failure, Outcome,
+    output::{self, Format, say},
+};
+use crate::{
+    daemon::rehearsal::{Forecast, forecast},
+    host::store::Store,
+    kube::cluster::Cluster,
+    rollout::{
+        drain::{Eviction, Removal, Treatment},
+        names::NodeName,
+        objects::{Life, Namespaced, Pod},
+        policy::DrainPolicy,
+        target::{Kind, Target},
+        text::few,
+    },
+    update::{Host, Source},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+struct Plan {
+    node: Option<NodeName>,
+    pending: Option<String>,
+    /// What this host would do with an update now. `None` for another node.
+    forecast: Option<String>,
+    drains: bool,
+    blocked: bool,
+    pods: Vec<PodPlan>,
+}
+
+#[derive(Serialize)]
+struct PodPlan {
+    #[serde(flatten)]
+    id: Namespaced,
+    action: Treatment,
+    refusal: Option<String>,
+    unmanaged: bool,
+    lost_empty_dirs: Vec<String>,
+}
+
+pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> Outcome {
+    let cluster = context.cluster().await?;
+    let mut plan = Plan::default();
+    if let Some(cluster) = &cluster {
+        let name = context.node(cluster, named)?;
+        // Fails for a name that is misspelt, which would otherwise look like an empty node.
+        cluster.node(&name).await?;
+        plan.drains = cluster.has_peers(&name).await?;
+        let pods = cluster.pods(&name).await?;
+        let pods = stream::iter(&pods).map(|pod| plan_pod(cluster, &context.config.policy.drain, pod, plan.drains));
+        plan.pods = pods.buffered(16).try_collect().await?;
+        plan.pods.sort_by_key(|pod| pod.action);
+        plan.blocked = plan.pods.iter().any(|pod| pod.action == Treatment::Block || pod.refusal.is_some());
+        plan.node = Some(name);
+    }
+    if cluster.as_ref().is_none_or(|cluster| cluster.node == plan.node) {
+        plan.rehearse(context, cluster.as_ref()).await?;
+    }
+    match format {
+        Format::Json => output::json(&plan),
+        Format::Text => plan.print(),
+    }
+    Ok(if plan.blocked { Exit::HeldUp } else { Exit::Success })
+}
+
+async fn plan_pod(cluster: &Cluster, policy: &DrainPolicy, pod: &Pod, drains: bool) -> Result<PodPlan, Failure> {
+    let action =
+        Some(policy.treatment(pod)).filter(|&action| drains || action == Treatment::Block).unwrap_or(Treatment::Stay);
+    let is_evicted = matches!(action, Treatment::Evict | Treatment::Last) && pod.life == Life::Alive;
+    let probe = Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal: Removal::Probe };
+    Ok(PodPlan {
+        id: pod.id.clone(),
+        action,
+        refusal: if is_evicted { cluster.remove(&probe).await?.map(|refusal| refusal.reason) } else { None },
+        unmanaged: is_evicted && pod.owner.is_none(),
+        lost_empty_dirs: if is_evicted { pod.empty_dirs.clone() } else { Vec::new() },
+    })
+}
+
+impl Plan {
+    async fn rehearse(&mut self, context: &Context, cluster: Option<&Cluster>) -> Result<(), Failure> {
+        let (host, config) = (Host::new(context.places().clone()), &context.config);
+        let source = Source::new(host.clone(), &config.update, None);
+        let remembered = Store::new(&host.places).peek().ok().flatten().and_then(|state| Some(state.pending?.target));
+        let staged = source.peek().await.ok().and_then(|finding| finding.offer.targets().first().cloned());
+        let pending = remembered.or(staged);
+        self.pending = pending.as_ref().map(|target| target.label.clone());
+        let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
+        self.forecast = Some(match forecast(&host, config, &source, cluster, target).await {
+            Ok(Forecast::Starts) if config.policy.has_gates => {
+                "it would start now if its gates, which were not run, are open".into()
+            }
+            Ok(Forecast::Starts) => "it would start now".into(),
+            Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
+            Ok(Forecast::Waits(wait)) => {
+                self.blocked = true;
+                format!("it would wait for {wait}")
+            }
+            Err(problem) => {
+                self.blocked = true;
+                format!("it could not start: {problem}")
+            }
+        });
+        Ok(())
+    }
+
+    fn print(&self) {
+        match (&self.pending, &self.forecast) {
+            (Some(pending), Some(forecast)) => say(&format!("This host has {pending} pending, and {forecast}.")),
+            (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),
+            (_, None) => {}
+        }
+        let Some(node) = &self.node else {
+            return say("It is outside any cluster, so it would reboot without a drain.");
+        };
+        if !self.drains {
+            say(&format!("{node} is the cluster's only Node, so it would reboot without a cordon or evictions."));
+        }
+        if self.pods.is_empty() {
+            return say(&format!("{node} has no pods."));
+        }
+        let rows = self.pods.iter().map(|pod| {
+            let refusal = pod.refusal.as_ref().map(|reason| format!("REFUSED NOW: {reason}"));
+            let unmanaged = pod.unmanaged.then(|| "has no controller, so it would not come back".to_owned());
+            let lost =
+                (!pod.lost_empty_dirs.is_empty()).then(|| format!("loses emptyDir {}", few(&pod.lost_empty_dirs)));
+            let action = match pod.action {
+                Treatment::Block => "blocks",
+                Treatment::Wait => "wait",
+                Treatment::Evict => "evict",
+                Treatment::Last => "evict last",
+                Treatment::Stay => "stays",
+            };
+            [
+                pod.id.to_string(),
+                action.into(),
+                [refusal, unmanaged, lost].into_iter().flatten().collect::<Vec<_>>().join("; "),
+            ]
+        });
+        output::raw(&format!("\n{}", output::table(["POD", "ACTION", "NOTES"], rows)));
+    }
+}

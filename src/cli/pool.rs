@@ -1,0 +1,192 @@
+//! The pool as `status` shows it: a summary that stays short, and the nodes that matter most.
+
+use super::output::{Tone, ago, paint, table};
+use crate::{
+    host::clock,
+    kube::{cluster::Cluster, error::Error},
+    report::node::{PENDING, PHASE, RUNNING, STATUS},
+    rollout::{
+        names::{NodeName, Pool, TargetId},
+        objects::Node,
+        record::{Pause, Progress},
+        state::Phase,
+        text::{few, one_line},
+        wait::Wait,
+    },
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+const BAR_WIDTH: usize = 30;
+
+#[derive(Serialize)]
+pub struct PoolView {
+    name: Pool,
+    pause: Option<Pause>,
+    halt: Option<HaltView>,
+    holders: Vec<HolderView>,
+    queue: Vec<NodeName>,
+    failed_releases: Vec<TargetId>,
+    nodes: Vec<NodeView>,
+}
+
+#[derive(Serialize)]
+struct HaltView {
+    node: NodeName,
+    reason: String,
+    since: Timestamp,
+}
+
+#[derive(Serialize)]
+struct HolderView {
+    name: NodeName,
+    target: String,
+    progress: Progress,
+    since: Timestamp,
+    overdue: bool,
+}
+
+#[derive(Serialize)]
+struct NodeView {
+    name: NodeName,
+    phase: Option<Phase>,
+    ready: bool,
+    cordoned: bool,
+    running: Option<String>,
+    pending: Option<String>,
+    status: Option<String>,
+}
+
+impl From<Node> for NodeView {
+    fn from(mut node: Node) -> Self {
+        Self {
+            phase: Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string())),
+            ready: node.is_ready(),
+            cordoned: node.cordoned,
+            running: node.annotations.remove(RUNNING),
+            pending: node.annotations.remove(PENDING),
+            status: node.annotations.remove(STATUS),
+            name: node.name,
+        }
+    }
+}
+
+impl NodeView {
+    fn is_current(&self) -> bool {
+        self.phase == Some(Phase::Idle) && self.status.as_ref().is_some_and(|status| status.contains("up to date"))
+    }
+
+    fn row(&self) -> [String; 4] {
+        let marks = [(!self.ready, "NotReady"), (self.cordoned, "cordoned")];
+        let marks: Vec<_> = marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect();
+        let state = if marks.is_empty() { "Ready".into() } else { marks.join(",") };
+        [
+            self.name.to_string(),
+            state,
+            self.running.clone().unwrap_or("-".into()),
+            self.status.clone().unwrap_or_default(),
+        ]
+    }
+}
+
+impl PoolView {
+    pub async fn read(cluster: &Cluster) -> Result<Self, Error> {
+        let lease = cluster.lease().await?;
+        let record =
+            lease.record.map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
+        let mut nodes = Vec::<NodeView>::new();
+        cluster.each_pool_node(|node| nodes.push(node.into())).await?;
+        nodes.sort_by_key(|node| {
+            Reverse((
+                node.phase > Some(Phase::Waiting),
+                !node.ready || node.cordoned,
+                record.place(&node.name).is_some(),
+                node.phase,
+                !node.is_current(),
+            ))
+        });
+        let holders = record.holders.into_iter().map(|holder| HolderView {
+            overdue: holder.due.is_some_and(|due| due < clock::wall()),
+            name: holder.node.name,
+            target: holder.node.target.label,
+            progress: holder.progress,
+            since: holder.since,
+        });
+        Ok(Self {
+            name: cluster.pool.clone(),
+            pause: lease.pause.filter(|pause| pause.is_in_force(clock::wall())),
+            halt: record.halt.map(|halt| HaltView { node: halt.node, reason: halt.reason, since: halt.since }),
+            holders: holders.collect(),
+            queue: record.queue.into_iter().map(|place| place.node.name).collect(),
+            failed_releases: record.failed.into_iter().map(|ban| ban.release).collect(),
+            nodes,
+        })
+    }
+
+    pub fn needs_admin(&self) -> bool {
+        self.halt.is_some() || self.holders.iter().any(|holder| holder.overdue)
+    }
+
+    pub fn render(&self, most_rows: usize) -> String {
+        let (total, current) = (self.nodes.len(), self.nodes.iter().filter(|node| node.is_current()).count());
+        let filled = (BAR_WIDTH * current).checked_div(total).unwrap_or(0);
+        let bar = paint(Tone::Good, &"#".repeat(filled)) + &"-".repeat(BAR_WIDTH - filled);
+        let mut lines = vec![format!(
+            "{}  [{bar}] {current} of {total} up to date",
+            paint(Tone::Heading, &format!("Pool {}", self.name))
+        )];
+        let mut add =
+            |label: &str, text: String| lines.extend((!text.is_empty()).then(|| format!("  {label:9} {text}")));
+        if let Some(halt) = &self.halt {
+            let wait = Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() };
+            add("Halted:", paint(Tone::Bad, &format!("{} ago; waiting for {wait}", ago(halt.since))));
+        }
+        if let Some(pause) = &self.pause {
+            add("Paused:", paint(Tone::Notable, &format!("waiting for {}", Wait::PoolPaused(pause.clone()))));
+        }
+        for HolderView { name, target, progress, since, overdue } in self.holders.iter().take(most_rows) {
+            let text = format!("{name}, for {}: {} ({target})", ago(*since), format!("{progress:?}").to_lowercase());
+            let overdue = overdue.then(|| format!("{text}; overdue, so mend it or run `host-upgrader release {name}`"));
+            add("Holder:", overdue.map_or_else(|| one_line(&text), |text| paint(Tone::Bad, &text)));
+        }
+        add("Next:", one_line(&few(&self.queue)));
+        if !self.failed_releases.is_empty() {
+            add(
+                "Banned:",
+                paint(
+                    Tone::Notable,
+                    &format!("{}; `host-upgrader resume --retry` lifts this", few(&self.failed_releases)),
+                ),
+            );
+        }
+        add("Phases:", tally(self.nodes.iter().filter_map(|node| Some(node.phase?.to_string())), Phase::ALL.len()));
+        add("Running:", tally(self.nodes.iter().filter_map(|node| node.running.clone()), 4));
+        add("Pending:", tally(self.nodes.iter().filter_map(|node| node.pending.clone()), 4));
+        if total == 0 {
+            return lines.join("\n")
+                + "\n  No node has joined yet. On each, run `systemctl enable --now host-upgrader`.\n";
+        }
+        let rest = total
+            .checked_sub(most_rows)
+            .filter(|&rest| rest > 0)
+            .map(|rest| format!("and {rest} more; --all lists them\n"));
+        let rows = table(["NODE", "STATE", "RUNNING", "STATUS"], self.nodes.iter().take(most_rows).map(NodeView::row));
+        format!("{}\n\n{rows}{}", lines.join("\n"), rest.unwrap_or_default())
+    }
+}
+
+/// "4500.1.0 (12); 4400.2.0 (3)", the commonest first.
+fn tally(values: impl Iterator<Item = String>, most: usize) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    values.for_each(|value| *counts.entry(value).or_default() += 1);
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let shown = counts.iter().take(most).map(|(value, count)| format!("{value} ({count})"));
+    one_line(
+        &shown
+            .chain((counts.len() > most).then(|| format!("{} others", counts.len() - most)))
+            .collect::<Vec<_>>()
+            .join("; "),
+    )
+}

@@ -1,0 +1,139 @@
+//! `status`: this node from the daemon's own file, and the pool from the API. Either half answers without the other.
+
+use super::{
+    Context, Exit, Outcome,
+    output::{self, Format, Tone, ago, paint},
+    pool::PoolView,
+};
+use crate::{
+    host::{instance::Instance, store::Store},
+    kube::cluster::Cluster,
+    report::status::Status,
+    rollout::{
+        text::{few, one_line},
+        time::{SECOND, show_instant},
+    },
+};
+use serde::Serialize;
+use tokio::time::Instant;
+
+const MOST_ROWS: usize = 20;
+
+#[derive(Serialize)]
+struct View {
+    /// `None` on a machine that is no node, such as an admin's.
+    daemon: Option<Daemon>,
+    node: Option<Status>,
+    pool: Option<PoolView>,
+    pool_error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Daemon {
+    Running,
+    Stopped,
+}
+
+pub async fn run(context: &Context, format: Format, watch: bool, all: bool) -> Outcome {
+    let (mut cluster, mut shown) = (None, String::new());
+    loop {
+        let started = Instant::now();
+        let view = View::read(context, &mut cluster).await;
+        let text = match format {
+            Format::Json => crate::rollout::record::encode(&view) + "\n",
+            Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }),
+        };
+        if !watch {
+            output::raw(&text);
+            return Ok(view.exit());
+        }
+        if text != shown {
+            let separator = match format {
+                Format::Text if output::is_terminal() => "\x1b[H\x1b[2J",
+                Format::Text if !shown.is_empty() => "\n",
+                Format::Text | Format::Json => "",
+            };
+            output::raw(&format!("{separator}{text}"));
+            shown = text;
+        }
+        // A large pool is read less often.
+        tokio::time::sleep((started.elapsed() * 5).clamp(SECOND, 15 * SECOND)).await;
+    }
+}
+
+impl View {
+    async fn read(context: &Context, cluster: &mut Option<Cluster>) -> Self {
+        let places = context.places();
+        let pool = async {
+            if cluster.is_none() {
+                *cluster = context.cluster().await?;
+            }
+            let Some(cluster) = cluster else { return Ok(None) };
+            PoolView::read(cluster).await.map(Some)
+        };
+        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error.with_mend())), |pool| (pool, None));
+        let node = Status::read(places);
+        let is_node = node.is_some()
+            || context.config.policy.pool.is_none()
+            || cluster.as_ref().is_some_and(|cluster| cluster.node.is_some())
+            || Store::new(places).peek().is_ok_and(|state| state.is_some());
+        let daemon =
+            if Instance::is_running(places) { Some(Daemon::Running) } else { is_node.then_some(Daemon::Stopped) };
+        Self { daemon, node, pool, pool_error }
+    }
+
+    fn exit(&self) -> Exit {
+        let is_stuck =
+            |node: &Status| node.check_error.is_some() || node.waiting.as_ref().is_some_and(|wait| wait.needs_admin);
+        if self.daemon == Some(Daemon::Stopped) || self.pool_error.is_some() {
+            Exit::Unreachable
+        } else if self.node.as_ref().is_some_and(is_stuck) || self.pool.as_ref().is_some_and(PoolView::needs_admin) {
+            Exit::HeldUp
+        } else {
+            Exit::Success
+        }
+    }
+
+    fn render(&self, context: &Context, most_rows: usize) -> String {
+        let mut parts = Vec::new();
+        if self.daemon == Some(Daemon::Stopped) {
+            let stale = if self.node.is_some() { " Below is its last word." } else { "" };
+            let text =
+                format!("The daemon is not running on this host; `systemctl start host-upgrader` starts it.{stale}");
+            parts.push(paint(Tone::Bad, &text) + "\n");
+        }
+        parts.extend(self.node.as_ref().map(|status| render_node(context, status)));
+        parts.extend(self.pool.as_ref().map(|pool| pool.render(most_rows)));
+        parts.extend(
+            self.pool_error
+                .as_ref()
+                .map(|error| paint(Tone::Bad, &format!("The API did not show the pool: {error}")) + "\n"),
+        );
+        parts.join("\n")
+    }
+}
+
+fn render_node(context: &Context, status: &Status) -> String {
+    let name = status.node.as_ref().map_or_else(|| context.places().host_name(), ToString::to_string);
+    let waiting = status.waiting.as_ref().map(|wait| {
+        let text = format!("for {} (since {}, {} ago)", wait.text, show_instant(wait.since), ago(wait.since));
+        paint(if wait.needs_admin { Tone::Bad } else { Tone::Notable }, &text)
+    });
+    let checked = status.last_check.map_or("never".into(), |at| format!("{} ago", ago(at)));
+    let next = status.next_check.map(|at| format!("; next at {}", show_instant(at))).unwrap_or_default();
+    let list = |names: &[String]| (!names.is_empty()).then(|| one_line(&few(names)));
+    let fields = [
+        ("Phase:", Some(format!("{}, for {}", status.phase, ago(status.phase_since)))),
+        ("Waiting:", waiting),
+        ("Running:", status.running.as_deref().map(one_line)),
+        ("Pending:", status.pending.as_ref().map(|pending| one_line(&pending.target))),
+        ("Checked:", Some(one_line(&format!("{checked}, with {}{next}", status.source)))),
+        ("Failing:", status.check_error.as_ref().map(|error| paint(Tone::Bad, error))),
+        ("Excluded:", list(&status.held_back).map(|names| format!("packages.exclude holds back {names}"))),
+        ("Changed:", list(&status.packages_changed)),
+        ("Window:", status.next_window.map(|opens| format!("opens {}", context.config.policy.windows.show(opens)))),
+    ];
+    let lines = fields.into_iter().filter_map(|(label, text)| Some(format!("  {label:9} {}\n", text?)));
+    paint(Tone::Heading, &format!("Node {name}")) + "\n" + &lines.collect::<String>()
+}

@@ -1,0 +1,76 @@
+//! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
+
+use super::{Context, Exit, Failure, Outcome, done, output, sole_instance, steer::change_record};
+use crate::{
+    host::store::Store,
+    kube::cluster::{Access, Cluster, Effect},
+    report::node,
+    rollout::{
+        record::Progress,
+        state::{Stage, State},
+    },
+};
+
+pub async fn run(context: &Context) -> Outcome {
+    let _instance = sole_instance(context.places())?;
+    let store = Store::new(context.places());
+    let Some(state) = store.peek().unwrap_or(Some(State::default())) else {
+        return done("The daemon has never run here.");
+    };
+    let hold = state.hold.as_ref();
+    let Some(pool) = hold.map_or(&context.config.policy.pool, |hold| &hold.pool).clone() else {
+        return done("This host is in no cluster.");
+    };
+    let has_not_begun = hold.is_none_or(|hold| {
+        hold.installed.is_none() && matches!(hold.stage, Stage::Claiming | Stage::Draining { .. })
+            || matches!(hold.stage, Stage::Leaving { .. })
+    });
+    let access = Access { pool: pool.clone(), ..context.config.access.clone() };
+    let result = match has_not_begun {
+        true => leave(&access, hold.is_some()).await,
+        false => Err(Failure::Other("its upgrade has not been verified".into())),
+    };
+    match (result, hold) {
+        (Ok(()), _) => {
+            store.save(&State { hold: None, ..state.clone() }).await?;
+            done("This node has no cordon, slot or label of host-upgrader's.")
+        }
+        (Err(why), Some(hold)) => {
+            let name = &hold.holder.node.name;
+            output::complain("warning", &format!("{name} keeps its slot and any cordon, since {why}"));
+            output::complain(
+                "warning",
+                &format!("once it is healthy, run as an admin: host-upgrader release {name} --pool {pool} --uncordon"),
+            );
+            Ok(Exit::HeldUp)
+        }
+        (Err(why), None) => Err(why),
+    }
+}
+
+async fn leave(access: &Access, disk_knows_hold: bool) -> Result<(), Failure> {
+    let cluster = Cluster::connect(access).await?;
+    let name = cluster.own_node()?;
+    loop {
+        let node = cluster.node(name).await?;
+        if !disk_knows_hold && matches!(node.mark(), Some(Ok(mark)) if mark.holder.progress != Progress::Draining) {
+            let mend = format!("host-upgrader release {name} --pool {} --uncordon", access.pool);
+            return Err(Failure::Other(format!(
+                "{name} is in the middle of an upgrade; once it is healthy, run as an admin: {mend}"
+            )));
+        }
+        match cluster
+            .edit_node(name, Some(&node.revision), &node::edit(None).undo(&node).mark(None), Effect::Real)
+            .await
+        {
+            Err(error) if error.code() == Some(409) => {}
+            edited => break edited.map(drop)?,
+        }
+    }
+    // The admission guard reads a cache, which may show our claim for a moment longer.
+    if change_record(&cluster, |record| record.leave(name)).await.is_err() {
+        tokio::time::sleep(crate::rollout::time::SECOND).await;
+        change_record(&cluster, |record| record.leave(name)).await?;
+    }
+    Ok(cluster.remove_conditions(name, &node::CONDITIONS).await?)
+}

@@ -1,0 +1,306 @@
+//! TOML into validated types. Every key is declared once, in `read`, with its default.
+
+mod reader;
+#[cfg(test)]
+mod tests;
+mod text;
+mod values;
+
+use crate::{
+    host::{http::Endpoint, places::Places},
+    kube::{
+        cluster::Access,
+        kubeconfig::{Candidates, Secret},
+    },
+    rollout::{
+        names::Pool,
+        policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share},
+        time::MINUTE,
+        window::Windows,
+    },
+    update::{self, SourceName},
+};
+use reader::Reader;
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+use values::{AtLeastOne, Glob, LabelKey, Pattern, Positive};
+
+pub const EXAMPLE: &str = include_str!("../../config/host-upgrader.toml");
+const SENTINEL: &str = "/run/reboot-required";
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub policy: Policy,
+    pub access: Access,
+    /// The kubeconfig was not named, so a command may fall back on the user's own.
+    pub finds_kubeconfig: bool,
+    pub update: update::Settings,
+    pub gates: Gates,
+    pub hooks: Hooks,
+    pub metrics: Metrics,
+    pub webhooks: Webhooks,
+    /// Every key with its effective value, secrets hidden.
+    pub canonical: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Gates {
+    pub command: Option<String>,
+    pub url: Option<Endpoint>,
+    pub prometheus: Option<Endpoint>,
+    pub include_alerts: Option<Pattern>,
+    pub exclude_alerts: Option<Pattern>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hooks {
+    pub commands: BTreeMap<Hook, String>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Metrics {
+    pub listen: Option<SocketAddr>,
+    pub textfile: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Webhooks {
+    pub json: Vec<Endpoint>,
+    pub slack: Vec<Endpoint>,
+}
+
+/// All that is wrong, one mistake a line.
+#[derive(Debug)]
+pub struct Mistakes(Vec<String>);
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+impl std::error::Error for Mistakes {}
+
+/// Where the configuration comes from, so that it can be read again.
+#[derive(Clone)]
+pub struct Origin {
+    pub places: Places,
+    pub file: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
+    pub pool: Option<Pool>,
+}
+
+impl Origin {
+    pub fn load(&self) -> Result<Config, Mistakes> {
+        let default = self.places.root.join("etc/host-upgrader.toml");
+        let found = text::find(self.file.as_deref().unwrap_or(&default), self.file.is_some());
+        let mut config = parse(&found, &self.places.root)?;
+        if let Some(kubeconfig) = &self.kubeconfig {
+            (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates(vec![kubeconfig.clone()]), false);
+        }
+        if let Some(pool) = &self.pool {
+            config.access.pool = pool.clone();
+            config.policy.pool = config.policy.pool.map(|_| pool.clone());
+        }
+        Ok(config)
+    }
+}
+
+fn parse(found: &text::Found, root: &Path) -> Result<Config, Mistakes> {
+    let mut reader = Reader::new(found);
+    let config = read(&mut reader, root);
+    let canonical = reader.finish()?;
+    Ok(Config { canonical, warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config })
+}
+
+fn read(keys: &mut Reader, root: &Path) -> Config {
+    keys.section("kube");
+    let enabled: bool = keys.get("enabled", "true");
+    let kubeconfig: Option<PathBuf> = keys.unless("kubeconfig", "auto");
+    let agent_kubeconfig: Option<PathBuf> = keys.optional("agent-kubeconfig");
+    let proxy: Option<Endpoint> = keys.optional("proxy");
+
+    keys.section("update");
+    let source: Option<SourceName> = keys.unless("source", "auto");
+    let (schedule, splay) = (keys.get("schedule", "0 */6 * * *"), keys.get("splay", "10m"));
+    let sentinel: PathBuf = keys.get("sentinel", SENTINEL);
+    let sentinel = if sentinel == Path::new(SENTINEL) { root.join(&SENTINEL[1..]) } else { sentinel };
+    let sentinel_command = keys.optional("sentinel-command");
+    let graph = keys.get("graph-url", "https://updates.coreos.fedoraproject.org");
+
+    keys.section("packages");
+    let names = |globs: Vec<Glob>| globs.into_iter().map(|glob| glob.0).collect();
+    let scope = keys.get("scope", "security");
+    let (exclude, drain_for) =
+        (names(keys.list("exclude", values::EXCLUDE)), names(keys.list("drain-for", values::DRAIN_FOR)));
+
+    keys.section("window");
+    let windows =
+        Windows { zone: keys.get("timezone", "local"), allow: keys.list("allow", &[]), deny: keys.list("deny", &[]) };
+    let finish_after_window = keys.get("finish", "false");
+
+    keys.section("rollout");
+    let pool: Pool = keys.get("pool", "default");
+    let max_unavailable = keys.get::<AtLeastOne<Share>>("max-unavailable", "1").0;
+    let (tolerate_down, soak) = (keys.get("tolerate-down", "5%"), keys.get("soak", "0s"));
+    let reclaim_after = keys.get("reclaim-after", "10m");
+    let zone_label = keys.get::<LabelKey>("zone-label", "topology.kubernetes.io/zone").0;
+    let upgrade_cordoned = keys.get("upgrade-cordoned", "false");
+
+    let drain = read_drain(keys);
+
+    keys.section("reboot");
+    let reboot_timeout = keys.get::<Positive>("timeout", "10m").0;
+    let max_reboots_per_day = keys.get::<AtLeastOne<usize>>("max-per-day", "4").0;
+
+    keys.section("health");
+    let health = HealthPolicy {
+        settle: keys.get("settle", "60s"),
+        timeout: keys.get::<Positive>("timeout", "30m").0,
+        ignore: keys.list("ignore", &[]),
+        rollback: keys.get("rollback", "false"),
+    };
+
+    let (gates, hooks, protocol) = (read_gates(keys), read_hooks(keys), read_protocol(keys));
+    keys.section("metrics");
+    let metrics = Metrics { listen: keys.optional("listen"), textfile: keys.optional("textfile") };
+    keys.section("notify");
+    let webhooks = Webhooks { json: keys.list("webhooks", &[]), slack: keys.list("slack", &[]) };
+
+    Config {
+        policy: Policy {
+            pool: enabled.then(|| pool.clone()),
+            schedule,
+            splay,
+            windows,
+            finish_after_window,
+            max_unavailable,
+            tolerate_down,
+            soak,
+            reclaim_after,
+            zone_label,
+            upgrade_cordoned,
+            drain,
+            reboot_timeout,
+            max_reboots_per_day,
+            health,
+            has_gates: gates.command.is_some() || gates.url.is_some() || gates.prometheus.is_some(),
+            hooks: hooks.commands.keys().copied().collect(),
+            protocol,
+        },
+        finds_kubeconfig: kubeconfig.is_none(),
+        access: Access {
+            kubeconfig: kubeconfig.map_or_else(|| Candidates::of_kubelet(root), |path| Candidates(vec![path])),
+            agent_kubeconfig: agent_kubeconfig.map(|path| Candidates(vec![path])),
+            proxy: proxy.map(|proxy| Secret(proxy.reveal().into())),
+            pool,
+        },
+        update: update::Settings { source, sentinel, sentinel_command, graph, scope, exclude, drain_for },
+        gates,
+        hooks,
+        metrics,
+        webhooks,
+        canonical: String::new(),
+        warnings: Vec::new(),
+    }
+}
+
+fn read_drain(keys: &mut Reader) -> DrainPolicy {
+    keys.section("drain");
+    DrainPolicy {
+        timeout: keys.get::<Positive>("timeout", "30m").0,
+        grace_period: keys.get("grace-period", "10m"),
+        wait_timeout: keys.get::<Positive>("wait-timeout", "2h").0,
+        volume_timeout: keys.get::<Positive>("volume-timeout", "5m").0,
+        retry_after: keys.get::<Positive>("retry-after", "5m").0,
+        load_balancer_delay: keys.get("load-balancer-delay", "0s"),
+        force: keys.get("force", "false"),
+        skip: keys.list("skip", &["host-upgrader/drain=skip"]),
+        last: keys.list("last", &["host-upgrader/drain=last"]),
+        wait: keys.list("wait", &["host-upgrader/drain=wait"]),
+        block: keys.list("block", &["host-upgrader/drain=block"]),
+    }
+}
+
+fn read_gates(keys: &mut Reader) -> Gates {
+    keys.section("gates");
+    Gates {
+        command: keys.optional("command"),
+        url: keys.optional("url"),
+        prometheus: keys.optional("prometheus-url"),
+        include_alerts: keys.optional("include-alerts"),
+        exclude_alerts: keys.or_empty("exclude-alerts", "Watchdog|InfoInhibitor"),
+        timeout: keys.get::<Positive>("timeout", "30s").0,
+    }
+}
+
+fn read_hooks(keys: &mut Reader) -> Hooks {
+    keys.section("hooks");
+    let hooks = Checkpoint::ALL.map(Hook::At).into_iter().chain([Hook::GiveWay]);
+    let commands = hooks.filter_map(|hook| Some((hook, keys.optional(hook.name())?))).collect();
+    Hooks { commands, timeout: keys.get::<Positive>("timeout", "10m").0 }
+}
+
+fn read_protocol(keys: &mut Reader) -> Protocol {
+    keys.section("protocol");
+    let required = Checkpoint::ALL.into_iter().filter_map(|checkpoint| {
+        let annotations: Vec<LabelKey> = keys.list(checkpoint.name(), &[]);
+        (!annotations.is_empty()).then(|| (checkpoint, annotations.into_iter().map(|key| key.0).collect()))
+    });
+    Protocol {
+        acknowledgements: required.collect(),
+        timeout: keys.get::<Positive>("timeout", "30m").0,
+        compatibility: keys.get("compatibility", "none"),
+    }
+}
+
+/// Values that are accepted though they defeat a safety check.
+fn warnings(config: &Config) -> impl Iterator<Item = String> {
+    let Config { policy, update, .. } = config;
+    let is_half = |share| matches!(share, Share::Percent(50..));
+    let excluded = |name| update.exclude.iter().any(|glob| wildmatch::WildMatch::new(glob).matches(name));
+    [
+        (policy.health.settle.is_zero(), "health.settle is 0s, so one healthy moment passes a node that flaps"),
+        (
+            policy.health.settle >= policy.health.timeout,
+            "health.settle is not shorter than health.timeout, so one flap fails a node",
+        ),
+        (
+            policy.drain.force,
+            "drain.force is on, so disruption budgets and mounted volumes are overridden at the timeout",
+        ),
+        (
+            policy.drain.grace_period < MINUTE / 2,
+            "drain.grace-period is under 30s, so pods may be rebooted over while they stop",
+        ),
+        (
+            policy.reclaim_after < MINUTE,
+            "rollout.reclaim-after is under 1m, so a Node that registers anew can lose its slot",
+        ),
+        (is_half(policy.max_unavailable), "rollout.max-unavailable lets half the pool or more go down at once"),
+        (is_half(policy.tolerate_down), "rollout.tolerate-down lets upgrades go on with half the pool down"),
+        (policy.max_reboots_per_day > 24, "reboot.max-per-day is over 24, which barely bounds a reboot loop"),
+        (
+            policy.pool.is_some() && !excluded("kubelet"),
+            "packages.exclude lets kubelet be upgraded out of step with the cluster",
+        ),
+        (update.drain_for.is_empty(), "packages.drain-for is empty, so even libc is upgraded under running pods"),
+    ]
+    .into_iter()
+    .filter(|(applies, _)| *applies)
+    .map(|(_, warning)| warning.into())
+}
+
+#[cfg(test)]
+pub fn from_text(text: &str) -> Result<Config, Mistakes> {
+    let files = vec![text::File { name: "test.toml".into(), text: text::decode(text.into()).unwrap() }];
+    parse(&text::Found { files, ..Default::default() }, Path::new("/"))
+}

@@ -1,0 +1,232 @@
+//! Reads keys one by one, collecting every mistake with its file and line, and writing the canonical form as it goes.
+
+use super::{Mistakes, text::Found, values::Setting};
+use crate::rollout::text::{one_line, suggestion};
+use std::collections::BTreeSet;
+use toml::de::{DeTable, DeValue};
+
+const MOST_ITEMS: usize = 1000;
+const MOST_MISTAKES: usize = 100;
+
+#[derive(Default)]
+pub struct Reader {
+    given: Vec<Given>,
+    section: &'static str,
+    known: Vec<(&'static str, &'static str)>,
+    canonical: String,
+    mistakes: Vec<(Place, String)>,
+    garbled: BTreeSet<Place>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    file: String,
+    line: usize,
+}
+
+#[derive(Clone)]
+struct Given {
+    /// Empty for a key above every section.
+    section: String,
+    /// `None` for the section's own header.
+    key: Option<String>,
+    place: Place,
+    shape: Shape,
+}
+
+#[derive(Clone)]
+enum Shape {
+    One(String),
+    Many(Vec<(Place, String)>),
+    Nested,
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => Some(
+            i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string(), |n| n.to_string()),
+        ),
+        DeValue::Float(number) => Some(number.to_string()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        DeValue::Datetime(date) => Some(date.to_string()),
+        DeValue::Array(_) | DeValue::Table(_) => None,
+    }
+}
+
+/// Any line with a URL in it may hold a secret.
+fn quoted(text: &str) -> String {
+    if text.contains("://") { "(not shown)".into() } else { format!("`{:.120}`", one_line(text)) }
+}
+
+impl Reader {
+    pub fn new(found: &Found) -> Self {
+        let mistakes = found.mistakes.iter().map(|mistake| (Place::default(), mistake.clone())).collect();
+        let mut reader = Self { mistakes, ..Self::default() };
+        found.files.iter().for_each(|file| reader.add_file(&file.name, &file.text));
+        reader
+    }
+
+    fn add_file(&mut self, name: &str, text: &str) {
+        let ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let place = |offset: usize| Place { file: name.into(), line: ends.partition_point(|&end| end < offset) + 1 };
+        let (table, errors) = DeTable::parse_recoverable(text);
+        for error in errors.iter().take(MOST_MISTAKES) {
+            let place = place(error.span().map_or(0, |span| span.start));
+            // What else is wrong with the line is only an echo of this.
+            if !self.garbled.insert(place.clone()) {
+                continue;
+            }
+            let line = text.lines().nth(place.line - 1).unwrap_or_default();
+            let is_bare = line.split_once('=').is_some_and(|(_, value)| !value.contains(['"', '\'']));
+            let hint = if is_bare || line.contains(['“', '”', '‘', '’']) {
+                "; put the value in straight double quotes"
+            } else {
+                ""
+            };
+            self.mistakes.push((place, format!("{} in {}{hint}", error.message(), quoted(line))));
+        }
+        let shape = |value: &DeValue| match value {
+            DeValue::Array(items) => {
+                let items = items.iter().map(|item| Some((place(item.span().start), scalar(item.get_ref())?)));
+                items.collect::<Option<_>>().map_or(Shape::Nested, Shape::Many)
+            }
+            other => scalar(other).map_or(Shape::Nested, Shape::One),
+        };
+        for (outer, value) in table.get_ref() {
+            let (name, at) = (outer.get_ref().to_lowercase(), place(outer.span().start));
+            let Some(keys) = value.get_ref().as_table() else {
+                self.given.push(Given { section: String::new(), key: Some(name), place: at, shape: Shape::Nested });
+                continue;
+            };
+            self.given.push(Given { section: name.clone(), key: None, place: at, shape: Shape::Nested });
+            self.given.extend(keys.iter().map(|(key, value)| Given {
+                section: name.clone(),
+                key: Some(key.get_ref().to_lowercase()),
+                place: place(key.span().start),
+                shape: shape(value.get_ref()),
+            }));
+        }
+    }
+
+    pub fn section(&mut self, name: &'static str) {
+        self.section = name;
+        self.canonical += &format!("{}[{name}]\n", if self.canonical.is_empty() { "" } else { "\n" });
+    }
+
+    /// Every setting of a key, the one that counts last. Those it replaces are checked too.
+    fn settings(&mut self, key: &'static str) -> Vec<Given> {
+        self.known.push((self.section, key));
+        let is_it = |given: &&Given| given.section == self.section && given.key.as_deref() == Some(key);
+        let all: Vec<_> = self.given.iter().filter(is_it).cloned().collect();
+        for pair in all.windows(2).filter(|pair| pair[0].place.file == pair[1].place.file) {
+            self.complain(&pair[1].place, key, &format!("is also set on line {}; keep one", pair[0].place.line));
+        }
+        all
+    }
+
+    fn complain(&mut self, place: &Place, key: &str, problem: &str) {
+        if !self.garbled.contains(place) {
+            self.mistakes.push((place.clone(), format!("{}.{key} {problem}", self.section)));
+        }
+    }
+
+    fn parse<T: Setting>(&mut self, place: &Place, key: &str, text: &str) -> Option<T> {
+        let shown = if T::IS_SECRET { "(not shown)".into() } else { quoted(text) };
+        T::parse(text).map_err(|why| self.complain(place, key, &format!("= {shown}: {}", one_line(&why)))).ok()
+    }
+
+    fn print(&mut self, key: &str, value: &toml::Value) {
+        self.canonical += &format!("{key} = {value}\n");
+    }
+
+    /// `None` for the word `none`, in any letter case.
+    fn one<T: Setting>(&mut self, key: &'static str, default: &str, none: Option<&str>) -> Option<T> {
+        let is_none = |text: &str| none.is_some_and(|none| text.trim().eq_ignore_ascii_case(none));
+        let mut value = (!is_none(default)).then(|| T::parse(default).expect("defaults are valid"));
+        for given in self.settings(key) {
+            match &given.shape {
+                Shape::One(text) if is_none(text) => value = None,
+                Shape::One(text) => value = self.parse(&given.place, key, text).or(value),
+                Shape::Many(_) | Shape::Nested => {
+                    self.complain(&given.place, key, &format!("takes one value, as in \"{default}\""))
+                }
+            }
+        }
+        self.print(key, &value.as_ref().map_or_else(|| none.unwrap_or_default().into(), T::show));
+        value
+    }
+
+    pub fn get<T: Setting>(&mut self, key: &'static str, default: &str) -> T {
+        self.one(key, default, None).expect("there is a default")
+    }
+
+    pub fn unless<T: Setting>(&mut self, key: &'static str, word: &str) -> Option<T> {
+        self.one(key, word, Some(word))
+    }
+
+    pub fn or_empty<T: Setting>(&mut self, key: &'static str, default: &str) -> Option<T> {
+        self.one(key, default, Some(""))
+    }
+
+    pub fn optional<T: Setting>(&mut self, key: &'static str) -> Option<T> {
+        self.or_empty(key, "")
+    }
+
+    pub fn list<T: Setting>(&mut self, key: &'static str, default: &[&str]) -> Vec<T> {
+        let mut values: Vec<T> = default.iter().map(|text| T::parse(text).expect("defaults are valid")).collect();
+        for given in self.settings(key) {
+            match given.shape {
+                Shape::One(text) => values = self.parse(&given.place, key, &text).into_iter().collect(),
+                Shape::Many(items) if items.len() <= MOST_ITEMS => {
+                    values = items.iter().filter_map(|(place, text)| self.parse(place, key, text)).collect();
+                }
+                Shape::Many(_) | Shape::Nested => {
+                    self.complain(&given.place, key, &format!("takes a list of up to {MOST_ITEMS} quoted values"));
+                }
+            }
+        }
+        self.print(key, &toml::Value::Array(values.iter().map(T::show).collect()));
+        values
+    }
+
+    fn unknown(&self, Given { section, key, .. }: &Given) -> Option<String> {
+        let sections = || self.known.iter().map(|(section, _)| *section);
+        let is_known_section = sections().any(|known| known == section);
+        let hint =
+            |found: Option<String>| found.unwrap_or_else(|| "; `host-upgrader config --example` lists them all".into());
+        let Some(key) = key else {
+            return (!is_known_section)
+                .then(|| format!("unknown section {}{}", quoted(section), hint(suggestion(section, sections()))));
+        };
+        if self.known.contains(&(section, key)) || !is_known_section && !section.is_empty() {
+            return None;
+        }
+        let elsewhere =
+            self.known.iter().find(|(_, known)| known == key).map(|(home, _)| format!("; it belongs under [{home}]"));
+        let siblings =
+            self.known.iter().filter(|(home, _)| home == section || section.is_empty()).map(|(_, known)| *known);
+        let name = if section.is_empty() { key.clone() } else { format!("{section}.{key}") };
+        Some(format!("unknown key {}{}", quoted(&name), hint(elsewhere.or_else(|| suggestion(key, siblings)))))
+    }
+
+    /// The canonical text, if nothing was wrong.
+    pub fn finish(self) -> Result<String, Mistakes> {
+        let unknown = self
+            .given
+            .iter()
+            .filter(|given| !self.garbled.contains(&given.place))
+            .filter_map(|given| Some((given.place.clone(), self.unknown(given)?)));
+        let mut mistakes: Vec<_> = self.mistakes.iter().cloned().chain(unknown.take(MOST_MISTAKES)).collect();
+        if mistakes.is_empty() {
+            return Ok(self.canonical);
+        }
+        mistakes.sort_by(|a, b| a.0.cmp(&b.0));
+        mistakes.dedup();
+        let lines = mistakes.into_iter().take(MOST_MISTAKES).map(|(place, problem)| match place.line {
+            0 => problem,
+            line => format!("{}:{line}: {problem}", place.file),
+        });
+        Err(Mistakes(lines.collect()))
+    }
+}

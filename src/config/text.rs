@@ -1,0 +1,76 @@
+//! Finding the configuration's files and decoding them, however an editor saved them.
+
+use crate::host::files::read_limited;
+use std::{io, path::Path};
+
+const LIMIT: u64 = 1 << 20;
+
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// A later file's keys replace an earlier one's.
+    pub files: Vec<File>,
+    pub mistakes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// `main`, then the `*.toml` files in the `.d` directory beside it, by name.
+pub fn find(main: &Path, must_exist: bool) -> Found {
+    let mut found = Found::default();
+    // A dangling link is a configuration that has gone missing, not an absent one.
+    let is_absent = |path: &Path| path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    if must_exist || !is_absent(main) {
+        found.add(main);
+    }
+    let directory = main.with_extension("d");
+    if is_absent(&directory) {
+        return found;
+    }
+    let entries = std::fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<_> = entries.unwrap_or_else(|error| {
+        found.mistakes.push(format!("{}: {error}", directory.display()));
+        Vec::new()
+    });
+    paths.sort();
+    for path in
+        paths.iter().filter(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")))
+    {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            found.add(path);
+        } else {
+            found.warnings.push(format!("{} is ignored, since its name does not end in .toml", path.display()));
+        }
+    }
+    found
+}
+
+impl Found {
+    fn add(&mut self, path: &Path) {
+        let name = path.display().to_string();
+        let bytes = read_limited(path, LIMIT).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => format!("{error}; run this as root"),
+            _ => error.to_string(),
+        });
+        match bytes.and_then(decode) {
+            Ok(text) => self.files.push(File { name, text }),
+            Err(problem) => self.mistakes.push(format!("{name}: {problem}")),
+        }
+    }
+}
+
+pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.clone()).ok(),
+    };
+    let text = text.ok_or("not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

@@ -1,0 +1,273 @@
+//! How each kind of value is read from what people type, and printed back.
+
+use crate::{
+    host::http::Endpoint,
+    rollout::{
+        names::{Pool, is_label_key},
+        policy::{Compatibility, Share},
+        record::MAX_HOLDERS,
+        schedule::Schedule,
+        selector::Selector,
+        text::suggestion,
+        time::{parse_duration, show_duration},
+        window::{Freeze, Window},
+    },
+    update::{Scope, SourceName},
+};
+use jiff::tz::TimeZone;
+use regex_lite::Regex;
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use toml::Value;
+
+#[rustfmt::skip]
+pub const EXCLUDE: &[&str] = &[
+    "kubelet", "kubeadm", "kubectl", "kubernetes*", "cri-tools*", "cri-o*", "containerd*", "runc", "crun", "docker*",
+    "moby*", "k3s*", "rke2*",
+];
+#[rustfmt::skip]
+pub const DRAIN_FOR: &[&str] = &[
+    "linux-*", "kernel*", "*microcode*", "libc6*", "libc-bin", "glibc*", "systemd*", "libsystemd*", "udev", "dbus*",
+    "NetworkManager*", "network-manager*", "netplan*", "ifupdown*", "iproute*", "iptables*", "nftables*", "firewalld*",
+    "openvswitch*", "open-iscsi", "iscsi*", "multipath*", "kube*", "cri-*", "containerd*", "runc", "crun", "docker*",
+    "moby*", "k3s*", "rke2*",
+];
+
+pub trait Setting: Sized {
+    const IS_SECRET: bool = false;
+    fn parse(text: &str) -> Result<Self, String>;
+    fn show(&self) -> Value;
+}
+
+macro_rules! textual {
+    ($($kind:ty),*) => {
+        $(impl Setting for $kind {
+            fn parse(text: &str) -> Result<Self, String> {
+                text.trim().parse()
+            }
+            fn show(&self) -> Value {
+                self.to_string().into()
+            }
+        })*
+    };
+}
+
+textual!(Window, Freeze, Schedule, Selector, Pool);
+
+macro_rules! choice {
+    ($kind:ty: $words:expr) => {
+        impl Setting for $kind {
+            fn parse(text: &str) -> Result<Self, String> {
+                choose(text, &$words)
+            }
+            fn show(&self) -> Value {
+                $words.iter().find(|(_, value)| value == self).map_or("", |(word, _)| word).into()
+            }
+        }
+    };
+}
+
+choice!(SourceName: SourceName::ALL.map(|name| (name.as_str(), name)));
+choice!(Scope: [("security", Scope::Security), ("all", Scope::All)]);
+choice!(Compatibility: [("none", Compatibility::None), ("fluo", Compatibility::Fluo), ("cluo", Compatibility::Cluo)]);
+
+fn choose<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    let names = || words.iter().map(|(word, _)| *word);
+    words.iter().find(|(word, _)| text.trim().eq_ignore_ascii_case(word)).map(|(_, value)| *value).ok_or_else(|| {
+        format!(
+            "not one of {}{}",
+            names().collect::<Vec<_>>().join(", "),
+            suggestion(text, names()).unwrap_or_default()
+        )
+    })
+}
+
+impl Setting for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        choose(text, &[("true", true), ("false", false)])
+    }
+    fn show(&self) -> Value {
+        (*self).into()
+    }
+}
+
+/// A shell command.
+impl Setting for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.contains('\0') { Err("a command cannot hold a NUL character".into()) } else { Ok(text.into()) }
+    }
+    fn show(&self) -> Value {
+        self.as_str().into()
+    }
+}
+
+impl Setting for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_duration(text)
+    }
+    fn show(&self) -> Value {
+        show_duration(*self).into()
+    }
+}
+
+/// A timeout. Other tools read zero as "no limit", so it is refused rather than read as "at once".
+pub struct Positive(pub Duration);
+
+impl Setting for Positive {
+    fn parse(text: &str) -> Result<Self, String> {
+        let duration = Some(parse_duration(text)?).filter(|duration| !duration.is_zero());
+        duration.map(Self).ok_or_else(|| "cannot be zero; for next to no limit write \"365d\"".into())
+    }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+impl Setting for Share {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+    fn show(&self) -> Value {
+        match self {
+            Self::Nodes(nodes) => i64::try_from(*nodes).unwrap_or(i64::MAX).into(),
+            Self::Percent(_) => self.to_string().into(),
+        }
+    }
+}
+
+pub struct AtLeastOne<T>(pub T);
+
+impl Setting for AtLeastOne<Share> {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse()? {
+            Share::Nodes(0) | Share::Percent(0) => {
+                Err("must be at least 1; to stop upgrades run `host-upgrader pause`".into())
+            }
+            Share::Nodes(nodes) if nodes > MAX_HOLDERS => {
+                Err(format!("a pool has at most {MAX_HOLDERS} slots; use more pools"))
+            }
+            share => Ok(Self(share)),
+        }
+    }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+impl Setting for AtLeastOne<usize> {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .ok()
+            .filter(|n| (1..=1000).contains(n))
+            .map(Self)
+            .ok_or_else(|| "write a whole number from 1 to 1000".into())
+    }
+    fn show(&self) -> Value {
+        Share::Nodes(self.0).show()
+    }
+}
+
+impl Setting for TimeZone {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("local") {
+            return Ok(Self::try_system().unwrap_or(Self::UTC));
+        }
+        Self::get(text).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+            let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+            let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
+            let by_city = names
+                .iter()
+                .find(|name| name.to_lowercase().ends_with(&city))
+                .map(|name| format!("; did you mean \"{name}\"?"));
+            let hint = by_city.or_else(|| suggestion(text, names.iter().map(String::as_str)));
+            format!("unknown time zone{}", hint.as_deref().unwrap_or("; `timedatectl list-timezones` lists them"))
+        })
+    }
+    fn show(&self) -> Value {
+        self.iana_name().unwrap_or("local").into()
+    }
+}
+
+impl Setting for PathBuf {
+    fn parse(text: &str) -> Result<Self, String> {
+        Some(Self::from(text.trim()))
+            .filter(|path| path.is_absolute())
+            .ok_or_else(|| "write an absolute path, starting with /".into())
+    }
+    fn show(&self) -> Value {
+        self.to_string_lossy().into_owned().into()
+    }
+}
+
+impl Setting for SocketAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .map_err(|_| "write an IP address and a port, as in \"127.0.0.1:9877\" or \"[::]:9877\"".into())
+    }
+    fn show(&self) -> Value {
+        self.to_string().into()
+    }
+}
+
+impl Setting for Endpoint {
+    const IS_SECRET: bool = true;
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+    fn show(&self) -> Value {
+        self.to_string().into()
+    }
+}
+
+/// A label's or an annotation's key.
+pub struct LabelKey(pub String);
+
+impl Setting for LabelKey {
+    fn parse(text: &str) -> Result<Self, String> {
+        is_label_key(text.trim())
+            .then(|| Self(text.trim().into()))
+            .ok_or_else(|| "not a key such as \"example.com/ready\"".into())
+    }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+/// Narrow enough to be safe in apt's files and on dnf's command line.
+pub struct Glob(pub String);
+
+impl Setting for Glob {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "*?+-._".contains(c));
+        is_plain.then(|| Self(text.into())).ok_or_else(|| "write one package name, with * or ? as wildcards".into())
+    }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+/// A regular expression that must match a whole name, as Prometheus's do.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    whole: Regex,
+}
+
+impl Pattern {
+    pub fn matches(&self, name: &str) -> bool {
+        self.whole.is_match(name)
+    }
+}
+
+impl Setting for Pattern {
+    fn parse(text: &str) -> Result<Self, String> {
+        let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
+        Ok(Self { text: text.into(), whole: whole.map_err(|error| format!("not a regular expression: {error}"))? })
+    }
+    fn show(&self) -> Value {
+        self.text.show()
+    }
+}

@@ -1,0 +1,155 @@
+//! Performs the decision's actions and reports each result back, as a fact or into memory.
+
+use super::{Daemon, Fault, gates, link::Link, observer::Standard};
+use crate::{
+    host::{
+        clock,
+        logind::Answer,
+        systemd::{Output, Program, unit_name},
+    },
+    kube::{cluster::Effect, error::Error},
+    report::{journal, messages},
+    rollout::{
+        drain::{Eviction, Removal},
+        facts::{Fact, Query},
+        machine::{Action, Reboot},
+        memory::{Job, JobResult, Run},
+        notice::Topic,
+        policy::Hook,
+        state::{Outcome, Stage},
+        text::one_line,
+    },
+    update::{self, Staged},
+};
+use futures_util::{FutureExt, StreamExt, stream};
+
+const EVICTIONS_AT_ONCE: usize = 32;
+
+impl Daemon {
+    fn linked(&self) -> Result<&Link, Error> {
+        self.link.as_ref().ok_or_else(|| Error::Credentials("they are being reloaded".into()))
+    }
+
+    pub(super) async fn perform(&mut self, action: Action) -> Result<(), Fault> {
+        let asked = clock::uptime();
+        let (query, written, notice) = match action {
+            Action::WriteRecord { base, record, notice } => {
+                let lease = self.linked()?.cluster.write_record(&base, &record, Effect::Real).await;
+                (Query::Lease, lease.map(Fact::Lease), notice)
+            }
+            Action::EditNode { base, edit } => {
+                // Marks are counted after ours is written, and pods after the cordon.
+                self.observer.forget(&[Query::Marks, Query::Pods]);
+                let link = self.linked()?;
+                (
+                    Query::Node,
+                    link.cluster.edit_node(&link.name, Some(&base), &edit, Effect::Real).await.map(Fact::Node),
+                    None,
+                )
+            }
+            Action::Remove(evictions) => return self.remove(&evictions).await,
+            Action::Start(Job::Install) | Action::Reboot(_) if !self.observer.confirm_last_look() => return Ok(()),
+            Action::Start(job) => {
+                self.start(job);
+                return Ok(());
+            }
+            Action::Reboot(reboot) => return self.reboot(&reboot).await,
+        };
+        self.observer.demand(Standard::Fresh);
+        match written {
+            Ok(fact) => {
+                self.observer.learn(query, fact, asked);
+                notice.inspect(|notice| drop(self.announce(notice)));
+            }
+            Err(error) if error.code() == Some(409) => self.observer.forget(&[query]),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    async fn remove(&mut self, evictions: &[Eviction]) -> Result<(), Fault> {
+        let cluster = self.linked()?.cluster.clone();
+        self.observer.forget(&[Query::Pods]);
+        self.observer.demand(Standard::Hearsay);
+        let requests =
+            stream::iter(evictions).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));
+        let mut answers = requests.buffer_unordered(EVICTIONS_AT_ONCE);
+        // The first failure of the API ends the round. Whatever was in flight is safe to ask for again.
+        while let Some((eviction, answer)) = answers.next().await {
+            let refusal = answer?;
+            if refusal.is_none() && eviction.removal == Removal::Delete {
+                self.announce(&Topic::Forced.says(format!("Deleted pod {}, whose eviction was refused", eviction.pod)));
+            }
+            self.memory.drain.answered(eviction, refusal, clock::uptime());
+        }
+        Ok(())
+    }
+
+    async fn reboot(&mut self, reboot: &Reboot) -> Result<(), Fault> {
+        let refusal = match self.updater.source().reboot(reboot).await {
+            Answer::MayBeRebooting => None,
+            Answer::Refused(reason) => Some(reason),
+            Answer::NotNow(reason) => return Err(update::Error::Failed(reason).into()),
+        };
+        self.memory.reboot_answered(refusal, clock::uptime());
+        Ok(())
+    }
+
+    fn start(&mut self, job: Job) {
+        let work = match job {
+            Job::Look => {
+                self.memory.requests.check = false;
+                self.updater.look(if self.memory.offer_banned { Staged::Discard } else { Staged::Keep }).boxed_local()
+            }
+            Job::Install => {
+                let Some(hold) = &self.state.hold else { return };
+                self.updater.install(hold.work.clone()).boxed_local()
+            }
+            Job::Gates => {
+                gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()
+            }
+            Job::Hook(hook) => self.hook(hook).boxed_local(),
+        };
+        self.memory.jobs.insert(job, Run::Running);
+        let inbox = self.inbox.clone();
+        tokio::task::spawn_local(async move {
+            let result = work.await;
+            inbox.ended.borrow_mut().push((job, result));
+            inbox.wake.notify_one();
+        });
+    }
+
+    /// The environment of hooks and of the gate command.
+    fn context(&self) -> Vec<String> {
+        let (status, hold) = (self.reporter.status(), self.state.hold.as_ref());
+        let reason = hold.and_then(|hold| match &hold.stage {
+            Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } } => Some(reason.clone()),
+            _ => None,
+        });
+        let variables = [
+            ("NODE", self.link.as_ref().map(|link| link.name.to_string())),
+            ("POOL", status.pool.as_ref().map(ToString::to_string)),
+            ("PHASE", Some(status.phase.to_string())),
+            ("RUNNING", status.running.clone()),
+            ("TARGET", status.pending.as_ref().map(|pending| pending.target.clone())),
+            ("REASON", reason),
+        ];
+        variables.map(|(name, value)| format!("HOST_UPGRADER_{name}={}", one_line(&value.unwrap_or_default()))).into()
+    }
+
+    fn hook(&self, hook: Hook) -> impl Future<Output = JobResult> + use<> {
+        let (hooks, systemd, name) = (&self.config.hooks, self.host.systemd.clone(), hook.name());
+        let command = hooks.commands.get(&hook).map_or("", String::as_str);
+        let environment = [self.context(), vec![format!("HOST_UPGRADER_HOOK={name}")]].concat();
+        let program = Program { environment, output: Output::Journal, ..Program::shell(name, command, hooks.timeout) };
+        async move {
+            let problem = match systemd.run(&program).await {
+                Ok(ended) if ended.succeeded() => return JobResult::Done,
+                Ok(ended) => format!("the {name} hook {}; see `journalctl -u {}`", ended.exit, unit_name(name)),
+                Err(problem) => format!("the {name} hook could not run: {problem}"),
+            };
+            journal::say(messages::HOOK_FAILED, &problem);
+            JobResult::Failed(problem)
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The admin's own gates: a command, a URL and Prometheus's firing alerts. Anything but a clear yes keeps them closed.
+
+use crate::{
+    config::Gates,
+    host::{
+        http::Endpoint,
+        systemd::{Program, Systemd},
+    },
+    rollout::{memory::JobResult, text::few},
+};
+use serde::Deserialize;
+use std::collections::BTreeSet;
+
+/// Our alerts say that a rollout is stuck, and must not keep it stuck.
+const OUR_ALERTS: &str = "HostUpgrader";
+
+#[derive(Deserialize)]
+struct Reply {
+    data: Vector,
+}
+
+#[derive(Deserialize)]
+struct Vector {
+    result: Vec<Sample>,
+}
+
+#[derive(Deserialize)]
+struct Sample {
+    metric: Alert,
+}
+
+#[derive(Deserialize)]
+struct Alert {
+    alertname: String,
+}
+
+pub async fn judge(gates: Gates, systemd: Systemd, environment: Vec<String>) -> JobResult {
+    let verdict = async {
+        if let Some(command) = &gates.command {
+            let program = Program { environment, ..Program::shell("gate", command, gates.timeout) };
+            let ended =
+                systemd.run(&program).await.map_err(|problem| format!("gates.command could not run: {problem}"))?;
+            if !ended.succeeded() {
+                return Err(format!("gates.command {}", ended.complaint()));
+            }
+        }
+        if let Some(url) = &gates.url {
+            url.get(&[], gates.timeout).await?;
+        }
+        match &gates.prometheus {
+            Some(prometheus) => require_quiet(prometheus, &gates).await,
+            None => Ok(()),
+        }
+    };
+    verdict.await.map_or_else(JobResult::Failed, |()| JobResult::Done)
+}
+
+async fn require_quiet(prometheus: &Endpoint, gates: &Gates) -> Result<(), String> {
+    let query = [("query", "count by (alertname) (ALERTS{alertstate=\"firing\"})")];
+    let body = prometheus.under("api/v1/query").get(&query, gates.timeout).await?;
+    let reply: Reply =
+        serde_json::from_slice(&body).map_err(|_| format!("{prometheus} did not answer as Prometheus does"))?;
+    let counts = |name: &String| {
+        !name.starts_with(OUR_ALERTS)
+            && gates.include_alerts.as_ref().is_none_or(|pattern| pattern.matches(name))
+            && gates.exclude_alerts.as_ref().is_none_or(|pattern| !pattern.matches(name))
+    };
+    let firing: BTreeSet<_> =
+        reply.data.result.into_iter().map(|sample| sample.metric.alertname).filter(counts).collect();
+    if firing.is_empty() { Ok(()) } else { Err(format!("alerts are firing: {}", few(firing))) }
+}

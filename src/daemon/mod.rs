@@ -1,0 +1,268 @@
+//! The loop: observe, decide, act.
+//!
+//! A pass calls `decide` until it says to wait. Watches and recent polls are good enough to go on waiting; as soon as a
+//! decision would save or change something, it is made again on fresh reads.
+
+mod acts;
+mod gates;
+mod link;
+mod observer;
+pub mod rehearsal;
+mod reporter;
+mod service;
+mod updater;
+
+pub use service::{Ending, Mode, run};
+
+use crate::{
+    config::Config,
+    host::{clock, requests::Mailbox, store::Store},
+    kube::{self, backoff::Backoff},
+    report::{journal, messages},
+    rollout::{
+        drain::Removal,
+        facts::{Fact, Query},
+        history::Entry,
+        machine::{Action, Identity, Situation, Step, decide},
+        memory::{Job, JobResult, Memory, Run},
+        notice,
+        state::{Stage, State},
+        time::SECOND,
+        wait::Wait,
+    },
+    update::{self, Host},
+};
+use link::Link;
+use observer::{Observer, Standard};
+use reporter::{Moment, Reporter};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::Duration,
+};
+use tokio::{sync::Notify, time::Instant};
+use updater::Updater;
+
+/// A pass takes a few dozen steps. This many means that something undoes our writes.
+const MOST_STEPS: usize = 400;
+/// How long a refusal must last to be blamed on the set-up rather than on a server that is starting.
+const LASTING: Duration = Duration::from_secs(5);
+
+/// What other tasks leave for the loop.
+#[derive(Default)]
+struct Inbox {
+    wake: Rc<Notify>,
+    config: RefCell<Option<Config>>,
+    ended: RefCell<Vec<(Job, JobResult)>>,
+    /// The uptime at the loop's last step, for the watchdog.
+    heartbeat: Cell<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Api(#[from] kube::error::Error),
+    #[error(transparent)]
+    Host(#[from] update::Error),
+}
+
+struct Daemon {
+    host: Host,
+    config: Config,
+    identity: Identity,
+    store: Store,
+    state: State,
+    memory: Memory,
+    inbox: Rc<Inbox>,
+    updater: Updater,
+    link: Option<Link>,
+    observer: Observer,
+    reporter: Reporter,
+    backoff: Backoff,
+    /// The uptime up to which an outage has been accounted for.
+    outage_since: Option<Duration>,
+    refused_since: Option<Instant>,
+}
+
+/// How a pass ended.
+struct Rest {
+    wait: Option<Wait>,
+    until: Instant,
+    is_backoff: bool,
+}
+
+impl Daemon {
+    async fn turn(&mut self) -> Rest {
+        if let Some(since) = self.outage_since.take() {
+            self.memory.suffered_outage(clock::uptime().saturating_sub(since));
+        }
+        let started = Instant::now();
+        let mut rest = match self.pass().await {
+            Ok((wait, within)) => {
+                self.backoff.reset();
+                self.refused_since = None;
+                Rest { wait, until: Instant::now() + within, is_backoff: false }
+            }
+            Err(fault) => {
+                self.observer.forget_all();
+                let retry_after = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
+                let until = self.backoff.failed(started, retry_after);
+                Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
+            }
+        };
+        if matches!(rest.wait, Some(Wait::Api(_) | Wait::Access(_) | Wait::Credentials(_) | Wait::ApiReady)) {
+            self.outage_since = Some(self.inbox.heartbeat.get());
+        }
+        if let Some(link) = &mut self.link {
+            link.prune(self.state.hold.is_some() || self.observer.has(&Query::Pods), &self.memory.drain);
+        }
+        self.report(Moment::Resting(rest.wait.as_ref()));
+        if !rest.is_backoff
+            && let Some(due) = self.publish().await
+        {
+            rest.until = rest.until.min(due);
+        }
+        rest
+    }
+
+    async fn explain(&mut self, fault: Fault) -> Wait {
+        let error = match fault {
+            Fault::Host(error) => return Wait::Host(error.to_string()),
+            Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
+            Fault::Api(error) => error,
+        };
+        self.refused_since = error.mend().map(|_| self.refused_since.unwrap_or_else(Instant::now));
+        if self.refused_since.is_some_and(|since| since.elapsed() >= LASTING) {
+            let is_starting = match &self.link {
+                Some(link) => matches!(link.cluster.is_ready().await, Ok(false)),
+                None => false,
+            };
+            if !is_starting {
+                return Wait::Access(error.with_mend());
+            }
+        }
+        Wait::Api(error.to_string())
+    }
+
+    async fn pass(&mut self) -> Result<(Option<Wait>, Duration), Fault> {
+        self.observer.begin_pass();
+        if self.memory.disk_fault.is_some() {
+            self.persist().await;
+        }
+        for _ in 0..MOST_STEPS {
+            self.inbox.heartbeat.set(clock::uptime());
+            self.collect_news();
+            let before = self.observer.has_hearsay().then(|| self.memory.clone());
+            let (identity, policy, facts) = (&self.identity, &self.config.policy, self.observer.facts());
+            let step =
+                decide(&Situation { identity, policy, state: &self.state, facts, now: clock::now() }, &mut self.memory);
+            if let Some(before) = before.filter(|_| needs_fresh_facts(&step)) {
+                self.memory = before;
+                self.observer.demand(Standard::Fresh);
+                continue;
+            }
+            for notice in std::mem::take(&mut self.memory.notices) {
+                self.announce(&notice);
+            }
+            match step {
+                Step::Read(query) => self.read(query).await?,
+                Step::Save(state) => self.change_state(*state).await,
+                Step::Act(action) => self.perform(*action).await?,
+                Step::Wait { wait, within } => return Ok((wait.map(|wait| *wait), within)),
+            }
+        }
+        let problem = "it is too slow to act on, or something keeps undoing our changes to the Node or the Lease";
+        Err(kube::error::Error::Unreachable(problem.into()).into())
+    }
+
+    fn collect_news(&mut self) {
+        if let Some(config) = self.inbox.config.take() {
+            self.reporter.configure(&config);
+            self.config = config;
+        }
+        // A hold ends with the source it began with.
+        if self.state.hold.is_none() && self.memory.jobs.get(&Job::Look) != Some(&Run::Running) {
+            self.updater.configure(&self.host, &self.config.update, &self.state);
+            self.identity.can_roll_back = self.updater.can_roll_back();
+        }
+        self.link.take_if(|link| link::access(&self.config, &self.state).as_ref() != Some(&link.access));
+        for (job, result) in self.inbox.ended.take() {
+            self.memory.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
+        }
+        self.memory.offer = self.updater.report().finding.offer.clone();
+        let mailbox = Mailbox(&self.host.places);
+        mailbox.read_standing(&self.identity.boot, &mut self.memory.requests);
+        mailbox.take_nudges(&mut self.memory.requests);
+        if let Some(link) = &mut self.link {
+            link.opened_budgets().iter().for_each(|budget| self.memory.drain.budget_opened(budget));
+        }
+    }
+
+    async fn read(&mut self, query: Query) -> Result<(), Fault> {
+        if query.is_about_cluster() && self.link.is_none() {
+            let access = link::access(&self.config, &self.state).unwrap_or_else(|| self.config.access.clone());
+            self.link = Some(Link::connect(access, self.inbox.wake.clone()).await?);
+        }
+        let hint = self.link.as_mut().and_then(|link| link.watched(&query));
+        if !self.observer.accept_hint(&query, hint) {
+            let node = self.link.as_ref().map(|link| (&link.cluster, &link.name));
+            let asked = clock::uptime();
+            let fact = observer::ask(&query, node, self.updater.source(), &self.host.places).await?;
+            if let Fact::Staged(offer) = &fact {
+                self.updater.correct(offer);
+            }
+            self.observer.learn(query, fact, asked);
+        }
+        Ok(())
+    }
+
+    async fn change_state(&mut self, state: State) {
+        if let Some(hold) = self.state.hold.as_ref().filter(|_| state.hold.is_none())
+            && let Stage::Leaving { outcome } = &hold.stage
+            && let Some(entry) = Entry::new(hold, outcome, clock::wall())
+        {
+            self.reporter.remember(&entry);
+            if let Err(error) = self.store.append(entry).await {
+                journal::say(messages::SAVE_FAILED, &format!("Cannot add to the history: {error}"));
+            }
+        }
+        let old = std::mem::replace(&mut self.state, state);
+        self.memory.state_changed(&old, &self.state);
+        self.persist().await;
+        self.report(Moment::Busy);
+        let is_rebooting = self.state.hold.as_ref().is_some_and(|hold| hold.stage == Stage::Rebooting);
+        if is_rebooting && self.memory.disk_fault.is_some() {
+            return;
+        }
+        let event = notice::of_change(&old, &self.state).and_then(|notice| self.announce(&notice));
+        if let Some(event) = event.filter(|_| is_rebooting) {
+            // The last chance to tell the cluster, though no reason to hold up the reboot for long.
+            tokio::time::timeout(2 * SECOND, async { tokio::join!(event, self.publish()) }).await.ok();
+        }
+    }
+
+    /// A failure does not undo the change. It becomes a fact, which forbids disruption and allows the way back.
+    async fn persist(&mut self) {
+        let fault = self.store.save(&self.state).await.err().map(|error| error.to_string());
+        if let Some(fault) = fault.as_ref().filter(|_| self.memory.disk_fault.is_none()) {
+            journal::say(
+                messages::SAVE_FAILED,
+                &format!("Cannot save the state, so this host will not reboot: {fault}"),
+            );
+        }
+        self.memory.disk_fault = fault;
+    }
+}
+
+/// An eviction names its pod's UID and respects budgets, so it is safe on hearsay, and quicker.
+fn needs_fresh_facts(step: &Step) -> bool {
+    match step {
+        Step::Read(_) | Step::Wait { .. } => false,
+        Step::Save(_) => true,
+        Step::Act(action) => match &**action {
+            Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
+            Action::Start(Job::Look | Job::Gates) => false,
+            Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) | Action::Reboot(_) => true,
+        },
+    }
+}

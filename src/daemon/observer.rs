@@ -1,0 +1,152 @@
+//! Answers the decision's queries, and keeps track of how far each answer can be trusted.
+
+use super::Fault;
+use crate::{
+    host::{clock, mounts, places::Places},
+    kube::{cluster::Cluster, error::Error},
+    rollout::{
+        facts::{Fact, Facts, Query},
+        names::NodeName,
+        time::{MINUTE, SECOND},
+    },
+    update::{self, Source},
+};
+use std::{collections::BTreeMap, time::Duration};
+
+/// A poll is reused this long while waiting, so that a burst of watch events is not a burst of requests.
+const POLL_LIFETIME: Duration = SECOND;
+/// The age past which a read no longer counts as a last look.
+const LAST_LOOK_LIFETIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standard {
+    /// What a watch shows will do.
+    #[default]
+    Hearsay,
+    Fresh,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Watch,
+    EarlierPass(Duration),
+    /// With the uptime at which it was asked for.
+    ThisPass(Duration),
+}
+
+#[derive(Default)]
+pub struct Observer {
+    facts: Facts,
+    origins: BTreeMap<Query, Origin>,
+    standard: Standard,
+}
+
+impl Observer {
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn has(&self, query: &Query) -> bool {
+        self.facts.contains_key(query)
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Query, Origin) -> bool) {
+        self.origins.retain(|query, origin| keep(query, *origin));
+        self.facts.retain(|query, _| self.origins.contains_key(query));
+    }
+
+    pub fn begin_pass(&mut self) {
+        self.standard = Standard::Hearsay;
+        for origin in self.origins.values_mut() {
+            if let Origin::ThisPass(asked) = *origin {
+                *origin = Origin::EarlierPass(asked);
+            }
+        }
+        let now = clock::uptime();
+        self.retain(|query, origin| {
+            !matches!(query, Query::Lease | Query::Node | Query::Pods)
+                && matches!(origin, Origin::EarlierPass(asked) if now < asked + POLL_LIFETIME)
+        });
+    }
+
+    pub fn has_hearsay(&self) -> bool {
+        self.origins.values().any(|origin| !matches!(origin, Origin::ThisPass(_)))
+    }
+
+    pub fn demand(&mut self, standard: Standard) {
+        self.standard = standard;
+        if standard == Standard::Fresh {
+            self.retain(|_, origin| matches!(origin, Origin::ThisPass(_)));
+        }
+    }
+
+    pub fn forget(&mut self, stale: &[Query]) {
+        self.retain(|query, _| !stale.contains(query));
+    }
+
+    pub fn forget_all(&mut self) {
+        self.retain(|_, _| false);
+    }
+
+    /// Forgets what is too old to reboot on, as after a stall. Returns whether everything was recent.
+    pub fn confirm_last_look(&mut self) -> bool {
+        let (before, now) = (self.facts.len(), clock::uptime());
+        self.retain(|query, origin| {
+            let decisive = matches!(query, Query::Lease | Query::Node | Query::Pods | Query::Blockers);
+            !decisive || matches!(origin, Origin::ThisPass(asked) if now < asked + LAST_LOOK_LIFETIME)
+        });
+        self.facts.len() == before
+    }
+
+    pub fn accept_hint(&mut self, query: &Query, hint: Option<Fact>) -> bool {
+        let Some(fact) = hint.filter(|_| self.standard == Standard::Hearsay) else { return false };
+        self.origins.insert(query.clone(), Origin::Watch);
+        self.facts.insert(query.clone(), fact);
+        true
+    }
+
+    pub fn learn(&mut self, query: Query, fact: Fact, asked: Duration) {
+        self.origins.insert(query.clone(), Origin::ThisPass(asked));
+        self.facts.insert(query, fact);
+    }
+}
+
+/// One fresh read.
+pub async fn ask(
+    query: &Query,
+    node: Option<(&Cluster, &NodeName)>,
+    source: &Source,
+    places: &Places,
+) -> Result<Fact, Fault> {
+    let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
+    let (cluster, name) = (|| node.clone().map(|node| node.0), || node.clone().map(|node| node.1));
+    Ok(match query {
+        Query::Lease => Fact::Lease(cluster()?.lease().await?),
+        Query::Node => Fact::Node(cluster()?.node(name()?).await?),
+        Query::Pods => Fact::Pods(cluster()?.pods(name()?).await?),
+        Query::ApiReady => Fact::Answer(cluster()?.is_ready().await?),
+        Query::HasPeers => Fact::Answer(cluster()?.has_peers(name()?).await?),
+        Query::Members => Fact::Members(cluster()?.members().await?),
+        Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
+        Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
+        Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
+        Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
+        Query::Volumes(claims) => {
+            let mut handles = Vec::new();
+            for claim in claims {
+                handles.extend(cluster()?.volume_handle(claim).await?);
+            }
+            Fact::Texts(handles)
+        }
+        Query::Mounts => {
+            Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
+        }
+        Query::Blockers => Fact::Texts(source.blockers().await?),
+        Query::Running => Fact::Running(source.running().await?.release),
+        Query::Staged => {
+            let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
+            Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
+        }
+        Query::Installing => Fact::Answer(source.install_under_way().await?),
+    })
+}

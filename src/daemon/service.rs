@@ -1,0 +1,165 @@
+//! The daemon as a process: starting, signals, the watchdog, and ending.
+
+use super::{Daemon, Inbox, Rest, updater::Updater};
+use crate::{
+    config::{Config, Origin},
+    host::{clock, file_watch, requests::Mailbox, store::Store, task::Task},
+    report::{journal, messages, unit},
+    rollout::{
+        machine::Identity,
+        memory::{Job, Memory, Run},
+        time::{MINUTE, SECOND, between},
+        wait::Wait,
+    },
+    update::{Host, rivals},
+};
+use std::{io, rc::Rc};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{sleep_until, timeout_at},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Forever,
+    /// Look now, and stop when nothing more can be done in this boot.
+    Once,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    UpToDate,
+    Rebooting,
+    HeldUp,
+    Failed,
+}
+
+pub async fn run(origin: Origin, config: Config, mode: Mode) -> io::Result<Ending> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hangup = signal(SignalKind::hangup())?;
+    let mut daemon = Daemon::new(Host::new(origin.places.clone()), config)?;
+    daemon.memory.requests.check = mode == Mode::Once;
+    let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
+    journal::say(
+        messages::RUNNING,
+        &format!("host-upgrader {} takes updates from {source}", env!("CARGO_PKG_VERSION")),
+    );
+    warn_about(&daemon.config);
+    let _rivals = Task::spawn(async move {
+        for rival in rivals::find(&host, source).await {
+            journal::say(messages::RIVAL, &format!("{rival}; turn it off with `{}`", rival.mend));
+        }
+    });
+    unit::status("Starting");
+    unit::ready();
+    let requests = Mailbox(&origin.places).files();
+    // Every step has a deadline, and the longest is well under this.
+    let is_alive = || clock::uptime().saturating_sub(inbox.heartbeat.get()) < 10 * MINUTE;
+    let ending = tokio::select! {
+        ending = daemon.work(mode) => ending,
+        _ = async {
+            tokio::join!(reload_on(hangup, &origin, &inbox), unit::feed_watchdog(is_alive), file_watch::watch(&requests, &inbox.wake))
+        } => Ending::Stopped,
+        // The cordon and the slot stay: this may be the reboot, or an upgrade of our own package.
+        _ = terminate.recv() => Ending::Stopped,
+        _ = interrupt.recv() => Ending::Stopped,
+    };
+    unit::stopping();
+    Ok(ending)
+}
+
+fn warn_about(config: &Config) {
+    config.warnings.iter().for_each(|warning| journal::say(messages::CONFIG_WARNING, warning));
+}
+
+async fn reload_on(mut hangup: Signal, origin: &Origin, inbox: &Inbox) {
+    while hangup.recv().await.is_some() {
+        unit::reloading();
+        match origin.load() {
+            Ok(config) => {
+                journal::say(messages::RELOADED, "Reloaded the configuration");
+                warn_about(&config);
+                inbox.config.replace(Some(config));
+                inbox.wake.notify_one();
+            }
+            Err(mistakes) => mistakes.to_string().lines().for_each(|mistake| {
+                journal::say(messages::CONFIG_REFUSED, &format!("Keeping the old configuration: {mistake}"));
+            }),
+        }
+        unit::ready();
+    }
+}
+
+impl Daemon {
+    fn new(host: Host, config: Config) -> io::Result<Self> {
+        let store = Store::new(&host.places);
+        let loaded = store.load().unwrap_or_else(|problem| {
+            journal::say(messages::STATE_LOST, &format!("Starting without saved state: {problem}"));
+            None
+        });
+        let memory = Memory { amnesia: loaded.is_none(), ..Memory::default() };
+        let (state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
+        inbox.heartbeat.set(clock::uptime());
+        let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());
+        let identity = Identity {
+            boot: host.places.boot_id()?,
+            hash: host.places.host_hash(),
+            can_roll_back: updater.can_roll_back(),
+        };
+        let mut reporter = super::Reporter::default();
+        reporter.configure(&config);
+        store.history().iter().flat_map(|history| history.last()).for_each(|entry| reporter.remember(entry));
+        Ok(Self {
+            host,
+            config,
+            identity,
+            store,
+            state,
+            memory,
+            inbox,
+            updater,
+            link: None,
+            observer: Default::default(),
+            reporter,
+            backoff: Default::default(),
+            outage_since: None,
+            refused_since: None,
+        })
+    }
+
+    async fn work(&mut self, mode: Mode) -> Ending {
+        loop {
+            let rest = self.turn().await;
+            if let Some(ending) = self.ending_of_once(&rest).filter(|_| mode == Mode::Once) {
+                // Lets the last Event and webhooks leave.
+                tokio::time::sleep(SECOND / 2).await;
+                return ending;
+            }
+            if rest.is_backoff {
+                sleep_until(rest.until).await;
+            } else {
+                timeout_at(rest.until, self.inbox.wake.notified()).await.ok();
+            }
+        }
+    }
+
+    /// A single run outwaits a busy lock or a missing API for as long as the window is open.
+    fn ending_of_once(&self, rest: &Rest) -> Option<Ending> {
+        let now = clock::wall();
+        let check_failed = self.reporter.status().check_error.is_some();
+        let look_deferred = matches!(self.memory.jobs.get(&Job::Look), Some(Run::Ended { .. })) && !check_failed;
+        match &rest.wait {
+            Some(Wait::Reboot) => Some(Ending::Rebooting),
+            Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
+            _ if self.state.hold.is_some() || self.memory.jobs.get(&Job::Look) == Some(&Run::Running) => None,
+            None | Some(Wait::Source) if check_failed && !look_deferred => Some(Ending::Failed),
+            None if !look_deferred => Some(Ending::UpToDate),
+            Some(Wait::Backoff { until, .. }) if between(now, *until) > 5 * SECOND => Some(Ending::HeldUp),
+            Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
+            Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),
+            Some(Wait::Window(_)) => Some(Ending::HeldUp),
+            _ => (rest.is_backoff && !self.config.policy.windows.is_open(now)).then_some(Ending::HeldUp),
+        }
+    }
+}

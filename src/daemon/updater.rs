@@ -1,0 +1,138 @@
+//! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
+
+use crate::{
+    host::{clock, task::Task},
+    rollout::{
+        memory::JobResult,
+        state::State,
+        target::{Offer, Target},
+        time::{MINUTE, SECOND},
+    },
+    update::{Error, Finding, Host, Settings, Source, SourceName, Staged},
+};
+use std::{
+    cell::{Ref, RefCell},
+    rc::Rc,
+};
+use tokio::sync::{Mutex, Notify};
+
+#[derive(Default)]
+pub struct Report {
+    pub finding: Finding,
+    pub running: Option<String>,
+    pub look_error: Option<String>,
+}
+
+pub struct Updater {
+    settings: Settings,
+    shared: Rc<Shared>,
+    _follower: Task,
+}
+
+struct Shared {
+    source: Source,
+    report: RefCell<Report>,
+    /// Keeps a slow, older answer from replacing a newer one.
+    refreshing: Mutex<()>,
+    doubt: Notify,
+    wake: Rc<Notify>,
+}
+
+impl Updater {
+    pub fn start(host: &Host, settings: &Settings, state: &State, wake: Rc<Notify>) -> Self {
+        let this_boot = host.places.boot_id().is_ok_and(|boot| boot == state.boot);
+        let remembered = state.pending.as_ref().filter(|_| this_boot).map(|pending| &pending.target);
+        let source = Source::new(host.clone(), settings, remembered);
+        let shared = Rc::new(Shared {
+            source,
+            report: RefCell::default(),
+            refreshing: Mutex::new(()),
+            doubt: Notify::new(),
+            wake,
+        });
+        let follower = shared.clone();
+        let follow = async move {
+            tokio::join!(follower.source.follow(&follower.doubt), follower.keep_fresh());
+        };
+        Self { settings: settings.clone(), shared, _follower: Task::spawn(follow) }
+    }
+
+    pub fn configure(&mut self, host: &Host, settings: &Settings, state: &State) {
+        if *settings != self.settings {
+            *self = Self::start(host, settings, state, self.shared.wake.clone());
+        }
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.shared.source
+    }
+
+    pub fn can_roll_back(&self) -> bool {
+        self.source().name() == SourceName::RpmOstree
+    }
+
+    pub fn report(&self) -> Ref<'_, Report> {
+        self.shared.report.borrow()
+    }
+
+    /// Takes the word of a fresh read, since some changes come without a signal.
+    pub fn correct(&self, offer: &Offer) {
+        self.shared.report.borrow_mut().finding.offer = offer.clone();
+    }
+
+    pub fn look(&self, staged: Staged) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            let result = shared.source.look(staged).await;
+            if !matches!(result, Err(Error::Busy(_))) {
+                shared.report.borrow_mut().look_error = result.as_ref().err().map(ToString::to_string);
+            }
+            shared.refresh_or_retry().await;
+            result.map_or_else(Error::into_result, |()| JobResult::Done)
+        }
+    }
+
+    pub fn install(&self, target: Target) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            let result = shared.source.install(&target).await;
+            shared.refresh_or_retry().await;
+            result
+        }
+    }
+}
+
+impl Shared {
+    /// Returns whether the source answered.
+    async fn refresh(&self) -> bool {
+        let _alone = self.refreshing.lock().await;
+        let (finding, running) = (self.source.inspect().await, self.source.running().await);
+        let answered = finding.is_ok();
+        let mut report = self.report.borrow_mut();
+        report.finding =
+            finding.unwrap_or_else(|error| Finding { problem: Some(error.to_string()), ..Finding::default() });
+        report.running = running.ok().map(|running| running.label).or(report.running.take());
+        self.wake.notify_one();
+        answered
+    }
+
+    async fn refresh_or_retry(&self) {
+        if !self.refresh().await {
+            self.doubt.notify_one();
+        }
+    }
+
+    async fn keep_fresh(&self) {
+        let mut failing_since = None;
+        loop {
+            failing_since = if self.refresh().await { None } else { failing_since.or(Some(clock::uptime())) };
+            match failing_since {
+                None => self.doubt.notified().await,
+                Some(since) => {
+                    let pause = ((clock::uptime() - since) / 2).clamp(SECOND, 5 * MINUTE);
+                    tokio::time::timeout(pause, self.doubt.notified()).await.ok();
+                }
+            }
+        }
+    }
+}

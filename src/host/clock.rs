@@ -1,0 +1,20 @@
+//! The only place that reads the time for a decision.
+
+use crate::rollout::time::Now;
+use jiff::Timestamp;
+use nix::time::{ClockId, clock_gettime};
+use std::time::Duration;
+
+#[expect(clippy::disallowed_methods)]
+pub fn wall() -> Timestamp {
+    Timestamp::now()
+}
+
+/// Counts time spent suspended too, so that facts read before a suspension are seen to be old.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).expect("every Linux has CLOCK_BOOTTIME").into()
+}
+
+pub fn now() -> Now {
+    Now { wall: wall(), uptime: uptime(), luck: fastrand::u16(..) }
+}

@@ -1,0 +1,71 @@
+//! Reads with a bound, and writes that leave the old contents or the new, never a mixture.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("larger than the limit of {} MiB", limit >> 20),
+        ));
+    }
+    Ok(bytes)
+}
+
+/// Up to 16 MiB. `None` only if there is no such file.
+pub fn read_text(path: &Path) -> io::Result<Option<String>> {
+    match read_limited(path, 16 << 20) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => Ok(Some(String::from_utf8_lossy(&bytes.map_err(|error| at(path, &error))?).into())),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// Survives a power cut.
+    Synced,
+    Volatile,
+}
+
+pub fn replace(path: &Path, contents: &str, durability: Durability) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    let write = || {
+        fs::create_dir_all(directory)?;
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file_mut().write_all(contents.as_bytes())?;
+        if durability == Durability::Synced {
+            file.as_file().sync_all()?;
+        }
+        file.persist(path)?;
+        if durability == Durability::Synced { File::open(directory)?.sync_all() } else { Ok(()) }
+    };
+    write().map_err(|error| at(path, &error))
+}
+
+/// Whether there was such a file.
+pub fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true).map_err(|error| at(path, &error)),
+    }
+}
+
+/// Names the file, and not the temporary one beside it.
+pub fn at(path: &Path, error: &io::Error) -> io::Error {
+    let text = error.to_string();
+    io::Error::new(error.kind(), format!("{}: {}", path.display(), text.split(" at path ").next().unwrap_or(&text)))
+}
+
+/// The value of a key in a file of `KEY=value` lines.
+pub fn setting(text: &str, key: &str) -> Option<String> {
+    let value = text.lines().rev().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='))?;
+    Some(value.trim().trim_matches(['"', '\'']).into())
+}

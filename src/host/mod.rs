@@ -1,0 +1,16 @@
+//! This machine: its clocks, files, bus, logind and systemd.
+
+pub mod bus;
+pub mod clock;
+pub mod file_watch;
+pub mod files;
+pub mod http;
+pub mod instance;
+pub mod logind;
+pub mod mounts;
+pub mod package_locks;
+pub mod places;
+pub mod requests;
+pub mod store;
+pub mod systemd;
+pub mod task;

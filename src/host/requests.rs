@@ -1,0 +1,84 @@
+//! What commands ask of the daemon on the same host. Requests are files that only root can write, so they wait for a
+//! daemon that is down.
+
+use super::{
+    files::{self, Durability},
+    places::Places,
+};
+use crate::rollout::{footprint::Timing, memory::Requests, names::BootId, record::Pause};
+use std::{io, path::PathBuf};
+
+/// A request that is used up by being read.
+#[derive(Clone, Copy)]
+pub enum Nudge {
+    Check,
+    Resume,
+    Retry,
+}
+
+pub struct Mailbox<'a>(pub &'a Places);
+
+impl Mailbox<'_> {
+    fn pause_file(&self) -> PathBuf {
+        self.0.state.join("pause.json")
+    }
+
+    fn reboot_file(&self) -> PathBuf {
+        self.0.runtime.join("reboot.json")
+    }
+
+    fn nudge_file(&self, nudge: Nudge) -> PathBuf {
+        self.0.runtime.join(match nudge {
+            Nudge::Check => "check",
+            Nudge::Resume => "resume",
+            Nudge::Retry => "retry",
+        })
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        let nudges = [Nudge::Check, Nudge::Resume, Nudge::Retry].map(|nudge| self.nudge_file(nudge));
+        [self.pause_file(), self.reboot_file()].into_iter().chain(nudges).collect()
+    }
+
+    pub fn nudge(&self, nudge: Nudge) -> io::Result<()> {
+        files::replace(&self.nudge_file(nudge), "", Durability::Volatile)
+    }
+
+    pub fn pause(&self, pause: &Pause) -> io::Result<()> {
+        files::replace(&self.pause_file(), &serde_json::to_string(pause)?, Durability::Synced)
+    }
+
+    /// Whether the host was paused.
+    pub fn unpause(&self) -> io::Result<bool> {
+        files::remove(&self.pause_file())
+    }
+
+    /// Names the boot, so that it can never cause a second reboot.
+    pub fn ask_for_reboot(&self, timing: Timing) -> io::Result<()> {
+        files::replace(&self.reboot_file(), &serde_json::to_string(&(self.0.boot_id()?, timing))?, Durability::Volatile)
+    }
+
+    pub fn cancel_reboot(&self) -> io::Result<bool> {
+        files::remove(&self.reboot_file())
+    }
+
+    pub fn read_standing(&self, boot: &BootId, requests: &mut Requests) {
+        // A pause that cannot be read is still a pause.
+        let unreadable = || Pause { reason: format!("{} is unreadable", self.pause_file().display()), until: None };
+        requests.pause = match files::read_text(&self.pause_file()) {
+            Ok(text) => text.map(|text| serde_json::from_str(&text).unwrap_or_else(|_| unreadable())),
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
+            Err(_) => Some(unreadable()),
+        };
+        let reboot = files::read_text(&self.reboot_file()).ok().flatten();
+        let reboot = reboot.and_then(|text| serde_json::from_str::<(BootId, Timing)>(&text).ok());
+        requests.reboot = reboot.filter(|(asked_in, _)| asked_in == boot).map(|(_, timing)| timing);
+    }
+
+    pub fn take_nudges(&self, requests: &mut Requests) {
+        let take = |nudge| files::remove(&self.nudge_file(nudge)).unwrap_or(false);
+        requests.check |= take(Nudge::Check);
+        requests.resume |= take(Nudge::Resume);
+        requests.retry |= take(Nudge::Retry);
+    }
+}

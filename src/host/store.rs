@@ -1,0 +1,83 @@
+//! The state file and the history: versioned JSON, replaced atomically and synced. One that cannot be read is set
+//! aside, never overwritten.
+
+use super::{
+    clock,
+    files::{self, Durability},
+    places::Places,
+};
+use crate::rollout::{
+    history::Entry,
+    record::{decode, encode},
+    state::State,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+const HISTORY_LENGTH: usize = 100;
+
+#[derive(Clone)]
+pub struct Store {
+    state: PathBuf,
+    history: PathBuf,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct History {
+    entries: Vec<Entry>,
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    let unreadable = |why| files::at(path, &io::Error::new(io::ErrorKind::InvalidData, why));
+    files::read_text(path)?.map(|text| decode(&text).map_err(unreadable)).transpose()
+}
+
+/// Says what was wrong and what became of the file.
+fn set_aside(path: &Path, error: &io::Error) -> String {
+    let aside = path.with_extension(format!("unreadable-{}", clock::wall().as_millisecond()));
+    match std::fs::rename(path, &aside) {
+        Ok(()) => format!("{error}; it was set aside as {}", aside.display()),
+        Err(_) => error.to_string(),
+    }
+}
+
+impl Store {
+    pub fn new(places: &Places) -> Self {
+        Self { state: places.state.join("state.json"), history: places.state.join("history.json") }
+    }
+
+    pub fn peek(&self) -> io::Result<Option<State>> {
+        read(&self.state)
+    }
+
+    pub fn load(&self) -> Result<Option<State>, String> {
+        self.peek().map_err(|error| set_aside(&self.state, &error))
+    }
+
+    pub async fn save(&self, state: &State) -> io::Result<()> {
+        write(self.state.clone(), encode(state)).await
+    }
+
+    pub fn history(&self) -> io::Result<Vec<Entry>> {
+        Ok(read::<History>(&self.history)?.unwrap_or_default().entries)
+    }
+
+    /// Safe to repeat.
+    pub async fn append(&self, entry: Entry) -> io::Result<()> {
+        let mut entries = self.history().unwrap_or_else(|error| {
+            tracing::warn!("Starting a new history: {}", set_aside(&self.history, &error));
+            Vec::new()
+        });
+        entries.retain(|earlier| earlier.started != entry.started);
+        entries.push(entry);
+        entries.drain(..entries.len().saturating_sub(HISTORY_LENGTH));
+        write(self.history.clone(), encode(&History { entries })).await
+    }
+}
+
+async fn write(path: PathBuf, text: String) -> io::Result<()> {
+    tokio::task::spawn_blocking(move || files::replace(&path, &(text + "\n"), Durability::Synced)).await?
+}

@@ -1,0 +1,191 @@
+//! Running programs in transient services. systemd starts them, so they escape our sandbox and outlive our restarts.
+
+use super::{
+    bus::{Bus, Error, Object},
+    files,
+};
+use crate::rollout::text::one_line;
+use std::{path::PathBuf, time::Duration};
+use zbus::{OwnedObjectPath, Variant};
+
+const SERVICE: &str = "org.freedesktop.systemd1";
+const MANAGER: Object =
+    Object { service: SERVICE, path: "/org/freedesktop/systemd1", interface: "org.freedesktop.systemd1.Manager" };
+/// Upgrades re-execute systemd and restart the bus. This is how long either may stay away.
+const ABSENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Systemd {
+    pub bus: Bus,
+    /// Where captured output is kept.
+    pub scratch: PathBuf,
+}
+
+#[derive(Clone)]
+pub struct Program {
+    /// Runs as `host-upgrader-NAME.service`, one at a time.
+    pub name: &'static str,
+    pub arguments: Vec<String>,
+    pub environment: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Journal,
+    Captured,
+}
+
+pub struct Ended {
+    pub exit: Exit,
+    /// Both streams, if captured.
+    pub output: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Exit {
+    #[error("exited with status {0}")]
+    Code(i32),
+    #[error("timed out")]
+    TimedOut,
+    #[error("was killed")]
+    Killed,
+}
+
+impl Program {
+    pub fn shell(name: &'static str, command: &str, timeout: Duration) -> Self {
+        let arguments = ["/bin/sh", "-c", command].map(Into::into).into();
+        Self { name, arguments, environment: Vec::new(), timeout: Some(timeout), output: Output::Captured }
+    }
+}
+
+impl Ended {
+    pub fn succeeded(&self) -> bool {
+        self.exit == Exit::Code(0)
+    }
+
+    /// How it ended, with the line that best says why.
+    pub fn complaint(&self) -> String {
+        let lines = || self.output.lines().map(str::trim).filter(|line| !line.is_empty());
+        let is_error = |line: &&str| ["E: ", "Error: ", "error: "].iter().any(|prefix| line.starts_with(prefix));
+        match lines().find(is_error).or_else(|| lines().next_back()) {
+            Some(line) => format!("{}: {}", self.exit, one_line(line)),
+            None => self.exit.to_string(),
+        }
+    }
+}
+
+pub fn unit_name(name: &str) -> String {
+    format!("host-upgrader-{name}.service")
+}
+
+impl Systemd {
+    /// `None` if systemd has no such unit loaded.
+    async fn find(&self, unit: &str) -> Result<Option<OwnedObjectPath>, Error> {
+        match self.bus.call(MANAGER, "GetUnit", &unit).await {
+            Err(error) if error.is(".NoSuchUnit") => Ok(None),
+            path => path.map(Some),
+        }
+    }
+
+    async fn active_state(&self, path: &str) -> Result<String, Error> {
+        self.bus
+            .property(Object { service: SERVICE, path, interface: "org.freedesktop.systemd1.Unit" }, "ActiveState")
+            .await
+    }
+
+    pub async fn is_active(&self, unit: &str) -> Result<bool, Error> {
+        let Some(path) = self.find(unit).await? else { return Ok(false) };
+        Ok(["active", "activating", "reloading"].contains(&self.active_state(&path).await?.as_str()))
+    }
+
+    /// Whether a run is under way, or has ended without being collected.
+    pub async fn has_run(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.find(&unit_name(name)).await?.is_some())
+    }
+
+    /// An earlier run is left to finish first, and its result is dropped.
+    pub async fn run(&self, program: &Program) -> Result<Ended, String> {
+        // systemd unloads a collected unit a moment later.
+        for _ in 0..50 {
+            if !self.has_run(program.name).await? {
+                break;
+            }
+            self.collect(program.name).await.ok();
+        }
+        self.start(program).await?;
+        self.collect(program.name).await
+    }
+
+    fn output_file(&self, name: &str) -> PathBuf {
+        self.scratch.join(format!("{name}.out"))
+    }
+
+    pub async fn start(&self, program: &Program) -> Result<(), String> {
+        let file = self.output_file(program.name);
+        files::remove(&file).map_err(|error| error.to_string())?;
+        // `env` searches the path. systemd would expand a single `$` itself.
+        let arguments = program.arguments.iter().map(|argument| argument.replace('$', "$$"));
+        let arguments: Vec<String> = ["env".into()].into_iter().chain(arguments).collect();
+        let mut properties = vec![
+            ("Description", Variant::from(format!("host-upgrader's {} command", program.name))),
+            ("Type", Variant::from("oneshot")),
+            ("RemainAfterExit", Variant::from(true)),
+            ("SyslogIdentifier", Variant::from(format!("host-upgrader-{}", program.name))),
+            ("ExecStart", Variant::from(vec![("/usr/bin/env", arguments, false)])),
+            ("Environment", Variant::from(program.environment.clone())),
+        ];
+        if let Some(timeout) = program.timeout {
+            properties.push(("TimeoutStartUSec", Variant::from(timeout.as_micros().max(1) as u64)));
+            properties.push(("TimeoutStopUSec", Variant::from(10_000_000_u64)));
+        }
+        if program.output == Output::Captured {
+            properties.push(("StandardOutputFile", Variant::from(file.to_string_lossy().into_owned())));
+        }
+        let auxiliary = Vec::<(&str, Vec<(&str, Variant)>)>::new();
+        let request = (unit_name(program.name), "fail", properties, auxiliary);
+        self.bus.call::<OwnedObjectPath>(MANAGER, "StartTransientUnit", &request).await?;
+        Ok(())
+    }
+
+    /// Waits for a run, whoever started it, and clears its unit away. It never stops one.
+    pub async fn collect(&self, name: &str) -> Result<Ended, String> {
+        let unit = unit_name(name);
+        let (mut pause, mut absent) = (Duration::from_millis(10), Duration::ZERO);
+        let exit = loop {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 3 / 2).min(Duration::from_secs(1));
+            match self.exit_of(&unit).await {
+                Ok(Some(exit)) => break exit,
+                Ok(None) => absent = Duration::ZERO,
+                Err(error) if error.is(".NoSuchUnit") => return Err(format!("{unit} was stopped by someone else")),
+                Err(error) if absent > ABSENCE => return Err(error.into()),
+                Err(_) => absent += pause,
+            }
+        };
+        let output = files::read_text(&self.output_file(name));
+        files::remove(&self.output_file(name)).ok();
+        // Whatever is left of the unit is cleared before the next run.
+        if exit == Exit::Code(0) {
+            self.bus.call::<OwnedObjectPath>(MANAGER, "StopUnit", &(&unit, "replace")).await.ok();
+        } else {
+            self.bus.call::<()>(MANAGER, "ResetFailedUnit", &unit).await.ok();
+        }
+        Ok(Ended { exit, output: output.map_err(|error| error.to_string())?.unwrap_or_default() })
+    }
+
+    async fn exit_of(&self, unit: &str) -> Result<Option<Exit>, Error> {
+        let path: OwnedObjectPath = self.bus.call(MANAGER, "GetUnit", &unit).await?;
+        let service = Object { service: SERVICE, path: &path, interface: "org.freedesktop.systemd1.Service" };
+        Ok(match self.active_state(&path).await?.as_str() {
+            "active" => Some(Exit::Code(0)),
+            "failed" => Some(match self.bus.property::<String>(service, "Result").await?.as_str() {
+                "exit-code" => Exit::Code(self.bus.property(service, "ExecMainStatus").await?),
+                "timeout" => Exit::TimedOut,
+                _ => Exit::Killed,
+            }),
+            _ => None,
+        })
+    }
+}

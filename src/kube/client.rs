@@ -1,0 +1,188 @@
+//! One request at a time: a deadline on each, a bound on each reply, and names that stay names in the URL.
+
+use super::{
+    credentials::{Condition, Credentials},
+    error::Error,
+    kubeconfig::{Candidates, Secret},
+    tls,
+    wire::{List, Review},
+};
+use crate::host::http::read_body;
+use reqwest::{Method, Response, header};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use std::{path::PathBuf, rc::Rc, time::Duration};
+
+/// The fixed user for the Lease and for cluster-wide reads. NodeRestriction refuses a kubelet both.
+pub const AGENT: &str = "host-upgrader:agent";
+pub const DEADLINE: Duration = Duration::from_secs(10);
+pub const REPLY_LIMIT: usize = 32 << 20;
+const PAGE: usize = 500;
+const MOST_PAGES: usize = 400;
+
+#[derive(Clone)]
+pub struct Client {
+    credentials: Rc<Credentials>,
+    impersonate: Option<&'static str>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    method: Method,
+    path: Vec<String>,
+    query: Vec<(&'static str, String)>,
+    accept: &'static str,
+    body: Option<(&'static str, Value)>,
+    deadline: Duration,
+}
+
+impl Request {
+    /// `base` is fixed text. Anything else goes through `join`.
+    pub fn to(base: &'static str) -> Self {
+        let path = base.split('/').map(Into::into).collect();
+        Self {
+            method: Method::GET,
+            path,
+            query: Vec::new(),
+            accept: "application/json",
+            body: None,
+            deadline: DEADLINE,
+        }
+    }
+
+    pub fn join(mut self, segment: &str) -> Self {
+        self.path.push(segment.into());
+        self
+    }
+
+    pub fn within(self, namespace: &str, resource: &'static str) -> Self {
+        self.join("namespaces").join(namespace).join(resource)
+    }
+
+    pub fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
+        self.query.push((parameter, value.to_string()));
+        self
+    }
+
+    pub fn accept(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    pub fn post(self, body: Value) -> Self {
+        Self { method: Method::POST, body: Some(("application/json", body)), ..self }
+    }
+
+    pub fn delete(self, options: Value) -> Self {
+        Self { method: Method::DELETE, ..self.post(options) }
+    }
+
+    pub fn merge(self, patch: Value) -> Self {
+        Self { method: Method::PATCH, body: Some(("application/merge-patch+json", patch)), ..self }
+    }
+
+    /// A plain merge of one condition would delete the others.
+    pub fn merge_lists(self, patch: Value) -> Self {
+        Self { method: Method::PATCH, body: Some(("application/strategic-merge-patch+json", patch)), ..self }
+    }
+}
+
+impl Client {
+    pub fn new(candidates: Candidates, proxy: Option<Secret>) -> Self {
+        Self { credentials: Rc::new(Credentials::new(candidates, proxy)), impersonate: None }
+    }
+
+    pub fn as_agent(&self) -> Self {
+        Self { impersonate: Some(AGENT), ..self.clone() }
+    }
+
+    pub async fn kubeconfig_path(&self) -> Result<PathBuf, Error> {
+        Ok(self.credentials.session().await.map_err(Error::Credentials)?.kubeconfig.path.clone())
+    }
+
+    /// From the certificate where there is one, so that it is known without the API.
+    pub async fn user_name(&self) -> Result<String, Error> {
+        let session = self.credentials.session().await.map_err(Error::Credentials)?;
+        if let Some(name) = tls::common_name(&session.login) {
+            return Ok(name);
+        }
+        let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
+        let request = Request::to("apis/authentication.k8s.io/v1/selfsubjectreviews").post(review);
+        Ok(self.json::<Review>(&request).await?.status.user_info.username)
+    }
+
+    /// The response, if it is a success, with its body still to be read.
+    pub async fn open(&self, request: &Request) -> Result<Response, Error> {
+        let session = self.credentials.session().await.map_err(Error::Credentials)?;
+        let mut url = session.kubeconfig.server.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(&request.path);
+        }
+        let mut builder = session.http.request(request.method.clone(), url).query(&request.query);
+        builder = builder.timeout(request.deadline).header(header::ACCEPT, request.accept);
+        if let Some(token) = &session.login.token {
+            builder = builder.bearer_auth(&token.0);
+        }
+        if let Some(user) = self.impersonate {
+            builder = builder.header("Impersonate-User", user);
+        }
+        if let Some((content_type, body)) = &request.body {
+            builder = builder.header(header::CONTENT_TYPE, *content_type).body(body.to_string());
+        }
+        // A watch has a long deadline, but not for its headers.
+        let sent = tokio::time::timeout(DEADLINE + Duration::from_secs(1), builder.send()).await;
+        let sent = sent.map_err(|_| Error::Unreachable("timed out".into())).and_then(|sent| Ok(sent?));
+        let response = sent.inspect_err(|_| session.retire(Condition::Broken))?;
+        let code = response.status().as_u16();
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        if code == 401 {
+            session.retire(Condition::Rejected);
+        }
+        let retry_after =
+            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let body = tokio::time::timeout(DEADLINE, read_body(response, 1 << 20)).await;
+        let body = body.ok().and_then(Result::ok).flatten().unwrap_or_default();
+        Err(Error::refused(code, retry_after.map(Duration::from_secs), &body))
+    }
+
+    pub async fn bytes(&self, request: &Request) -> Result<Vec<u8>, Error> {
+        let body = read_body(self.open(request).await?, REPLY_LIMIT).await?;
+        body.ok_or_else(|| Error::Malformed("it is larger than 32 MiB".into()))
+    }
+
+    pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        serde_json::from_slice(&self.bytes(request).await?).map_err(|error| Error::Malformed(error.to_string()))
+    }
+
+    /// A consistent list, page by page, reduced as it arrives. Returns the version to watch from.
+    pub async fn pages<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        mut each: impl FnMut(List<T>),
+    ) -> Result<String, Error> {
+        let has_limit = request.query.iter().any(|(parameter, _)| *parameter == "limit");
+        let first = if has_limit { request.clone() } else { request.clone().with("limit", PAGE) };
+        let mut next = first.clone();
+        for _ in 0..MOST_PAGES {
+            let page: List<T> = self.json(&next).await?;
+            let (version, token) = (page.metadata.resource_version.clone(), page.metadata.next.clone());
+            each(page);
+            if token.is_empty() {
+                return Ok(version);
+            }
+            next = first.clone().with("continue", token);
+        }
+        Err(Error::Malformed(format!("the list has more than {MOST_PAGES} pages")))
+    }
+
+    pub async fn list<W: DeserializeOwned, T: From<W>>(&self, request: &Request) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
+        self.pages::<W>(request, |page| items.extend(page.items.into_iter().flatten().map(T::from))).await?;
+        Ok(items)
+    }
+}

@@ -1,0 +1,250 @@
+//! The pool's Lease and one node's own objects. Every write names the revision it was decided on.
+
+use super::{
+    client::{Client, Request},
+    error::Error,
+    kubeconfig::{Candidates, Secret},
+    watch::Mirror,
+    wire,
+};
+use crate::rollout::{
+    footprint::{Changes, Edit},
+    names::{NodeName, Pool},
+    objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
+    record::{self, Lease, Record},
+};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use std::rc::Rc;
+use tokio::sync::Notify;
+
+pub const NAMESPACE: &str = "host-upgrader";
+
+/// How to reach a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub kubeconfig: Candidates,
+    /// Credentials of the agent's own, where impersonation is forbidden.
+    pub agent_kubeconfig: Option<Candidates>,
+    pub proxy: Option<Secret>,
+    pub pool: Pool,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    /// For a node's own Node, pods, evictions and Events.
+    pub(super) own: Client,
+    /// For the Lease and what is read across the cluster.
+    pub(super) agent: Client,
+    pub pool: Pool,
+    pub user: String,
+    /// `None` with an admin's credentials.
+    pub node: Option<NodeName>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Real,
+    DryRun,
+}
+
+impl Effect {
+    pub(super) fn on(self, request: Request) -> Request {
+        match self {
+            Self::Real => request,
+            Self::DryRun => request.with("dryRun", "All"),
+        }
+    }
+}
+
+pub struct Event<'a> {
+    pub reason: &'a str,
+    pub message: &'a str,
+    pub is_warning: bool,
+    pub at: Timestamp,
+}
+
+pub(super) fn nodes() -> Request {
+    Request::to("api/v1/nodes")
+}
+
+fn leases() -> Request {
+    Request::to("apis/coordination.k8s.io/v1").within(NAMESPACE, "leases")
+}
+
+fn named(request: Request, name: &str) -> Request {
+    request.with("fieldSelector", format!("metadata.name={name}"))
+}
+
+pub(super) fn on_node(pods: Request, node: &NodeName) -> Request {
+    pods.with("fieldSelector", format!("spec.nodeName={node}"))
+}
+
+fn metadata(base: Option<&Revision>, annotations: &Changes) -> Value {
+    // An empty map is sent rather than null, which would remove every annotation.
+    let mut metadata = json!({ "annotations": annotations });
+    if let Some(base) = base {
+        metadata["resourceVersion"] = json!(base.version);
+        metadata["uid"] = json!(base.uid);
+    }
+    metadata
+}
+
+impl Cluster {
+    /// The node's name comes from its credentials, never from the host name.
+    pub async fn connect(access: &Access) -> Result<Self, Error> {
+        let own = Client::new(access.kubeconfig.clone(), access.proxy.clone());
+        let user = own.user_name().await?;
+        let node = user.strip_prefix("system:node:").map(str::parse).transpose();
+        let node = node.map_err(|why| Error::Credentials(format!("{user}: {why}")))?;
+        let agent = match (&node, &access.agent_kubeconfig) {
+            (None, _) => own.clone(),
+            (Some(_), Some(candidates)) => Client::new(candidates.clone(), access.proxy.clone()),
+            (Some(_), None) => own.as_agent(),
+        };
+        Ok(Self { own, agent, pool: access.pool.clone(), user, node })
+    }
+
+    pub async fn kubeconfig_path(&self) -> Result<std::path::PathBuf, Error> {
+        self.own.kubeconfig_path().await
+    }
+
+    /// Refuses any identity but a kubelet's.
+    pub fn own_node(&self) -> Result<&NodeName, Error> {
+        self.node.as_ref().ok_or_else(|| {
+            Error::Credentials(format!(
+                "they are those of {}, not of a node; point kube.kubeconfig at the kubelet's",
+                self.user
+            ))
+        })
+    }
+
+    pub(super) fn client_for(&self, node: &NodeName) -> &Client {
+        if self.node.as_ref() == Some(node) { &self.own } else { &self.agent }
+    }
+
+    pub async fn is_ready(&self) -> Result<bool, Error> {
+        match self.own.bytes(&Request::to("readyz")).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some(500) => Ok(false),
+            // A cluster that hides the endpoint is ready if it serves the Lease. One that is starting does not.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => self.lease().await.map(|_| true),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn lease(&self) -> Result<Lease, Error> {
+        self.agent.json::<wire::Lease>(&leases().join(&self.pool)).await.map(Into::into)
+    }
+
+    pub async fn write_record(&self, base: &Revision, record: &Record, effect: Effect) -> Result<Lease, Error> {
+        let annotations = Changes::from([(record::RECORD.into(), Some(record::encode(record)))]);
+        let holders = record.holder_names().iter().map(|name| &**name).collect::<Vec<_>>().join(",");
+        let patch = json!({ "metadata": metadata(Some(base), &annotations), "spec": { "holderIdentity": holders } });
+        self.agent.json::<wire::Lease>(&effect.on(leases().join(&self.pool).merge(patch))).await.map(Into::into)
+    }
+
+    pub async fn annotate_lease(&self, annotations: &Changes) -> Result<(), Error> {
+        let patch = json!({ "metadata": metadata(None, annotations) });
+        self.agent.bytes(&leases().join(&self.pool).merge(patch)).await.map(drop)
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<Node, Error> {
+        self.client_for(name).json::<wire::Node>(&nodes().join(name)).await.map(Into::into)
+    }
+
+    pub async fn edit_node(
+        &self,
+        name: &NodeName,
+        base: Option<&Revision>,
+        edit: &Edit,
+        effect: Effect,
+    ) -> Result<Node, Error> {
+        let mut patch = json!({ "metadata": metadata(base, &edit.annotations) });
+        patch["metadata"]["labels"] = json!(edit.labels);
+        if let Some(cordon) = edit.cordon {
+            patch["spec"] = json!({ "unschedulable": cordon.then_some(true) });
+        }
+        self.own.json::<wire::Node>(&effect.on(nodes().join(name).merge(patch))).await.map(Into::into)
+    }
+
+    pub async fn set_conditions(
+        &self,
+        name: &NodeName,
+        conditions: &[(&str, Condition)],
+        effect: Effect,
+    ) -> Result<Node, Error> {
+        let conditions = conditions.iter().map(|(kind, condition)| {
+            let Condition { status, reason, message, changed } = condition;
+            let time = changed.map(whole_seconds);
+            json!({ "type": kind, "status": status, "reason": reason, "message": message,
+                    "lastTransitionTime": time, "lastHeartbeatTime": time })
+        });
+        let patch = json!({ "status": { "conditions": conditions.collect::<Vec<_>>() } });
+        let request = nodes().join(name).join("status").merge_lists(patch);
+        self.own.json::<wire::Node>(&effect.on(request)).await.map(Into::into)
+    }
+
+    pub async fn remove_conditions(&self, name: &NodeName, kinds: &[&str]) -> Result<(), Error> {
+        let conditions: Vec<_> = kinds.iter().map(|kind| json!({ "type": kind, "$patch": "delete" })).collect();
+        let patch = json!({ "status": { "conditions": conditions } });
+        self.own.bytes(&nodes().join(name).join("status").merge_lists(patch)).await.map(drop)
+    }
+
+    pub async fn post_event(&self, name: &NodeName, event: &Event<'_>, effect: Effect) -> Result<(), Error> {
+        let time = whole_seconds(event.at);
+        let body = json!({
+            "metadata": { "name": format!("{:.200}.{:x}", name, event.at.as_nanosecond()) },
+            // `kubectl describe node` finds Events by the name in place of the UID, as the kubelet writes them.
+            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": name, "uid": name },
+            "source": { "component": "host-upgrader", "host": name },
+            "type": if event.is_warning { "Warning" } else { "Normal" },
+            "reason": event.reason, "message": event.message, "count": 1, "firstTimestamp": time, "lastTimestamp": time,
+        });
+        self.own.bytes(&effect.on(Request::to("api/v1").within("default", "events").post(body))).await.map(drop)
+    }
+
+    /// Always by list: a kubelet's GET of a pod that is gone is answered 403.
+    pub async fn pods(&self, node: &NodeName) -> Result<Vec<Pod>, Error> {
+        self.own.list::<wire::Pod, _>(&on_node(Request::to("api/v1/pods"), node)).await
+    }
+
+    pub async fn volume_handle(&self, claim: &Namespaced) -> Result<Option<String>, Error> {
+        let request = Request::to("api/v1").within(&claim.namespace, "persistentvolumeclaims").join(&claim.name);
+        let claim = self.optional::<wire::Claim>(&self.own, &request).await?;
+        let Some(name) = claim.map(|claim| claim.spec.volume_name).filter(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
+        let request = Request::to("api/v1/persistentvolumes").join(&name);
+        Ok(self
+            .optional::<wire::PersistentVolume>(&self.own, &request)
+            .await?
+            .map(|volume| volume.handle().unwrap_or(name)))
+    }
+
+    pub fn watch_lease(&self, changed: Rc<Notify>) -> Mirror<Lease> {
+        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), &self.pool), changed)
+    }
+
+    pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {
+        Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), changed)
+    }
+
+    pub fn watch_pods(&self, node: &NodeName, changed: Rc<Notify>) -> Mirror<Pod> {
+        Mirror::start::<wire::Pod>(self.own.clone(), on_node(Request::to("api/v1/pods"), node), changed)
+    }
+
+    pub fn watch_budgets(&self, namespace: &str, changed: Rc<Notify>) -> Mirror<Budget> {
+        let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
+        Mirror::start::<wire::Budget>(self.agent.clone(), request, changed)
+    }
+
+    /// Opens a watch on the Lease and drops it, to see whether that is allowed.
+    pub async fn probe_lease_watch(&self) -> Result<(), Error> {
+        self.agent.open(&named(leases(), &self.pool).with("watch", true).with("timeoutSeconds", 1)).await.map(drop)
+    }
+}
+
+fn whole_seconds(instant: Timestamp) -> String {
+    format!("{instant:.0}")
+}

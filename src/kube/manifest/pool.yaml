@@ -1,0 +1,18 @@
+# The lock of one pool. It has no spec, so applying it again keeps its holders.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: "POOL", namespace: host-upgrader}
+---
+# No create or delete: a recreated Lease looks free while its holder reboots.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: "host-upgrader:pool:POOL", namespace: host-upgrader}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["POOL"], verbs: [get, list, watch, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "host-upgrader:pool:POOL", namespace: host-upgrader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "host-upgrader:pool:POOL"}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: User, name: "host-upgrader:agent"}

@@ -1,0 +1,15 @@
+//! The Kubernetes API over plain HTTPS: credentials, requests with deadlines, one watch, and the few objects we use.
+
+pub mod backoff;
+pub mod client;
+pub mod cluster;
+mod credentials;
+pub mod error;
+mod eviction;
+mod exec;
+pub mod fleet;
+pub mod kubeconfig;
+pub mod manifest;
+mod tls;
+pub mod watch;
+mod wire;

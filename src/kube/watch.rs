@@ -1,0 +1,183 @@
+//! The one watch. Every stream begins with a list and watches from that list's version, so no gap, expiry or etcd
+//! rollback can hide a change, and versions are never compared. While it is broken it knows nothing.
+
+use super::{
+    backoff::Backoff,
+    client::{Client, DEADLINE, Request},
+    error::Error,
+    wire::Watched,
+};
+use crate::{host::task::Task, rollout::objects::Namespaced};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until, timeout},
+};
+
+/// etcd stores no object above 1.5 MiB, and JSON is wordier.
+const EVENT_LIMIT: usize = 8 << 20;
+/// HTTP/1.1 has no pings, so silence is all that tells of a dead connection.
+const HTTP1_SILENCE: Duration = Duration::from_secs(25);
+
+type Contents<T> = RefCell<Option<BTreeMap<Namespaced, T>>>;
+
+/// A copy of some objects that follows the API until it is dropped.
+pub struct Mirror<T> {
+    contents: Rc<Contents<T>>,
+    _task: Task,
+}
+
+impl<T: Clone + PartialEq + 'static> Mirror<T> {
+    pub(super) fn start<W: Watched<Reduced = T>>(client: Client, request: Request, changed: Rc<Notify>) -> Self
+    where
+        T: From<W>,
+    {
+        let contents = Rc::new(RefCell::new(None));
+        let follower = Follower::<W> { client, request, contents: contents.clone(), changed };
+        Self { contents, _task: Task::spawn(follower.run()) }
+    }
+
+    /// `None` until the first list, and while the watch is broken.
+    pub fn items(&self) -> Option<Vec<T>> {
+        Some(self.contents.borrow().as_ref()?.values().cloned().collect())
+    }
+}
+
+struct Follower<W: Watched> {
+    client: Client,
+    request: Request,
+    contents: Rc<Contents<W::Reduced>>,
+    changed: Rc<Notify>,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl<W: Watched> Follower<W> {
+    async fn run(self) {
+        let mut backoff = Backoff::default();
+        loop {
+            let started = Instant::now();
+            let ended = self.follow().await;
+            if let Err(error) = &ended {
+                tracing::debug!("A watch broke: {error}");
+                self.replace(None);
+            }
+            if started.elapsed() > DEADLINE {
+                backoff.reset();
+            }
+            let error = ended.err();
+            // A grant that was left out is not asked for again every moment.
+            let refused = error.as_ref().filter(|error| error.code() == Some(403) && backoff.is_at_longest());
+            let pause = error.as_ref().and_then(Error::retry_after).or(refused.map(|_| DEADLINE));
+            sleep_until(backoff.failed(started, pause)).await;
+        }
+    }
+
+    fn replace(&self, contents: Option<BTreeMap<Namespaced, W::Reduced>>) {
+        if *self.contents.borrow() != contents {
+            self.contents.replace(contents);
+            self.changed.notify_one();
+        }
+    }
+
+    async fn follow(&self) -> Result<(), Error> {
+        let mut listed = BTreeMap::new();
+        let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
+        let version =
+            self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?;
+        let seconds = fastrand::u64(420..600);
+        let request = self.request.clone().with("watch", true).with("resourceVersion", version);
+        let request = request.with("timeoutSeconds", seconds).deadline(Duration::from_secs(seconds) + DEADLINE);
+        let mut response = self.client.open(&request).await?;
+        self.replace(Some(listed));
+        let silence = if response.version() < reqwest::Version::HTTP_2 { HTTP1_SILENCE } else { Duration::MAX };
+        let mut lines = Lines::default();
+        while let Ok(chunk) = timeout(silence, response.chunk()).await {
+            let Some(chunk) = chunk? else { break };
+            lines.feed(&chunk, |line| self.apply(line))?;
+        }
+        Ok(())
+    }
+
+    fn apply(&self, line: &[u8]) -> Result<(), Error> {
+        let malformed = |error: serde_json::Error| Error::Malformed(error.to_string());
+        let event: Event = serde_json::from_slice(line).map_err(malformed)?;
+        let mut contents = self.contents.borrow_mut();
+        let contents = contents.get_or_insert_default();
+        let object = || serde_json::from_str::<W>(event.object.get()).map_err(malformed);
+        let changed = match event.r#type {
+            "ADDED" | "MODIFIED" => {
+                let object = object()?;
+                let (id, reduced) = (object.id(), W::Reduced::from(object));
+                contents.insert(id, reduced.clone()) != Some(reduced)
+            }
+            "DELETED" => contents.remove(&object()?.id()).is_some(),
+            "BOOKMARK" => false,
+            _ => return Err(Error::refused(410, None, event.object.get().as_bytes())),
+        };
+        if changed {
+            self.changed.notify_one();
+        }
+        Ok(())
+    }
+}
+
+/// Cuts a stream into its non-empty lines, wherever the chunks end.
+#[derive(Default)]
+struct Lines {
+    partial: Vec<u8>,
+}
+
+impl Lines {
+    fn feed(&mut self, chunk: &[u8], mut each: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            if self.partial.len() + piece.len() > EVENT_LIMIT {
+                return Err(Error::Malformed("a watch event is larger than 8 MiB".into()));
+            }
+            self.partial.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.partial);
+                if !line.trim_ascii().is_empty() {
+                    each(&line)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn lines_do_not_depend_on_where_chunks_end(text in "[ab\n ]{0,60}", size in 1..9usize) {
+            let (mut lines, mut seen) = (Lines::default(), Vec::new());
+            for chunk in text.as_bytes().chunks(size) {
+                lines.feed(chunk, |line| {
+                    seen.push(String::from_utf8_lossy(line).into_owned());
+                    Ok(())
+                })?;
+            }
+            let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n') && !line.trim().is_empty());
+            prop_assert_eq!(seen, whole.collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn an_endless_event_is_refused() {
+        let mut lines = Lines::default();
+        assert!(lines.feed(&vec![b'x'; EVENT_LIMIT], |_| Ok(())).is_ok());
+        assert!(lines.feed(b"x", |_| Ok(())).is_err());
+    }
+}

@@ -1,0 +1,236 @@
+//! API objects as they arrive, with only the fields we use, and their reduction to the decision's types.
+
+use crate::rollout::{
+    names::{BootId, NodeName, Uid},
+    objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
+    record,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use std::collections::BTreeMap;
+
+macro_rules! objects {
+    ($($visibility:vis struct $name:ident { $($(#[$attribute:meta])* $field_visibility:vis $field:ident: $kind:ty),* $(,)? })*) => {
+        $(#[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        $visibility struct $name { $($(#[$attribute])* $field_visibility $field: $kind),* })*
+    };
+}
+
+/// `metadata` has no default, so that some other server's JSON is not taken for an empty list.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct List<T> {
+    pub metadata: ListMeta,
+    #[serde(alias = "rows")]
+    pub items: Option<Vec<T>>,
+    pub column_definitions: Option<Vec<Named>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta<A = Labels> {
+    name: String,
+    namespace: String,
+    uid: Uid,
+    resource_version: String,
+    labels: Labels,
+    annotations: A,
+    owner_references: Vec<OwnerReference>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+objects! {
+    pub struct ListMeta { pub resource_version: String, #[serde(rename = "continue")] pub next: String }
+    pub struct Named { pub name: String }
+    pub struct Row { pub cells: Vec<serde_json::Value> }
+    pub struct Stub { metadata: Named }
+    struct OwnerReference { kind: String, api_version: String, name: String, controller: bool }
+    struct Ignored {}
+
+    pub struct Review { pub status: ReviewStatus }
+    pub struct ReviewStatus { pub user_info: UserInfo }
+    pub struct UserInfo { pub username: String }
+
+    pub struct Lease { metadata: Meta }
+
+    pub struct Node { metadata: Meta, spec: NodeSpec, status: NodeStatus }
+    struct NodeSpec { unschedulable: bool }
+    struct NodeStatus {
+        conditions: Vec<Condition>,
+        node_info: NodeInfo,
+        allocatable: BTreeMap<String, String>,
+        volumes_in_use: Vec<String>,
+    }
+    struct NodeInfo { #[serde(rename = "bootID")] boot_id: BootId }
+    struct Condition { r#type: String, status: Truth, reason: String, message: String, last_transition_time: Option<Timestamp> }
+
+    pub struct Pod { metadata: Meta<PodAnnotations>, spec: PodSpec, status: PodStatus }
+    struct PodAnnotations { #[serde(rename = "kubernetes.io/config.mirror")] mirror: Option<IgnoredAny> }
+    struct PodSpec { volumes: Vec<Volume> }
+    struct Volume { name: String, empty_dir: Option<IgnoredAny>, ephemeral: Option<IgnoredAny>, persistent_volume_claim: Option<ClaimName> }
+    struct ClaimName { claim_name: String }
+    struct PodStatus { phase: String, conditions: Vec<Condition>, container_statuses: Vec<Container>, init_container_statuses: Vec<Container> }
+    struct Container { restart_count: u32, state: ContainerState }
+    struct ContainerState { running: Option<Running> }
+    struct Running { started_at: Option<Timestamp> }
+
+    pub struct Workload { spec: WorkloadSpec, status: WorkloadStatus }
+    struct WorkloadSpec { replicas: Option<u32> }
+    struct WorkloadStatus { ready_replicas: u32 }
+
+    pub struct Budget { metadata: Meta<Ignored>, status: BudgetStatus }
+    struct BudgetStatus { disruptions_allowed: u32, expected_pods: u32, desired_healthy: u32 }
+
+    pub struct Claim { pub spec: ClaimSpec }
+    pub struct ClaimSpec { pub volume_name: String }
+    pub struct PersistentVolume { spec: BTreeMap<String, serde_json::Value> }
+}
+
+impl<A> Meta<A> {
+    fn revision(&self) -> Revision {
+        Revision { uid: self.uid.clone(), version: self.resource_version.clone() }
+    }
+
+    fn sibling(&self, name: &str) -> Namespaced {
+        Namespaced { namespace: self.namespace.clone(), name: name.into() }
+    }
+}
+
+/// An object that can be watched.
+pub trait Watched: serde::de::DeserializeOwned + 'static {
+    type Reduced: From<Self> + Clone + PartialEq;
+    fn id(&self) -> Namespaced;
+}
+
+macro_rules! watched {
+    ($($wire:ty => $reduced:ty),*) => {
+        $(impl Watched for $wire {
+            type Reduced = $reduced;
+            fn id(&self) -> Namespaced {
+                self.metadata.sibling(&self.metadata.name)
+            }
+        })*
+    };
+}
+
+watched!(Lease => record::Lease, Node => objects::Node, Pod => objects::Pod, Budget => objects::Budget);
+
+impl From<Stub> for NodeName {
+    fn from(stub: Stub) -> Self {
+        Self::new(stub.metadata.name)
+    }
+}
+
+impl From<Lease> for record::Lease {
+    fn from(lease: Lease) -> Self {
+        Self::new(lease.metadata.revision(), &lease.metadata.annotations)
+    }
+}
+
+impl From<Node> for objects::Node {
+    fn from(Node { metadata, spec, status }: Node) -> Self {
+        let conditions = status.conditions.into_iter().map(|it| {
+            let Condition { r#type, status, reason, message, last_transition_time: changed } = it;
+            (r#type, objects::Condition { status, reason, message, changed })
+        });
+        let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
+        let devices = status.allocatable.into_iter().filter(|(name, _)| is_extended(name));
+        Self {
+            revision: metadata.revision(),
+            name: NodeName::new(metadata.name),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            cordoned: spec.unschedulable,
+            boot: status.node_info.boot_id,
+            conditions: conditions.collect(),
+            devices: devices.filter_map(|(name, amount)| Some((name, count(&amount).filter(|&n| n > 0)?))).collect(),
+            volumes_in_use: status.volumes_in_use.into_iter().collect(),
+        }
+    }
+}
+
+/// A whole quantity, which the API writes as "1k" for 1000.
+fn count(quantity: &str) -> Option<u64> {
+    let (digits, suffix) = quantity.split_at(quantity.find(|c: char| !c.is_ascii_digit()).unwrap_or(quantity.len()));
+    let base: u64 = if suffix.ends_with('i') { 1024 } else { 1000 };
+    let power = suffix.chars().next().map_or(Some(0), |letter| Some("KMGTP".find(letter.to_ascii_uppercase())? + 1))?;
+    digits.parse::<u64>().ok()?.checked_mul(base.pow(power as u32))
+}
+
+impl From<Pod> for objects::Pod {
+    fn from(Pod { metadata, spec, status }: Pod) -> Self {
+        let id = metadata.sibling(&metadata.name);
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| {
+            let kind = match (owner.kind.as_str(), owner.api_version.starts_with("apps/")) {
+                // Operators' own DaemonSet kinds put their pods back just the same.
+                ("DaemonSet", _) => OwnerKind::DaemonSet,
+                ("ReplicaSet", true) => OwnerKind::ReplicaSet,
+                ("StatefulSet", true) => OwnerKind::StatefulSet,
+                _ => OwnerKind::Other,
+            };
+            Owner { kind, id: metadata.sibling(&owner.name) }
+        });
+        let mirror = metadata.annotations.mirror.map(|_| Owner { kind: OwnerKind::Static, id: id.clone() });
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
+        let claim = |volume: &Volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
+            (Some(claim), _) => Some(metadata.sibling(&claim.claim_name)),
+            (None, ephemeral) => ephemeral.map(|_| metadata.sibling(&format!("{}-{}", id.name, volume.name))),
+        };
+        Self {
+            owner: mirror.or(controller),
+            life: match (status.phase.as_str(), metadata.deletion_timestamp) {
+                ("Succeeded" | "Failed", _) => Life::Finished,
+                (_, Some(_)) => Life::Terminating,
+                (_, None) => Life::Alive,
+            },
+            ready: ready.is_some_and(|ready| ready.status == Truth::True),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time),
+            restarts: containers().fold(0, |sum, container| sum.saturating_add(container.restart_count)),
+            started: containers().filter_map(|container| container.state.running.as_ref()?.started_at).max(),
+            claims: spec.volumes.iter().filter_map(claim).collect(),
+            empty_dirs: spec.volumes.into_iter().filter(|it| it.empty_dir.is_some()).map(|it| it.name).collect(),
+            id,
+            uid: metadata.uid,
+            labels: metadata.labels,
+        }
+    }
+}
+
+impl From<Workload> for Replicas {
+    fn from(workload: Workload) -> Self {
+        Self { wanted: workload.spec.replicas.unwrap_or(1), ready: workload.status.ready_replicas }
+    }
+}
+
+impl From<Budget> for objects::Budget {
+    fn from(budget: Budget) -> Self {
+        let id = budget.id();
+        let BudgetStatus { disruptions_allowed: allowed, expected_pods: expected, desired_healthy: required } =
+            budget.status;
+        Self { id, revision: budget.metadata.revision(), allowed, expected, required }
+    }
+}
+
+impl PersistentVolume {
+    /// What identifies it in a Node's `volumesInUse`, for CSI and for the in-tree kinds that attach.
+    pub fn handle(&self) -> Option<String> {
+        let fields = [
+            ("csi", "/volumeHandle"),
+            ("awsElasticBlockStore", "/volumeID"),
+            ("azureDisk", "/diskURI"),
+            ("cinder", "/volumeID"),
+            ("gcePersistentDisk", "/pdName"),
+            ("vsphereVolume", "/volumePath"),
+            ("iscsi", "/iqn"),
+            ("rbd", "/image"),
+            ("fc", "/targetWWNs/0"),
+            ("fc", "/wwids/0"),
+        ];
+        fields.iter().find_map(|(kind, field)| {
+            let handle = self.spec.get(*kind)?.pointer(field)?.as_str()?;
+            Some(if handle.starts_with("aws://") { handle.rsplit('/').next()? } else { handle }.to_owned())
+        })
+    }
+}

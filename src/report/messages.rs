@@ -1,0 +1,111 @@
+//! Every kind of journal message, with its stable MESSAGE_ID and the text that `journalctl -x` adds.
+
+use crate::rollout::notice::Topic;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+pub struct Message {
+    /// The reason of its Kubernetes Event, and the `event` of its webhook.
+    pub name: &'static str,
+    pub id: &'static str,
+    pub severity: Severity,
+    explanation: &'static str,
+}
+
+macro_rules! messages {
+    ($($constant:ident $name:literal $id:literal $severity:ident $explanation:literal;)*) => {
+        $(pub const $constant: &Message =
+            &Message { name: $name, id: $id, severity: Severity::$severity, explanation: $explanation };)*
+        const ALL: &[&Message] = &[$($constant),*];
+    };
+}
+
+messages! {
+    RUNNING "Running" "246e1488c14d44b2bccf3487556966ef" Info "The daemon has started.";
+    STATUS "Status" "a5ee4f3dbc9e48a0a7da27473a500b28" Info "This node's phase, or what it waits for, has changed.";
+    STALLED "Stalled" "2ae31df0c45c454980512b9b7704a0ac" Warning
+        "This node will not go on until someone acts. The message says what it waits for.\n\
+         Run `host-upgrader status` and `host-upgrader doctor`.";
+    CHECK_FAILED "CheckFailed" "49b5fa301310443f8ca08042933db7b8" Warning
+        "The update source failed, so this host may be missing updates. The check is repeated by itself.\n\
+         Mend the cause, then run `host-upgrader check`.";
+    RELOADED "Reloaded" "bc7fc715278543d09e85a189fd68c785" Info "The configuration was read again.";
+    CONFIG_REFUSED "ConfigurationRefused" "cd579cfe11fe45be874ac593281d8b6d" Error
+        "The configuration has mistakes. A running daemon keeps its old one, but will not start again with this.\n\
+         `host-upgrader config` lists them. Mend them, then run `systemctl reload-or-restart host-upgrader`.";
+    CONFIG_WARNING "ConfigurationWarning" "6487e19aac1d407ba54b3f1b86bfbadb" Warning
+        "A setting weakens a safety check, or cannot take effect. Change it unless you meant it.";
+    RIVAL "Rival" "6d00deed74ca4586a995686d37715e3b" Warning
+        "Another updater can install or reboot without a slot or a drain. Turn it off as the message says.";
+    STATE_LOST "StateLost" "bdc5986488b04215bb8fb62ef72bf270" Warning
+        "The state file could not be read and was set aside. Any upgrade under way is recovered from the Node.\n\
+         Check the disk. The file that was set aside can be deleted.";
+    SAVE_FAILED "SaveFailed" "2b65e5a1e8534e459dc64a4d2410dfac" Error
+        "The state cannot be written, so this host will not reboot. Free space in /var/lib/host-upgrader.";
+    DELIVERY_FAILED "DeliveryFailed" "0480d9ffd9e345399855f95ca8814360" Warning
+        "A webhook, the metrics or the Node's status could not be delivered. Upgrades are not affected.\n\
+         Check the address and run `host-upgrader doctor`.";
+    STARTED "UpgradeStarted" "e47d8e76018c4f338eb86eef3ea513bf" Info "This node has its slot and begins its upgrade.";
+    REBOOTING "Rebooting" "622894fb465d48c39f6e73c513558100" Info "The last look found nothing in the way, and the reboot is being requested.";
+    FINISHED "UpgradeFinished" "6072237b99134368b709e7d21fe2de05" Info "This node is back in service and has released its slot.";
+    GAVE_WAY "GaveWay" "6d9768c8b0444ed1a7b2c3a3b231d18b" Warning
+        "This node stopped its upgrade, returned to service and will try again.\n\
+         `host-upgrader plan` shows what would block the next try.";
+    FELL_BACK "FellBack" "73edba82bd0447fb9bd1f64606ae839d" Error
+        "This node booted its old release in place of the new one, which is now banned in the pool.\n\
+         See `journalctl -b -1`. A newer release goes ahead by itself; `host-upgrader resume --retry` lifts the ban.";
+    FAILED "UpgradeFailed" "50adb84bfceb49f4ad4c8bfa9f2280a7" Error
+        "This node is not healthy after its upgrade, and has halted its pool.\n\
+         Mend it, then run `host-upgrader resume`.";
+    POD_OVERSTAYED "PodOverstayed" "ffb970f124e348c78f10eea01986cc45" Warning
+        "An evicted pod has not ended, and the reboot will stop it. Look for a finalizer or a hung process,\n\
+         or raise drain.grace-period.";
+    FORCED "PodDeleted" "8dce40a5d2f84f6693fcbe4267223add" Warning
+        "drain.force deleted a pod whose eviction was refused. Check its workload and its disruption budget.";
+    REBOOT_LATE "RebootLate" "73782cc5813a4ca3b25328b3d9d9a7e8" Error
+        "The reboot was requested, but the host is still up. It stays cordoned and keeps its slot, since it may yet go.\n\
+         See `systemctl list-jobs`. Reboot it, or run `host-upgrader release NODE` if no reboot is under way.";
+    PEER_OVERDUE "PeerOverdue" "17d111fd8c404e91b00a019b7c18e5ea" Error
+        "Another node has not returned from its reboot. It keeps its slot, since the update may be the cause.\n\
+         Look at its console. Mend it, delete its Node, or run `host-upgrader release NODE`.";
+    SLOT_RECLAIMED "SlotReclaimed" "32fe43c5917e4a3da699d1f470ed1df7" Warning
+        "A slot was freed because its holder's Node is gone. If that node was the first on an update, the pool has\n\
+         halted: find out why it went, then run `host-upgrader resume`.";
+    HOLD_RECOVERED "HoldRecovered" "1bbc0aefda36416b824e83f2e592e62a" Warning
+        "The Node shows an upgrade that the disk does not, and it is being finished. Pods and workloads are not compared\n\
+         with how they were before. Check that /var/lib/host-upgrader survives reboots.";
+    HOOK_FAILED "HookFailed" "0a942f522a014354a5530534f2756432" Warning
+        "A hook failed or timed out. `journalctl -u 'host-upgrader-*'` has its output.";
+}
+
+pub fn about(topic: Topic) -> &'static Message {
+    match topic {
+        Topic::Started => STARTED,
+        Topic::Rebooting => REBOOTING,
+        Topic::Finished => FINISHED,
+        Topic::GaveWay => GAVE_WAY,
+        Topic::FellBack => FELL_BACK,
+        Topic::Failed => FAILED,
+        Topic::PodOverstayed => POD_OVERSTAYED,
+        Topic::Forced => FORCED,
+        Topic::RebootLate => REBOOT_LATE,
+        Topic::PeerOverdue => PEER_OVERDUE,
+        Topic::SlotReclaimed => SLOT_RECLAIMED,
+        Topic::HoldRecovered => HOLD_RECOVERED,
+    }
+}
+
+/// In the format of `/usr/lib/systemd/catalog`.
+pub fn catalog() -> String {
+    let entry = |Message { name, id, explanation, .. }: &Message| {
+        format!(
+            "-- {id}\nSubject: host-upgrader: {name}\nDefined-By: host-upgrader\nDocumentation: man:host-upgrader(8)\n\n{explanation}\n"
+        )
+    };
+    ALL.iter().copied().map(entry).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,111 @@
+//! The status as Prometheus gauges, served over HTTP or left in a file for node-exporter.
+
+use super::{journal, messages, status::Status};
+use crate::rollout::{state::Phase, time::SECOND};
+use hyper::{Response, StatusCode, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use std::{cell::RefCell, net::SocketAddr, rc::Rc};
+use tokio::net::TcpListener;
+
+const MOST_CONNECTIONS: usize = 16;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Only gauges, whose OpenMetrics form is also valid in the older text format.
+pub fn render(status: &Status) -> String {
+    let mut registry = Registry::with_prefix("host_upgrader");
+    let mut gauge = |name: &str, help: &str, samples: Vec<(Labels, i64)>| {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in samples {
+            // The encoder writes label values as they are.
+            let escape = |text: String| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let pool = ("pool", status.pool.as_deref().unwrap_or_default().to_owned());
+            family
+                .get_or_create(&[pool].into_iter().chain(labels).map(|(key, text)| (key, escape(text))).collect())
+                .set(value);
+        }
+        registry.register(name, help, family);
+    };
+    let number = |value: usize| vec![(Labels::new(), value as i64)];
+    let instant = |at: Option<Timestamp>| at.map(|at| (Labels::new(), at.as_second())).into_iter().collect();
+    let versions = vec![
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        ("node", status.node.as_deref().unwrap_or_default().into()),
+        ("source", status.source.clone()),
+        ("running", status.running.clone().unwrap_or_default()),
+    ];
+    gauge("info", "The daemon's version, its update source and what the host runs", vec![(versions, 1)]);
+    let phases = Phase::ALL.map(|phase| (vec![("phase", phase.to_string())], i64::from(phase == status.phase)));
+    gauge("phase", "1 for the node's phase", phases.into());
+    let waits = status
+        .waiting
+        .iter()
+        .map(|wait| (vec![("kind", wait.kind.clone()), ("reason", wait.text.clone())], wait.since.as_second()));
+    gauge("waiting_since_timestamp_seconds", "What the node waits for, and since when", waits.collect());
+    let needs_admin = status.waiting.as_ref().is_some_and(|wait| wait.needs_admin);
+    gauge("needs_admin", "1 if the wait will not end unless someone acts", number(needs_admin.into()));
+    let pending =
+        status.pending.iter().map(|pending| (vec![("target", pending.target.clone())], pending.since.as_second()));
+    gauge("pending_since_timestamp_seconds", "The pending update, and since when", pending.collect());
+    let needs_reboot = status.pending.as_ref().is_some_and(|pending| pending.needs_reboot);
+    gauge("reboot_required", "1 if the pending update needs a reboot", number(needs_reboot.into()));
+    gauge("check_failing", "1 if the last check for updates failed", number(status.check_error.is_some().into()));
+    gauge("last_check_timestamp_seconds", "When a check for updates last succeeded", instant(status.last_check));
+    gauge("next_window_timestamp_seconds", "When the closed window opens", instant(status.next_window));
+    gauge("packages_held_back", "Updates that packages.exclude holds back", number(status.held_back.len()));
+    gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
+    gauge(
+        "overdue_holders",
+        "Nodes of the pool that have not returned from a reboot",
+        number(status.overdue_holders.len()),
+    );
+    let mut text = String::new();
+    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    text
+}
+
+/// Never returns. The address may not exist yet at boot, so binding is retried.
+pub async fn serve(address: SocketAddr, status: Rc<RefCell<Status>>) {
+    let mut has_complained = false;
+    let listener = loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => break listener,
+            Err(_) if std::mem::replace(&mut has_complained, true) => {}
+            Err(error) => {
+                journal::say(messages::DELIVERY_FAILED, &format!("Cannot serve metrics on {address} yet: {error}"))
+            }
+        }
+        tokio::time::sleep(5 * SECOND).await;
+    };
+    let mut connections = tokio::task::JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(SECOND).await;
+            continue;
+        };
+        let status = status.clone();
+        let service = service_fn(move |request| {
+            let response = Response::builder()
+                .header("Content-Type", "application/openmetrics-text; version=1.0.0; charset=utf-8");
+            std::future::ready(match request.uri().path() {
+                "/metrics" => response.body(render(&status.borrow())),
+                _ => response.status(StatusCode::NOT_FOUND).body(String::new()),
+            })
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(16 << 10)
+            .serve_connection(TokioIo::new(stream), service);
+        connections.spawn_local(tokio::time::timeout(5 * SECOND, connection));
+    }
+}

@@ -1,0 +1,9 @@
+//! Views of one status value: the journal, the unit, the Node, metrics and webhooks. None of them can stop a rollout.
+
+pub mod journal;
+pub mod messages;
+pub mod metrics;
+pub mod node;
+pub mod status;
+pub mod unit;
+pub mod webhook;

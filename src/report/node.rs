@@ -1,0 +1,75 @@
+//! The status as the Node shows it: labels to select on, annotations to read, and two conditions.
+
+use super::status::Status;
+use crate::{
+    kube::{
+        cluster::{Cluster, Effect},
+        error::Error,
+    },
+    rollout::{
+        footprint::{Edit, POOL},
+        objects::{Condition, Node, Truth},
+        state::Phase,
+    },
+};
+use jiff::Timestamp;
+
+pub const PHASE: &str = "host-upgrader/phase";
+pub const STATUS: &str = "host-upgrader/status";
+pub const RUNNING: &str = "host-upgrader/running";
+pub const PENDING: &str = "host-upgrader/pending";
+pub const CONDITIONS: [&str; 2] = ["HostUpgrades", "HostUpgradesReboot"];
+
+/// `None` removes every trace.
+pub fn edit(status: Option<&Status>) -> Edit {
+    Edit::default()
+        .label(POOL, status.and_then(|status| status.pool.as_deref()))
+        .label(PHASE, status.map(|status| status.phase.to_string()).as_deref())
+        .annotate(STATUS, status.map(Status::line).as_deref())
+        .annotate(RUNNING, status.and_then(|status| status.running.as_deref()))
+        .annotate(PENDING, status.and_then(|status| Some(status.pending.as_ref()?.target.as_str())))
+}
+
+/// With the reasons that pharos-host-upgrades gave them, so that its alerts carry over.
+fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
+    let failure = status.waiting.as_ref().filter(|_| status.phase == Phase::Failed).map(|waiting| waiting.text.clone());
+    let pending = status.pending.as_ref().filter(|_| !matches!(status.phase, Phase::Verifying | Phase::Recovering));
+    if let Some(error) = failure.or(status.check_error.clone().filter(|_| pending.is_none())) {
+        return Some([(Truth::Unknown, "UpgradeFailed", error.clone()), (Truth::Unknown, "UpgradeFailed", error)]);
+    }
+    let no_reboot = (Truth::False, if status.rebooted { "Rebooted" } else { "UpToDate" }, String::new());
+    Some(match pending {
+        Some(pending) if pending.needs_reboot => {
+            let reboot = if status.phase == Phase::Rebooting { "Rebooting" } else { "RebootRequired" };
+            [(Truth::False, "RebootRequired", pending.target.clone()), (Truth::True, reboot, pending.target.clone())]
+        }
+        Some(pending) => [(Truth::False, "UpgradePending", pending.target.clone()), no_reboot],
+        // Nothing is claimed before a check has said so.
+        None if status.phase == Phase::Staging || status.last_check.is_none() && !status.rebooted => return None,
+        None => [(Truth::True, "UpToDate", String::new()), no_reboot],
+    })
+}
+
+fn changed_conditions(status: &Status, node: &Node, now: Timestamp) -> Vec<(&'static str, Condition)> {
+    let wanted = CONDITIONS.into_iter().zip(conditions(status).into_iter().flatten());
+    let changed = wanted.filter_map(|(kind, (status, reason, message))| {
+        let old = node.conditions.get(kind);
+        let changed = old.filter(|old| old.status == status).map_or(Some(now), |old| old.changed);
+        let new = Condition { status, reason: reason.into(), message, changed };
+        (old != Some(&new)).then_some((kind, new))
+    });
+    changed.collect()
+}
+
+pub fn is_current(status: &Status, node: &Node, now: Timestamp) -> bool {
+    edit(Some(status)).against(node).is_none() && changed_conditions(status, node, now).is_empty()
+}
+
+/// Writes only what differs. Returns the Node as it then is.
+pub async fn publish(cluster: &Cluster, status: &Status, mut node: Node, now: Timestamp) -> Result<Node, Error> {
+    if let Some(edit) = edit(Some(status)).against(&node) {
+        node = cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
+    }
+    let conditions = changed_conditions(status, &node, now);
+    if conditions.is_empty() { Ok(node) } else { cluster.set_conditions(&node.name, &conditions, Effect::Real).await }
+}

@@ -1,0 +1,88 @@
+//! This node's status. The daemon keeps it in its runtime directory, where commands read it.
+
+use crate::{
+    host::{files, places::Places},
+    rollout::{
+        names::{NodeName, Pool},
+        record::decode,
+        state::Phase,
+        text::{few, one_line},
+        time::show_instant,
+    },
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub node: Option<NodeName>,
+    pub pool: Option<Pool>,
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+    pub waiting: Option<Waiting>,
+    pub source: String,
+    pub running: Option<String>,
+    pub pending: Option<Pending>,
+    pub held_back: Vec<String>,
+    /// By the current or the last install.
+    pub packages_changed: Vec<String>,
+    pub last_check: Option<Timestamp>,
+    pub next_check: Option<Timestamp>,
+    pub check_error: Option<String>,
+    /// `None` while the window is open.
+    pub next_window: Option<Timestamp>,
+    /// The host was booted by us.
+    pub rebooted: bool,
+    pub pool_halted: bool,
+    pub overdue_holders: Vec<NodeName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub kind: String,
+    pub text: String,
+    pub since: Timestamp,
+    pub needs_admin: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub target: String,
+    pub since: Timestamp,
+    pub needs_reboot: bool,
+}
+
+impl Status {
+    pub fn path(places: &Places) -> PathBuf {
+        places.runtime.join("status.json")
+    }
+
+    pub fn read(places: &Places) -> Option<Self> {
+        decode(&files::read_text(&Self::path(places)).ok()??).ok()
+    }
+
+    /// The one line that every view shows.
+    pub fn line(&self) -> String {
+        let phase = self.phase.to_string();
+        let mut line = phase[..1].to_uppercase() + &phase[1..];
+        if let Some(pending) = &self.pending {
+            line += &format!(" ({})", pending.target);
+        }
+        match &self.waiting {
+            Some(waiting) => line += &format!(": waiting since {} for {}", show_instant(waiting.since), waiting.text),
+            None if self.phase == Phase::Idle && self.check_error.is_none() && self.last_check.is_some() => {
+                line += ": up to date"
+            }
+            None => {}
+        }
+        if let Some(error) = &self.check_error {
+            line += &format!("; the check for updates failed: {error}");
+        }
+        if !self.held_back.is_empty() {
+            line += &format!("; packages.exclude holds back {}", few(&self.held_back));
+        }
+        one_line(&line)
+    }
+}

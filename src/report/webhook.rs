@@ -1,0 +1,50 @@
+//! Telling people, beside the rollout and never in its way.
+
+use super::{journal, messages, status::Status};
+use crate::{
+    host::http::Endpoint,
+    rollout::{
+        notice::{Notice, Topic},
+        text::one_line,
+        time::SECOND,
+    },
+};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Json,
+    Slack,
+}
+
+/// `None` for a notice that is not worth a message.
+pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Timestamp) -> Option<Value> {
+    if matches!(notice.topic, Topic::Rebooting | Topic::PodOverstayed | Topic::HoldRecovered) {
+        return None;
+    }
+    let text = one_line(&notice.text);
+    Some(match format {
+        Format::Json => {
+            let event = messages::about(notice.topic).name;
+            json!({ "version": 1, "event": event, "node": host, "pool": status.pool, "message": text, "time": at })
+        }
+        // Slack reads these three as markup, and `<!channel>` would page everyone.
+        Format::Slack => {
+            json!({ "text": format!("{host}: {text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") })
+        }
+    })
+}
+
+pub async fn deliver(endpoint: Endpoint, body: Value) {
+    let mut result = endpoint.post(&body, 10 * SECOND).await;
+    for pause in [2, 20] {
+        if result.is_err() {
+            tokio::time::sleep(pause * SECOND).await;
+            result = endpoint.post(&body, 10 * SECOND).await;
+        }
+    }
+    if let Err(problem) = result {
+        journal::say(messages::DELIVERY_FAILED, &format!("A webhook was not delivered: {problem}"));
+    }
+}

@@ -1,0 +1,66 @@
+//! The points at which participants in the cluster and hooks on the host have their say.
+
+use super::{Flow, Pass};
+use crate::rollout::{
+    footprint::{CHECKPOINT, Edit},
+    memory::{Job, JobResult},
+    policy::{Checkpoint, Hook},
+    state::Hold,
+    wait::Wait,
+};
+
+pub enum Verdict {
+    /// Nobody takes part here, so there is nothing to record.
+    Unattended,
+    Passed,
+    Refused(String),
+}
+
+impl Pass<'_> {
+    pub(super) fn is_attended(&self, hold: &Hold, checkpoint: Checkpoint) -> bool {
+        self.policy.hooks.contains(&Hook::At(checkpoint))
+            || hold.pool.is_some() && self.policy.protocol.acknowledgements.contains_key(&checkpoint)
+    }
+
+    pub(super) fn checkpoint(&mut self, hold: &Hold, checkpoint: Checkpoint) -> Flow<Verdict> {
+        if !self.is_attended(hold, checkpoint) {
+            return Ok(Verdict::Unattended);
+        }
+        let protocol = &self.policy.protocol;
+        if let Some(keys) = protocol.acknowledgements.get(&checkpoint).filter(|_| hold.pool.is_some()) {
+            let node = self.node()?;
+            if node.labels.get(CHECKPOINT).is_none_or(|open| open != checkpoint.name()) {
+                self.edit_node(Edit::default().open_checkpoint(node, checkpoint, protocol))?;
+            }
+            let unanswered = keys.iter().filter(|key| node.annotations.get(*key).is_none_or(|value| value != "true"));
+            let missing: Vec<_> = unanswered.cloned().collect();
+            if !missing.is_empty() {
+                let wait = Wait::Acknowledgement { checkpoint, missing };
+                if self.has_lasted(hold, protocol.timeout) {
+                    return Ok(Verdict::Refused(format!("protocol.timeout passed while waiting for {wait}")));
+                }
+                return self.wait(wait);
+            }
+        }
+        if !self.policy.hooks.contains(&Hook::At(checkpoint)) {
+            return Ok(Verdict::Passed);
+        }
+        Ok(match self.run_hook(Hook::At(checkpoint))? {
+            JobResult::Done | JobResult::Installed { .. } => Verdict::Passed,
+            JobResult::Failed(why) | JobResult::Deferred(why) => Verdict::Refused(why),
+        })
+    }
+
+    pub(super) fn run_hook(&self, hook: Hook) -> Flow<JobResult> {
+        self.job(Job::Hook(hook))?.map_or_else(|| self.wait(Wait::Hook(hook)), Ok)
+    }
+
+    /// A hook runs only while the slot is held, so the hold outlasts it.
+    pub(super) fn await_running_hook(&self) -> Flow<()> {
+        Checkpoint::ALL
+            .map(Hook::At)
+            .into_iter()
+            .filter(|hook| self.memory.jobs.contains_key(&Job::Hook(*hook)))
+            .try_for_each(|hook| self.run_hook(hook).map(drop))
+    }
+}

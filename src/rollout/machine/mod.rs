@@ -1,0 +1,263 @@
+//! The node's state machine. `decide` looks at the saved state and at the facts gathered so far, and returns the one
+//! next step: read something, save something, do something or wait. It is called again after each, so that starting
+//! after a crash is the ordinary path and every act can be repeated.
+//!
+//! Inside, a step travels in the `Err` of a `Flow`. `?` therefore reads "unless this needs a step first".
+
+mod admission;
+mod checkpoint;
+mod draining;
+mod patrol;
+mod pending;
+mod reads;
+mod rebooting;
+mod seat;
+mod verifying;
+
+use super::{
+    drain::Eviction,
+    facts::{Facts, Query},
+    footprint::Edit,
+    memory::{Job, JobResult, Memory, Run},
+    names::{BootId, TargetId},
+    notice::Notice,
+    objects::Revision,
+    policy::Policy,
+    record::Record,
+    state::{BootCause, Hold, Outcome, Stage, State},
+    target::Target,
+    time::{Now, SECOND, between},
+    wait::Wait,
+};
+use jiff::Timestamp;
+use std::{convert::Infallible, time::Duration};
+
+/// Bounds how late a step of the wall clock is noticed. Waking costs no request.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+/// For what cannot be watched.
+const POLL: Duration = Duration::from_secs(2);
+/// The same for cluster-wide state, which costs more to read.
+const SLOW_POLL: Duration = Duration::from_secs(7);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    Read(Query),
+    Save(Box<State>),
+    Act(Box<Action>),
+    /// Until something changes, or at most for `within`. `None` is an idle node.
+    Wait {
+        wait: Option<Box<Wait>>,
+        within: Duration,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// The notice is announced only by the node whose write went through.
+    WriteRecord {
+        base: Revision,
+        record: Record,
+        notice: Option<Notice>,
+    },
+    EditNode {
+        base: Revision,
+        edit: Edit,
+    },
+    Remove(Vec<Eviction>),
+    Start(Job),
+    Reboot(Reboot),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reboot {
+    Into(Target),
+    BackTo(TargetId),
+}
+
+/// What does not change while a daemon runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub boot: BootId,
+    /// Spreads hosts over the splay.
+    pub hash: u64,
+    pub can_roll_back: bool,
+}
+
+pub struct Situation<'a> {
+    pub identity: &'a Identity,
+    pub policy: &'a Policy,
+    pub state: &'a State,
+    pub facts: &'a Facts,
+    pub now: Now,
+}
+
+pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Step {
+    let &Situation { identity, policy, state, facts, now } = situation;
+    let Err(step) = Pass { identity, policy, state, facts, now, memory, within: LONGEST_SLEEP }.run();
+    step
+}
+
+type Flow<T = Infallible> = Result<T, Step>;
+
+struct Pass<'a> {
+    identity: &'a Identity,
+    policy: &'a Policy,
+    state: &'a State,
+    facts: &'a Facts,
+    now: Now,
+    memory: &'a mut Memory,
+    within: Duration,
+}
+
+impl Pass<'_> {
+    fn run(&mut self) -> Flow {
+        self.notice_new_boot()?;
+        self.forget_cleared_trigger()?;
+        let Some(hold) = &self.state.hold else { return self.unheld() };
+        self.suspend_deadlines(hold)?;
+        match &hold.stage {
+            Stage::Claiming => self.claiming(hold),
+            Stage::Draining { step } => self.draining(hold, *step),
+            Stage::Installing => self.installing(hold),
+            Stage::Rebooting => self.rebooting(hold),
+            Stage::Booted { cause } => self.booted(hold, *cause),
+            Stage::Verifying { outcome } => self.verifying(hold, outcome),
+            Stage::Confirming { outcome } => self.confirming(hold, outcome),
+            Stage::Recovering { outcome } => self.recovering(hold, outcome),
+            Stage::Failed => self.failed(hold),
+            Stage::Leaving { outcome } => self.leaving(hold, outcome),
+        }
+    }
+
+    /// Only a new boot id proves a reboot.
+    fn notice_new_boot(&mut self) -> Flow<()> {
+        if self.state.boot == self.identity.boot {
+            return Ok(());
+        }
+        let mut state = State { boot: self.identity.boot.clone(), ..self.state.clone() };
+        if state.pending.is_some() {
+            // What was staged may not have survived, and what was applied may have a successor.
+            state.last_look = None;
+        }
+        if let Some(hold) = &self.state.hold {
+            let stage = match &hold.stage {
+                Stage::Claiming => Stage::Leaving { outcome: Outcome::Outrun },
+                Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
+                Stage::Rebooting => {
+                    state.reboots.push(self.now.wall);
+                    state.spent.extend(hold.work.can_stick().then(|| hold.work.id.clone()));
+                    Stage::Booted { cause: BootCause::Requested }
+                }
+                Stage::Verifying { outcome } | Stage::Confirming { outcome } | Stage::Recovering { outcome }
+                    if *outcome == Outcome::Upgraded =>
+                {
+                    Stage::Booted { cause: BootCause::Relapse }
+                }
+                Stage::Booted { .. }
+                | Stage::Verifying { .. }
+                | Stage::Confirming { .. }
+                | Stage::Recovering { .. }
+                | Stage::Failed
+                | Stage::Leaving { .. } => hold.stage.clone(),
+            };
+            state.hold = Some(self.staged(hold.clone(), stage));
+        }
+        save(state)
+    }
+
+    /// Saved now and then, so that a restart during a long outage does not use up a deadline.
+    fn suspend_deadlines(&mut self, hold: &Hold) -> Flow<()> {
+        if self.memory.outage < 30 * SECOND {
+            return Ok(());
+        }
+        let clock = hold.clock + std::mem::take(&mut self.memory.outage);
+        self.save_hold(Hold { clock, ..hold.clone() })
+    }
+
+    fn elapsed(&self, hold: &Hold) -> Duration {
+        self.now.uptime.saturating_sub(hold.clock + self.memory.outage)
+    }
+
+    /// Whether the stage has lasted this long. If not, the node wakes when it has.
+    fn has_lasted(&mut self, hold: &Hold, limit: Duration) -> bool {
+        self.is_over(limit.saturating_sub(self.elapsed(hold)))
+    }
+
+    fn has_uptime(&mut self, uptime: Duration) -> bool {
+        self.is_over(uptime.saturating_sub(self.now.uptime))
+    }
+
+    fn has_reached(&mut self, instant: Timestamp) -> bool {
+        self.is_over(between(self.now.wall, instant))
+    }
+
+    fn is_over(&mut self, left: Duration) -> bool {
+        if !left.is_zero() {
+            self.wake_within(left);
+        }
+        left.is_zero()
+    }
+
+    fn wake_within(&mut self, duration: Duration) {
+        self.within = self.within.min(duration);
+    }
+
+    fn wait<T>(&self, wait: Wait) -> Flow<T> {
+        Err(Step::Wait { wait: Some(Box::new(wait)), within: self.within })
+    }
+
+    fn poll<T>(&mut self, wait: Wait, every: Duration) -> Flow<T> {
+        self.wake_within(every);
+        self.wait(wait)
+    }
+
+    fn staged(&self, mut hold: Hold, stage: Stage) -> Hold {
+        if let Some(phase) = stage.phase().filter(|&phase| phase != hold.phase()) {
+            hold.timeline.push((phase, self.now.wall));
+        }
+        Hold { stage, clock: self.now.uptime.saturating_sub(self.memory.outage), ..hold }
+    }
+
+    fn enter<T>(&self, hold: &Hold, stage: Stage) -> Flow<T> {
+        self.save_hold(self.staged(hold.clone(), stage))
+    }
+
+    fn save_hold<T>(&self, hold: Hold) -> Flow<T> {
+        save(State { hold: Some(hold), ..self.state.clone() })
+    }
+
+    /// Starts the job if need be. `None` while it runs.
+    fn job(&self, job: Job) -> Flow<Option<JobResult>> {
+        match self.memory.jobs.get(&job) {
+            None => act(Action::Start(job)),
+            Some(Run::Running) => Ok(None),
+            Some(Run::Ended { result, .. }) => Ok(Some(result.clone())),
+        }
+    }
+
+    fn edit_node(&self, edit: Edit) -> Flow<()> {
+        let node = self.node()?;
+        edit.against(node).map_or(Ok(()), |edit| act(Action::EditNode { base: node.revision.clone(), edit }))
+    }
+
+    fn edit_record(&self, change: impl FnOnce(&mut Record)) -> Flow<()> {
+        self.edit_record_saying(None, change)
+    }
+
+    fn edit_record_saying(&self, notice: Option<Notice>, change: impl FnOnce(&mut Record)) -> Flow<()> {
+        let mut record = self.record()?.clone();
+        change(&mut record);
+        if record == *self.record()? {
+            return Ok(());
+        }
+        act(Action::WriteRecord { base: self.lease()?.revision.clone(), record, notice })
+    }
+}
+
+fn save<T>(state: State) -> Flow<T> {
+    Err(Step::Save(Box::new(state)))
+}
+
+fn act<T>(action: Action) -> Flow<T> {
+    Err(Step::Act(Box::new(action)))
+}

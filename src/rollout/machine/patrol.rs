@@ -1,0 +1,86 @@
+//! What nodes without a slot do for the pool: clear their own leftovers, report overdue peers, reclaim dead slots.
+
+use super::{Flow, Pass, SLOW_POLL};
+use crate::rollout::{
+    footprint::Edit,
+    notice::Topic,
+    queue::stagger,
+    record::Holder,
+    time::{after, show_instant},
+};
+
+impl Pass<'_> {
+    /// A write whose reply was lost can land after its hold has ended.
+    pub(super) fn tidy_up(&self) -> Flow<()> {
+        let node = self.node()?;
+        self.edit_node(Edit::default().undo(node))?;
+        self.edit_record(|record| {
+            match record.holder(&node.name).cloned() {
+                Some(former) if former.uid != node.revision.uid => record.reclaim(&former, self.now.wall),
+                Some(_) => record.leave(&node.name),
+                None => {}
+            }
+            if !node.is_down() {
+                record.excused.retain(|excuse| excuse.name != node.name);
+            }
+        })
+    }
+
+    /// Every idle peer watches for this, and the one whose write goes through says it.
+    pub(super) fn report_overdue_peers(&mut self) -> Flow<()> {
+        for holder in self.record()?.holders.iter().filter(|holder| !holder.overdue) {
+            let Some(due) = holder.due else { continue };
+            if self.has_reached(after(due, stagger(self.identity.hash as u16))) {
+                let (name, due) = (&holder.node.name, show_instant(due));
+                let text = format!(
+                    "{name} was due back from its reboot into {} by {due} and keeps its slot; \
+                     mend it, or run `host-upgrader release {name}`",
+                    holder.node.target
+                );
+                self.edit_record_saying(Some(Topic::PeerOverdue.says(text)), |record| {
+                    record.holder_mut(name).into_iter().for_each(|entry| entry.overdue = true);
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A slot is reclaimed only on a read that shows its Node deleted or replaced.
+    pub(super) fn patrol(&mut self) -> Flow<()> {
+        let holders = &self.record()?.holders;
+        if holders.is_empty() {
+            self.memory.next_patrol = None;
+            return Ok(());
+        }
+        let due = *self.memory.next_patrol.get_or_insert(self.now.uptime + SLOW_POLL);
+        if self.has_uptime(due) {
+            for holder in holders {
+                self.check_on(holder)?;
+            }
+            self.memory.next_patrol = Some(self.now.uptime + SLOW_POLL);
+            self.wake_within(SLOW_POLL);
+        }
+        Ok(())
+    }
+
+    fn check_on(&mut self, holder: &Holder) -> Flow<()> {
+        let name = &holder.node.name;
+        let marked = self.marked_nodes()?.iter().find(|node| node.name == *name);
+        let uid = match marked {
+            Some(node) => Some(&node.revision.uid),
+            None => self.peer(name)?.as_ref(),
+        };
+        let missing_since = uid.is_none().then(|| holder.missing_since.unwrap_or(self.now.wall));
+        let cause = match missing_since {
+            Some(since) if self.has_reached(after(since, self.policy.reclaim_after)) => "deleted",
+            None if uid != Some(&holder.uid) => "replaced",
+            Some(_) | None => {
+                return self.edit_record(|record| {
+                    record.holder_mut(name).into_iter().for_each(|entry| entry.missing_since = missing_since);
+                });
+            }
+        };
+        let notice = Topic::SlotReclaimed.says(format!("Reclaimed the slot of {name}, whose Node was {cause}"));
+        self.edit_record_saying(Some(notice), |record| record.reclaim(holder, self.now.wall))
+    }
+}

@@ -1,0 +1,125 @@
+//! A node without a slot: look for updates on schedule, and work out whether one is wanted.
+
+use super::{Action, Flow, Pass, Step, act, save};
+use crate::rollout::{
+    footprint::Timing,
+    memory::{Job, JobResult, Run},
+    schedule,
+    state::{Pending, State},
+    target::{Kind, Offer, Target},
+    time::MINUTE,
+    wait::Wait,
+};
+use std::time::Duration;
+
+/// A failed look is not left until the next scheduled one, which may be a week away.
+const LOOK_AGAIN: Duration = Duration::from_secs(15 * 60);
+
+impl Pass<'_> {
+    pub(super) fn unheld(&mut self) -> Flow {
+        self.track_offer()?;
+        if self.policy.pool.is_some() && self.memory.amnesia {
+            // A look makes update-engine bless the running release, which may still be on trial.
+            self.adopt_mark()?;
+            self.memory.amnesia = false;
+        }
+        self.look_on_schedule()?;
+        if self.policy.pool.is_some() {
+            self.adopt_mark()?;
+            self.tidy_up()?;
+            self.report_overdue_peers()?;
+        }
+        self.lift_own_ban()?;
+        match self.wanted()? {
+            Some((pending, timing)) => self.apply(&pending, timing),
+            None => self.rest(),
+        }
+    }
+
+    fn rest(&mut self) -> Flow {
+        self.leave_queue()?;
+        match &self.memory.offer {
+            _ if self.is_staging() => self.wait(Wait::Staging),
+            Offer::Unknown => self.wait(Wait::Source),
+            offer => match offer.targets().first() {
+                Some(stuck) => self.wait(Wait::StuckTrigger(stuck.clone())),
+                None => Err(Step::Wait { wait: None, within: self.within }),
+            },
+        }
+    }
+
+    pub(super) fn is_staging(&self) -> bool {
+        self.memory.offer == Offer::Staging || self.memory.jobs.get(&Job::Look) == Some(&Run::Running)
+    }
+
+    pub(super) fn forget_cleared_trigger(&self) -> Flow<()> {
+        let offer = &self.memory.offer;
+        if !matches!(offer, Offer::Known(_)) || self.state.spent.iter().all(|id| offer.includes(id)) {
+            return Ok(());
+        }
+        let spent = self.state.spent.iter().filter(|id| offer.includes(id)).cloned().collect();
+        save(State { spent, ..self.state.clone() })
+    }
+
+    fn track_offer(&self) -> Flow<()> {
+        let Offer::Known(targets) = &self.memory.offer else { return Ok(()) };
+        // A newer update does not send a node to the back of the queue.
+        let since = self.state.pending.as_ref().map_or(self.now.wall, |pending| pending.since);
+        let target = targets.iter().find(|target| !self.state.spent.contains(&target.id));
+        let pending = target.map(|target| Pending { target: target.clone(), since });
+        if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
+    }
+
+    fn look_on_schedule(&mut self) -> Flow<()> {
+        let retry_at = match self.memory.jobs.get(&Job::Look) {
+            Some(Run::Running) => return Ok(()),
+            Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
+                self.memory.jobs.remove(&Job::Look);
+                return save(State { last_look: Some(self.now.wall), ..self.state.clone() });
+            }
+            Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
+            Some(Run::Ended { result: JobResult::Failed(_), at }) => Some(*at + LOOK_AGAIN),
+            None => None,
+        };
+        let due = match retry_at {
+            Some(uptime) => self.has_uptime(uptime),
+            None => {
+                let (policy, last) = (self.policy, self.state.last_look);
+                let offset = schedule::offset(self.identity.hash, policy.splay);
+                self.has_reached(policy.schedule.next_look(last, self.now.wall, &policy.windows.zone, offset))
+            }
+        };
+        if due || self.memory.requests.check { act(Action::Start(Job::Look)) } else { Ok(()) }
+    }
+
+    fn lift_own_ban(&mut self) -> Flow<()> {
+        let asked = std::mem::take(&mut self.memory.requests.retry);
+        let Some(fallback) = &self.state.fallback else { return Ok(()) };
+        if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
+            return save(State { fallback: None, ..self.state.clone() });
+        }
+        Ok(())
+    }
+
+    /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
+    pub(super) fn wanted(&mut self) -> Flow<Option<(Pending, Timing)>> {
+        let annotated = if self.policy.pool.is_some() { self.node()?.reboot_request() } else { None };
+        let staged = self.state.pending.clone();
+        let banned = match &staged {
+            Some(pending) => self.ban_on(&pending.target)?.is_some(),
+            None => false,
+        };
+        self.memory.offer_banned = banned;
+        let Some(timing) = annotated.or(self.memory.requests.reboot) else {
+            self.memory.request_seen = None;
+            return Ok(staged.map(|pending| (pending, Timing::InWindow)));
+        };
+        let since = *self.memory.request_seen.get_or_insert(self.now.wall);
+        let rides_along = |pending: &Pending| match pending.target.kind {
+            Kind::Release | Kind::Trigger => true,
+            Kind::LockedRelease => !banned,
+            Kind::Request | Kind::Packages | Kind::LivePackages => false,
+        };
+        Ok(Some((staged.filter(rides_along).unwrap_or(Pending { target: Target::requested(), since }), timing)))
+    }
+}

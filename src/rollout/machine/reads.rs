@@ -1,0 +1,51 @@
+//! Typed access to facts. A fact that is missing becomes a step that reads it.
+
+use super::{Flow, Pass, Step};
+use crate::rollout::{
+    facts::{Fact, Query},
+    names::{NodeName, TargetId, Uid},
+    objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
+    record::{Lease, Record},
+    target::Offer,
+    wait::Wait,
+};
+use std::collections::BTreeMap;
+
+macro_rules! reads {
+    ($($name:ident($($argument:ident: $kind:ty)?) -> $answer:ty = $query:expr => $fact:ident;)*) => {
+        impl<'a> Pass<'a> {
+            $(pub(super) fn $name(&self $(, $argument: $kind)?) -> Flow<&'a $answer> {
+                let query = $query;
+                match self.facts.get(&query) {
+                    Some(Fact::$fact(answer)) => Ok(answer),
+                    _ => Err(Step::Read(query)),
+                }
+            })*
+        }
+    };
+}
+
+reads! {
+    lease() -> Lease = Query::Lease => Lease;
+    node() -> Node = Query::Node => Node;
+    pods() -> [Pod] = Query::Pods => Pods;
+    api_ready() -> bool = Query::ApiReady => Answer;
+    has_peers() -> bool = Query::HasPeers => Answer;
+    members() -> [Member] = Query::Members => Members;
+    marked_nodes() -> [Node] = Query::Marks => Nodes;
+    peer(name: &NodeName) -> Option<Uid> = Query::Peer(name.clone()) => Peer;
+    control_plane() -> [(Node, Vec<Pod>)] = Query::ControlPlane => ControlPlane;
+    workloads(owners: Vec<Owner>) -> BTreeMap<Owner, Replicas> = Query::Workloads(owners) => Workloads;
+    volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;
+    mounts() -> [(Uid, String)] = Query::Mounts => Mounts;
+    blockers() -> [String] = Query::Blockers => Texts;
+    running() -> Option<TargetId> = Query::Running => Running;
+    staged_now() -> Offer = Query::Staged => Staged;
+    install_under_way() -> bool = Query::Installing => Answer;
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn record(&self) -> Flow<&'a Record> {
+        self.lease()?.record.as_ref().or_else(|why| self.wait(Wait::Record(why.clone())))
+    }
+}

@@ -1,0 +1,135 @@
+//! What a running daemon knows beyond its saved state. Losing it in a crash costs time, never safety.
+
+use super::{
+    drain::DrainMemory,
+    footprint::Timing,
+    health::Pulse,
+    names::NodeName,
+    notice::Notice,
+    policy::Hook,
+    record::Pause,
+    state::State,
+    target::{Offer, Target},
+};
+use jiff::Timestamp;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Memory {
+    pub offer: Offer,
+    pub requests: Requests,
+    /// Why the state cannot be saved.
+    pub disk_fault: Option<String>,
+    /// The state file was missing or damaged, so only the Node can say whether an update is being verified.
+    pub amnesia: bool,
+    pub jobs: BTreeMap<Job, Run>,
+    /// The staged release is banned, so the next look discards it.
+    pub offer_banned: bool,
+    pub gate_verdict: Option<String>,
+    pub request_seen: Option<Timestamp>,
+    pub lineup: Option<Lineup>,
+    /// Since when a slot has been there for the taking, beside these holders.
+    pub slot_free: Option<(Vec<NodeName>, Duration)>,
+    pub next_patrol: Option<Duration>,
+    /// Time without the API that the hold's clock has not yet been moved by.
+    pub outage: Duration,
+    pub drain: DrainMemory,
+    /// Since when the node has been healthy, and looked exactly like this.
+    pub steady: Option<(Pulse, Duration)>,
+    pub reboot: RebootAttempt,
+    pub late_reboot_reported: bool,
+    /// For the daemon to announce.
+    pub notices: BTreeSet<Notice>,
+}
+
+/// What `host-upgrader` commands have asked of this host directly.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requests {
+    pub pause: Option<Pause>,
+    pub reboot: Option<Timing>,
+    pub check: bool,
+    pub resume: bool,
+    pub retry: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lineup {
+    pub names: Vec<NodeName>,
+    pub since: Duration,
+    pub stagger: Duration,
+}
+
+/// Work that takes long enough to run beside the decisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Job {
+    Look,
+    Gates,
+    Hook(Hook),
+    Install,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Run {
+    Running,
+    Ended { result: JobResult, at: Duration },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum JobResult {
+    Done,
+    Installed {
+        changed: Vec<String>,
+        reboot: Vec<Target>,
+    },
+    /// It could not begin, so nothing has changed.
+    Deferred(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum RebootAttempt {
+    /// An earlier process may have asked.
+    #[default]
+    Unknown,
+    /// This process entered the stage and has not asked.
+    NotYet,
+    /// The only request there can have been was turned down.
+    Refused(String),
+    /// `problem` is set if this request was turned down, though an earlier one may still be under way.
+    Asked { at: Duration, problem: Option<String> },
+}
+
+impl Memory {
+    /// The API could not be reached for `duration`.
+    pub fn suffered_outage(&mut self, duration: Duration) {
+        self.outage += duration;
+        self.drain.postpone(duration);
+        self.steady = None;
+    }
+
+    pub fn reboot_answered(&mut self, refusal: Option<String>, at: Duration) {
+        self.reboot = match refusal {
+            Some(reason) if self.reboot == RebootAttempt::NotYet => RebootAttempt::Refused(reason),
+            problem => RebootAttempt::Asked { at, problem },
+        };
+    }
+
+    /// Forgets what belonged to a hold that has ended, and what was known of the gates before one.
+    pub fn state_changed(&mut self, old: &State, new: &State) {
+        match (&old.hold, &new.hold) {
+            (Some(_), None) => {
+                self.jobs.retain(|job, run| *job == Job::Look || *run == Run::Running);
+                (self.lineup, self.slot_free, self.next_patrol, self.steady) = (None, None, None, None);
+                (self.outage, self.drain, self.reboot, self.late_reboot_reported) = Default::default();
+            }
+            (None, Some(_)) => {
+                self.jobs.retain(|job, run| *job == Job::Look || *run == Run::Running);
+                (self.gate_verdict, self.requests.resume) = (None, false);
+            }
+            (Some(_), Some(_)) | (None, None) => {}
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What an update source has to offer.
+
+use super::names::TargetId;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Target {
+    pub id: TargetId,
+    /// For people.
+    pub label: String,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A release that any reboot boots.
+    Release,
+    /// A release that boots only once we finalize it.
+    LockedRelease,
+    /// Something wants a reboot, but has no version to compare.
+    Trigger,
+    /// An admin wants a reboot.
+    Request,
+    /// Packages that are installed on a drained node.
+    Packages,
+    /// Packages that are installed under running pods.
+    LivePackages,
+}
+
+/// What proves a target good for the rest of the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof<'a> {
+    Release(&'a TargetId),
+    /// Without a version, the first node of each round stands in for the rest.
+    Round,
+    Needless,
+}
+
+impl Target {
+    pub fn new(kind: Kind, id: impl Into<String>, label: &str) -> Self {
+        // Targets are copied into the Lease, whose size is bounded.
+        Self { id: TargetId::new(id), label: super::text::one_line(label).chars().take(120).collect(), kind }
+    }
+
+    pub fn requested() -> Self {
+        Self::new(Kind::Request, "request", "a requested reboot")
+    }
+
+    pub fn proof(&self) -> Proof<'_> {
+        match self.kind {
+            Kind::Release | Kind::LockedRelease => Proof::Release(&self.id),
+            Kind::Trigger | Kind::Packages | Kind::LivePackages => Proof::Round,
+            Kind::Request => Proof::Needless,
+        }
+    }
+
+    pub fn is_release(&self) -> bool {
+        matches!(self.proof(), Proof::Release(_))
+    }
+
+    /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
+    pub fn can_stick(&self) -> bool {
+        self.proof() == Proof::Round
+    }
+
+    pub fn is_install(&self) -> bool {
+        matches!(self.kind, Kind::Packages | Kind::LivePackages)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Offer {
+    /// The source has not answered, which says nothing about what is staged.
+    #[default]
+    Unknown,
+    Staging,
+    /// All that is pending, in the order to do it. Empty on a host that is up to date.
+    Known(Vec<Target>),
+}
+
+impl Offer {
+    pub fn targets(&self) -> &[Target] {
+        match self {
+            Self::Unknown | Self::Staging => &[],
+            Self::Known(targets) => targets,
+        }
+    }
+
+    pub fn includes(&self, id: &TargetId) -> bool {
+        self.targets().iter().any(|target| target.id == *id)
+    }
+}

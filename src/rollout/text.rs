@@ -1,0 +1,50 @@
+//! Wording shared by every view of the status.
+
+use std::fmt::Display;
+
+/// Foreign text as one bounded line that cannot steer a terminal or add a field to a notification.
+pub fn one_line(text: &str) -> String {
+    const LIMIT: usize = 1000;
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut characters = text.trim().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c });
+    let mut line: String = characters.by_ref().take(LIMIT).collect();
+    if characters.next().is_some() {
+        line.push('…');
+    }
+    line
+}
+
+/// "a, b, c and 4 more".
+pub fn few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(3).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// "; did you mean …?" when one of the candidates is close to what was typed.
+pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let typed = typed.to_lowercase();
+    let scored = candidates.into_iter().map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase()), word));
+    let (distance, word) = scored.min()?;
+    (distance <= 1 + word.len() / 4).then(|| format!("; did you mean \"{word}\"?"))
+}
+
+/// A hash that is the same on every host and in every release (FNV-1a).
+pub fn stable_hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// An error and its causes on one line, without the repeats that some libraries add.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}

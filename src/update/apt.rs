@@ -1,0 +1,133 @@
+//! Debian and Ubuntu. Where unattended-upgrades is installed, its origins define what a security update is, and it does
+//! the installing. apt honours holds either way.
+
+use super::{
+    Error, Scope,
+    packages::{Plan, Tools, matches_any, words},
+};
+use std::collections::BTreeMap;
+
+const KEEP_CONFIGURATION: &str = "-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold";
+
+pub struct Apt<'a>(pub &'a Tools);
+
+struct Upgrade {
+    version: String,
+    is_new: bool,
+    is_security: bool,
+}
+
+impl Apt<'_> {
+    pub async fn refresh(&self) -> Result<(), Error> {
+        let output = self.0.output("apt-get update", words("apt-get -q update -o APT::Update::Error-Mode=any")).await?;
+        // apt before 2.1.16 ignores the option and exits 0.
+        match output.lines().find(|line| line.starts_with("W: Failed to fetch")) {
+            Some(line) => Err(format!("apt-get update: {line}").into()),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn plan(&self) -> Result<Plan, Error> {
+        let audit = self.0.run(words("dpkg --audit")).await?;
+        if let Some(package) = half_installed(&audit.output) {
+            return Err(format!("package {package} is only half installed; run `dpkg --configure -a`").into());
+        }
+        let (settings, places) = (&self.0.settings, &self.0.host.places);
+        let available = self.simulate(words("apt-get --with-new-pkgs upgrade")).await?;
+        let held_back: Vec<_> = available.keys().filter(|name| matches_any(&settings.exclude, name)).cloned().collect();
+        if available.is_empty() {
+            return Ok(Plan::default());
+        }
+        if settings.scope == Scope::Security && places.has("usr/bin/unattended-upgrade") {
+            return Ok(Plan { held_back, ..self.plan_unattended(&available).await? });
+        }
+
+        // A pin also keeps back whatever would pull an excluded package in.
+        let pins = settings.exclude.iter().map(|glob| format!("Package: {glob}\nPin: version *\nPin-Priority: -1\n\n"));
+        let pins: String = pins.chain(places.read("etc/apt/preferences")).collect();
+        let mut command =
+            words(&format!("apt-get -q -y --no-remove -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"));
+        command.push(format!("Dir::Etc::Preferences={}", self.0.write("apt-preferences", &(pins + "\n"))?));
+        let upgrade = [command.clone(), words("--with-new-pkgs upgrade")].concat();
+        let mut chosen = self.simulate(upgrade.clone()).await?;
+        if settings.scope == Scope::All {
+            command = upgrade;
+        } else {
+            chosen.retain(|_, upgrade| upgrade.is_security && !upgrade.is_new);
+            if !chosen.is_empty() {
+                command.extend(words("--only-upgrade install").into_iter().chain(chosen.into_keys()));
+                chosen = self.simulate(command.clone()).await?;
+            }
+        }
+        Ok(Plan {
+            packages: chosen.into_iter().map(|(name, upgrade)| (name, upgrade.version)).collect(),
+            held_back,
+            download: Some([command.clone(), words("--download-only")].concat()),
+            install: command,
+        })
+    }
+
+    /// Its dry run downloads too.
+    async fn plan_unattended(&self, available: &BTreeMap<String, Upgrade>) -> Result<Plan, Error> {
+        let blacklist: String =
+            self.0.settings.exclude.iter().map(|glob| format!("  \"{}\";\n", regex(glob))).collect();
+        // `APT_CONFIG` is read first and loses to the drop-ins. The main file is read last.
+        let overrides = format!(
+            "{}\nUnattended-Upgrade::Automatic-Reboot \"false\";\nUnattended-Upgrade::InstallOnShutdown \"false\";\n\
+             #clear Unattended-Upgrade::Update-Days;\nUnattended-Upgrade::Package-Blacklist {{\n{blacklist}}};\n",
+            self.0.host.places.read("etc/apt/apt.conf").unwrap_or_default()
+        );
+        let pointer = format!("Dir::Etc::main \"{}\";\n", self.0.write("apt-overrides.conf", &overrides)?);
+        let mut command = vec![format!("APT_CONFIG={}", self.0.write("apt.conf", &pointer)?)];
+        command.extend(words("unattended-upgrade --verbose"));
+        let ended = self.0.run([command.clone(), words("--dry-run")].concat()).await?;
+        let listed = ended.output.lines().find_map(|line| line.strip_prefix("Packages that will be upgraded:"));
+        let names: Vec<_> = listed.unwrap_or_default().split_whitespace().collect();
+        if !ended.succeeded() && names.is_empty() {
+            return Err(self.0.failure("unattended-upgrade --dry-run", &ended));
+        }
+        let version = |name: &str| available.get(name).map(|upgrade| upgrade.version.clone()).unwrap_or_default();
+        Ok(Plan {
+            packages: names.iter().map(|name| ((*name).into(), version(name))).collect(),
+            install: command,
+            ..Plan::default()
+        })
+    }
+
+    async fn simulate(&self, command: Vec<String>) -> Result<BTreeMap<String, Upgrade>, Error> {
+        let output = self.0.output("apt-get --simulate", [command, words("--simulate")].concat()).await?;
+        Ok(output.lines().filter_map(upgrade).collect())
+    }
+}
+
+/// `Inst libc6 [2.36-9] (2.36-9+deb12u1 Debian-Security:12/stable-security [amd64])`
+fn upgrade(line: &str) -> Option<(String, Upgrade)> {
+    let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
+    let (version, origins) = rest.split_once('(')?.1.split_once(' ')?;
+    let is_security = origins.split(')').next()?.to_lowercase().contains("security");
+    Some((name.into(), Upgrade { version: version.into(), is_new: !rest.starts_with('['), is_security }))
+}
+
+/// The first package in a paragraph of `dpkg --audit` about an unfinished install. Others are about missing checksums.
+fn half_installed(audit: &str) -> Option<&str> {
+    let is_unfinished = |paragraph: &&str| {
+        ["half", "not yet configured", "in a mess", "trigger"]
+            .iter()
+            .any(|word| paragraph.lines().take_while(|line| !line.starts_with(' ')).any(|line| line.contains(word)))
+    };
+    audit
+        .split("\n\n")
+        .filter(is_unfinished)
+        .find_map(|paragraph| paragraph.lines().find(|line| line.starts_with(' '))?.split_whitespace().next())
+}
+
+/// unattended-upgrades anchors its patterns only at the start, and apt's syntax has no backslash.
+fn regex(glob: &str) -> String {
+    let piece = |c| match c {
+        '*' => ".*".into(),
+        '?' => ".".into(),
+        '.' | '+' => format!("[{c}]"),
+        _ => String::from(c),
+    };
+    glob.chars().map(piece).chain(["$".into()]).collect()
+}

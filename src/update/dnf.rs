@@ -1,0 +1,106 @@
+//! Fedora and the RHEL family, with dnf 4 or dnf 5. Exit codes are ambiguous here, so the output must confirm them.
+
+use super::{
+    Error, Scope,
+    packages::{Plan, Tools, matches_any, words},
+};
+use crate::{host::systemd::Exit, rollout::text::few};
+use std::collections::BTreeMap;
+
+const UPDATES_EXIST: Exit = Exit::Code(100);
+
+pub struct Dnf<'a>(pub &'a Tools);
+
+impl Dnf<'_> {
+    fn command(&self, arguments: &str) -> Vec<String> {
+        let program = if self.0.host.places.has("usr/bin/dnf") { "dnf" } else { "dnf5" };
+        // Otherwise a dead repository looks like one without updates.
+        words(&format!("{program} --setopt=*.skip_if_unavailable=False {arguments}"))
+    }
+
+    fn scoped(&self, arguments: &str) -> Vec<String> {
+        let mut command = self.command(arguments);
+        command.extend((self.0.settings.scope == Scope::Security).then(|| "--security".into()));
+        command
+    }
+
+    fn upgrade(&self, options: &str) -> Vec<String> {
+        let mut command = self.scoped(&format!("{options} upgrade"));
+        command.extend(self.0.settings.exclude.iter().map(|glob| format!("--exclude={glob}")));
+        command
+    }
+
+    pub async fn refresh(&self) -> Result<(), Error> {
+        self.0.output("dnf makecache", self.command("--assumeyes --refresh makecache")).await.map(drop)
+    }
+
+    pub async fn plan(&self) -> Result<Plan, Error> {
+        let check = self.0.run(self.scoped("--quiet check-update")).await?;
+        if check.succeeded() {
+            return Ok(Plan::default());
+        } else if check.exit != UPDATES_EXIST {
+            return Err(self.0.failure("dnf check-update", &check));
+        }
+        let names = check.output.lines().filter_map(|line| Some(line.split(' ').next()?.rsplit_once('.')?.0));
+        let held_back = names.filter(|name| matches_any(&self.0.settings.exclude, name)).map(Into::into).collect();
+        let preview = self.0.run(self.upgrade("--assumeno")).await?;
+        let packages = transaction(&preview.output);
+        if packages.is_empty() && !preview.succeeded() {
+            return Err(self.0.failure("dnf upgrade --assumeno", &preview));
+        }
+        let download = Some([self.upgrade("--assumeyes"), words("--downloadonly")].concat());
+        Ok(Plan { packages, held_back, download, install: self.upgrade("--assumeyes --setopt=*.metadata_expire=-1") })
+    }
+
+    /// Status 1 means "reboot", and also any error.
+    pub async fn reboot_cause(&self) -> Result<Option<String>, Error> {
+        let ended = self.0.run(self.command("needs-restarting -r")).await?;
+        if ended.succeeded() {
+            Ok(None)
+        } else if ended.exit == Exit::Code(1) && ended.output.contains("Reboot is required") {
+            Ok(Some(format!(
+                "the updated {}",
+                few(ended.output.lines().filter_map(|line| line.trim().strip_prefix("* ")))
+            )))
+        } else if ["No such command", "Unknown argument"].iter().any(|message| ended.output.contains(message)) {
+            Err("dnf has no needs-restarting plugin; install dnf-plugins-core, or dnf5-plugins for dnf 5".into())
+        } else {
+            Err(self.0.failure("dnf needs-restarting", &ended))
+        }
+    }
+}
+
+/// The packages in the table that dnf shows before it asks. A row starts with one space, and dnf 4 wraps long ones.
+fn transaction(output: &str) -> BTreeMap<String, String> {
+    let (mut rows, mut counts): (Vec<Vec<&str>>, _) = (Vec::new(), false);
+    for line in output.lines().take_while(|line| !line.starts_with("Transaction Summary")) {
+        match line.strip_prefix(' ') {
+            None => {
+                counts = line.ends_with(':')
+                    && ["Install", "Upgrad", "Downgrad", "Remov"].iter().any(|verb| line.starts_with(verb))
+            }
+            Some(_) if !counts => {}
+            Some(row) if !row.starts_with(' ') => rows.push(row.split_whitespace().collect()),
+            Some(rest) => rows.last_mut().into_iter().for_each(|row| row.extend(rest.split_whitespace())),
+        }
+    }
+    rows.iter().filter_map(|row| Some(((*row.first()?).into(), (*row.get(2)?).into()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn both_generations_of_the_transaction_table_are_read() {
+        let four = "Dependencies resolved.\n====\n Package  Arch  Version  Repository  Size\n====\nUpgrading:\n \
+                    glibc   x86_64  2.34-2  base  2 M\nInstalling dependencies:\n a-very-long-package-name\n         \
+                    noarch  1-1  base  6 k\nSkipping packages with conflicts:\n other noarch 3-1 base 1 k\n\n\
+                    Transaction Summary\n====\nUpgrade  1 Package\n";
+        let five = "Package  Arch  Version  Repository  Size\nUpgrading:\n glibc  x86_64  2.34-2  base  2.0 MiB\n   \
+                    replacing glibc x86_64 2.34-1 base 2.0 MiB\nInstalling dependencies:\n a-very-long-package-name \
+                    noarch 1-1 base 6.0 KiB\n\nTransaction Summary:\n Installing:  1 package\n";
+        for table in [four, five] {
+            let expected = [("a-very-long-package-name", "1-1"), ("glibc", "2.34-2")];
+            assert_eq!(super::transaction(table), expected.map(|(name, version)| (name.into(), version.into())).into());
+        }
+    }
+}

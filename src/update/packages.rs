@@ -1,0 +1,252 @@
+//! What apt and dnf hosts have in common: refresh and download at any time, install only the set that was judged, and
+//! never take a failure for "up to date" or "reboot needed".
+
+use super::{Error, Finding, Host, Settings, apt::Apt, dnf::Dnf, kernel, sentinel};
+use crate::{
+    host::{
+        file_watch,
+        files::{self, Durability},
+        package_locks,
+        systemd::{Ended, Output, Program, unit_name},
+    },
+    rollout::{
+        memory::JobResult,
+        target::{Kind, Target},
+        text::{few, stable_hash},
+        time::HOUR,
+    },
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::SystemTime,
+};
+use tokio::sync::{Mutex, Notify};
+use wildmatch::WildMatch;
+
+pub const INSTALL: &str = "install";
+const ENVIRONMENT: [&str; 4] =
+    ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
+const DATABASES: [&str; 4] =
+    ["var/lib/dpkg/status", "var/lib/rpm/Packages", "var/lib/rpm/rpmdb.sqlite", "usr/lib/sysimage/rpm/rpmdb.sqlite"];
+
+#[derive(Clone, Copy)]
+pub enum Manager {
+    Apt,
+    Dnf,
+}
+
+/// An upgrade that has been worked out and not begun.
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// Versions by name, dependencies included.
+    pub packages: BTreeMap<String, String>,
+    pub held_back: Vec<String>,
+    pub download: Option<Vec<String>>,
+    pub install: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Survey {
+    plan: Plan,
+    /// What the package manager itself says needs a reboot.
+    reboot: Option<String>,
+    database_changed: Option<SystemTime>,
+}
+
+pub struct Tools {
+    pub host: Host,
+    pub settings: Settings,
+}
+
+pub struct Packages {
+    tools: Tools,
+    manager: Manager,
+    /// Held while any command runs.
+    survey: Mutex<Option<Survey>>,
+}
+
+pub fn words(fixed: &str) -> Vec<String> {
+    fixed.split(' ').map(Into::into).collect()
+}
+
+pub fn matches_any(globs: &[String], package: &str) -> bool {
+    let name = package.split(':').next().unwrap_or(package);
+    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
+}
+
+impl Tools {
+    fn program(name: &'static str, arguments: Vec<String>) -> Program {
+        Program {
+            name,
+            arguments,
+            environment: ENVIRONMENT.map(Into::into).into(),
+            timeout: Some(2 * HOUR),
+            output: Output::Captured,
+        }
+    }
+
+    pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
+        Ok(self.host.systemd.run(&Self::program("query", arguments)).await?)
+    }
+
+    /// The output of a command that must succeed.
+    pub async fn output(&self, doing: &str, arguments: Vec<String>) -> Result<String, Error> {
+        let ended = self.run(arguments).await?;
+        if ended.succeeded() { Ok(ended.output) } else { Err(self.failure(doing, &ended)) }
+    }
+
+    pub fn failure(&self, doing: &str, ended: &Ended) -> Error {
+        let lock_messages =
+            ["Could not get lock", "Lock could not be acquired", "Lock file is already taken", "already locked"];
+        if lock_messages.iter().any(|message| ended.output.contains(message)) {
+            return Error::Busy("another package manager, which holds its lock".into());
+        }
+        format!("{doing} {}", ended.complaint()).into()
+    }
+
+    pub fn write(&self, name: &str, contents: &str) -> Result<String, Error> {
+        let path = self.scratch(name);
+        files::replace(&path, contents, Durability::Volatile).map_err(|error| error.to_string())?;
+        Ok(path.to_string_lossy().into())
+    }
+
+    fn scratch(&self, name: &str) -> PathBuf {
+        self.host.systemd.scratch.join(name)
+    }
+
+    fn require_locks(&self) -> Result<(), Error> {
+        package_locks::holder(&self.host.places)
+            .map_err(|error| error.to_string())?
+            .map_or(Ok(()), |holder| Err(Error::Busy(holder)))
+    }
+}
+
+impl Packages {
+    pub fn new(host: Host, settings: Settings, manager: Manager) -> Self {
+        Self { tools: Tools { host, settings }, manager, survey: Mutex::new(None) }
+    }
+
+    fn database_changed(&self) -> Option<SystemTime> {
+        DATABASES
+            .iter()
+            .filter_map(|file| self.tools.host.places.root.join(file).metadata().ok()?.modified().ok())
+            .max()
+    }
+
+    async fn take_survey(&self) -> Result<Survey, Error> {
+        self.tools.require_locks()?;
+        let (plan, reboot) = match self.manager {
+            Manager::Apt => (Apt(&self.tools).plan().await?, None),
+            Manager::Dnf => (Dnf(&self.tools).plan().await?, Dnf(&self.tools).reboot_cause().await?),
+        };
+        Ok(Survey { plan, reboot, database_changed: self.database_changed() })
+    }
+
+    fn install_target(&self, plan: &Plan) -> Option<Target> {
+        let (disruptive, harmless): (Vec<_>, Vec<_>) =
+            plan.packages.keys().partition(|name| matches_any(&self.tools.settings.drain_for, name));
+        let kind = if disruptive.is_empty() { Kind::LivePackages } else { Kind::Packages };
+        let id = format!("packages-{:016x}", stable_hash(&format!("{:?}", plan.packages)));
+        (!plan.packages.is_empty())
+            .then(|| Target::new(kind, id, &format!("packages {}", few(disruptive.iter().chain(&harmless)))))
+    }
+
+    fn reboot_targets(&self, reported: Option<&String>) -> Result<Vec<Target>, Error> {
+        let kernel = kernel::newer_installed(&self.tools.host.places).map(|release| format!("kernel {release}"));
+        let causes = kernel
+            .iter()
+            .chain(reported)
+            .map(|cause| Target::new(Kind::Trigger, format!("reboot-{:016x}", stable_hash(cause)), cause));
+        Ok(causes.chain(sentinel::file_trigger(&self.tools.settings.sentinel)?).collect())
+    }
+
+    pub async fn inspect(&self) -> Result<Finding, Error> {
+        let mut cached = self.survey.lock().await;
+        let survey = match cached.take().filter(|survey| survey.database_changed == self.database_changed()) {
+            Some(survey) => survey,
+            None => self.take_survey().await?,
+        };
+        let survey = cached.insert(survey);
+        let targets = self.install_target(&survey.plan).into_iter().chain(self.reboot_targets(survey.reboot.as_ref())?);
+        Ok(Finding { held_back: survey.plan.held_back.clone(), ..Finding::of(targets) })
+    }
+
+    pub async fn follow(&self, changed: &Notify) {
+        let dpkg = self.tools.host.places.root.join(DATABASES[0]);
+        file_watch::watch(&[self.tools.settings.sentinel.clone(), dpkg], changed).await;
+    }
+
+    /// One dead mirror is reported, but does not hold back what the others offer.
+    pub async fn look(&self) -> Result<(), Error> {
+        let mut cached = self.survey.lock().await;
+        self.tools.require_locks()?;
+        *cached = None;
+        let refreshed = match self.manager {
+            Manager::Apt => Apt(&self.tools).refresh().await,
+            Manager::Dnf => Dnf(&self.tools).refresh().await,
+        };
+        let staged = async { self.download(&cached.insert(self.take_survey().await?).plan).await };
+        refreshed.and(staged.await)
+    }
+
+    async fn download(&self, plan: &Plan) -> Result<(), Error> {
+        match plan.download.clone().filter(|_| !plan.packages.is_empty()) {
+            Some(command) => self.tools.output("downloading packages", command).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn inventory(&self) -> Result<String, Error> {
+        let command = match self.manager {
+            Manager::Apt => ["dpkg-query", "--show", "--showformat", "${binary:Package} ${Version}\\n"],
+            Manager::Dnf => ["rpm", "-qa", "--queryformat", "%{NAME} %{VERSION}-%{RELEASE}\\n"],
+        };
+        self.tools.output("listing packages", command.map(Into::into).into()).await
+    }
+
+    async fn begin_install(&self, target: &Target) -> Result<(), Error> {
+        let plan = self.take_survey().await?.plan;
+        // Another set may need a drain that this one did not.
+        if self.install_target(&plan).is_none_or(|now| now.id != target.id) {
+            return Err("the pending packages have changed".into());
+        }
+        self.download(&plan).await?;
+        self.tools.write("inventory", &self.inventory().await?)?;
+        self.tools.require_locks()?;
+        // No time limit: nothing is worse than a package manager killed half-way.
+        let program = Program { timeout: None, output: Output::Journal, ..Tools::program(INSTALL, plan.install) };
+        Ok(self.tools.host.systemd.start(&program).await?)
+    }
+
+    /// Attaches to an install that an earlier daemon started, as after upgrading our own package.
+    pub async fn install(&self, target: &Target) -> Result<JobResult, Error> {
+        let mut cached = self.survey.lock().await;
+        *cached = None;
+        let systemd = &self.tools.host.systemd;
+        if !systemd.has_run(INSTALL).await.map_err(|error| Error::Busy(error.into()))?
+            && let Err(error) = self.begin_install(target).await
+            && !systemd.has_run(INSTALL).await.unwrap_or(true)
+        {
+            return Ok(JobResult::Deferred(error.to_string()));
+        }
+        let ended = systemd.collect(INSTALL).await?;
+        let before = files::read_text(&self.tools.scratch("inventory")).ok().flatten().unwrap_or_default();
+        let (before, after): (BTreeSet<_>, _) = (before.lines().collect(), self.inventory().await?);
+        let changed: Vec<String> =
+            after.lines().filter(|line| !before.is_empty() && !before.contains(line)).map(Into::into).collect();
+        if !ended.succeeded() {
+            let problem = format!("installing {target} {}; see `journalctl -u {}`", ended.exit, unit_name(INSTALL));
+            return Ok(if changed.is_empty() && !before.is_empty() {
+                JobResult::Deferred(problem)
+            } else {
+                JobResult::Failed(problem)
+            });
+        }
+        let reported = match self.manager {
+            Manager::Apt => None,
+            Manager::Dnf => Dnf(&self.tools).reboot_cause().await?,
+        };
+        Ok(JobResult::Installed { changed, reboot: self.reboot_targets(reported.as_ref())? })
+    }
+}

@@ -1,0 +1,70 @@
+//! Someone else installs the updates, and a file or a command says that a reboot is due.
+
+use super::{Error, Finding, Host, Settings};
+use crate::{
+    host::{
+        file_watch,
+        systemd::{Exit, Program},
+    },
+    rollout::{
+        target::{Kind, Target},
+        time::MINUTE,
+    },
+};
+use std::path::{Path, PathBuf};
+use tokio::sync::{Mutex, Notify};
+
+pub struct Sentinel {
+    host: Host,
+    file: PathBuf,
+    command: Option<String>,
+    /// Two runs would share one unit.
+    running: Mutex<()>,
+}
+
+/// Only its existence counts.
+pub fn file_trigger(file: &Path) -> Result<Option<Target>, Error> {
+    let exists = file.try_exists().map_err(|error| format!("{}: {error}", file.display()))?;
+    Ok(exists.then(|| Target::new(Kind::Trigger, "sentinel", &format!("the reboot that {} asks for", file.display()))))
+}
+
+impl Sentinel {
+    pub fn new(host: Host, settings: &Settings) -> Self {
+        Self {
+            host,
+            file: settings.sentinel.clone(),
+            command: settings.sentinel_command.clone(),
+            running: Mutex::new(()),
+        }
+    }
+
+    pub fn runs_command(&self) -> bool {
+        self.command.is_some()
+    }
+
+    pub async fn inspect(&self) -> Result<Finding, Error> {
+        let Some(command) = &self.command else { return file_trigger(&self.file).map(Finding::of) };
+        let _alone = self.running.lock().await;
+        let ended = self.host.systemd.run(&Program::shell("sentinel", command, MINUTE)).await;
+        let ended = ended.map_err(|error| format!("update.sentinel-command could not run: {error}"))?;
+        match ended.exit {
+            Exit::Code(0) => Ok(Finding::of([Target::new(
+                Kind::Trigger,
+                "sentinel",
+                "the reboot that the sentinel command asks for",
+            )])),
+            Exit::Code(1) => Ok(Finding::of([])),
+            _ => {
+                Err(format!("update.sentinel-command must exit 0 (reboot) or 1 (no reboot), but {}", ended.complaint())
+                    .into())
+            }
+        }
+    }
+
+    pub async fn follow(&self, changed: &Notify) {
+        match self.command {
+            Some(_) => std::future::pending().await,
+            None => file_watch::watch(std::slice::from_ref(&self.file), changed).await,
+        }
+    }
+}
