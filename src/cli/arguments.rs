@@ -77,6 +77,9 @@ pub enum Command {
         /// Print the commented example instead
         #[arg(long)]
         example: bool,
+        /// Print only mistakes and warnings
+        #[arg(long, conflicts_with = "example")]
+        check: bool,
     },
     /// Check this host and its access, and say how to mend each fault
     #[command(after_help = "Example:\n  host-upgrader doctor && systemctl enable --now host-upgrader")]

@@ -103,13 +103,13 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             output::raw(&manifest::render(&pools, &without, if guard { Guard::Included } else { Guard::Omitted }));
             Ok(Exit::Success)
         }
-        Command::Config { example } => {
+        Command::Config { example, check } => {
             if example {
                 output::raw(config::EXAMPLE);
             } else {
                 let config = origin.load()?;
                 config.warnings.iter().for_each(|warning| output::complain("warning", warning));
-                output::raw(&config.canonical);
+                output::raw(if check { "" } else { &config.canonical });
             }
             Ok(Exit::Success)
         }

@@ -1,0 +1,43 @@
+PREFIX ?= /usr/local
+CARGO ?= cargo
+SUITE = $(CARGO) test --locked --test suite
+
+.PHONY: build install test demo lint packages test-packages test-cluster chaos bench
+
+build:
+	$(CARGO) build --locked --release
+
+# Does not rebuild, so that `sudo make install` needs no Rust toolchain.
+install: target/release/host-upgrader
+	DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' packaging/install.sh $<
+
+target/release/host-upgrader:
+	$(MAKE) build
+
+# The scenarios mostly wait, so more of them run at once than there are cores.
+test:
+	$(CARGO) test --locked -- --test-threads 6 $(T)
+
+demo:
+	@$(SUITE) --quiet -- --ignored --nocapture demo::
+
+lint:
+	$(CARGO) fmt --check
+	$(CARGO) check --locked
+	$(CARGO) clippy --locked --all-targets -- -D warnings
+	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find packaging tests docs -name '*.sh')
+
+packages:
+	packaging/build.sh
+
+test-packages: packages
+	tests/guests/test-packages.sh $(T)
+
+test-cluster: packages
+	tests/guests/test-cluster.sh
+
+chaos:
+	$(SUITE) -- --ignored --nocapture chaos::
+
+bench:
+	$(SUITE) --release -- --ignored --nocapture --test-threads 1 bench::$(T)

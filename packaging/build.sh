@@ -1,0 +1,114 @@
+#!/usr/bin/env bash
+# Writes a .deb, an .rpm, a sysext image and a tarball for each installed Rust target to target/packages/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. packaging/tools.sh
+
+need dpkg-deb:dpkg rpmbuild:rpm:rpm-build mksquashfs:squashfs-tools objdump:binutils python3:python3
+zig=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/zig
+if [[ ! -x $zig/bin/cargo-zigbuild ]]; then
+  python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv:python3-pip
+  python3 -m venv "$zig"
+  "$zig/bin/pip" install --quiet cargo-zigbuild==0.24.1 ziglang==0.17.1
+fi
+
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+summary='Upgrades and reboots Kubernetes nodes safely, one at a time'
+export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+out=$PWD/target/packages
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+umask 022
+rm -rf "$out"
+mkdir -p "$out"
+
+# Not static: a static glibc loads the host's name service modules, and crashes on those of another version.
+compile() {
+  local newest
+  PATH=$zig/bin:$PATH cargo zigbuild --locked --release --target "$1-unknown-linux-gnu.2.17"
+  newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+  [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
+}
+
+binary() { echo "$PWD/target/$1-unknown-linux-gnu/release/host-upgrader"; }
+
+# stage NAME PREFIX: a fresh tree in $tree, for $arch.
+stage() {
+  tree=$work/$1-$arch
+  DESTDIR=$tree PREFIX=$2 GENERATOR=$(binary "$(uname -m)") packaging/install.sh "$(binary "$arch")"
+}
+
+fill() {
+  sed -e "s/@VERSION@/$version/; s/@SUMMARY@/$summary/; s/@ARCH@/${2:-}/; s/@SIZE@/$(du -sk "$tree" | cut -f 1)/" \
+    -e "s/@DATE@/$(LC_ALL=C date -u -R -d "@$SOURCE_DATE_EPOCH")/; s/@DAY@/$(LC_ALL=C date -u -d "@$SOURCE_DATE_EPOCH" '+%a %b %d %Y')/" "$1"
+}
+
+compress_manuals() {
+  find "$tree/usr/share/man" -type f -exec gzip -9n {} +
+  rm "$tree/usr/share/man/man8/kubectl-host_upgrader.8"
+  ln -s host-upgrader.8.gz "$tree/usr/share/man/man8/kubectl-host_upgrader.8.gz"
+}
+
+deb() {
+  local script doc
+  stage deb /usr
+  compress_manuals
+  mv "$tree/usr/share/zsh/site-functions" "$tree/usr/share/zsh/vendor-completions"
+  doc=$tree/usr/share/doc/host-upgrader
+  install -D -m 644 -t "$doc" packaging/deb/copyright
+  fill packaging/deb/changelog | gzip -9n >"$doc/changelog.gz"
+  mkdir "$tree/DEBIAN"
+  fill packaging/deb/control "$1" >"$tree/DEBIAN/control"
+  echo /etc/host-upgrader.toml >"$tree/DEBIAN/conffiles"
+  (cd "$tree" && find usr -type f | sort | xargs md5sum >DEBIAN/md5sums)
+  for script in postinst prerm postrm; do install -m 755 "packaging/deb/$script.sh" "$tree/DEBIAN/$script"; done
+  dpkg-deb --root-owner-group -Zxz --build "$tree" "$out/host-upgrader_${version}_$1.deb" >/dev/null
+}
+
+rpm() {
+  stage rpm /usr
+  compress_manuals
+  install -D -m 644 -t "$tree/usr/share/licenses/host-upgrader" LICENSE
+  fill packaging/rpm/host-upgrader.spec >"$work/host-upgrader.spec"
+  rpmbuild --quiet -bb --target "$arch" --define "_topdir $work/rpmbuild" --define "_dbpath $work/rpmdb" --define "tree $tree" \
+    "$work/host-upgrader.spec"
+  mv "$work/rpmbuild/RPMS/$arch"/*.rpm "$out"
+}
+
+# SYSEXT_LEVEL in place of a VERSION_ID, which would drop the extension at the next update of the system.
+sysext() {
+  stage sysext /usr
+  rm -r "${tree:?}/etc"
+  printf '%s\n' ID=_any SYSEXT_LEVEL=1.0 "ARCHITECTURE=$1" EXTENSION_RELOAD_MANAGER=1 |
+    install -D -m 644 /dev/stdin "$tree/usr/lib/extension-release.d/extension-release.host-upgrader"
+  install -D -m 644 -t "$tree/usr/lib/systemd/system/multi-user.target.d" packaging/sysext/10-host-upgrader.conf
+  install -D -m 644 -t "$tree/usr/lib/systemd/system" packaging/sysext/host-upgrader-sysext.service
+  mksquashfs "$tree" "$out/host-upgrader-$version-$1.raw" -all-root -no-xattrs -quiet -no-progress
+}
+
+tarball() {
+  stage tar /usr/local
+  # Unpacking it over / must not replace a configuration.
+  rm -r "${tree:?}/etc"
+  install -D -m 644 -t "$tree/usr/local/share/licenses/host-upgrader" LICENSE
+  (cd "$tree" && find usr ! -type d | sort | tar --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -T - -c) |
+    gzip -9n >"$out/host-upgrader-$version-linux-$arch.tar.gz"
+}
+
+architectures=()
+for arch in x86_64 aarch64; do
+  if [[ -d $(rustc --print sysroot)/lib/rustlib/$arch-unknown-linux-gnu ]]; then
+    compile "$arch"
+    architectures+=("$arch")
+  else
+    echo "No packages for $arch: \`rustup target add $arch-unknown-linux-gnu\` adds them"
+  fi
+done
+for arch in "${architectures[@]}"; do
+  if [[ $arch == x86_64 ]]; then names=(amd64 x86-64); else names=(arm64 arm64); fi
+  deb "${names[0]}"
+  rpm
+  sysext "${names[1]}"
+  tarball
+done
+(cd "$out" && sha256sum host-upgrader* >SHA256SUMS && ls -1)

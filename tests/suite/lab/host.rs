@@ -1,0 +1,328 @@
+//! One host: a directory for its root, a bus of its own, stand-ins on it, and the real binary. Nothing here can reach
+//! the bus of the machine that runs the tests.
+
+use super::{
+    Background, RUNTIME,
+    api::Api,
+    eventually, kubelet,
+    machine::{Inner, Machine, NEW, Reboot},
+    process::{Process, scratch, tool},
+    proxy::Proxy,
+    services,
+};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use std::{
+    ops::Deref,
+    path::Path,
+    process::Command,
+    sync::{Arc, LazyLock, Mutex},
+    time::{Duration, Instant},
+};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_host-upgrader");
+pub const STATE: &str = "var/lib/host-upgrader/state.json";
+static DBUS_DAEMON: LazyLock<std::path::PathBuf> = LazyLock::new(|| tool("dbus-daemon"));
+
+pub struct Host {
+    pub machine: Arc<Machine>,
+    pub network: Option<Proxy>,
+    services: Arc<Mutex<Services>>,
+    _life: Vec<Background>,
+    bus: Mutex<Process>,
+    _directory: tempfile::TempDir,
+}
+
+#[derive(Default)]
+struct Services {
+    engine: Option<Background>,
+    others: Option<[Background; 3]>,
+    /// As by `systemctl enable`.
+    is_enabled: bool,
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn expect(self, code: i32, said: &str) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        assert!(self.code == code && all.contains(said), "expected {code} and {said:?}, got {} and:\n{all}", self.code);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+fn address(machine: &Machine) -> String {
+    format!("unix:path={}/bus", machine.root.display())
+}
+
+fn start_bus(machine: &Machine) -> Process {
+    let policy =
+        "<policy context='default'><allow own='*'/><allow send_destination='*'/><allow receive_sender='*'/></policy>";
+    machine.write(
+        "bus.conf",
+        &format!("<busconfig><listen>{}</listen><auth>EXTERNAL</auth>{policy}</busconfig>", address(machine)),
+    );
+    std::fs::remove_file(machine.root.join("bus")).ok();
+    let mut command = Process::command(&DBUS_DAEMON);
+    command.arg("--nofork").arg("--config-file").arg(machine.root.join("bus.conf"));
+    let bus = Process::spawn(command, &machine.root.join("bus.log"));
+    eventually("the bus", || std::os::unix::net::UnixStream::connect(machine.root.join("bus")).is_ok());
+    bus
+}
+
+fn command(machine: &Machine, arguments: &[&str]) -> Command {
+    let mut command = Process::command(Path::new(BINARY));
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("TZ", "UTC")
+        .env("DBUS_SYSTEM_BUS_ADDRESS", address(machine));
+    command.arg("--root").arg(&machine.root).args(arguments);
+    command
+}
+
+fn start_daemon(machine: &Machine) {
+    let mut command = command(machine, &["run"]);
+    command.env("NOTIFY_SOCKET", machine.root.join("notify")).env("WATCHDOG_USEC", "3000000");
+    let mut inner = machine.lock();
+    inner.daemon = None;
+    if !inner.is_down {
+        inner.daemon = Some(Process::spawn(command, &machine.root.join("daemon.log")));
+    }
+}
+
+async fn restart_services(machine: &Arc<Machine>, services: &Mutex<Services>) {
+    let (engine, others) = (
+        services::start_engine(&address(machine), machine).await,
+        services::start_others(&address(machine), machine).await,
+    );
+    let mut services = services.lock().unwrap();
+    (services.engine, services.others) = (Some(engine), Some(others));
+}
+
+async fn power_cycle(machine: Arc<Machine>, services: Arc<Mutex<Services>>, api: Option<Api>) {
+    let pause = async |milliseconds| tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+    let mut _kubelet = None;
+    loop {
+        machine.shutdown.notified().await;
+        let up_again = Instant::now() + machine.lock().boot_time;
+        pause(50).await;
+        machine.lock().is_down = true;
+        machine.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(Signal::SIGTERM));
+        pause(50).await;
+        machine.lock().daemon = None;
+        while Instant::now() < up_again || machine.lock().stays_down {
+            pause(5).await;
+        }
+        machine.boot();
+        restart_services(&machine, &services).await;
+        if services.lock().unwrap().is_enabled {
+            start_daemon(&machine);
+        }
+        machine.lock().reboots.iter_mut().for_each(|reboot| reboot.back = reboot.back.or(Some(Instant::now())));
+        let (api, machine) = (api.clone(), machine.clone());
+        _kubelet = api.map(|api| Background::spawn(async move { kubelet::report_boot(&api, &machine).await }));
+    }
+}
+
+impl Host {
+    pub fn new(name: &str, api: Option<&Api>, configuration: &str) -> Self {
+        let directory = scratch();
+        let machine = Arc::new(Machine::new(name.into(), directory.path().into()));
+        let base = "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\n";
+        machine.write("etc/host-upgrader.toml", &format!("{base}{configuration}"));
+        let (bus, services) = (Mutex::new(start_bus(&machine)), Arc::default());
+        RUNTIME.block_on(restart_services(&machine, &services));
+        let mut life = vec![Background::spawn(power_cycle(machine.clone(), services.clone(), api.cloned()))];
+        life.extend(api.map(|api| Background::spawn(kubelet::run_pods(api.clone(), machine.clone()))));
+        Self { machine, network: None, services, _life: life, bus, _directory: directory }
+    }
+
+    pub fn alone(configuration: &str) -> Self {
+        let host = Self::new("alone", None, "kube.enabled = false\n");
+        host.configure(configuration);
+        host
+    }
+
+    pub fn configure(&self, configuration: &str) {
+        self.write("etc/host-upgrader.d/test.toml", configuration);
+    }
+
+    pub fn reload(&self, configuration: &str) {
+        let reloads = || self.log().matches("Reloaded the").count();
+        let before = reloads();
+        self.configure(configuration);
+        self.signal(Signal::SIGHUP);
+        eventually("the reload", || reloads() > before);
+    }
+
+    pub fn set(&self, change: impl FnOnce(&mut Inner)) -> &Self {
+        change(&mut self.lock());
+        self
+    }
+
+    pub fn offer(&self, version: &str) -> &Self {
+        self.set(|machine| machine.available = Some(version.into()))
+    }
+
+    /// Also restarts it, as after a crash.
+    pub fn start(&self) -> &Self {
+        self.services.lock().unwrap().is_enabled = true;
+        start_daemon(&self.machine);
+        self
+    }
+
+    pub fn upgrade(&self) -> &Self {
+        self.offer(NEW).start()
+    }
+
+    pub fn kill(&self) {
+        self.lock().daemon = None;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(signal));
+    }
+
+    pub fn cut_power(&self) {
+        self.kill();
+        let boots = self.lock().boots;
+        self.shutdown.notify_one();
+        eventually("the boot", || self.lock().boots > boots);
+    }
+
+    pub fn stop_engine(&self) {
+        self.services.lock().unwrap().engine = None;
+    }
+
+    pub fn restart_engine(&self) {
+        self.stop_engine();
+        let engine = RUNTIME.block_on(services::start_engine(&address(self), &self.machine));
+        self.services.lock().unwrap().engine = Some(engine);
+    }
+
+    pub fn restart_bus(&self) {
+        let mut bus = self.bus.lock().unwrap();
+        bus.signal(Signal::SIGKILL);
+        *bus = start_bus(self);
+        RUNTIME.block_on(restart_services(&self.machine, &self.services));
+    }
+
+    pub fn network(&self) -> &Proxy {
+        self.network.as_ref().unwrap()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        command(self, arguments)
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        Output::of(&mut self.command(arguments))
+    }
+
+    pub fn log(&self) -> String {
+        self.read("daemon.log")
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.read("run/host-upgrader/status.json")).unwrap_or_default()
+    }
+
+    pub fn history(&self) -> Vec<Value> {
+        let history: Value = serde_json::from_str(&self.read("var/lib/host-upgrader/history.json")).unwrap_or_default();
+        history["entries"].as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn reboots(&self) -> Vec<Reboot> {
+        self.lock().reboots.clone()
+    }
+
+    pub fn version(&self) -> String {
+        self.lock().version.clone()
+    }
+
+    pub fn calls(&self, name: &str) -> usize {
+        self.lock().calls.iter().filter(|call| *call == name).count()
+    }
+
+    pub fn is_waiting_for(&self, words: &str) -> bool {
+        self.status()["waiting"]["text"].as_str().is_some_and(|text| text.contains(words))
+    }
+
+    #[track_caller]
+    pub fn waits_for(&self, words: &str) -> &Self {
+        eventually(&format!("{} to wait for {words:?}", self.name), || self.is_waiting_for(words));
+        self
+    }
+
+    #[track_caller]
+    pub fn logs(&self, words: &str) -> &Self {
+        eventually(&format!("{} to log {words:?}", self.name), || self.log().contains(words));
+        self
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let status = self.status();
+        status["phase"] == "idle" && status["waiting"].is_null() && !status["last_check"].is_null()
+    }
+
+    #[track_caller]
+    pub fn becomes_idle(&self) -> &Self {
+        eventually(&format!("{} to be idle", self.name), || self.is_idle());
+        self
+    }
+
+    /// Waits until it has rebooted exactly so often, and is done.
+    #[track_caller]
+    pub fn finishes(&self, reboots: usize) -> &Self {
+        let is_back = || self.reboots().iter().filter(|reboot| reboot.back.is_some()).count() >= reboots;
+        eventually(&format!("{} to finish", self.name), || is_back() && self.is_idle());
+        assert_eq!(self.reboots().len(), reboots, "{}'s reboots", self.name);
+        self
+    }
+
+    #[track_caller]
+    pub fn has_not_rebooted(&self) -> &Self {
+        assert!(self.reboots().is_empty(), "{} rebooted", self.name);
+        self
+    }
+}
+
+impl Deref for Host {
+    type Target = Machine;
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.lock().is_down = true;
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- {}: {}\n{}",
+                self.name,
+                self.status()["waiting"],
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The lab: a real control plane, simulated hosts that run the real binary, and an observer of what is out at once.
+
+pub mod api;
+pub mod control_plane;
+pub mod host;
+pub mod kubelet;
+pub mod machine;
+pub mod pki;
+pub mod process;
+pub mod proxy;
+mod services;
+pub mod web;
+mod workloads;
+
+pub use host::{Host, Output};
+pub use machine::{NEW, OLD};
+pub use serde_json::{Value, json};
+
+use api::{Api, text};
+use control_plane::ControlPlane;
+use std::{
+    process::Command,
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+/// For tests that neither stop the API nor care what else is in the cluster. Each has a pool and a namespace.
+static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
+    let plane = ControlPlane::start().with_controllers();
+    plane.api.create("/api/v1/nodes", json!({ "metadata": { "name": "bystander" } }));
+    Arc::new(plane)
+});
+pub const KUBECONFIG: &str = "etc/kubernetes/kubelet.conf";
+pub const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
+
+/// A task that ends with its owner.
+pub struct Background(tokio::task::JoinHandle<()>);
+
+impl Background {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(RUNTIME.spawn(work))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// The limit only ends a test that hangs.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(90), "timed out waiting for {what}");
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+    }
+}
+
+pub fn pause(seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds));
+}
+
+pub struct Lab {
+    /// Also the namespace of its pods, and the prefix of its nodes' names.
+    pub pool: String,
+    pub api: Api,
+    machines: Arc<Mutex<Vec<Arc<machine::Machine>>>>,
+    most_cordoned: Arc<AtomicUsize>,
+    _observer: Background,
+    pub plane: Arc<ControlPlane>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        Self::on(SHARED.clone(), &[])
+    }
+
+    /// With a control plane of its own, and no controllers.
+    pub fn private() -> Self {
+        Self::on(Arc::new(ControlPlane::start()), &[])
+    }
+
+    pub fn on(plane: Arc<ControlPlane>, manifest_options: &[&str]) -> Self {
+        static POOLS: AtomicUsize = AtomicUsize::new(1);
+        Self::named(&format!("pool{}", POOLS.fetch_add(1, Ordering::Relaxed)), plane, manifest_options)
+    }
+
+    pub fn named(pool: &str, plane: Arc<ControlPlane>, manifest_options: &[&str]) -> Self {
+        let (machines, most_cordoned) =
+            (Arc::<Mutex<Vec<Arc<machine::Machine>>>>::default(), Arc::<AtomicUsize>::default());
+        let (api, known, most, path) = (
+            plane.api.clone(),
+            machines.clone(),
+            most_cordoned.clone(),
+            format!("/api/v1/nodes?labelSelector=lab={pool}"),
+        );
+        let observer = Background::spawn(async move {
+            api.follow(&path, |nodes, changed| {
+                most.fetch_max(
+                    nodes.values().filter(|node| node["spec"]["unschedulable"] == true).count(),
+                    Ordering::Relaxed,
+                );
+                for node in changed {
+                    let machine =
+                        known.lock().unwrap().iter().find(|it| it.name == text(node, "/metadata/name")).cloned();
+                    machine
+                        .iter()
+                        .for_each(|machine| machine.lock().is_cordoned = node["spec"]["unschedulable"] == true);
+                }
+            })
+            .await;
+        });
+        let lab =
+            Self { pool: pool.into(), api: plane.api.clone(), machines, most_cordoned, _observer: observer, plane };
+        lab.api.create("/api/v1/namespaces", json!({ "metadata": { "name": pool } }));
+        lab.apply_manifest(manifest_options);
+        lab
+    }
+
+    pub fn apply_manifest(&self, options: &[&str]) {
+        let manifest = self.admin(&[&["manifest"], options].concat()).expect(0, "kind: Lease");
+        // Server-side, so that tests which apply it at the same time do not race to create the same role.
+        self.plane.kubectl(&["apply", "--server-side", "--validate=false", "-f", "-"], &manifest.stdout);
+    }
+
+    /// As from an admin's laptop.
+    pub fn admin(&self, arguments: &[&str]) -> Output {
+        let mut command = Command::new(host::BINARY);
+        command
+            .env_clear()
+            .arg("--root")
+            .arg(self.plane.file("laptop"))
+            .arg("--kubeconfig")
+            .arg(self.plane.file("admin.kubeconfig"));
+        Output::of(command.args(["--pool", &self.pool]).args(arguments))
+    }
+
+    pub fn hosts<const N: usize>(&self, configuration: &str) -> [Host; N] {
+        std::array::from_fn(|_| self.host(configuration))
+    }
+
+    pub fn host(&self, configuration: &str) -> Host {
+        let number = self.machines.lock().unwrap().len() + 1;
+        self.host_named(&format!("{}-{number}", self.pool), configuration)
+    }
+
+    pub fn host_named(&self, name: &str, configuration: &str) -> Host {
+        let mut host = Host::new(name, Some(&self.api), &format!("rollout.pool = '{}'\n", self.pool));
+        host.network = Some(proxy::Proxy::to(self.plane.port));
+        host.configure(configuration);
+        host.write(CERTIFICATE, &self.plane.authority.issue_to_node(name));
+        host.write(KUBECONFIG, &self.kubeconfig(&host).to_string());
+        self.machines.lock().unwrap().push(host.machine.clone());
+        self.register(&host);
+        host
+    }
+
+    pub fn kubeconfig(&self, host: &Host) -> Value {
+        let pem = host.root.join(CERTIFICATE);
+        control_plane::kubeconfig(
+            host.network().port,
+            &self.plane.file("ca.crt"),
+            json!({ "client-certificate": pem, "client-key": pem }),
+        )
+    }
+
+    pub fn register(&self, host: &Host) {
+        let status = json!({
+            "nodeInfo": { "bootID": host.boot_id() }, "conditions": [kubelet::condition("Ready", true)],
+            "capacity": { "cpu": "64", "memory": "256Gi", "pods": "300" },
+        });
+        let labels = json!({ "lab": self.pool, "kubernetes.io/hostname": host.name });
+        self.api
+            .create("/api/v1/nodes", json!({ "metadata": { "name": host.name, "labels": labels }, "status": status }));
+    }
+
+    pub fn node(&self, host: &Host) -> Value {
+        self.api.get(&node_path(host))
+    }
+
+    pub fn label(&self, host: &Host, key: &str, value: &str) {
+        self.api.patch(&node_path(host), json!({ "metadata": { "labels": { key: value } } }));
+    }
+
+    pub fn annotate(&self, host: &Host, key: &str, value: &str) {
+        self.api.patch(&node_path(host), json!({ "metadata": { "annotations": { key: value } } }));
+    }
+
+    pub fn cordon(&self, host: &Host, cordoned: bool) {
+        self.api.patch(&node_path(host), json!({ "spec": { "unschedulable": cordoned } }));
+    }
+
+    pub fn set_status(&self, host: &Host, status: Value) {
+        self.api.patch(&format!("{}/status", node_path(host)), json!({ "status": status }));
+    }
+
+    pub fn set_ready(&self, host: &Host, ready: bool) {
+        self.set_status(
+            host,
+            json!({ "nodeInfo": { "bootID": host.boot_id() }, "conditions": [kubelet::condition("Ready", ready)] }),
+        );
+    }
+
+    pub fn is_cordoned(&self, host: &Host) -> bool {
+        self.node(host)["spec"]["unschedulable"] == true
+    }
+
+    pub fn lease_path(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/host-upgrader/leases/{}", self.pool)
+    }
+
+    pub fn holders(&self) -> String {
+        text(&self.api.get(&self.lease_path()), "/spec/holderIdentity").into()
+    }
+
+    pub fn record(&self) -> Value {
+        serde_json::from_str(text(&self.api.get(&self.lease_path()), "/metadata/annotations/host-upgrader~1record"))
+            .unwrap_or_default()
+    }
+
+    /// The most nodes that were ever cordoned at once, or down at once if that is more.
+    pub fn most_out(&self) -> usize {
+        let reboots: Vec<_> =
+            self.machines.lock().unwrap().iter().flat_map(|machine| machine.lock().reboots.clone()).collect();
+        let down_at =
+            |at| reboots.iter().filter(|other| other.at <= at && other.back.is_none_or(|back| at < back)).count();
+        reboots.iter().map(|reboot| down_at(reboot.at)).fold(self.most_cordoned.load(Ordering::Relaxed), usize::max)
+    }
+
+    /// Each has rebooted once into the new release, drained and one at a time, and left nothing behind.
+    #[track_caller]
+    pub fn all_upgrade(&self, hosts: &[&Host]) {
+        for host in hosts {
+            let reboot = host.finishes(1).reboots().remove(0);
+            assert!(reboot.was_cordoned && reboot.pods.is_empty(), "{} rebooted as {reboot:?}", host.name);
+            assert_eq!(host.version(), NEW);
+            self.is_untouched(host);
+        }
+        assert_eq!((self.most_out(), self.holders().as_str()), (1, ""));
+    }
+
+    #[track_caller]
+    pub fn is_untouched(&self, host: &Host) {
+        let node = self.node(host);
+        let metadata = format!("{} {}", node["metadata"]["labels"], node["metadata"]["annotations"]);
+        let traces = [
+            "host-upgrader/claim",
+            "host-upgrader/hold",
+            "host-upgrader/owns",
+            "checkpoint\"",
+            "load-balancers",
+            "scale-down",
+        ];
+        assert!(
+            node["spec"]["unschedulable"] != true && !traces.iter().any(|trace| metadata.contains(trace)),
+            "{metadata} {}",
+            node["spec"]
+        );
+    }
+}
+
+pub fn node_path(host: &Host) -> String {
+    format!("/api/v1/nodes/{}", host.name)
+}

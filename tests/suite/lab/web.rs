@@ -1,0 +1,68 @@
+//! A small HTTP server for gates, webhooks and the update graph.
+
+use super::{Background, RUNTIME};
+use std::sync::{Arc, Mutex};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+
+pub struct Web {
+    pub url: String,
+    shared: Arc<Mutex<Shared>>,
+    _task: Background,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// `None` never answers.
+    answer: Option<(u16, String)>,
+    requests: Vec<(String, String)>,
+}
+
+impl Web {
+    pub fn silent() -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Shared>>::default());
+        let state = shared.clone();
+        let task = Background::spawn(async move {
+            let mut connections = tokio::task::JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                connections.spawn(serve(stream, state.clone()));
+            }
+        });
+        Self { url, shared, _task: task }
+    }
+
+    pub fn answering(code: u16, body: impl ToString) -> Self {
+        let web = Self::silent();
+        web.answer(code, body);
+        web
+    }
+
+    pub fn answer(&self, code: u16, body: impl ToString) {
+        self.shared.lock().unwrap().answer = Some((code, body.to_string()));
+    }
+
+    /// The first line and the body of each.
+    pub fn requests(&self) -> Vec<(String, String)> {
+        self.shared.lock().unwrap().requests.clone()
+    }
+}
+
+async fn serve(stream: TcpStream, shared: Arc<Mutex<Shared>>) -> std::io::Result<()> {
+    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    while stream.read_line(&mut head).await? > 2 {}
+    let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    stream.read_exact(&mut body).await?;
+    let first = head.lines().next().unwrap_or_default().to_owned();
+    shared.lock().unwrap().requests.push((first, String::from_utf8_lossy(&body).into()));
+    let Some((code, body)) = shared.lock().unwrap().answer.clone() else { return std::future::pending().await };
+    stream
+        .write_all(
+            format!("HTTP/1.1 {code} Lab\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len())
+                .as_bytes(),
+        )
+        .await
+}
