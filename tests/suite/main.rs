@@ -2,6 +2,15 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod client;
+mod commands;
+mod daemon;
 mod demo;
+mod drain;
+mod health;
 mod lab;
+mod lock;
 mod peers_failures;
+mod protocol;
+mod sources;
+mod tools;

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+use crate::lock::CONTROL_PLANE;
 
 /// pharos-host-upgrades #20
 #[test]

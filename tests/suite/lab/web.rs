@@ -1,7 +1,7 @@
 //! A small HTTP server for gates, webhooks and the update graph.
 
 use super::{Background, RUNTIME};
-use std::sync::{Arc, Mutex};
+use std::{path::PathBuf, sync::{Arc, Mutex}};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -17,6 +17,8 @@ pub struct Web {
 struct Shared {
     /// `None` never answers.
     answer: Option<(u16, String)>,
+    files: Option<PathBuf>,
+    tunnels: bool,
     requests: Vec<(String, String)>,
 }
 
@@ -40,6 +42,19 @@ impl Web {
         web
     }
 
+    pub fn serving(files: PathBuf) -> Self {
+        let web = Self::silent();
+        web.shared.lock().unwrap().files = Some(files);
+        web
+    }
+
+    /// An HTTP proxy, to loopback only.
+    pub fn tunnelling() -> Self {
+        let web = Self::silent();
+        web.shared.lock().unwrap().tunnels = true;
+        web
+    }
+
     pub fn answer(&self, code: u16, body: impl ToString) {
         self.shared.lock().unwrap().answer = Some((code, body.to_string()));
     }
@@ -57,12 +72,18 @@ async fn serve(stream: TcpStream, shared: Arc<Mutex<Shared>>) -> std::io::Result
     let mut body = vec![0; length.unwrap_or(0)];
     stream.read_exact(&mut body).await?;
     let first = head.lines().next().unwrap_or_default().to_owned();
-    shared.lock().unwrap().requests.push((first, String::from_utf8_lossy(&body).into()));
-    let Some((code, body)) = shared.lock().unwrap().answer.clone() else { return std::future::pending().await };
-    stream
-        .write_all(
-            format!("HTTP/1.1 {code} Lab\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}", body.len())
-                .as_bytes(),
-        )
-        .await
+    let target = first.split(' ').nth(1).unwrap_or_default().to_owned();
+    let (tunnels, answer) = {
+        let mut shared = shared.lock().unwrap();
+        shared.requests.push((first, String::from_utf8_lossy(&body).into()));
+        let file = shared.files.as_ref().map(|files| std::fs::read(files.join(&target[1..])).map_or((404, Vec::new()), |bytes| (200, bytes)));
+        (shared.tunnels, file.or(shared.answer.clone().map(|(code, body)| (code, body.into()))))
+    };
+    if tunnels && target.starts_with("127.0.0.1:") {
+        stream.write_all(b"HTTP/1.1 200 Lab\r\n\r\n").await?;
+        return tokio::io::copy_bidirectional(&mut stream, &mut TcpStream::connect(target).await?).await.map(drop);
+    }
+    let Some((code, body)) = answer else { return std::future::pending().await };
+    let head = format!("HTTP/1.1 {code} Lab\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+    stream.write_all(&[head.into_bytes(), body].concat()).await
 }

@@ -1,0 +1,29 @@
+# shellcheck shell=bash disable=SC2154
+# The packages as files.
+
+checksums_match() { (cd "$packages" && sha256sum --quiet --check SHA256SUMS); }
+
+lintian_finds_no_error() { lintian --allow-root --fail-on error "$packages"/*.deb; }
+
+rpmlint_finds_no_error() { says ' 0 errors' rpmlint --config "$project/packaging/rpm/rpmlint.toml" "$packages"/*.rpm; }
+
+the_rpm_suits_rpm_ostree() {
+  local files
+  files=$(rpm --dbpath "$run/rpmdb" --query --list --package "$packages"/*.x86_64.rpm)
+  [[ $files == */usr/bin/host-upgrader* && $(grep -cEv '^/(etc|usr/(bin|lib|share))/' <<<"$files") == 0 ]]
+}
+
+the_tarball_holds_a_working_binary_and_its_unit() {
+  mkdir "$run/tarball"
+  tar -C "$run/tarball" -xf "$packages"/*-linux-x86_64.tar.gz
+  says '^host-upgrader [0-9]' "$run/tarball/usr/local/bin/host-upgrader" --version
+  grep -q '^ExecStart=/usr/local/bin/host-upgrader run' "$run/tarball/usr/local/lib/systemd/system/host-upgrader.service"
+}
+
+test_artifacts() {
+  check checksums_match
+  check lintian_finds_no_error
+  check rpmlint_finds_no_error
+  check the_rpm_suits_rpm_ostree
+  check the_tarball_holds_a_working_binary_and_its_unit
+}

@@ -1,0 +1,92 @@
+# shellcheck shell=bash disable=SC2154
+# The .rpm, and the real dnf 4 against a repository inside the guest. The guest is Debian with its own RPM database.
+
+# publish_rpm KIND NAME VERSION [REQUIRES]
+publish_rpm() { guest repository rpm "$@"; }
+has_rpm() { [[ $(guest rpm --query --queryformat '%{VERSION}' "$1" </dev/null) == "$2" ]]; }
+
+the_rpm_installs_and_enables_nothing() {
+  put /root/host-upgrader.rpm <"$(echo "$packages"/*.x86_64.rpm)"
+  # Debian's own libc and systemd are not in the RPM database.
+  guest rpm --install --nodeps /root/host-upgrader.rpm 2>/dev/null
+  says '^host-upgrader [0-9]' guest host-upgrader --version
+  [[ $(unit UnitFileState) == disabled && $(unit ActiveState) == inactive ]]
+}
+
+security_updates_are_installed_live_and_the_rest_are_left() {
+  local name
+  for name in tool extra kubelet glibc; do publish_rpm bugfix $name 1; done
+  printf '[lab]\nname=Lab\nbaseurl=http://127.0.0.1:8080/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' | put /etc/yum.repos.d/lab.repo
+  put /etc/dnf/vars/releasever <<<12
+  # needs-restarting compares install times with the boot time, which in a container is the host's.
+  guest env SOURCE_DATE_EPOCH=1000000000 sh -c 'rpm --install /srv/rpm/*.rpm' 2>/dev/null
+  publish_rpm security tool 2
+  publish_rpm security kubelet 2
+  publish_rpm bugfix extra 2
+  join
+  configure 'update.source = "dnf"'
+  protect_pod
+  guest systemctl --quiet enable --now host-upgrader
+  retry 120 has_had_turns 1
+  has_rpm tool 2
+  has_rpm extra 1
+  has_rpm kubelet 1
+  shows 'Idle: up to date; packages.exclude holds back kubelet'
+}
+
+a_dead_repository_and_a_missing_plugin_are_reported() {
+  guest systemctl stop mirror
+  guest host-upgrader check >/dev/null
+  shows 'the check for updates failed: dnf makecache.*Failed to download metadata'
+  guest systemctl start mirror
+  guest sh -c 'mv /usr/lib/python3/dist-packages/dnf-plugins/needs_restarting.py /root'
+  guest host-upgrader check >/dev/null
+  shows 'Idle.*no needs-restarting plugin'
+  guest sh -c 'mv /root/needs_restarting.py /usr/lib/python3/dist-packages/dnf-plugins'
+  look
+  shows 'Idle: up to date'
+}
+
+a_dependency_on_glibc_means_a_drain_and_then_a_reboot() {
+  local before
+  before=$(boot_id)
+  publish_rpm bugfix glibc 2
+  publish_rpm security tool 3 'glibc >= 2'
+  look
+  shows 'Draining \(packages glibc, tool\).*budget guarded'
+  has_rpm glibc 1
+  unprotect_pod
+  comes_back "$before"
+  has_rpm glibc 2
+}
+
+upgrading_the_rpm_restarts_the_daemon_and_erasing_it_withdraws() {
+  local pid
+  pid=$(unit MainPID)
+  guest sh -c 'echo "# Edited" >>/etc/host-upgrader.toml'
+  put /root/next.rpm <"$(next_rpm)"
+  guest rpm --upgrade --nodeps /root/next.rpm 2>/dev/null
+  retry 30 guest test ! -d "/proc/$pid"
+  retry 30 guest systemctl is-active host-upgrader
+  guest grep -q '# Edited' /etc/host-upgrader.toml
+  says 'no cordon, slot or label' guest rpm --erase host-upgrader
+  [[ $(unit ActiveState) == inactive ]]
+}
+
+next_rpm() {
+  mkdir "$run/rpm-tree"
+  rpm2cpio "$packages"/*.x86_64.rpm | (cd "$run/rpm-tree" && "$LAB_IMAGE/root/bin/busybox" cpio -id 2>/dev/null)
+  sed 's/@VERSION@/99/; s/@SUMMARY@/Next/; /^%changelog/,$d' "$project/packaging/rpm/host-upgrader.spec" >"$run/next.spec"
+  rpmbuild --quiet -bb --define "_topdir $run/rpmbuild" --define "_dbpath $run/rpmdb" --define "tree $run/rpm-tree" "$run/next.spec" >/dev/null 2>&1
+  echo "$run"/rpmbuild/RPMS/*/*.rpm
+}
+
+test_dnf() {
+  new_guest
+  serve_repositories
+  check the_rpm_installs_and_enables_nothing
+  check security_updates_are_installed_live_and_the_rest_are_left
+  check a_dead_repository_and_a_missing_plugin_are_reported
+  check a_dependency_on_glibc_means_a_drain_and_then_a_reboot
+  check upgrading_the_rpm_restarts_the_daemon_and_erasing_it_withdraws
+}

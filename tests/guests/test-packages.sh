@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# test-packages.sh [GROUP...]: the packages in systemd-nspawn guests, with real systemd, journald, logind, apt and dnf,
+# against a real API server. There is no kubelet, so this script plays its part. Each group gets a fresh guest.
+set -euo pipefail
+. "$(dirname "$0")/lab.sh"
+[[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools
+enter_lab "$@"
+
+packages=$project/target/packages
+deb=$(echo "$packages"/*_amd64.deb)
+passed=0
+
+check() {
+  echo "$group: ${1//_/ }"
+  "$1"
+  passed=$((passed + 1))
+}
+
+new_guest() {
+  node=$((${node:-0} + 1))
+  unshare --mount "$here/nspawn.sh" "$node" "$run/guest$node" "$network.1$node/24" >"$run/guest$node.log" 2>&1 </dev/null &
+  pids+=($!)
+  await_guest
+}
+
+report_boot() {
+  kubectl patch node "node$node" --subresource status --patch \
+    "{\"status\": {\"nodeInfo\": {\"bootID\": \"$(boot_id)\"}, \"conditions\": [{\"type\": \"Ready\", \"status\": \"True\"}]}}" >/dev/null
+}
+
+register() { printf 'apiVersion: v1\nkind: Node\nmetadata: {name: %s}\n' "$1" | kubectl create -f - >/dev/null; }
+
+join() {
+  give_credentials
+  register "node$node"
+  report_boot
+  guest host-upgrader manifest | kubectl apply -f - >/dev/null
+}
+
+# configure LINE...: replaces the test's drop-in.
+configure() { printf '%s\n' 'health.settle = "1s"' 'reboot.max-per-day = 20' "$@" | put /etc/host-upgrader.d/test.toml; }
+unit() { guest systemctl show --value --property "$1" host-upgrader </dev/null; }
+shows() { retry 90 says "$1" unit StatusText; }
+journal() { guest journalctl --no-pager --unit 'host-upgrader*' "$@" </dev/null; }
+
+install_deb() {
+  put /root/host-upgrader.deb <"$1"
+  guest dpkg --force-confold --install /root/host-upgrader.deb >/dev/null
+}
+
+# The package again, as its next release.
+next_deb() {
+  rm -rf "$run/next"
+  dpkg-deb --raw-extract "$deb" "$run/next"
+  sed -i 's/^Version: .*/&+next/' "$run/next/DEBIAN/control"
+  echo '# A new line' >>"$run/next/etc/host-upgrader.toml"
+  dpkg-deb -Znone --build "$run/next" "$run/next.deb" >/dev/null
+  echo "$run/next.deb"
+}
+
+protect_pod() {
+  kubectl run guarded --image lab --overrides "{\"spec\": {\"nodeName\": \"node$node\", \"terminationGracePeriodSeconds\": 0}}" >/dev/null
+  kubectl patch pod guarded --subresource status --patch '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}' >/dev/null
+  kubectl create poddisruptionbudget guarded --selector run=guarded --min-available 1 >/dev/null
+}
+
+unprotect_pod() { kubectl delete poddisruptionbudget guarded >/dev/null; }
+
+# comes_back OLD_BOOT_ID: it reboots, and stays out until its kubelet has reported the new boot.
+comes_back() {
+  retry 120 has_rebooted "$1"
+  shows 'kubelet has not reported this boot'
+  [[ $(node_field .spec.unschedulable) == true && $(holders) == "node$node" ]]
+  report_boot
+  retry 60 is_in_service
+}
+
+. "$here/groups/artifacts.sh"
+. "$here/groups/deb.sh"
+. "$here/groups/sysext.sh"
+. "$here/groups/apt.sh"
+. "$here/groups/dnf.sh"
+
+start_control_plane serviceaccount,disruption
+register bystander
+(($#)) || set -- artifacts deb sysext apt dnf
+for group in "$@"; do "test_$group"; done
+echo "$passed passed, 0 failed"
