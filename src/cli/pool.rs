@@ -146,7 +146,7 @@ impl PoolView {
             add("Paused:", paint(Tone::Notable, &format!("waiting for {}", Wait::PoolPaused(pause.clone()))));
         }
         for HolderView { name, target, progress, since, overdue } in self.holders.iter().take(most_rows) {
-            let text = format!("{name}, for {}: {} ({target})", ago(*since), format!("{progress:?}").to_lowercase());
+            let text = format!("{name}, for {}: {progress} ({target})", ago(*since));
             let overdue = overdue.then(|| format!("{text}; overdue, so mend it or run `host-upgrader release {name}`"));
             add("Holder:", overdue.map_or_else(|| one_line(&text), |text| paint(Tone::Bad, &text)));
         }

@@ -216,7 +216,7 @@ pub async fn release(context: &Context, name: &NodeName, yes: bool, uncordon: bo
         (Some(holder), _) => say(&format!(
             "{name} has held a slot for {} and is {}. Another node could go down while it is still out.",
             output::ago(holder.since),
-            format!("{:?}", holder.progress).to_lowercase()
+            holder.progress
         )),
     }
     if !yes && !confirm(&format!("Release {name}?"))? {

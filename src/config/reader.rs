@@ -84,7 +84,9 @@ impl Reader {
             } else {
                 ""
             };
-            self.mistakes.push((place, format!("{} in {}{hint}", error.message(), quoted(line))));
+            // A URL may lack its scheme here, and what follows its host is the secret part.
+            let shown = line.split_once('/').map_or_else(|| line.into(), |(start, _)| format!("{start}/…"));
+            self.mistakes.push((place, format!("{} in {}{hint}", error.message(), quoted(&shown))));
         }
         let shape = |value: &DeValue| match value {
             DeValue::Array(items) => {

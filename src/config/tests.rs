@@ -1,1 +1,123 @@
+use super::{EXAMPLE, Origin, from_text};
+use crate::host::places::Places;
+use std::fs;
 
+fn canonical(text: &str) -> String {
+    from_text(text).unwrap().canonical
+}
+
+fn mistakes(text: &str) -> String {
+    from_text(text).unwrap_err().to_string()
+}
+
+#[test]
+fn the_example_shows_every_key_with_its_default() {
+    let uncommented = EXAMPLE
+        .lines()
+        .filter(|line| !line.starts_with("# ") || line.starts_with("#  "))
+        .map(|line| line.trim_start_matches('#'));
+    let uncommented = uncommented.collect::<Vec<_>>().join("\n");
+    assert_eq!((canonical(&uncommented), canonical(EXAMPLE)), (canonical(""), canonical("")));
+    let keys =
+        |text: &str| text.lines().filter_map(|line| Some(line.split_once(" = ")?.0.to_owned())).collect::<Vec<_>>();
+    assert_eq!(keys(&uncommented), keys(&canonical("")));
+    assert_eq!(from_text("").unwrap().warnings, [""; 0]);
+}
+
+#[test]
+fn what_people_type_is_printed_alike_and_reads_back() {
+    let plain = canonical(
+        "[window]\ntimezone = 'Europe/Helsinki'\nallow = ['Mon-Fri 04:00-24:00']\ndeny = ['2026-12-24']\n[drain]\ntimeout = '1h30m'\n[update]\nsource = 'apt'",
+    );
+    let typed = "\u{feff}[Window]\r\nTimeZone = 'europe/helsinki'\r\nallow = 'monday - FRIDAY 4:00 - 24:00'\r\ndeny = [2026-12-24]\r\n\
+                 [drain]\r\ntimeout = '90 Min'\r\nforce = 'False'\r\n[update]\r\nsource = 'APT'\r\n";
+    assert_eq!((canonical(typed), canonical(&plain)), (plain.clone(), plain));
+}
+
+#[test]
+fn every_mistake_is_reported_at_once_with_its_line_its_text_and_a_suggestion() {
+    let text = "pool = 'a'\n[windw]\nx = 1\n[window]\nalow = []\ntimezone = 'Helsinki'\nallow = [\n'Sat 1:00-2:00',\n'Stu 1:00-2:00']\n\
+                [drain]\ntimeout = '-5m'\ngrace-period = 10\nretry-after = 5m\n[rollout]\nmax_unavailable = 2\nsoak = ['1h']";
+    let expected = [
+        "test.toml:1: unknown key `pool`; it belongs under [rollout]",
+        "test.toml:2: unknown section `windw`; did you mean \"window\"?",
+        "test.toml:5: unknown key `window.alow`; did you mean \"allow\"?",
+        "test.toml:6: window.timezone = `Helsinki`: unknown time zone; did you mean \"Europe/Helsinki\"?",
+        "test.toml:9: window.allow = `Stu 1:00-2:00`: \"Stu\" is not a day",
+        "test.toml:11: drain.timeout = `-5m`: a duration cannot be negative",
+        "test.toml:12: drain.grace-period = `10`: 10 has no unit",
+        "in `retry-after = 5m`; put the value in straight double quotes",
+        "test.toml:15: unknown key `rollout.max_unavailable`; did you mean \"max-unavailable\"?",
+        "test.toml:16: rollout.soak takes one value",
+    ];
+    let report = mistakes(text);
+    assert!(
+        report.lines().count() == expected.len()
+            && report.lines().zip(expected).all(|(line, words)| line.contains(words)),
+        "{report}"
+    );
+}
+
+#[test]
+fn no_way_of_getting_a_window_wrong_opens_it() {
+    for typo in [
+        "window.allow = ''",
+        "window.allow = ['']",
+        "window.allow = [['Sat 1:00-2:00']]",
+        "window.allow = { sat = '1:00-2:00' }",
+        "[[window]]\nallow = ['Sat 1:00-2:00']",
+        "[window]\nallow = ['Sat 1:00-2:00']\nALLOW = []",
+        "[window]\nallow = ['Sat 1:00-2:00']\nallow = []",
+        "[window]\nallow = [“Sat 1:00-2:00”]",
+        "window.deny = ['2026-12-20..2026-01-03']",
+        "window.deny = ['26-12-20']",
+        "window.deny = ['2026-02-30']",
+        "window.timezone = ''",
+    ] {
+        assert!(from_text(typo).is_err(), "{typo}");
+    }
+}
+
+#[test]
+fn a_secret_is_in_no_mistake_and_unsafe_values_get_a_warning() {
+    for text in [
+        "notify.slack = ['hooks.example.com/hunter2']",
+        "notify.slack = [https://example.com/hunter2]",
+        "[notify]\nslack = hooks.example.com/hunter2",
+    ] {
+        assert!(!mistakes(text).contains("hunter2"), "{text}");
+    }
+    for text in [
+        "health.settle = '0s'",
+        "drain.force = true",
+        "drain.grace-period = '0s'",
+        "rollout.max-unavailable = '100%'",
+        "packages.exclude = []",
+    ] {
+        let warnings = from_text(text).unwrap().warnings;
+        assert!(warnings.len() == 1 && warnings[0].starts_with(text.split(' ').next().unwrap()), "{warnings:?}");
+    }
+}
+
+#[test]
+fn drop_ins_apply_by_name_and_files_are_bounded() {
+    let root = tempfile::tempdir().unwrap();
+    let (etc, origin) = (
+        root.path().join("etc"),
+        Origin { places: Places::new(root.path()), file: None, kubeconfig: None, pool: None },
+    );
+    assert!(origin.load().is_ok() && Origin { file: Some(etc.join("missing.toml")), ..origin.clone() }.load().is_err());
+    fs::create_dir_all(etc.join("host-upgrader.d")).unwrap();
+    for (name, pool) in [
+        ("host-upgrader.toml", "a"),
+        ("host-upgrader.d/2.toml", "c"),
+        ("host-upgrader.d/1.toml", "b"),
+        ("host-upgrader.d/3.conf", "d"),
+    ] {
+        fs::write(etc.join(name), format!("rollout.pool = '{pool}'")).unwrap();
+    }
+    let config = origin.load().unwrap();
+    assert!(&*config.access.pool == "c" && config.warnings[0].contains("3.conf is ignored"));
+    fs::write(etc.join("host-upgrader.toml"), "#".repeat((1 << 20) + 1)).unwrap();
+    assert!(origin.load().unwrap_err().to_string().contains("larger than the limit of 1 MiB"));
+}

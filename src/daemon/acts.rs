@@ -32,14 +32,13 @@ impl Daemon {
 
     pub(super) async fn perform(&mut self, action: Action) -> Result<(), Fault> {
         let asked = clock::uptime();
+        self.observer.forget(action.outdates());
         let (query, written, notice) = match action {
             Action::WriteRecord { base, record, notice } => {
                 let lease = self.linked()?.cluster.write_record(&base, &record, Effect::Real).await;
                 (Query::Lease, lease.map(Fact::Lease), notice)
             }
             Action::EditNode { base, edit } => {
-                // Marks are counted after ours is written, and pods after the cordon.
-                self.observer.forget(&[Query::Marks, Query::Pods]);
                 let link = self.linked()?;
                 (
                     Query::Node,
@@ -61,7 +60,7 @@ impl Daemon {
                 self.observer.learn(query, fact, asked);
                 notice.inspect(|notice| drop(self.announce(notice)));
             }
-            Err(error) if error.code() == Some(409) => self.observer.forget(&[query]),
+            Err(error) if error.code() == Some(409) => {}
             Err(error) => return Err(error.into()),
         }
         Ok(())
@@ -69,7 +68,6 @@ impl Daemon {
 
     async fn remove(&mut self, evictions: &[Eviction]) -> Result<(), Fault> {
         let cluster = self.linked()?.cluster.clone();
-        self.observer.forget(&[Query::Pods]);
         self.observer.demand(Standard::Hearsay);
         let requests =
             stream::iter(evictions).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));

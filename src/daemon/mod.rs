@@ -100,7 +100,7 @@ impl Daemon {
         let mut rest = match self.pass().await {
             Ok((wait, within)) => {
                 self.backoff.reset();
-                self.refused_since = None;
+                (self.refused_since, self.memory.host_fault) = (None, None);
                 Rest { wait, until: Instant::now() + within, is_backoff: false }
             }
             Err(fault) => {
@@ -127,7 +127,11 @@ impl Daemon {
 
     async fn explain(&mut self, fault: Fault) -> Wait {
         let error = match fault {
-            Fault::Host(error) => return Wait::Host(error.to_string()),
+            Fault::Host(error) => {
+                let since = self.memory.host_fault.take().map_or_else(clock::uptime, |(_, since)| since);
+                self.memory.host_fault = Some((error.to_string(), since));
+                return Wait::Host(error.to_string());
+            }
             Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
             Fault::Api(error) => error,
         };

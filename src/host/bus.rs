@@ -2,7 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 use std::{cell::RefCell, rc::Rc, time::Duration};
-use zbus::{Connection, DynamicType, MatchRule, MessageStream, OwnedVariant, Type};
+use zbus::{Connection, DBusError, DynamicType, MatchRule, MessageStream, OwnedVariant, Type};
 
 const DEADLINE: Duration = Duration::from_secs(25);
 
@@ -59,11 +59,15 @@ impl Bus {
     }
 
     fn failed(&self, call: String, error: zbus::Error) -> Error {
-        match error {
-            zbus::Error::MethodError(name, message, _) if !name.ends_with(".NoReply") => {
-                Error::Refused { call, message: message.unwrap_or_else(|| name.to_string()), name: name.to_string() }
-            }
-            error => {
+        let refusal = match &error {
+            zbus::Error::MethodError(name, message, _) => Some((name.to_string(), message.clone())),
+            // The standard errors arrive apart from the rest.
+            zbus::Error::FDO(error) => Some((error.name().to_string(), error.description().map(Into::into))),
+            _ => None,
+        };
+        match refusal.filter(|(name, _)| !name.ends_with(".NoReply")) {
+            Some((name, message)) => Error::Refused { call, message: message.unwrap_or_else(|| name.clone()), name },
+            None => {
                 self.connection.take();
                 Error::Unanswered { call, cause: error.to_string() }
             }

@@ -14,6 +14,8 @@ const MANAGER: Object =
 /// Upgrades re-execute systemd and restart the bus. This is how long either may stay away.
 const ABSENCE: Duration = Duration::from_secs(600);
 
+const LOG_ERR: i32 = 3;
+
 #[derive(Clone)]
 pub struct Systemd {
     pub bus: Bus,
@@ -142,6 +144,8 @@ impl Systemd {
         }
         if program.output == Output::Captured {
             properties.push(("StandardOutputFile", Variant::from(file.to_string_lossy().into_owned())));
+            // Keeps systemd from logging the start and end of every query.
+            properties.push(("LogLevelMax", Variant::from(LOG_ERR)));
         }
         let auxiliary = Vec::<(&str, Vec<(&str, Variant)>)>::new();
         let request = (unit_name(program.name), "fail", properties, auxiliary);

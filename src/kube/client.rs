@@ -34,6 +34,7 @@ pub struct Request {
     accept: &'static str,
     body: Option<(&'static str, Value)>,
     deadline: Duration,
+    headers_within: Duration,
 }
 
 impl Request {
@@ -47,6 +48,7 @@ impl Request {
             accept: "application/json",
             body: None,
             deadline: DEADLINE,
+            headers_within: DEADLINE,
         }
     }
 
@@ -69,7 +71,12 @@ impl Request {
     }
 
     pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+        Self { deadline, headers_within: deadline, ..self }
+    }
+
+    /// The reply may go on for long, but must begin as promptly as any.
+    pub fn streaming_for(self, duration: Duration) -> Self {
+        Self { deadline: duration + DEADLINE, ..self }
     }
 
     pub fn post(self, body: Value) -> Self {
@@ -132,8 +139,7 @@ impl Client {
         if let Some((content_type, body)) = &request.body {
             builder = builder.header(header::CONTENT_TYPE, *content_type).body(body.to_string());
         }
-        // A watch has a long deadline, but not for its headers.
-        let sent = tokio::time::timeout(DEADLINE + Duration::from_secs(1), builder.send()).await;
+        let sent = tokio::time::timeout(request.headers_within + Duration::from_secs(1), builder.send()).await;
         let sent = sent.map_err(|_| Error::Unreachable("timed out".into())).and_then(|sent| Ok(sent?));
         let response = sent.inspect_err(|_| session.retire(Condition::Broken))?;
         let code = response.status().as_u16();

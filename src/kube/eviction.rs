@@ -24,28 +24,37 @@ impl Cluster {
             Removal::Probe => Effect::DryRun.on(request.join("eviction").post(eviction)),
             Removal::Delete => request.delete(options),
         };
-        match self.own.bytes(&request).await {
-            Ok(_) => Ok(None),
-            Err(error) => error.status().and_then(|status| refusal(pod, status)).map(Some).ok_or(error),
+        // An admission webhook may take 30 s to time out, and the server's word on that names it.
+        let Err(error) = self.own.bytes(&request.deadline(40 * SECOND)).await else { return Ok(None) };
+        match error.status() {
+            Some(status) if concerns_pod(status) || status.code >= 500 && self.is_ready().await? => {
+                Ok(Some(refusal(pod, status)))
+            }
+            _ => Err(error),
         }
     }
 }
 
-fn refusal(pod: &Namespaced, status: &Status) -> Option<Refusal> {
-    let retry_in = status.retry_after.unwrap_or(5 * SECOND).clamp(SECOND, 60 * SECOND);
-    if let Some(cause) = status.details.causes.iter().find(|cause| cause.reason == "DisruptionBudget") {
-        // The budget's name is only in the prose.
-        let name = cause.message.strip_prefix("The disruption budget ").and_then(|rest| rest.split(' ').next());
-        let budget = name.map(|name| Namespaced { namespace: pod.namespace.clone(), name: name.into() });
-        return Some(Refusal { reason: cause.message.clone(), budget, retry_in });
+fn budget_cause(status: &Status) -> Option<&str> {
+    status.details.causes.iter().find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.as_str())
+}
+
+/// A 429 can be a budget, a webhook, or an overloaded server.
+fn concerns_pod(status: &Status) -> bool {
+    budget_cause(status).is_some()
+        || status.message.contains("webhook")
+        || !matches!(status.code, 401 | 408 | 429 | 500..)
+}
+
+fn refusal(pod: &Namespaced, status: &Status) -> Refusal {
+    let cause = budget_cause(status);
+    // The budget's name is only in the prose.
+    let name = cause.and_then(|cause| cause.strip_prefix("The disruption budget ")?.split(' ').next());
+    // Gone, replaced or in a terminating namespace, as the watch is about to show; or the server is starting.
+    let is_passing = matches!(status.code, 403 | 404 | 409) && !status.message.contains("webhook");
+    Refusal {
+        reason: cause.unwrap_or(&status.message).into(),
+        budget: name.map(|name| Namespaced { namespace: pod.namespace.clone(), name: name.into() }),
+        retry_in: status.retry_after.unwrap_or(if is_passing { SECOND } else { 5 * SECOND }).clamp(SECOND, 60 * SECOND),
     }
-    let about_pod = status.message.contains("webhook") || status.message.contains("PodDisruptionBudget");
-    let retry_in = match status.code {
-        _ if about_pod => retry_in,
-        // Gone, replaced or in a terminating namespace, as the watch is about to show; or the server is starting.
-        403 | 404 | 409 => SECOND,
-        401 | 408 | 429 | 500.. => return None,
-        _ => retry_in,
-    };
-    Some(Refusal { reason: status.message.clone(), budget: None, retry_in })
 }

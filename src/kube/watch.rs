@@ -94,7 +94,7 @@ impl<W: Watched> Follower<W> {
             self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?;
         let seconds = fastrand::u64(420..600);
         let request = self.request.clone().with("watch", true).with("resourceVersion", version);
-        let request = request.with("timeoutSeconds", seconds).deadline(Duration::from_secs(seconds) + DEADLINE);
+        let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));
         let mut response = self.client.open(&request).await?;
         self.replace(Some(listed));
         let silence = if response.version() < reqwest::Version::HTTP_2 { HTTP1_SILENCE } else { Duration::MAX };

@@ -23,12 +23,8 @@ pub fn render(status: &Status) -> String {
     let mut gauge = |name: &str, help: &str, samples: Vec<(Labels, i64)>| {
         let family = Family::<Labels, Gauge>::default();
         for (labels, value) in samples {
-            // The encoder writes label values as they are.
-            let escape = |text: String| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             let pool = ("pool", status.pool.as_deref().unwrap_or_default().to_owned());
-            family
-                .get_or_create(&[pool].into_iter().chain(labels).map(|(key, text)| (key, escape(text))).collect())
-                .set(value);
+            family.get_or_create(&[pool].into_iter().chain(labels).collect()).set(value);
         }
         registry.register(name, help, family);
     };

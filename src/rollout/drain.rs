@@ -124,6 +124,7 @@ impl DrainMemory {
             self.probed.insert(uid);
         } else {
             self.ending.entry(uid).or_insert(uptime);
+            self.unmounting_since = None;
         }
     }
 

@@ -119,7 +119,7 @@ impl Edit {
         }
         owned.sort_unstable();
         owned.dedup();
-        self.annotate(OWNS, Some(owned.join(",")).filter(|list| !list.is_empty()).as_deref())
+        self.owning(&owned)
     }
 
     /// Lets pods and traffic back. The autoscaler stays off, since a node that was just emptied is its first choice.
@@ -132,6 +132,16 @@ impl Edit {
             self = self.label(NO_LOAD_BALANCER, None);
         }
         self.annotate(OWNS, owned.contains(&NO_SCALE_DOWN).then_some(NO_SCALE_DOWN))
+    }
+
+    /// Once someone has lifted our cordon, the next one is theirs.
+    pub fn disown_lifted_cordon(self, node: &Node) -> Self {
+        let kept: Vec<_> = node.owned().into_iter().filter(|owned| node.cordoned || *owned != OWNS_CORDON).collect();
+        self.owning(&kept)
+    }
+
+    fn owning(self, owned: &[&str]) -> Self {
+        self.annotate(OWNS, Some(owned.join(",")).filter(|list| !list.is_empty()).as_deref())
     }
 
     /// Removes every trace of a hold but its mark.

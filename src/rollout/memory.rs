@@ -23,6 +23,8 @@ pub struct Memory {
     pub requests: Requests,
     /// Why the state cannot be saved.
     pub disk_fault: Option<String>,
+    /// Why logind or the update source cannot be read, and since what uptime.
+    pub host_fault: Option<(String, Duration)>,
     /// The state file was missing or damaged, so only the Node can say whether an update is being verified.
     pub amnesia: bool,
     pub jobs: BTreeMap<Job, Run>,
@@ -33,13 +35,14 @@ pub struct Memory {
     pub lineup: Option<Lineup>,
     /// Since when a slot has been there for the taking, beside these holders.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
+    pub gates: GateHistory,
     pub next_patrol: Option<Duration>,
     /// Time without the API that the hold's clock has not yet been moved by.
     pub outage: Duration,
     pub drain: DrainMemory,
     /// Since when the node has been healthy, and looked exactly like this.
     pub steady: Option<(Pulse, Duration)>,
-    pub reboot: RebootAttempt,
+    pub attempt: Attempt,
     pub late_reboot_reported: bool,
     /// For the daemon to announce.
     pub notices: BTreeSet<Notice>,
@@ -60,6 +63,14 @@ pub struct Lineup {
     pub names: Vec<NodeName>,
     pub since: Duration,
     pub stagger: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum GateHistory {
+    #[default]
+    NeverClosed,
+    Closed,
+    ReopenedAt(Duration),
 }
 
 /// Work that takes long enough to run beside the decisions.
@@ -89,8 +100,9 @@ pub enum JobResult {
     Failed(String),
 }
 
+/// At the install or the reboot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum RebootAttempt {
+pub enum Attempt {
     /// An earlier process may have asked.
     #[default]
     Unknown,
@@ -111,23 +123,26 @@ impl Memory {
     }
 
     pub fn reboot_answered(&mut self, refusal: Option<String>, at: Duration) {
-        self.reboot = match refusal {
-            Some(reason) if self.reboot == RebootAttempt::NotYet => RebootAttempt::Refused(reason),
-            problem => RebootAttempt::Asked { at, problem },
+        self.attempt = match refusal {
+            Some(reason) if self.attempt == Attempt::NotYet => Attempt::Refused(reason),
+            problem => Attempt::Asked { at, problem },
         };
     }
 
     /// Forgets what belonged to a hold that has ended, and what was known of the gates before one.
     pub fn state_changed(&mut self, old: &State, new: &State) {
+        if old.hold.as_ref().map(|hold| &hold.stage) != new.hold.as_ref().map(|hold| &hold.stage) {
+            (self.host_fault, self.requests.resume) = (None, false);
+        }
         match (&old.hold, &new.hold) {
             (Some(_), None) => {
                 self.jobs.retain(|job, run| *job == Job::Look || *run == Run::Running);
                 (self.lineup, self.slot_free, self.next_patrol, self.steady) = (None, None, None, None);
-                (self.outage, self.drain, self.reboot, self.late_reboot_reported) = Default::default();
+                (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
             }
             (None, Some(_)) => {
                 self.jobs.retain(|job, run| *job == Job::Look || *run == Run::Running);
-                (self.gate_verdict, self.requests.resume) = (None, false);
+                (self.gate_verdict, self.gates) = Default::default();
             }
             (Some(_), Some(_)) | (None, None) => {}
         }

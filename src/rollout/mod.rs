@@ -19,6 +19,8 @@ pub mod selector;
 pub mod slots;
 pub mod state;
 pub mod target;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod time;
 pub mod wait;

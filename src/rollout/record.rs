@@ -66,7 +66,7 @@ pub struct Holder {
     /// Also tells this hold from the same node's others.
     pub since: Timestamp,
     pub progress: Progress,
-    /// When it should be back from its reboot.
+    /// When its peers report it overdue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -215,5 +215,11 @@ impl fmt::Display for Pause {
             write!(f, " ({})", self.reason)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }

@@ -1,7 +1,6 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
 use super::{
-    footprint::Timing,
     health::Baseline,
     names::{BootId, Pool, TargetId},
     objects::Namespaced,
@@ -62,7 +61,6 @@ pub struct Hold {
     pub previous: Option<TargetId>,
     /// What is left to do: the holder's target, or the reboot that installing it called for.
     pub work: Target,
-    pub timing: Timing,
     pub stage: Stage,
     /// The uptime at which the stage began, moved forward by every outage since.
     pub clock: Duration,
@@ -72,6 +70,10 @@ pub struct Hold {
     pub installed: Option<Vec<String>>,
     /// Why the update failed. While the stage is `Rebooting`, the node is rolling back.
     pub failure: Option<String>,
+    /// The uptime of each reboot request that was accepted.
+    pub asked: Vec<Duration>,
+    /// Reboots that nobody asked for since the update.
+    pub relapses: u32,
     pub timeline: Vec<(Phase, Timestamp)>,
 }
 
@@ -231,12 +233,13 @@ impl Hold {
             holder,
             boot,
             previous,
-            timing: Timing::InWindow,
             stage: Stage::Claiming,
             clock: Duration::ZERO,
             baseline: Baseline::default(),
             installed: None,
             failure: None,
+            asked: Vec::new(),
+            relapses: 0,
         }
     }
 

@@ -46,7 +46,7 @@ impl Apt<'_> {
         let pins = settings.exclude.iter().map(|glob| format!("Package: {glob}\nPin: version *\nPin-Priority: -1\n\n"));
         let pins: String = pins.chain(places.read("etc/apt/preferences")).collect();
         let mut command =
-            words(&format!("apt-get -q -y --no-remove -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"));
+            words(&format!("apt-get -q -y --no-remove -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"));
         command.push(format!("Dir::Etc::Preferences={}", self.0.write("apt-preferences", &(pins + "\n"))?));
         let upgrade = [command.clone(), words("--with-new-pkgs upgrade")].concat();
         let mut chosen = self.simulate(upgrade.clone()).await?;
@@ -74,7 +74,7 @@ impl Apt<'_> {
         // `APT_CONFIG` is read first and loses to the drop-ins. The main file is read last.
         let overrides = format!(
             "{}\nUnattended-Upgrade::Automatic-Reboot \"false\";\nUnattended-Upgrade::InstallOnShutdown \"false\";\n\
-             #clear Unattended-Upgrade::Update-Days;\nUnattended-Upgrade::Package-Blacklist {{\n{blacklist}}};\n",
+             Dpkg::Use-Pty \"0\";\n#clear Unattended-Upgrade::Update-Days;\nUnattended-Upgrade::Package-Blacklist {{\n{blacklist}}};\n",
             self.0.host.places.read("etc/apt/apt.conf").unwrap_or_default()
         );
         let pointer = format!("Dir::Etc::main \"{}\";\n", self.0.write("apt-overrides.conf", &overrides)?);

@@ -18,8 +18,13 @@ impl Dnf<'_> {
         words(&format!("{program} --setopt=*.skip_if_unavailable=False {arguments}"))
     }
 
+    /// Only a refresh may change what is pending.
+    fn cached(&self, arguments: &str) -> Vec<String> {
+        self.command(&format!("--setopt=*.metadata_expire=-1 {arguments}"))
+    }
+
     fn scoped(&self, arguments: &str) -> Vec<String> {
-        let mut command = self.command(arguments);
+        let mut command = self.cached(arguments);
         command.extend((self.0.settings.scope == Scope::Security).then(|| "--security".into()));
         command
     }
@@ -49,12 +54,12 @@ impl Dnf<'_> {
             return Err(self.0.failure("dnf upgrade --assumeno", &preview));
         }
         let download = Some([self.upgrade("--assumeyes"), words("--downloadonly")].concat());
-        Ok(Plan { packages, held_back, download, install: self.upgrade("--assumeyes --setopt=*.metadata_expire=-1") })
+        Ok(Plan { packages, held_back, download, install: self.upgrade("--assumeyes") })
     }
 
     /// Status 1 means "reboot", and also any error.
     pub async fn reboot_cause(&self) -> Result<Option<String>, Error> {
-        let ended = self.0.run(self.command("needs-restarting -r")).await?;
+        let ended = self.0.run(self.cached("needs-restarting -r")).await?;
         if ended.succeeded() {
             Ok(None)
         } else if ended.exit == Exit::Code(1) && ended.output.contains("Reboot is required") {

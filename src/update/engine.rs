@@ -3,7 +3,10 @@
 
 use super::{Error, Finding, Host, Running, Staged};
 use crate::{
-    host::{bus::Object, files::setting},
+    host::{
+        bus::Object,
+        files::{self, Durability, setting},
+    },
     rollout::{
         names::TargetId,
         target::{Kind, Offer, Target},
@@ -11,7 +14,10 @@ use crate::{
     },
 };
 use futures_util::{StreamExt, stream};
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+};
 use tokio::sync::Notify;
 
 /// The path in the shipped introspection data is wrong.
@@ -88,9 +94,19 @@ impl Engine {
         }
     }
 
+    fn discarded_file(&self) -> PathBuf {
+        self.host.places.runtime.join("discarded-release")
+    }
+
+    /// A reset is no undo: until another release is installed, the next boot still starts this one.
+    fn discarded(&self) -> Option<Target> {
+        let version = files::read_text(&self.discarded_file()).ok()??;
+        Some(Target::new(Kind::Release, &version, &version))
+    }
+
     pub async fn inspect(&self) -> Result<Finding, Error> {
         let offer = match self.operation().await? {
-            Operation::Idle | Operation::Failing => Offer::Known(Vec::new()),
+            Operation::Idle | Operation::Failing => Offer::Known(self.discarded().into_iter().collect()),
             Operation::Working => Offer::Staging,
             Operation::Installed => Offer::Known(vec![self.installed()]),
         };
@@ -137,6 +153,8 @@ impl Engine {
             if staged == Staged::Keep {
                 return Ok(());
             }
+            files::replace(&self.discarded_file(), &self.installed().id, Durability::Volatile)
+                .map_err(|error| error.to_string())?;
             // It fetches no newer release while one is pending.
             bus.call::<()>(MANAGER, "ResetStatus", &()).await?;
         }

@@ -27,8 +27,14 @@ use wildmatch::WildMatch;
 pub const INSTALL: &str = "install";
 const ENVIRONMENT: [&str; 4] =
     ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
-const DATABASES: [&str; 4] =
-    ["var/lib/dpkg/status", "var/lib/rpm/Packages", "var/lib/rpm/rpmdb.sqlite", "usr/lib/sysimage/rpm/rpmdb.sqlite"];
+/// When one of these changes, what was worked out no longer holds.
+const DATABASES: [&str; 5] = [
+    "var/lib/dpkg/status",
+    "var/lib/apt/lists",
+    "var/lib/rpm/Packages",
+    "var/lib/rpm/rpmdb.sqlite",
+    "usr/lib/sysimage/rpm/rpmdb.sqlite",
+];
 
 #[derive(Clone, Copy)]
 pub enum Manager {
@@ -51,6 +57,8 @@ struct Survey {
     plan: Plan,
     /// What the package manager itself says needs a reboot.
     reboot: Option<String>,
+    /// What is not downloaded is not offered, so that no slot is held for a download.
+    download_problem: Option<String>,
     database_changed: Option<SystemTime>,
 }
 
@@ -134,13 +142,31 @@ impl Packages {
             .max()
     }
 
-    async fn take_survey(&self) -> Result<Survey, Error> {
+    async fn plan(&self) -> Result<Plan, Error> {
         self.tools.require_locks()?;
-        let (plan, reboot) = match self.manager {
-            Manager::Apt => (Apt(&self.tools).plan().await?, None),
-            Manager::Dnf => (Dnf(&self.tools).plan().await?, Dnf(&self.tools).reboot_cause().await?),
+        match self.manager {
+            Manager::Apt => Apt(&self.tools).plan().await,
+            Manager::Dnf => Dnf(&self.tools).plan().await,
+        }
+    }
+
+    async fn reboot_cause(&self) -> Result<Option<String>, Error> {
+        match self.manager {
+            Manager::Apt => Ok(None),
+            Manager::Dnf => Dnf(&self.tools).reboot_cause().await,
+        }
+    }
+
+    async fn take_survey(&self) -> Result<Survey, Error> {
+        let (plan, reboot) = (self.plan().await?, self.reboot_cause().await?);
+        let download_problem = match plan.download.clone().filter(|_| !plan.packages.is_empty()) {
+            Some(command) => match self.tools.output("downloading packages", command).await {
+                Err(busy @ Error::Busy(_)) => return Err(busy),
+                downloaded => downloaded.err().map(|error| error.to_string()),
+            },
+            None => None,
         };
-        Ok(Survey { plan, reboot, database_changed: self.database_changed() })
+        Ok(Survey { plan, reboot, download_problem, database_changed: self.database_changed() })
     }
 
     fn install_target(&self, plan: &Plan) -> Option<Target> {
@@ -168,8 +194,13 @@ impl Packages {
             None => self.take_survey().await?,
         };
         let survey = cached.insert(survey);
-        let targets = self.install_target(&survey.plan).into_iter().chain(self.reboot_targets(survey.reboot.as_ref())?);
-        Ok(Finding { held_back: survey.plan.held_back.clone(), ..Finding::of(targets) })
+        let install = self.install_target(&survey.plan).filter(|_| survey.download_problem.is_none());
+        let targets = install.into_iter().chain(self.reboot_targets(survey.reboot.as_ref())?);
+        Ok(Finding {
+            held_back: survey.plan.held_back.clone(),
+            problem: survey.download_problem.clone(),
+            ..Finding::of(targets)
+        })
     }
 
     pub async fn follow(&self, changed: &Notify) {
@@ -186,15 +217,8 @@ impl Packages {
             Manager::Apt => Apt(&self.tools).refresh().await,
             Manager::Dnf => Dnf(&self.tools).refresh().await,
         };
-        let staged = async { self.download(&cached.insert(self.take_survey().await?).plan).await };
-        refreshed.and(staged.await)
-    }
-
-    async fn download(&self, plan: &Plan) -> Result<(), Error> {
-        match plan.download.clone().filter(|_| !plan.packages.is_empty()) {
-            Some(command) => self.tools.output("downloading packages", command).await.map(drop),
-            None => Ok(()),
-        }
+        let surveyed = self.take_survey().await.map(|survey| cached.insert(survey).download_problem.clone());
+        refreshed.and(surveyed)?.map_or(Ok(()), |problem| Err(problem.into()))
     }
 
     async fn inventory(&self) -> Result<String, Error> {
@@ -206,12 +230,11 @@ impl Packages {
     }
 
     async fn begin_install(&self, target: &Target) -> Result<(), Error> {
-        let plan = self.take_survey().await?.plan;
+        let plan = self.plan().await?;
         // Another set may need a drain that this one did not.
         if self.install_target(&plan).is_none_or(|now| now.id != target.id) {
             return Err("the pending packages have changed".into());
         }
-        self.download(&plan).await?;
         self.tools.write("inventory", &self.inventory().await?)?;
         self.tools.require_locks()?;
         // No time limit: nothing is worse than a package manager killed half-way.
@@ -231,22 +254,23 @@ impl Packages {
             return Ok(JobResult::Deferred(error.to_string()));
         }
         let ended = systemd.collect(INSTALL).await?;
-        let before = files::read_text(&self.tools.scratch("inventory")).ok().flatten().unwrap_or_default();
-        let (before, after): (BTreeSet<_>, _) = (before.lines().collect(), self.inventory().await?);
-        let changed: Vec<String> =
-            after.lines().filter(|line| !before.is_empty() && !before.contains(line)).map(Into::into).collect();
+        // From here only the package manager's own status may fail the node. What else goes wrong, the next survey reports.
+        let changed = self.changed_packages().await;
         if !ended.succeeded() {
             let problem = format!("installing {target} {}; see `journalctl -u {}`", ended.exit, unit_name(INSTALL));
-            return Ok(if changed.is_empty() && !before.is_empty() {
+            return Ok(if changed == Some(Vec::new()) {
                 JobResult::Deferred(problem)
             } else {
                 JobResult::Failed(problem)
             });
         }
-        let reported = match self.manager {
-            Manager::Apt => None,
-            Manager::Dnf => Dnf(&self.tools).reboot_cause().await?,
-        };
-        Ok(JobResult::Installed { changed, reboot: self.reboot_targets(reported.as_ref())? })
+        let reboot = self.reboot_targets(self.reboot_cause().await.ok().flatten().as_ref()).unwrap_or_default();
+        Ok(JobResult::Installed { changed: changed.unwrap_or_default(), reboot })
+    }
+
+    async fn changed_packages(&self) -> Option<Vec<String>> {
+        let before = files::read_text(&self.tools.scratch("inventory")).ok()??;
+        let before: BTreeSet<_> = before.lines().collect();
+        Some(self.inventory().await.ok()?.lines().filter(|line| !before.contains(line)).map(Into::into).collect())
     }
 }

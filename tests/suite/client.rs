@@ -32,14 +32,23 @@ fn the_kubelets_kubeconfig_is_found_on_every_distribution() {
         (KUBECONFIG, &with_user(&lab, &host, json!({ "client-certificate-data": inline, "client-key-data": inline }))),
     ] {
         host.write(place, contents);
-        assert!(host.run(&["doctor"]).expect(0, place).stdout.contains(&format!("system:node:{}", host.name)));
+        assert!(
+            host.run(&["doctor"])
+                .says(place)
+                .says("ok    lease")
+                .stdout
+                .contains(&format!("system:node:{}", host.name))
+        );
         std::fs::remove_file(host.root.join(place)).unwrap();
     }
     // OpenShift, with paths relative to the file.
     host.write(KUBECONFIG, "kind: KubeletConfiguration\n");
     let relative = "pki/kubelet-client-current.pem";
-    host.write("var/lib/kubelet/kubeconfig", &with_user(&lab, &host, json!({ "client-certificate": relative, "client-key": relative })));
-    host.run(&["doctor"]).expect(0, "var/lib/kubelet/kubeconfig");
+    host.write(
+        "var/lib/kubelet/kubeconfig",
+        &with_user(&lab, &host, json!({ "client-certificate": relative, "client-key": relative })),
+    );
+    host.run(&["doctor"]).says("var/lib/kubelet/kubeconfig").says("ok    lease");
 }
 
 #[test]
@@ -126,8 +135,9 @@ fn the_server_must_be_the_one_the_kubeconfig_names() {
         host.run(&["doctor"])
     };
     doctor_with("tls-server-name", json!("")).expect(1, "not valid for name \"localhost\"");
-    doctor_with("tls-server-name", json!("kubernetes")).expect(0, "ready");
-    doctor_with("certificate-authority-data", json!(BASE64_STANDARD.encode(Authority::new().pem()))).expect(1, "invalid peer certificate");
+    doctor_with("tls-server-name", json!("kubernetes")).says("ok    lease");
+    doctor_with("certificate-authority-data", json!(BASE64_STANDARD.encode(Authority::new().pem())))
+        .expect(1, "invalid peer certificate");
     doctor_with("insecure-skip-tls-verify", json!(true)).expect(1, "not supported");
 }
 
@@ -135,7 +145,8 @@ fn the_server_must_be_the_one_the_kubeconfig_names() {
 fn only_an_explicit_proxy_is_used() {
     let lab = Lab::new();
     let (host, proxy) = (lab.host(""), web::Web::tunnelling());
-    Output::of(host.command(&["doctor"]).env("HTTPS_PROXY", &proxy.url).env("ALL_PROXY", &proxy.url)).expect(0, "ready");
+    Output::of(host.command(&["doctor"]).env("HTTPS_PROXY", &proxy.url).env("ALL_PROXY", &proxy.url))
+        .says("ok    lease");
     assert!(proxy.requests().is_empty());
     host.configure(&format!("kube.proxy = '{}'", proxy.url.replace("//", "//user:hunter2@")));
     assert!(!host.run(&["config"]).stdout.contains("hunter2"));

@@ -13,11 +13,19 @@ fn status_says_why_in_the_same_words_everywhere_and_answers_without_the_api_or_t
     let host = lab.host("");
     host.configure(&format!("metrics.textfile = '{}/metrics.prom'", host.root.display()));
     lab.protected_pod(&host, "guarded");
-    let words = format!("evictions to be accepted: {}/guarded (The disruption budget guarded-budget needs 1 healthy pods", lab.pool);
+    let words = format!(
+        "evictions to be accepted: {}/guarded (The disruption budget guarded-budget needs 1 healthy pods",
+        lab.pool
+    );
     host.upgrade().waits_for(&words).logs(&words).run(&["status"]).expect(0, &words);
-    eventually("the Node and the metrics", || lab.admin(&["status"]).stdout.contains(&words) && host.read("metrics.prom").contains(&words));
+    eventually("the Node and the metrics", || {
+        lab.admin(&["status"]).stdout.contains(&words) && host.read("metrics.prom").contains(&words)
+    });
     let view = host.run(&["status", "--json"]).json();
-    assert_eq!([&view["daemon"], &view["node"]["waiting"]["kind"], &view["pool"]["holders"][0]["name"]], ["running", "eviction", &host.name]);
+    assert_eq!(
+        [&view["daemon"], &view["node"]["waiting"]["kind"], &view["pool"]["holders"][0]["name"]],
+        ["running", "eviction", &host.name]
+    );
     host.network().set(Network::Refusing);
     host.run(&["status"]).expect(3, "The API did not show the pool").expect(3, "draining");
     host.network().set(Network::Up);
@@ -36,7 +44,12 @@ fn status_stays_short_for_a_large_pool_and_text_from_the_cluster_cannot_steer_th
             lab.api.insist(reqwest::Method::POST, "/api/v1/nodes", Some(&node)).await;
         }
     })));
-    let shown = lab.admin(&["status"]).expect(0, "waiting (1999); failed (1)").expect(0, "STATUS\nn1500 ").expect(0, "1980 more").stdout;
+    let shown = lab
+        .admin(&["status"])
+        .expect(0, "waiting (1999); failed (1)")
+        .expect(0, "STATUS\nn1500 ")
+        .expect(0, "1980 more")
+        .stdout;
     assert!(shown.lines().count() < 30 && !shown.contains('\u{1b}'), "{shown}");
     assert_eq!(lab.admin(&["status", "--json"]).json()["pool"]["nodes"].as_array().unwrap().len(), 2000);
 }
@@ -60,15 +73,27 @@ fn doctor_plan_and_a_dry_run_find_what_is_wrong_and_change_nothing() {
     lab.protected_pod(&host, "guarded");
     lab.pod(&host, "cache", json!({ "spec": { "volumes": [{ "name": "scratch", "emptyDir": {} }] } }));
     host.run(&["doctor"]).expect(1, "guarded-budget needs 1 of its 1 pods").expect(1, "mend: add a replica");
-    host.run(&["plan"]).expect(4, "REFUSED NOW: The disruption budget guarded-budget").expect(4, "would not come back; loses emptyDir scratch");
-    assert_eq!(lab.admin(&["plan", "--node", &host.name, "--json"]).json()["pods"][0]["lost_empty_dirs"], json!(["scratch"]));
+    host.run(&["plan"])
+        .expect(4, "REFUSED NOW: The disruption budget guarded-budget")
+        .expect(4, "would not come back; loses emptyDir scratch");
+    assert_eq!(
+        lab.admin(&["plan", "--node", &host.name, "--json"]).json()["pods"][0]["lost_empty_dirs"],
+        json!(["scratch"])
+    );
     lab.admin(&["plan", "--node", "misspelt"]).expect(1, "misspelt");
     other.configure(&window_in(6));
     other.run(&["run", "--dry-run"]).expect(4, "it would wait for the window");
 
-    let is_harmless = |request: &Value| ["get", "list", "watch"].contains(&api::text(request, "/verb")) || api::text(request, "/requestURI").contains("dryRun=All");
+    let is_harmless = |request: &Value| {
+        ["get", "list", "watch"].contains(&api::text(request, "/verb"))
+            || api::text(request, "/requestURI").contains("dryRun=All")
+    };
     assert!(lab.plane.audit(&lab.pool).iter().all(is_harmless));
-    assert!(host.calls("AttemptUpdate") == 0 && !host.root.join("var/lib/host-upgrader").exists() && !host.root.join("run/host-upgrader").exists());
+    assert!(
+        host.calls("AttemptUpdate") == 0
+            && !host.root.join("var/lib/host-upgrader").exists()
+            && !host.root.join("run/host-upgrader").exists()
+    );
 }
 
 #[test]
@@ -129,7 +154,8 @@ fn it_is_a_kubectl_plugin_that_uses_the_admins_own_kubeconfig() {
     std::os::unix::fs::symlink(host::BINARY, bin.path().join("kubectl-host_upgrader")).unwrap();
     let mut kubectl = Command::new(process::tool("kubectl"));
     kubectl.env("PATH", bin.path()).env("KUBECONFIG", lab.plane.file("admin.kubeconfig"));
-    Output::of(kubectl.args(["host-upgrader", "pause", "--pool", &lab.pool, "--root"]).arg(bin.path())).expect(0, "is paused");
+    Output::of(kubectl.args(["host-upgrader", "pause", "--pool", &lab.pool, "--root"]).arg(bin.path()))
+        .expect(0, "is paused");
     assert_eq!(lab.api.get(&lab.lease_path())["metadata"]["annotations"]["host-upgrader/pause"], "true");
 }
 
@@ -143,5 +169,8 @@ fn withdrawing_mid_drain_leaves_no_trace() {
     host.run(&["withdraw"]).expect(0, "no cordon");
     let mut node = lab.node(&host);
     node["metadata"]["managedFields"].take();
-    assert!(lab.holders().is_empty() && !lab.is_cordoned(&host) && !node.to_string().to_lowercase().contains("upgrade"), "{node}");
+    assert!(
+        lab.holders().is_empty() && !lab.is_cordoned(&host) && !node.to_string().to_lowercase().contains("upgrade"),
+        "{node}"
+    );
 }

@@ -29,7 +29,9 @@ fn systemd_hears_of_readiness_status_reloads_and_life() {
     socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     let hears = |words: &str| {
         let mut datagram = [0; 4096];
-        while !String::from_utf8_lossy(socket.recv(&mut datagram).map(|length| &datagram[..length]).unwrap()).contains(words) {}
+        while !String::from_utf8_lossy(socket.recv(&mut datagram).map(|length| &datagram[..length]).unwrap())
+            .contains(words)
+        {}
     };
     host.start();
     hears("READY=1");
@@ -138,7 +140,7 @@ fn a_refused_reboot_gives_way() {
 #[test]
 fn a_host_that_stays_up_keeps_its_slot_and_says_so_even_when_paused() {
     let lab = Lab::new();
-    let host = lab.host("reboot.timeout = '2s'");
+    let host = lab.host("reboot.timeout = '3s'");
     host.set(|machine| machine.logind = Logind::AcceptsAndStaysUp).upgrade();
     host.logs("ERROR The reboot has not happened").waits_for("keeping its slot");
     lab.admin(&["pause"]).expect(0, "paused");

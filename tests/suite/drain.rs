@@ -30,16 +30,26 @@ fn everything_leaves_but_daemonset_mirror_skipped_and_finished_pods() {
 fn only_what_we_set_on_the_node_is_undone() {
     let lab = Lab::new();
     let host = lab.host("");
-    let (balancers, scale_down) = ("node.kubernetes.io/exclude-from-external-load-balancers", "cluster-autoscaler.kubernetes.io/scale-down-disabled");
+    let (balancers, scale_down) = (
+        "node.kubernetes.io/exclude-from-external-load-balancers",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    );
     lab.label(&host, balancers, "mine");
     lab.cordon(&host, true);
     lab.protected_pod(&host, "guarded");
-    host.upgrade().waits_for("someone else cordoned this node").has_not_rebooted().reload("rollout.upgrade-cordoned = true");
+    host.upgrade()
+        .waits_for("someone else cordoned this node")
+        .has_not_rebooted()
+        .reload("rollout.upgrade-cordoned = true");
     host.waits_for("guarded-budget");
     assert_eq!(lab.node(&host)["metadata"]["annotations"][scale_down], "true");
     lab.unprotect("guarded");
     let node = lab.node(host.finishes(1));
-    assert!(lab.is_cordoned(&host) && node["metadata"]["labels"][balancers] == "mine" && node["metadata"]["annotations"][scale_down].is_null());
+    assert!(
+        lab.is_cordoned(&host)
+            && node["metadata"]["labels"][balancers] == "mine"
+            && node["metadata"]["annotations"][scale_down].is_null()
+    );
 }
 
 #[test]
@@ -48,7 +58,10 @@ fn load_balancers_get_their_delay_before_the_first_eviction() {
     let host = lab.host("drain.load-balancer-delay = '1h'");
     lab.pod(&host, "web", json!({}));
     host.upgrade().waits_for("load balancers");
-    assert!(lab.node(&host)["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"] == "true" && lab.is_undisturbed("web"));
+    assert!(
+        lab.node(&host)["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"] == "true"
+            && lab.is_undisturbed("web")
+    );
     host.reload("");
     lab.all_upgrade(&[&host]);
 }
@@ -165,7 +178,7 @@ fn a_blocking_pod_keeps_the_node_out_of_the_queue_and_a_job_is_left_to_finish() 
     host.waits_for("pods to finish their work");
     assert!(lab.is_cordoned(&host) && lab.is_undisturbed("job") && lab.is_undisturbed("web"));
     host.reload("drain.wait-timeout = '1s'\ndrain.retry-after = '1s'");
-    host.logs("Giving way: drain.wait-timeout passed").reload("");
+    host.waits_for("drain.wait-timeout passed").reload("");
     finish(&lab, "job");
     host.finishes(1);
 }
@@ -192,14 +205,20 @@ fn rook_keeps_its_osds_until_elasticsearch_has_stopped_and_unmounted() {
     let lab = Lab::new();
     let host = lab.host("");
     let [index, disk, logs] = ["index", "disk", "logs"].map(|name| volume(&lab, name));
-    lab.pod(&host, "elasticsearch", mounting("index", json!({ "metadata": { "annotations": { kubelet::ENDS_AFTER: "9999" } } })));
+    lab.pod(
+        &host,
+        "elasticsearch",
+        mounting("index", json!({ "metadata": { "annotations": { kubelet::ENDS_AFTER: "9999" } } })),
+    );
     lab.pod(&host, "osd", mounting("disk", labelled("last")));
     lab.pod(&host, "logger", mounting("logs", labelled("skip")));
     lab.set_status(&host, json!({ "volumesInUse": [index, disk, logs] }));
     host.upgrade().waits_for("/elasticsearch");
     assert!(lab.is_undisturbed("osd"));
     lab.api.delete(&lab.pod_path("elasticsearch"));
-    assert!(host.waits_for(&format!("unmount: {index}")).status()["waiting"]["text"].as_str().unwrap().ends_with("index"));
+    assert!(
+        host.waits_for(&format!("unmount: {index}")).status()["waiting"]["text"].as_str().unwrap().ends_with("index")
+    );
     assert!(lab.is_undisturbed("osd"));
     lab.set_status(&host, json!({ "volumesInUse": [disk, logs] }));
     host.waits_for(&format!("unmount: {disk}")).has_not_rebooted();
@@ -212,9 +231,28 @@ fn a_pod_past_its_grace_is_not_rebooted_over_while_its_volume_is_mounted() {
     let lab = Lab::new();
     let host = lab.host("drain.grace-period = '1s'\ndrain.volume-timeout = '1s'");
     lab.slow_pod(&host, "hung", 9999);
-    let volumes = format!("/var/lib/kubelet/pods/{}/volumes", text(&lab.api.get(&lab.pod_path("hung")), "/metadata/uid"));
-    let mounts = format!("1 0 0:1 / {volumes}/kubernetes.io~projected/token rw - tmpfs\n2 0 0:2 / {volumes}/kubernetes.io~nfs/share rw - nfs\n");
+    let volumes =
+        format!("/var/lib/kubelet/pods/{}/volumes", text(&lab.api.get(&lab.pod_path("hung")), "/metadata/uid"));
+    let mounts = format!(
+        "1 0 0:1 / {volumes}/kubernetes.io~projected/token rw - tmpfs\n2 0 0:2 / {volumes}/kubernetes.io~nfs/share rw - nfs\n"
+    );
     host.write("proc/self/mountinfo", &mounts);
     host.upgrade().waits_for("drain.volume-timeout passed while waiting for volumes to unmount: share");
     lab.is_untouched(host.has_not_rebooted());
+}
+
+#[test]
+fn storage_waits_for_the_network_mount_of_a_client_that_is_already_gone() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    let uid = text(&lab.pod(&host, "client", json!({})), "/metadata/uid").to_owned();
+    lab.pod(&host, "nfs-server", labelled("last"));
+    host.write(
+        "proc/self/mountinfo",
+        &format!("2 0 0:2 / /var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/share/mount rw - nfs"),
+    );
+    host.upgrade().waits_for("unmount: share");
+    assert!(lab.is_undisturbed("nfs-server"));
+    host.write("proc/self/mountinfo", "");
+    lab.all_upgrade(&[&host]);
 }

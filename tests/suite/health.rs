@@ -29,10 +29,16 @@ fn nodes_that_are_down_close_the_gate_except_for_a_node_that_is_down_itself() {
 #[test]
 fn an_admins_gate_stays_closed_on_a_no_an_error_or_a_timeout() {
     let (probe, prometheus) = (Web::silent(), Web::answering(200, "<html>"));
-    let gates = format!("gates.url = '{}/hunter2'\ngates.prometheus-url = '{}'\ngates.timeout = '1s'\n", probe.url, prometheus.url);
+    let gates = format!(
+        "gates.url = '{}/hunter2'\ngates.prometheus-url = '{}'\ngates.timeout = '1s'\n",
+        probe.url, prometheus.url
+    );
     let host = Host::alone(&format!("{gates}gates.command = 'sleep 9'"));
-    host.upgrade().waits_for("gates.command timed out").reload(&format!("{gates}gates.command = 'echo HEALTH_WARN; exit 3'"));
-    host.waits_for("exited with status 3: HEALTH_WARN").reload(&format!("{gates}gates.include-alerts = 'Ceph.*|Host.*|Watchdog'"));
+    host.upgrade()
+        .waits_for("gates.command timed out")
+        .reload(&format!("{gates}gates.command = 'echo HEALTH_WARN; exit 3'"));
+    host.waits_for("exited with status 3: HEALTH_WARN")
+        .reload(&format!("{gates}gates.include-alerts = 'Ceph.*|Host.*|Watchdog'"));
     host.waits_for("… timed out");
     probe.answer(503, "");
     host.waits_for("answered 503");
@@ -41,7 +47,12 @@ fn an_admins_gate_stays_closed_on_a_no_an_error_or_a_timeout() {
     let firing = |names: &[&str]| json!({ "data": { "result": names.iter().map(|name| json!({ "metric": { "alertname": name } })).collect::<Vec<_>>() } });
     let harmless = ["Watchdog", "HostUpgraderPoolHalted", "NotCephAtAll"];
     prometheus.answer(200, firing(&[&harmless[..], &["CephDown"]].concat()));
-    assert!(host.waits_for("firing").has_not_rebooted().status()["waiting"]["text"].as_str().unwrap().ends_with("firing: CephDown"));
+    assert!(
+        host.waits_for("firing").has_not_rebooted().status()["waiting"]["text"]
+            .as_str()
+            .unwrap()
+            .ends_with("firing: CephDown")
+    );
     prometheus.answer(200, firing(&harmless));
     assert!(!host.finishes(1).log().contains("hunter2"));
 }
@@ -75,7 +86,10 @@ fn the_node_stays_cordoned_until_all_that_was_healthy_is_healthy_again() {
     goes_down(&host).set(|machine| machine.kubelet = Kubelet::SilentAfterBoot);
     let cni = lab.pods_of("cni").remove(0);
     lab.script_pod(&cni, UNREADY, Some(""));
-    lab.set_status(&host, json!({ "allocatable": { "example.com/gpu": "0" }, "conditions": [condition("DiskPressure", true)] }));
+    lab.set_status(
+        &host,
+        json!({ "allocatable": { "example.com/gpu": "0" }, "conditions": [condition("DiskPressure", true)] }),
+    );
     lab.set_ready(comes_up(&host).waits_for("has not reported this boot"), false);
     lab.set_ready(host.waits_for("not Ready"), true);
     lab.set_status(host.waits_for("DiskPressure"), json!({ "conditions": [condition("DiskPressure", false)] }));
@@ -92,8 +106,12 @@ fn a_restarting_pod_and_an_outage_each_restart_the_settling() {
     lab.static_pod(&host, &lab.pool, "etcd");
     host.upgrade().waits_for("health.settle");
     for restarts in 1..=8 {
-        let container = json!({ "name": "main", "restartCount": restarts, "image": "lab", "imageID": "", "ready": true });
-        lab.api.patch(&format!("{}/status", lab.pod_path("etcd")), json!({ "status": { "containerStatuses": [container] } }));
+        let container =
+            json!({ "name": "main", "restartCount": restarts, "image": "lab", "imageID": "", "ready": true });
+        lab.api.patch(
+            &format!("{}/status", lab.pod_path("etcd")),
+            json!({ "status": { "containerStatuses": [container] } }),
+        );
         pause(1.0);
     }
     assert!(lab.is_cordoned(&host));
@@ -110,7 +128,7 @@ fn a_node_that_fails_verification_halts_the_pool_through_restarts_and_a_recreate
     let lab = Lab::new();
     let [bad, next] = lab.hosts("rollout.tolerate-down = 1\nrollout.max-unavailable = 2");
     bad.configure("health.timeout = '2s'");
-    bad.set(|machine| machine.kubelet = Kubelet::NotReadyAfterBoot).upgrade().waits_for("not healthy within health.timeout");
+    bad.set(|machine| machine.kubelet = Kubelet::NotReadyAfterBoot).upgrade().waits_for("not healthy after");
     next.upgrade().waits_for("halted the pool");
     bad.kill();
     lab.api.delete(&lab.lease_path());
@@ -156,7 +174,11 @@ fn the_slot_is_kept_until_evicted_workloads_are_ready_and_the_timeout_halts_the_
 fn a_release_that_falls_back_is_tried_by_no_other_node_until_a_newer_one_or_a_retry() {
     let lab = Lab::new();
     let [first, second] = lab.hosts("");
-    first.set(|machine| machine.broken_release = Some(NEW.into())).upgrade().logs("Fell back from").waits_for("failed on");
+    first
+        .set(|machine| machine.broken_release = Some(NEW.into()))
+        .upgrade()
+        .logs("Fell back from")
+        .waits_for("failed on");
     lab.is_untouched(&first);
     second.upgrade().waits_for("any reboot of this host boots it").start().run(&["reboot"]);
     second.waits_for(&format!("failed on {}", first.name)).has_not_rebooted().run(&["reboot", "--cancel"]);
@@ -200,4 +222,32 @@ fn a_node_deleted_after_rebooting_into_an_unproven_release_halts_the_pool() {
     next.upgrade().waits_for("deleted after it was the first to try").has_not_rebooted();
     lab.admin(&["resume"]);
     next.finishes(1);
+}
+
+#[test]
+fn a_release_that_keeps_crashing_halts_the_pool() {
+    let lab = Lab::new();
+    let host = lab.host("health.settle = '10m'");
+    host.upgrade().waits_for("health.settle").cut_power();
+    host.waits_for("health.settle").cut_power();
+    host.waits_for("it keeps rebooting by itself");
+    // The admin's own cordon, after lifting ours, is not ours to undo.
+    lab.cordon(&host, false);
+    eventually("the cordon to be disowned", || {
+        !api::text(&lab.node(&host), "/metadata/annotations/host-upgrader~1owns").contains("cordon")
+    });
+    lab.cordon(&host, true);
+    lab.admin(&["resume"]);
+    assert!(lab.is_cordoned(host.finishes(1)));
+}
+
+#[test]
+fn a_banned_release_that_was_reset_still_forbids_a_reboot() {
+    let host = Host::alone("");
+    host.set(|machine| machine.broken_release = Some(NEW.into())).upgrade().waits_for("failed on");
+    host.set(|machine| machine.available = None).run(&["check"]);
+    eventually("the reset", || host.calls("ResetStatus") == 1);
+    host.run(&["reboot"]);
+    pause(1.0);
+    assert_eq!(host.waits_for("any reboot of this host boots it").reboots().len(), 1);
 }

@@ -117,7 +117,8 @@ fn a_dead_waiter_costs_only_its_head_start() {
 #[test]
 fn after_the_first_node_workers_of_one_zone_go_together_and_the_most_cautious_limit_wins() {
     let lab = Lab::new();
-    let [first, one, two, elsewhere, cautious] = lab.hosts("rollout.max-unavailable = '60%'\nrollout.zone-label = 'rack'");
+    let [first, one, two, elsewhere, cautious] =
+        lab.hosts("rollout.max-unavailable = '60%'\nrollout.zone-label = 'rack'");
     cautious.configure("rollout.max-unavailable = 2\nrollout.zone-label = 'rack'");
     for host in [&first, &one, &two, &elsewhere, &cautious] {
         lab.label(host, "rack", if host.name == elsewhere.name { "b" } else { "a" });
@@ -177,14 +178,23 @@ fn the_guard_keeps_a_node_from_taking_anothers_slot() {
     let minor: u32 = api::text(&lab.api.get("/version"), "/minor").parse().unwrap();
     if minor < 30 {
         // The documented limit: the policy API is not there.
-        return assert_eq!(lab.api.attempt(Method::GET, "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies", None).0, 404);
+        return assert_eq!(
+            lab.api.attempt(Method::GET, "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies", None).0,
+            404
+        );
     }
     lab.apply_manifest(&["--guard"]);
     let [holder, rogue] = lab.hosts("");
     goes_down(&holder);
-    let agent = api::Api::new(lab.plane.port, &lab.plane.authority.pem(), &lab.plane.authority.issue("host-upgrader:agent", "nobody", &[]));
+    let agent = api::Api::new(
+        lab.plane.port,
+        &lab.plane.authority.pem(),
+        &lab.plane.authority.issue("host-upgrader:agent", "nobody", &[]),
+    );
     let theft = json!({ "spec": { "holderIdentity": "" } });
-    eventually("the policy to load", || agent.attempt(Method::PATCH, &format!("{}?dryRun=All", lab.lease_path()), Some(&theft)).0 == 422);
+    eventually("the policy to load", || {
+        agent.attempt(Method::PATCH, &format!("{}?dryRun=All", lab.lease_path()), Some(&theft)).0 == 422
+    });
     rogue.run(&["release", &holder.name, "--yes"]).expect(1, "still claimed by node");
     rogue.upgrade().waits_for("held by");
     lab.all_upgrade(&[comes_up(&holder), &rogue]);

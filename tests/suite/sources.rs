@@ -74,12 +74,16 @@ fn rpm_ostree_is_chosen_by_auto_and_another_clients_transaction_is_waited_out() 
 #[test]
 fn a_failed_transaction_is_reported() {
     let host = Host::alone("");
-    ostree_host(&host, false).set(|machine| machine.update_server_fails = true).start().logs("Could not resolve hostname");
+    ostree_host(&host, false)
+        .set(|machine| machine.update_server_fails = true)
+        .start()
+        .logs("Could not resolve hostname");
 }
 
 fn graph(uses_images: bool, edges: Value, dead_end: Option<&str>) -> Value {
     let releases = [OLD, "2.0", "3.0", "4.0", "5.0"].into_iter().enumerate().map(|(age, version)| {
-        let (scheme, payload) = if uses_images { ("oci", "example.com/coreos@sha256:digest") } else { ("checksum", "commit") };
+        let (scheme, payload) =
+            if uses_images { ("oci", "example.com/coreos@sha256:digest") } else { ("checksum", "commit") };
         let metadata = json!({
             "org.fedoraproject.coreos.releases.age_index": age.to_string(),
             "org.fedoraproject.coreos.scheme": scheme,
@@ -98,7 +102,8 @@ fn fedora_coreos_stops_at_barriers_and_at_a_phased_rollout_and_reports_a_dead_en
         let edges = json!([[0, 1], [0, 2], [1, 2], [2, 3]]);
         let server = Web::answering(200, graph(uses_images, edges.clone(), None));
         let host = Host::alone(&format!("update.source = 'rpm-ostree'\nupdate.graph-url = '{}'", server.url));
-        host.set(|machine| (machine.uses_images, machine.os_release) = (uses_images, "ID=fedora\nVARIANT_ID=coreos")).boot();
+        host.set(|machine| (machine.uses_images, machine.os_release) = (uses_images, "ID=fedora\nVARIANT_ID=coreos"))
+            .boot();
         host.offer("5.0").start().finishes(2);
         assert_eq!(host.history().iter().map(|entry| &entry["target"]).collect::<Vec<_>>(), ["3.0", "4.0"]);
         assert_eq!((host.calls("Upgrade"), host.calls("driver host-upgrader")), (0, 3));
@@ -114,7 +119,10 @@ fn fedora_coreos_stops_at_barriers_and_at_a_phased_rollout_and_reports_a_dead_en
 #[test]
 fn a_sentinel_file_is_watched_even_in_a_directory_that_does_not_exist_yet() {
     let host = Host::alone("");
-    host.configure(&format!("update.source = 'sentinel'\nupdate.sentinel = '{}/run/some/where/flag'", host.root.display()));
+    host.configure(&format!(
+        "update.source = 'sentinel'\nupdate.sentinel = '{}/run/some/where/flag'",
+        host.root.display()
+    ));
     host.start().becomes_idle().write("run/some/where/flag", "");
     host.finishes(1);
 }
@@ -165,8 +173,20 @@ fn an_update_that_is_withdrawn_mid_drain_causes_no_reboot() {
 fn a_rival_is_named_at_start_with_the_command_that_turns_it_off() {
     let host = Host::alone("");
     host.write("etc/systemd/system/multi-user.target.wants/other", "");
-    std::os::unix::fs::symlink("unit", host.root.join("etc/systemd/system/multi-user.target.wants/locksmithd.service")).unwrap();
+    std::os::unix::fs::symlink("unit", host.root.join("etc/systemd/system/multi-user.target.wants/locksmithd.service"))
+        .unwrap();
     host.start().logs("`systemctl mask --now locksmithd.service`").run(&["doctor"]).expect(1, "FAULT rival");
     host.write("etc/flatcar/update.conf", "REBOOT_STRATEGY=off\n");
     host.run(&["doctor"]).expect(0, "update-engine");
+}
+
+#[test]
+fn a_source_that_dies_mid_drain_does_not_keep_the_slot_for_ever() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.protected_pod(&host, "guarded");
+    host.upgrade().waits_for("guarded-budget").stop_engine();
+    host.waits_for("this host to answer").reload("drain.timeout = '1s'");
+    host.logs("Giving way: this host does not answer").waits_for("the update source").has_not_rebooted();
+    lab.is_untouched(&host);
 }

@@ -10,7 +10,9 @@ use std::{fs, process::Command};
 #[test]
 fn releases_are_fetched_from_a_mirror_and_must_match_their_checksums() {
     let home = scratch();
-    let sh = |script: &str| Output::of(Command::new("bash").args(["-ec", script]).current_dir(home.path())).expect(0, "").stdout;
+    let sh = |script: &str| {
+        Output::of(Command::new("bash").args(["-ec", script]).current_dir(home.path())).expect(0, "").stdout
+    };
     sh("mkdir bin; for p in bash uname mkdir flock mktemp rm curl awk sha256sum tar gzip install ln realpath; do ln -s $(type -P $p) bin; done
         a=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'); k=mirror/v1.34.3/bin/linux/$a; e=etcd-v3.5.21-linux-$a
         mkdir -p $k mirror/v3.5.21 $e; echo the-server >$k/kube-apiserver; echo the-store >$e/etcd; echo tampered >$k/kubectl

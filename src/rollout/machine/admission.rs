@@ -6,7 +6,7 @@ use crate::rollout::{
     drain::Treatment,
     footprint::{Edit, Timing},
     health::{Baseline, control_plane_problem},
-    memory::{Job, JobResult, Lineup, Run},
+    memory::{GateHistory, Job, JobResult, Lineup, Run},
     names::{NodeName, Uid, Zone},
     objects::Role,
     policy::Share,
@@ -24,6 +24,9 @@ use std::{collections::BTreeMap, time::Duration};
 /// How long the verdict of the admin's gates stands.
 const GATE_VERDICT: Duration = Duration::from_secs(5);
 
+/// An admin is allowed more reboots than an update is, but a controller that keeps asking is a loop too.
+const EXTRA_REQUESTS: usize = 10;
+
 impl Pass<'_> {
     pub(super) fn apply(&mut self, pending: &Pending, timing: Timing) -> Flow {
         if let Some(obstacle) = self.own_obstacle(&pending.target)? {
@@ -34,12 +37,13 @@ impl Pass<'_> {
         if self.policy.pool.is_some() {
             self.await_turn(&applicant, timing)?;
             applicant.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
-            self.pass_cluster_gates(&applicant)?;
         } else if let Some(wait) = self.closed_window(timing) {
             return self.wait(wait);
         }
-        if let Some(wait) = self.closed_gate()? {
-            return self.wait(wait);
+        self.pass_gates(&applicant)?;
+        // Some changes come without a signal, and a drain is a dear way to find out.
+        if pending.target.kind != Kind::Request && !self.staged_now()?.includes(&pending.target.id) {
+            return self.poll(Wait::Source, POLL);
         }
         let uid = if self.policy.pool.is_some() { self.node()?.revision.uid.clone() } else { Uid::default() };
         let holder = Holder {
@@ -53,7 +57,7 @@ impl Pass<'_> {
             unknown: Unknown::new(),
         };
         let hold = Hold::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), self.running()?.clone());
-        self.enter(&Hold { timing, ..hold }, Stage::Claiming)
+        self.enter(&hold, Stage::Claiming)
     }
 
     pub(super) fn claiming(&mut self, hold: &Hold) -> Flow {
@@ -74,7 +78,7 @@ impl Pass<'_> {
                     // Whoever let a head start pass is dead or held up, and queues again if alive.
                     let passed = record.place(&node.name).map(|place| record.ahead_of(place, self.now.wall));
                     passed.into_iter().flatten().for_each(|name| record.dequeue(&name));
-                    record.enter(me.clone());
+                    record.enter(self.entry(me));
                 })?;
             }
             if self.seat(&hold)? == Seat::Lost {
@@ -146,8 +150,9 @@ impl Pass<'_> {
             return Some(Wait::Backoff { until: backoff.until, reason: backoff.reason.clone() });
         }
         let recent: Vec<_> = self.recent_reboots().collect();
-        let oldest = recent.len().checked_sub(self.policy.max_reboots_per_day).and_then(|index| recent.get(index))?;
-        self.memory.request_seen.is_none().then(|| Wait::RebootLimit(after(*oldest, DAY)))
+        let extra = if self.memory.request_seen.is_some() { EXTRA_REQUESTS } else { 0 };
+        let oldest = recent.get(recent.len().checked_sub(self.policy.max_reboots_per_day + extra)?)?;
+        Some(Wait::RebootLimit(after(*oldest, DAY)))
     }
 
     pub(super) fn recent_reboots(&self) -> impl Iterator<Item = jiff::Timestamp> {
@@ -210,22 +215,43 @@ impl Pass<'_> {
         if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place)) } else { Ok(()) }
     }
 
-    fn pass_cluster_gates(&mut self, applicant: &Applicant) -> Flow<()> {
+    fn pass_gates(&mut self, applicant: &Applicant) -> Flow<()> {
+        let cluster = if self.policy.pool.is_some() { self.closed_cluster_gate(applicant)? } else { None };
+        if let Some(wait) = cluster.map_or_else(|| self.closed_gate(), |wait| Ok(Some(wait)))? {
+            // A gate that has merely not answered yet has held nobody up.
+            if !matches!(wait, Wait::Gate(_)) || self.memory.gate_verdict.is_some() {
+                self.memory.gates = GateHistory::Closed;
+            }
+            return self.poll(wait, SLOW_POLL);
+        }
+        if self.memory.gates == GateHistory::Closed {
+            self.memory.gates = GateHistory::ReopenedAt(self.now.uptime);
+        }
+        // Head starts ran out while the gate was closed, and those ahead may not have polled since it opened.
+        if let (GateHistory::ReopenedAt(since), Some(_)) = (self.memory.gates, &self.policy.pool) {
+            let record = self.record()?;
+            let ahead = record.place(&applicant.name).map(|place| record.ahead_of(place, self.now.wall));
+            if let Some(ahead) = ahead.filter(|ahead| !ahead.is_empty())
+                && !self.has_uptime(since + SLOW_POLL + HEAD_START * ahead.len() as u32)
+            {
+                return self.wait(Wait::Turn(ahead));
+            }
+        }
+        Ok(())
+    }
+
+    fn closed_cluster_gate(&mut self, applicant: &Applicant) -> Flow<Option<Wait>> {
         let record = self.record()?;
         if let Some(conflict) = record.conflict_with_holders(applicant) {
             self.patrol()?;
-            return self.wait(Wait::Slot { holders: record.holder_names(), conflict });
+            return Ok(Some(Wait::Slot { holders: record.holder_names(), conflict }));
         }
         if !*self.api_ready()? {
-            return self.poll(Wait::ApiReady, POLL);
+            return Ok(Some(Wait::ApiReady));
         }
-        let closed = match self.conflict_with_marks(applicant)? {
-            Some(wait) => Some(wait),
-            None => self.too_many_down()?,
-        };
-        match closed.map_or_else(|| self.control_plane_gate(applicant), |wait| Ok(Some(wait)))? {
-            Some(wait) => self.poll(wait, SLOW_POLL),
-            None => Ok(()),
+        match self.conflict_with_marks(applicant)?.or(self.too_many_down()?) {
+            None => self.control_plane_gate(applicant),
+            closed => Ok(closed),
         }
     }
 

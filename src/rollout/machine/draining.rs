@@ -90,7 +90,8 @@ impl Pass<'_> {
 
         let (mut clients, last) = (policy.pods(pods, Treatment::Evict), policy.pods(pods, Treatment::Last));
         clients.extend(ending);
-        if let Some(backoff) = &self.state.backoff {
+        // Some budgets open only once the other pods have left, so now and then everything is tried again.
+        if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.attempts % 4 != 0) {
             let stubborn = |pod: &&&Pod| backoff.stubborn.contains(pod.family());
             let first = clients.iter().filter(stubborn).map(|pod| (*pod, Removal::Evict));
             // What has to go last cannot be evicted early, but it can be asked.
@@ -100,7 +101,7 @@ impl Pass<'_> {
         for (step, wave, staying) in [(DrainStep::Clients, &clients, &last[..]), (DrainStep::Last, &last, &[])] {
             self.remove(hold, step, wave.iter().map(|pod| (*pod, Removal::Evict)).collect())?;
             self.await_ends(wave)?;
-            self.await_unmounts(hold, wave, staying)?;
+            self.await_unmounts(hold, staying)?;
         }
         self.memory.drain.unmounting_since = None;
         Ok(())
@@ -163,11 +164,15 @@ impl Pass<'_> {
                 self.memory.notices.insert(Topic::PodOverstayed.says(text));
             }
         }
-        if ending.is_empty() { Ok(()) } else { self.wait(Wait::PodsEnding(names(&ending))) }
+        if ending.is_empty() {
+            return Ok(());
+        }
+        self.memory.drain.unmounting_since = None;
+        self.wait(Wait::PodsEnding(names(&ending)))
     }
 
-    /// `overstaying` are evicted pods that are still there; `later` have not been evicted yet.
-    fn await_unmounts(&mut self, hold: &Hold, overstaying: &[&Pod], later: &[&Pod]) -> Flow<()> {
+    /// The volumes of pods that stay, or that leave `later`, are not waited for.
+    fn await_unmounts(&mut self, hold: &Hold, later: &[&Pod]) -> Flow<()> {
         let mut mounted: Vec<_> = self.node()?.volumes_in_use.iter().collect();
         if !mounted.is_empty() {
             let stays = self.policy.drain.pods(self.pods()?, Treatment::Stay);
@@ -178,9 +183,12 @@ impl Pass<'_> {
                 mounted.retain(|name| !handles.iter().any(|handle| is_volume(name, handle)));
             }
         }
-        if !overstaying.is_empty() {
-            let theirs = self.mounts()?.iter().filter(|(uid, _)| overstaying.iter().any(|pod| pod.uid == *uid));
-            mounted.extend(theirs.map(|(_, volume)| volume));
+        // Network file systems are not in `volumesInUse`, and a pod is shown as finished before they are unmounted.
+        let finished = self.pods()?.iter().filter(|pod| pod.life == Life::Finished).map(|pod| &pod.uid);
+        let mut departed: BTreeSet<_> = finished.chain(self.memory.drain.ending.keys()).collect();
+        departed.retain(|uid| later.iter().all(|pod| pod.uid != **uid));
+        if !departed.is_empty() {
+            mounted.extend(self.mounts()?.iter().filter(|(uid, _)| departed.contains(uid)).map(|(_, volume)| volume));
         }
         if mounted.is_empty() {
             return Ok(());
@@ -212,7 +220,7 @@ impl Pass<'_> {
 
     /// Gives way, unless a reboot may have been requested. Then all that is left is to wait.
     pub(super) fn abandon<T>(&mut self, hold: &Hold, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
-        if hold.stage == Stage::Rebooting { self.poll(wait, POLL) } else { self.give_way(hold, reason, retry) }
+        if hold.stage == Stage::Rebooting { self.hold_back(hold, wait) } else { self.give_way(hold, reason, retry) }
     }
 }
 

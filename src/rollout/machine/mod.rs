@@ -24,7 +24,7 @@ use super::{
     objects::Revision,
     policy::Policy,
     record::Record,
-    state::{BootCause, Hold, Outcome, Stage, State},
+    state::{BootCause, Hold, Outcome, Retry, Stage, State},
     target::Target,
     time::{Now, SECOND, between},
     wait::Wait,
@@ -66,6 +66,19 @@ pub enum Action {
     Remove(Vec<Eviction>),
     Start(Job),
     Reboot(Reboot),
+}
+
+impl Action {
+    /// What must be read again after it. A write's reply replaces the object written.
+    pub fn outdates(&self) -> &'static [Query] {
+        match self {
+            // Marks are counted after ours is written, and pods after the cordon.
+            Self::EditNode { .. } => &[Query::Node, Query::Marks, Query::Pods],
+            Self::WriteRecord { .. } => &[Query::Lease],
+            Self::Remove(_) => &[Query::Pods],
+            Self::Start(_) | Self::Reboot(_) => &[],
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -112,9 +125,9 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn run(&mut self) -> Flow {
         self.notice_new_boot()?;
-        self.forget_cleared_trigger()?;
         let Some(hold) = &self.state.hold else { return self.unheld() };
         self.suspend_deadlines(hold)?;
+        self.bound_host_fault(hold)?;
         match &hold.stage {
             Stage::Claiming => self.claiming(hold),
             Stage::Draining { step } => self.draining(hold, *step),
@@ -160,7 +173,8 @@ impl Pass<'_> {
                 | Stage::Failed
                 | Stage::Leaving { .. } => hold.stage.clone(),
             };
-            state.hold = Some(self.staged(hold.clone(), stage));
+            let relapses = hold.relapses + u32::from(stage == Stage::Booted { cause: BootCause::Relapse });
+            state.hold = Some(self.staged(Hold { relapses, ..hold.clone() }, stage));
         }
         save(state)
     }
@@ -172,6 +186,20 @@ impl Pass<'_> {
         }
         let clock = hold.clock + std::mem::take(&mut self.memory.outage);
         self.save_hold(Hold { clock, ..hold.clone() })
+    }
+
+    /// A read that keeps failing ends every pass before any deadline is looked at, and would keep the slot for ever.
+    fn bound_host_fault(&self, hold: &Hold) -> Flow<()> {
+        let Some((fault, since)) = &self.memory.host_fault else { return Ok(()) };
+        let (lasted, reason) = (self.now.uptime.saturating_sub(*since), format!("this host does not answer: {fault}"));
+        let may_give_way = matches!(hold.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(hold);
+        if may_give_way && lasted >= self.policy.drain.timeout {
+            self.give_way(hold, reason, Retry::LATER)
+        } else if matches!(hold.stage, Stage::Booted { .. }) && lasted >= self.policy.health.timeout {
+            self.fail(hold, reason)
+        } else {
+            Ok(())
+        }
     }
 
     fn elapsed(&self, hold: &Hold) -> Duration {

@@ -14,6 +14,11 @@ impl Pass<'_> {
     pub(super) fn tidy_up(&self) -> Flow<()> {
         let node = self.node()?;
         self.edit_node(Edit::default().undo(node))?;
+        let record = self.record()?;
+        // Every change of the Lease brings every waiter here, and nearly always for nothing.
+        if record.holder(&node.name).is_none() && !record.is_excused(&node.name) {
+            return Ok(());
+        }
         self.edit_record(|record| {
             match record.holder(&node.name).cloned() {
                 Some(former) if former.uid != node.revision.uid => record.reclaim(&former, self.now.wall),
@@ -33,9 +38,9 @@ impl Pass<'_> {
             if self.has_reached(after(due, stagger(self.identity.hash as u16))) {
                 let (name, due) = (&holder.node.name, show_instant(due));
                 let text = format!(
-                    "{name} was due back from its reboot into {} by {due} and keeps its slot; \
+                    "{name} was due back by {due}, but is still {} for {} and keeps its slot; \
                      mend it, or run `host-upgrader release {name}`",
-                    holder.node.target
+                    holder.progress, holder.node.target
                 );
                 self.edit_record_saying(Some(Topic::PeerOverdue.says(text)), |record| {
                     record.holder_mut(name).into_iter().for_each(|entry| entry.overdue = true);

@@ -17,6 +17,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(15 * 60);
 
 impl Pass<'_> {
     pub(super) fn unheld(&mut self) -> Flow {
+        self.forget_cleared_trigger()?;
         self.track_offer()?;
         if self.policy.pool.is_some() && self.memory.amnesia {
             // A look makes update-engine bless the running release, which may still be on trial.
@@ -29,7 +30,7 @@ impl Pass<'_> {
             self.tidy_up()?;
             self.report_overdue_peers()?;
         }
-        self.lift_own_ban()?;
+        self.keep_own_ban()?;
         match self.wanted()? {
             Some((pending, timing)) => self.apply(&pending, timing),
             None => self.rest(),
@@ -52,7 +53,8 @@ impl Pass<'_> {
         self.memory.offer == Offer::Staging || self.memory.jobs.get(&Job::Look) == Some(&Run::Running)
     }
 
-    pub(super) fn forget_cleared_trigger(&self) -> Flow<()> {
+    /// Not before verification is over: a boot script may set the trigger again just after we have seen it clear.
+    fn forget_cleared_trigger(&self) -> Flow<()> {
         let offer = &self.memory.offer;
         if !matches!(offer, Offer::Known(_)) || self.state.spent.iter().all(|id| offer.includes(id)) {
             return Ok(());
@@ -92,25 +94,32 @@ impl Pass<'_> {
         if due || self.memory.requests.check { act(Action::Start(Job::Look)) } else { Ok(()) }
     }
 
-    fn lift_own_ban(&mut self) -> Flow<()> {
+    /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
+    fn keep_own_ban(&mut self) -> Flow<()> {
         let asked = std::mem::take(&mut self.memory.requests.retry);
         let Some(fallback) = &self.state.fallback else { return Ok(()) };
         if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
             return save(State { fallback: None, ..self.state.clone() });
         }
-        Ok(())
+        if self.policy.pool.is_none() || !self.memory.offer.includes(&fallback.release) {
+            return Ok(());
+        }
+        let name = &self.node()?.name;
+        self.edit_record(|record| {
+            record.ban(&fallback.release, name);
+            record.retries = fallback.retries;
+        })
     }
 
     /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
     pub(super) fn wanted(&mut self) -> Flow<Option<(Pending, Timing)>> {
-        let annotated = if self.policy.pool.is_some() { self.node()?.reboot_request() } else { None };
         let staged = self.state.pending.clone();
         let banned = match &staged {
             Some(pending) => self.ban_on(&pending.target)?.is_some(),
             None => false,
         };
         self.memory.offer_banned = banned;
-        let Some(timing) = annotated.or(self.memory.requests.reboot) else {
+        let Some(timing) = self.reboot_request()? else {
             self.memory.request_seen = None;
             return Ok(staged.map(|pending| (pending, Timing::InWindow)));
         };

@@ -3,7 +3,7 @@
 use super::{Action, Flow, POLL, Pass, Reboot, act, save, seat::Seat};
 use crate::rollout::{
     footprint::Edit,
-    memory::{Job, JobResult, RebootAttempt},
+    memory::{Attempt, Job, JobResult},
     notice::Topic,
     record::Progress,
     state::{Company, DrainStep, Hold, Outcome, Retry, Stage, State},
@@ -11,6 +11,8 @@ use crate::rollout::{
     time::show_duration,
     wait::Wait,
 };
+
+const MOST_REQUESTS: usize = 3;
 
 impl Pass<'_> {
     /// The end of a drain. The daemon acts only on fresh reads, so the pass that gets through here has just seen the
@@ -29,12 +31,12 @@ impl Pass<'_> {
             let progress = if hold.work.is_install() { Progress::Installing } else { Progress::Rebooting };
             self.show(hold, progress, Edit::default().close_checkpoint(self.node()?))?;
         }
+        self.memory.attempt = Attempt::NotYet;
         if hold.work.is_install() {
             self.memory.jobs.remove(&Job::Install);
             let installed = Some(hold.installed.clone().unwrap_or_default());
             return self.enter(&Hold { installed, ..hold.clone() }, Stage::Installing);
         }
-        self.memory.reboot = RebootAttempt::NotYet;
         self.enter(hold, Stage::Rebooting)
     }
 
@@ -48,21 +50,22 @@ impl Pass<'_> {
     }
 
     pub(super) fn confirm_still_wanted(&self, hold: &Hold) -> Flow<()> {
-        let staged = self.staged_now()?;
         let wanted = if hold.work.kind == Kind::Request {
-            let annotated = hold.pool.is_some() && self.node()?.reboot_request().is_some();
             // A release staged since would ride along unannounced and unverified.
-            let stowaway = staged.targets().iter().any(|target| target.kind == Kind::Release);
-            (annotated || self.memory.requests.reboot.is_some()) && !stowaway
+            let stowaway = self.memory.offer.targets().iter().any(|target| target.kind == Kind::Release);
+            self.reboot_request()?.is_some() && !stowaway
         } else {
-            staged.includes(&hold.work.id)
+            self.staged_now()?.includes(&hold.work.id)
         };
         if wanted { Ok(()) } else { self.give_way(hold, format!("{} is no longer pending", hold.work), Retry::AtOnce) }
     }
 
     pub(super) fn installing(&mut self, hold: &Hold) -> Flow {
         if !self.memory.jobs.contains_key(&Job::Install) && !*self.install_under_way()? {
-            // After a restart, the last look may be long ago.
+            if self.memory.attempt != Attempt::NotYet {
+                // After a restart, the last look may be long ago.
+                return self.enter(hold, Stage::Draining { step: DrainStep::LastLook });
+            }
             self.confirm_right_of_way(hold)?;
         }
         let (changed, reboot) = match self.job(Job::Install)? {
@@ -86,23 +89,38 @@ impl Pass<'_> {
         save(state)
     }
 
+    /// This process knows that no reboot has been requested, so the way back is still open.
+    pub(super) fn has_not_asked(&self, hold: &Hold) -> bool {
+        hold.stage == Stage::Rebooting && self.memory.attempt == Attempt::NotYet && hold.failure.is_none()
+    }
+
+    pub(super) fn hold_back<T>(&mut self, hold: &Hold, wait: Wait) -> Flow<T> {
+        if self.has_not_asked(hold) {
+            return self.enter(hold, Stage::Draining { step: DrainStep::LastLook });
+        }
+        self.poll(wait, POLL)
+    }
+
     pub(super) fn rebooting(&mut self, hold: &Hold) -> Flow {
         if let Some(fault) = &self.memory.disk_fault {
-            if self.memory.reboot != RebootAttempt::NotYet {
+            if self.memory.attempt != Attempt::NotYet {
                 return self.wait(Wait::Disk(fault.clone()));
             }
-            self.memory.reboot = RebootAttempt::Refused(format!("its intent cannot be saved: {fault}"));
+            self.memory.attempt = Attempt::Refused(format!("its intent cannot be saved: {fault}"));
         }
         let timeout = self.policy.reboot_timeout;
-        let late = match self.memory.reboot.clone() {
-            RebootAttempt::Refused(why) if hold.failure.is_some() => {
+        let late = match self.memory.attempt.clone() {
+            Attempt::Refused(why) if hold.failure.is_some() => {
                 let failure = hold.failure.as_ref().map(|failure| format!("{failure}; rolling back failed: {why}"));
                 return self.enter(&Hold { failure, ..hold.clone() }, Stage::Failed);
             }
-            RebootAttempt::Refused(why) => {
+            Attempt::Refused(why) => {
                 return self.give_way(hold, format!("it could not reboot: {why}"), Retry::LATER);
             }
-            RebootAttempt::Asked { at, problem } => {
+            Attempt::Asked { at, problem: None } if !hold.asked.contains(&at) => {
+                return self.save_hold(Hold { asked: [&hold.asked[..], &[at]].concat(), ..hold.clone() });
+            }
+            Attempt::Asked { at, problem } => {
                 let ask_again = self.has_uptime(at + timeout);
                 if !ask_again && !self.memory.late_reboot_reported && problem.is_none() {
                     // The API goes away as the host shuts down, so nothing is read.
@@ -116,13 +134,17 @@ impl Pass<'_> {
                 }
                 (!ask_again).then_some(Wait::RebootLate(why))
             }
-            RebootAttempt::Unknown | RebootAttempt::NotYet => None,
+            Attempt::Unknown | Attempt::NotYet => None,
         };
         if self.counted_seat(hold)? == Seat::Lost || hold.pool.is_none() && self.memory.requests.resume {
             return self.give_way(hold, "an admin ended its hold", Retry::LATER);
         }
-        if let Some(wait) = late.or(self.objection(hold)?) {
-            return self.wait(wait);
+        // If the boot id cannot change, every start looks like a reboot that has yet to happen.
+        let futile = (hold.asked.len() >= MOST_REQUESTS).then(|| {
+            Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
+        });
+        if let Some(wait) = futile.or(late).or(self.objection(hold)?) {
+            return self.hold_back(hold, wait);
         }
         if hold.pool.is_some() {
             let node = self.node()?;
@@ -133,7 +155,7 @@ impl Pass<'_> {
             self.show(hold, Progress::Rebooting, Edit::default())?;
         }
         if let Some(wait) = self.hindrance(hold)? {
-            return self.wait(wait);
+            return self.hold_back(hold, wait);
         }
         act(Action::Reboot(match hold.failure.as_ref().and(hold.previous.as_ref()) {
             Some(previous) => Reboot::BackTo(previous.clone()),

@@ -5,13 +5,14 @@ use crate::rollout::{
     footprint::{Edit, Mark, Timing},
     memory::JobResult,
     notice::Topic,
-    policy::Hook,
+    policy::{Hook, Policy},
     record::{Holder, Pause, Progress},
     state::{Backoff, BootCause, Hold, Outcome, Pending, Retry, Stage, State},
     target::Target,
     time::{HOUR, after, fraction},
     wait::Wait,
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * HOUR.as_secs());
@@ -46,7 +47,7 @@ impl Pass<'_> {
         }
         match self.node()?.mark() {
             Some(Ok(mark)) if self.is_marked(hold)? => {
-                self.edit_record(|record| record.enter(mark.holder)).map(|()| Seat::Held)
+                self.edit_record(|record| record.enter(self.entry(&mark.holder))).map(|()| Seat::Held)
             }
             _ => Ok(Seat::Lost),
         }
@@ -67,6 +68,24 @@ impl Pass<'_> {
         })
     }
 
+    /// When a live holder would have moved on, whatever it met.
+    fn due(&self, progress: Progress) -> Option<Timestamp> {
+        let Policy { drain, health, protocol, .. } = self.policy;
+        let wave = drain.timeout + drain.grace_period + drain.volume_timeout;
+        let allowance = match progress {
+            Progress::Draining => drain.load_balancer_delay + drain.wait_timeout + 3 * wave + 2 * protocol.timeout,
+            Progress::Installing => 2 * HOUR,
+            Progress::Rebooting => health.timeout,
+            Progress::Verifying => 2 * health.timeout + health.settle + protocol.timeout,
+            Progress::Failed => return None,
+        };
+        Some(after(self.now.wall, allowance))
+    }
+
+    pub(super) fn entry(&self, holder: &Holder) -> Holder {
+        Holder { due: self.due(holder.progress), ..holder.clone() }
+    }
+
     /// Writes the hold's progress to its Node, together with `edit`, and to the Lease.
     pub(super) fn show(&self, hold: &Hold, progress: Progress, edit: Edit) -> Flow<()> {
         let Some(mark) = self.mark(hold, progress) else { return Ok(()) };
@@ -74,10 +93,9 @@ impl Pass<'_> {
             return self.edit_node(edit.mark(None));
         }
         self.edit_node(edit.mark(Some(&mark)))?;
-        let due = (progress == Progress::Rebooting).then(|| after(self.now.wall, self.policy.health.timeout));
         self.edit_record(|record| {
             if let Some(entry) = record.holder_mut(&hold.holder.node.name).filter(|entry| entry.progress != progress) {
-                (entry.progress, entry.due, entry.overdue) = (progress, due, false);
+                (entry.progress, entry.due, entry.overdue) = (progress, self.due(progress), false);
             }
         })
     }
@@ -88,6 +106,11 @@ impl Pass<'_> {
 
     fn is_clustered(&self) -> bool {
         self.state.hold.as_ref().map_or(&self.policy.pool, |hold| &hold.pool).is_some()
+    }
+
+    pub(super) fn reboot_request(&self) -> Flow<Option<Timing>> {
+        let annotated = if self.is_clustered() { self.node()?.reboot_request() } else { None };
+        Ok(annotated.or(self.memory.requests.reboot))
     }
 
     pub(super) fn node_pause(&mut self) -> Flow<Option<Wait>> {
@@ -139,7 +162,8 @@ impl Pass<'_> {
             return Ok(stop);
         }
         let begun = hold.stage != Stage::Claiming;
-        let timing = if begun && self.policy.finish_after_window { Timing::IgnoreWindow } else { hold.timing };
+        let asked = self.reboot_request()?.unwrap_or(Timing::InWindow);
+        let timing = if begun && self.policy.finish_after_window { Timing::IgnoreWindow } else { asked };
         if timing == Timing::InWindow {
             // Windows close on a whole minute.
             let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();

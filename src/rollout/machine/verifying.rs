@@ -4,7 +4,7 @@ use super::{Flow, POLL, Pass, SLOW_POLL, checkpoint::Verdict, save, seat::Seat};
 use crate::rollout::{
     footprint::{Edit, REBOOT},
     health::ready_in,
-    memory::{Job, RebootAttempt, Run},
+    memory::{Attempt, Job, Run},
     policy::Checkpoint,
     record::Progress,
     state::{BootCause, Fallback, Hold, Outcome, Stage, State},
@@ -25,6 +25,10 @@ impl Pass<'_> {
                 if *self.running()? == hold.previous { "it was rolled back" } else { "rolling back failed" };
             return self
                 .enter(&Hold { failure: Some(format!("{failure}; {rolled_back}")), ..hold.clone() }, Stage::Failed);
+        }
+        // Each boot restarts the deadline, so a release that keeps crashing would never reach it.
+        if hold.relapses > 1 {
+            return self.fail_verification(hold, "it keeps rebooting by itself");
         }
         let outcome = if hold.work.is_release() {
             match (self.running()?, cause) {
@@ -62,7 +66,7 @@ impl Pass<'_> {
         let outcome = outcome.clone();
         let seat = self.seat(hold)?;
         if hold.pool.is_some() {
-            self.show(hold, Progress::Verifying, Edit::default())?;
+            self.show(hold, Progress::Verifying, Edit::default().disown_lifted_cordon(self.node()?))?;
             if seat == Seat::Lost && !self.node()?.cordoned_by_us() && !self.is_in_lease(hold)? {
                 return self.enter(hold, Stage::Leaving { outcome });
             }
@@ -105,12 +109,12 @@ impl Pass<'_> {
     }
 
     fn fail_verification<T>(&mut self, hold: &Hold, problem: &str) -> Flow<T> {
-        let reason = format!("it was not healthy within health.timeout of {}: {problem}", hold.work);
+        let reason = format!("it was not healthy after {}: {problem}", hold.work);
         let can_roll_back = self.policy.health.rollback && self.identity.can_roll_back && hold.previous.is_some();
         if can_roll_back && hold.work.is_release() && *self.running()? != hold.previous {
             self.ban(hold)?;
-            self.memory.reboot = RebootAttempt::NotYet;
-            return self.enter(&Hold { failure: Some(reason), ..hold.clone() }, Stage::Rebooting);
+            self.memory.attempt = Attempt::NotYet;
+            return self.enter(&Hold { failure: Some(reason), asked: Vec::new(), ..hold.clone() }, Stage::Rebooting);
         }
         self.fail(hold, reason)
     }
@@ -165,14 +169,15 @@ impl Pass<'_> {
         let reason = hold.failure.clone().unwrap_or_default();
         let resumed = match hold.pool {
             Some(_) => self.seat(hold)? == Seat::Lost,
-            None => std::mem::take(&mut self.memory.requests.resume),
+            None => self.memory.requests.resume,
         };
         if resumed {
             return self.enter(hold, Stage::Verifying { outcome: Outcome::Failed });
         }
         if hold.pool.is_some() {
             self.edit_record(|record| record.halt(&hold.holder.node.name, &reason, self.now.wall))?;
-            self.show(hold, Progress::Failed, Edit::default().close_checkpoint(self.node()?))?;
+            let node = self.node()?;
+            self.show(hold, Progress::Failed, Edit::default().close_checkpoint(node).disown_lifted_cordon(node))?;
         }
         self.wait(Wait::Failed(reason))
     }

@@ -61,6 +61,13 @@ impl Output {
         self
     }
 
+    /// Whatever its exit code, as when other tests' budgets are faults to `doctor`.
+    #[track_caller]
+    pub fn says(self, said: &str) -> Self {
+        let code = self.code;
+        self.expect(code, said)
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }

@@ -1,7 +1,10 @@
 //! A small HTTP server for gates, webhooks and the update graph.
 
 use super::{Background, RUNTIME};
-use std::{path::PathBuf, sync::{Arc, Mutex}};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -76,7 +79,10 @@ async fn serve(stream: TcpStream, shared: Arc<Mutex<Shared>>) -> std::io::Result
     let (tunnels, answer) = {
         let mut shared = shared.lock().unwrap();
         shared.requests.push((first, String::from_utf8_lossy(&body).into()));
-        let file = shared.files.as_ref().map(|files| std::fs::read(files.join(&target[1..])).map_or((404, Vec::new()), |bytes| (200, bytes)));
+        let file = shared
+            .files
+            .as_ref()
+            .map(|files| std::fs::read(files.join(&target[1..])).map_or((404, Vec::new()), |bytes| (200, bytes)));
         (shared.tunnels, file.or(shared.answer.clone().map(|(code, body)| (code, body.into()))))
     };
     if tunnels && target.starts_with("127.0.0.1:") {

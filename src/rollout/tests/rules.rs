@@ -1,0 +1,291 @@
+//! One table for each rule of slots, queue, drain and health.
+
+use super::world::{Next, World, pod, policy, ready_node};
+use crate::rollout::{
+    drain::{Treatment, is_volume},
+    footprint::Edit,
+    health::{Baseline, control_plane_problem},
+    names::{BootId, NodeName, TargetId, Zone},
+    objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Replicas, Role, Truth},
+    policy::Share,
+    queue::{PLACES, stagger},
+    record::{Applicant, Place, Record},
+    slots::Conflict,
+    target::{Kind, Target},
+    time::{DAY, HOUR, MINUTE, Now, SECOND, after},
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn worker(name: &str) -> Applicant {
+    let target = Target::new(Kind::Release, "proven", "");
+    Applicant { name: NodeName::new(name), role: Role::Worker, zone: None, target, limit: 3, waiting_since: START }
+}
+
+fn with(name: &str, change: impl FnOnce(&mut Applicant)) -> Applicant {
+    let mut applicant = worker(name);
+    change(&mut applicant);
+    applicant
+}
+
+fn place(node: Applicant) -> Place {
+    Place { node, opens: None, unknown: [].into() }
+}
+
+#[test]
+fn who_may_be_out_together() {
+    let mut record = Record::default();
+    record.prove(&worker("first"), START, Duration::ZERO);
+    let master = |name| with(name, |it| it.role = Role::ControlPlane);
+    let untried = |name| with(name, |it| it.target.id = TargetId::new("untried"));
+    for (applicant, out, expected) in [
+        (master("a"), vec![], None),
+        (worker("a"), vec![worker("b"), worker("c")], None),
+        (worker("a"), vec![worker("a"), worker("b"), worker("c")], None),
+        (worker("a"), vec![worker("b"), worker("c"), worker("d")], Some(Conflict::Full)),
+        (worker("a"), vec![with("b", |it| it.limit = 1)], Some(Conflict::Full)),
+        (with("a", |it| it.limit = 1), vec![worker("b")], Some(Conflict::Full)),
+        (master("a"), vec![worker("b")], Some(Conflict::ControlPlaneAlone)),
+        (worker("a"), vec![master("b")], Some(Conflict::ControlPlaneAlone)),
+        (untried("a"), vec![worker("b")], Some(Conflict::FirstAlone)),
+        (worker("a"), vec![untried("b")], Some(Conflict::FirstAlone)),
+        (with("a", |it| it.target = Target::requested()), vec![worker("b")], None),
+        (with("a", |it| it.zone = Some(Zone::new("east"))), vec![worker("b")], Some(Conflict::OtherZone)),
+    ] {
+        assert_eq!(record.conflict(&applicant, out.iter()), expected, "{applicant:?} beside {out:?}");
+    }
+}
+
+#[test]
+fn shares_round_down() {
+    for (share, size, nodes) in [("10%", 9, 0), ("10%", 29, 2), ("100%", 7, 7), ("3", 1000, 3)] {
+        assert_eq!(share.parse::<Share>().unwrap().of(size), nodes);
+    }
+}
+
+#[test]
+fn without_a_version_each_round_has_a_first_node_and_a_soak_and_nothing_is_banned() {
+    let trigger = |since| {
+        with("a", |it| (it.target, it.waiting_since) = (Target::new(Kind::Trigger, "proven", ""), after(START, since)))
+    };
+    let mut record = Record::default();
+    assert!(record.is_first(&trigger(Duration::ZERO)));
+    record.prove(&trigger(Duration::ZERO), after(START, MINUTE), HOUR);
+    for (since, is_first) in [(Duration::ZERO, false), (HOUR, false), (DAY, true)] {
+        assert_eq!(record.is_first(&trigger(since)), is_first);
+    }
+    for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
+        assert_eq!(record.soak_end(&trigger(HOUR), own_soak), Some(after(START, MINUTE + end)));
+    }
+    record.ban(&TargetId::new("proven"), &NodeName::new("a"));
+    assert!(record.ban_on(&trigger(HOUR).target).is_none() && record.ban_on(&worker("a").target).is_some());
+}
+
+#[test]
+fn the_record_stays_bounded() {
+    let mut record = Record::default();
+    for number in 0..1000 {
+        let node = with(&format!("n{number}"), |it| it.target.id = TargetId::new(number.to_string()));
+        record.release(&node.name, None);
+        record.ban(&node.target.id, &node.name);
+        record.prove(&node, START, HOUR);
+        record.enqueue(place(node));
+    }
+    assert_eq!(
+        [record.excused.len(), record.failed.len(), record.proven.len(), record.queue.len()],
+        [64, 8, 8, PLACES]
+    );
+}
+
+#[test]
+fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
+    let since = |name: &str, wait: Duration| place(with(name, |it| it.waiting_since = after(START, 2 * DAY - wait)));
+    let mut record = Record::default();
+    (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32)));
+    assert_eq!(record.ahead_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
+    let closed = |place| Place { opens: Some(Timestamp::MAX), ..place };
+    for (outsider, patience) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)] {
+        assert_eq!(record.patience(&outsider, START), SECOND * patience);
+    }
+    record.queue = record.queue.into_iter().map(closed).collect();
+    assert_eq!(record.patience(&since("a", MINUTE), START), Duration::ZERO);
+    assert_eq!(record.patience(&closed(since("missed the last window", DAY)), START), Duration::ZERO);
+    assert!((0..=u16::MAX).filter(|&luck| stagger(luck) < SECOND / 2).count() < 200 && stagger(u16::MAX) <= 2 * SECOND);
+}
+
+#[test]
+fn a_worker_is_ahead_of_a_master_only_on_an_untried_release() {
+    let (master, late) = (
+        place(with("master", |it| it.role = Role::ControlPlane)),
+        place(with("late", |it| it.waiting_since = after(START, HOUR))),
+    );
+    let mut record = Record { queue: vec![master.clone(), late.clone()], ..Record::default() };
+    assert_eq!(record.ahead_of(&master, START), std::slice::from_ref(&late.node.name));
+    record.prove(&late.node, START, Duration::ZERO);
+    assert_eq!(record.ahead_of(&master, START), []);
+}
+
+fn owned(kind: OwnerKind, name: &str) -> Pod {
+    Pod { owner: Some(Owner { kind, id: pod(name).id }), ..pod(name) }
+}
+
+#[test]
+fn how_each_pod_is_treated() {
+    let drain = policy("").drain;
+    for (kind, label, life, expected) in [
+        (OwnerKind::ReplicaSet, "", Life::Alive, Treatment::Evict),
+        (OwnerKind::Other, "misspelt", Life::Alive, Treatment::Evict),
+        (OwnerKind::DaemonSet, "last", Life::Alive, Treatment::Stay),
+        (OwnerKind::Static, "", Life::Alive, Treatment::Stay),
+        (OwnerKind::DaemonSet, "block", Life::Alive, Treatment::Block),
+        (OwnerKind::Other, "skip", Life::Alive, Treatment::Stay),
+        (OwnerKind::Other, "last", Life::Alive, Treatment::Last),
+        (OwnerKind::Other, "wait", Life::Alive, Treatment::Wait),
+        (OwnerKind::Other, "wait", Life::Finished, Treatment::Stay),
+        (OwnerKind::Other, "block", Life::Finished, Treatment::Stay),
+    ] {
+        let pod = Pod { life, labels: [("host-upgrader/drain".into(), label.into())].into(), ..owned(kind, "a") };
+        assert_eq!(drain.treatment(&pod), expected, "{pod:?}");
+    }
+    assert!(is_volume("kubernetes.io/csi/ebs^vol-1", "vol-1") && !is_volume("kubernetes.io/csi/ebs^vol-12", "vol-1"));
+}
+
+#[test]
+fn only_what_was_unset_is_claimed() {
+    let mut node = Node { cordoned: true, ..ready_node("a") };
+    node.annotations.insert("cluster-autoscaler.kubernetes.io/scale-down-disabled".into(), "true".into());
+    let edit = Edit::default().take_out(&node);
+    assert_eq!(edit.cordon, None);
+    assert_eq!(
+        edit.annotations["host-upgrader/owns"].as_deref(),
+        Some("node.kubernetes.io/exclude-from-external-load-balancers")
+    );
+    assert_eq!(Edit::default().undo(&node).against(&node), None);
+}
+
+#[test]
+fn what_counts_as_healthy_after_the_boot() {
+    type Change = fn(&mut Node, &mut Vec<Pod>);
+    let node = Node { devices: [("example.com/gpu".into(), 2)].into(), ..ready_node("a") };
+    let broken = Pod { ready: false, ..owned(OwnerKind::DaemonSet, "broken") };
+    let pods = vec![
+        owned(OwnerKind::Static, "etcd"),
+        owned(OwnerKind::DaemonSet, "cni"),
+        broken,
+        owned(OwnerKind::ReplicaSet, "web"),
+    ];
+    let baseline = Baseline::new(&node, &pods, &[].into());
+    let examine =
+        |node: &Node, pods: &[Pod]| baseline.examine(node, pods, &BootId::new("0"), &["ignored".parse().unwrap()]);
+    fn holds(status: Truth) -> Condition {
+        Condition { status, ..Condition::default() }
+    }
+    let cases: [(Change, Option<&str>); 12] = [
+        (|_, _| {}, None),
+        (|node, _| node.boot = BootId::new("earlier"), Some("has not reported this boot")),
+        (|node, _| node.conditions.clear(), Some("not Ready")),
+        (|node, _| _ = node.conditions.insert("PIDPressure".into(), holds(Truth::True)), Some("PIDPressure")),
+        (|node, _| _ = node.conditions.insert("PIDPressure".into(), holds(Truth::Unknown)), None),
+        (|node, _| node.devices.clear(), Some("0 of 2 example.com/gpu")),
+        (|_, pods| _ = pods.remove(0), Some("static pod default/etcd is missing")),
+        (|_, pods| _ = pods.remove(1), None),
+        (|_, pods| pods[1].ready = false, Some("default/cni is not ready")),
+        (|_, pods| (pods[1].ready, pods[1].labels) = (false, [("ignored".into(), String::new())].into()), None),
+        (|_, pods| pods.push(Pod { life: Life::Finished, ready: false, ..pods[1].clone() }), None),
+        (|_, pods| pods[3].ready = false, None),
+    ];
+    for (change, expected) in cases {
+        let (mut node, mut pods) = (node.clone(), pods.clone());
+        change(&mut node, &mut pods);
+        let problem = examine(&node, &pods).err();
+        assert!(
+            problem.is_some() == expected.is_some()
+                && problem.as_deref().unwrap_or("").contains(expected.unwrap_or("")),
+            "{problem:?}"
+        );
+    }
+    let restarted = [Pod { restarts: 1, ..pods[0].clone() }, pods[1].clone()];
+    assert_ne!(examine(&node, &restarted), examine(&node, &pods));
+}
+
+#[test]
+fn a_workload_needs_the_lesser_of_what_it_had_and_what_it_wants() {
+    let owner = owned(OwnerKind::ReplicaSet, "web").owner.unwrap();
+    let baseline = Baseline { workloads: vec![(owner.clone(), 3)], ..Baseline::default() };
+    for (wanted, ready, lags) in
+        [(3, 3, false), (3, 2, true), (9, 3, false), (1, 1, false), (1, 0, true), (0, 0, false)]
+    {
+        assert_eq!(baseline.lagging(&[(owner.clone(), Replicas { wanted, ready })].into()).len(), usize::from(lags));
+    }
+    assert!(baseline.lagging(&[].into()).is_empty());
+}
+
+#[test]
+fn when_the_control_plane_can_spare_a_node() {
+    let etcd = |ready, age| Pod { ready, started: Some(after(START, DAY - age)), ..owned(OwnerKind::Static, "etcd") };
+    for (node, pods, can) in [
+        (ready_node("b"), vec![etcd(true, HOUR), Pod { ready: false, ..pod("other") }], true),
+        (ready_node("b"), vec![], true),
+        (Node::default(), vec![], false),
+        (ready_node("b"), vec![etcd(false, HOUR)], false),
+        (ready_node("b"), vec![etcd(true, SECOND)], false),
+    ] {
+        assert_eq!(control_plane_problem(&[(node, pods)], after(START, DAY), MINUTE).is_none(), can);
+    }
+}
+
+/// Runs one host until it waits, and returns the kind of the wait.
+fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
+    let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, luck: 0 });
+    world.hosts[0].facts.clear();
+    loop {
+        match world.think(0, &policy, now) {
+            Next::Act(action) => world.perform(0, &action, now),
+            Next::Wait(wait, _) => return wait.map_or("nothing", |wait| wait.kind()),
+        }
+    }
+}
+
+#[test]
+fn an_outage_suspends_the_health_deadline_and_only_ill_health_fails_a_node() {
+    for (outage, is_healthy, expected) in
+        [(DAY, false, "health"), (Duration::ZERO, false, "failed"), (Duration::ZERO, true, "nothing")]
+    {
+        let mut world = World::new(2, false);
+        assert_eq!(waits(&mut world, "", MINUTE), "reboot");
+        world.boot(0);
+        assert_eq!(waits(&mut world, "", 2 * MINUTE), "health");
+        world.hosts[0].memory.suffered_outage(outage);
+        if is_healthy {
+            world.hosts[0].report_boot();
+        }
+        assert_eq!(waits(&mut world, "", DAY + 3 * MINUTE), expected);
+        assert_eq!(world.record().halt.is_some(), expected == "failed");
+    }
+}
+
+#[test]
+fn only_a_reboot_that_we_requested_bans_a_release_and_a_recreated_lease_learns_the_ban_again() {
+    for (configuration, is_banned) in [("", true), ("drain.load-balancer-delay = '1h'", false)] {
+        let mut world = World::new(2, true);
+        waits(&mut world, configuration, MINUTE);
+        world.boot(0);
+        world.hosts[0].report_boot();
+        assert_eq!(waits(&mut world, configuration, 2 * MINUTE) == "banned", is_banned);
+        world.lease.record = Ok(Record::default());
+        waits(&mut world, configuration, 3 * MINUTE);
+        assert_eq!(world.record().failed.len(), usize::from(is_banned));
+    }
+}
+
+#[test]
+fn a_boot_id_that_never_changes_causes_no_reboot_loop() {
+    let mut world = World::new(2, false);
+    let kinds = [1, 2, 3, 4, 5].map(|minutes| {
+        world.hosts[0].restart_daemon();
+        waits(&mut world, "", minutes * MINUTE)
+    });
+    assert_eq!(kinds, ["reboot", "reboot", "reboot", "reboot-late", "reboot-late"]);
+}

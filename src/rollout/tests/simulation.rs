@@ -1,0 +1,162 @@
+//! Whole pools in virtual time, with network latency, crashes, windows, zones and bad releases. A seed fixes a run.
+
+use super::world::{Next, Power, World, ZONE, policy};
+use crate::rollout::{
+    machine::Action,
+    objects::{ROLE_LABELS, Role},
+    time::{DAY, Now, SECOND, after},
+};
+use jiff::Timestamp;
+use std::{collections::BTreeSet, time::Duration};
+
+#[derive(Debug)]
+struct Scenario {
+    seed: u64,
+    nodes: usize,
+    limit: usize,
+    zones: usize,
+    masters: usize,
+    window: Option<&'static str>,
+    release_is_bad: bool,
+}
+
+#[derive(Debug)]
+struct Figures {
+    lease_writes_per_upgrade: f64,
+    most_out: usize,
+}
+
+impl Scenario {
+    fn random(seed: u64, most_nodes: usize) -> Self {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        Self {
+            seed,
+            nodes: dice.usize(3..=most_nodes),
+            limit: dice.usize(1..=4),
+            zones: dice.usize(1..=3),
+            masters: dice.usize(0..=3),
+            window: dice.bool().then_some("00:05-00:09"),
+            release_is_bad: dice.u8(..5) == 0,
+        }
+    }
+
+    fn run(&self) -> Figures {
+        let windows = self
+            .window
+            .map(|window| format!("window.allow = ['{window}', '01:00-01:04', '02:00-24:00']"))
+            .unwrap_or_default();
+        let policy = policy(&format!("rollout.max-unavailable = {}\nrollout.soak = '30s'\n{windows}", self.limit));
+        let (mut dice, mut world) = (fastrand::Rng::with_seed(self.seed), World::new(self.nodes, self.release_is_bad));
+        for (index, host) in world.hosts.iter_mut().enumerate() {
+            host.node.labels.insert(ZONE.into(), (index % self.zones).to_string());
+            host.node.labels.extend((index < self.masters).then(|| (ROLE_LABELS[0].into(), String::new())));
+        }
+        let mut wakes: Vec<_> = (0..self.nodes).map(|_| Duration::from_millis(dice.u64(..60_000))).collect();
+        let mut agenda: BTreeSet<_> = wakes.iter().copied().zip(0..).collect();
+        let mut decided: Vec<Option<Action>> = vec![None; self.nodes];
+        let (mut out, mut watching, mut done) = (BTreeSet::new(), BTreeSet::<usize>::new(), BTreeSet::new());
+        let (mut lease_writes, mut most_out) = (0, 0);
+
+        while done.len() < self.nodes {
+            let (time, index) = agenda.pop_first().unwrap();
+            assert!(time < DAY, "{self:?} is stuck: {:?}", world.record());
+            let now =
+                Now { wall: after(Timestamp::constant(20_000 * 86_400, 0), time), uptime: time, luck: dice.u16(..) };
+            let mut latency = || Duration::from_millis(dice.u64(2..20));
+            let mut pause = latency();
+            watching.remove(&index);
+            if world.hosts[index].power == Power::GoingDown {
+                world.boot(index);
+                world.hosts[index].report_boot();
+            } else if let Some(action) = decided[index].take() {
+                let version = world.lease.revision.clone();
+                lease_writes += usize::from(matches!(action, Action::WriteRecord { .. }));
+                world.perform(index, &action, now);
+                for waiter in
+                    if version == world.lease.revision { BTreeSet::new() } else { std::mem::take(&mut watching) }
+                {
+                    // A watch in a large pool lags, and delivers several changes at once.
+                    let lag = if world.record().place(&world.hosts[waiter].node.name).is_some() {
+                        1
+                    } else {
+                        1 + self.nodes as u32 / 100
+                    };
+                    agenda.remove(&(wakes[waiter], waiter));
+                    wakes[waiter] = wakes[waiter].min(time + latency() * lag);
+                    agenda.insert((wakes[waiter], waiter));
+                }
+                if let Action::Reboot(_) = action {
+                    pause = SECOND * dice.u32(5..30);
+                } else if dice.u8(..50) == 0 {
+                    world.hosts[index].restart_daemon();
+                }
+            } else {
+                match world.think(index, &policy, now) {
+                    Next::Act(action) => {
+                        let is_reboot = matches!(action, Action::Reboot(_));
+                        world.require(!is_reboot || policy.windows.is_open(now.wall), "no reboot outside the window");
+                        decided[index] = Some(action);
+                    }
+                    Next::Wait(wait, within) => {
+                        world.hosts[index].facts.clear();
+                        let is_finished = wait.as_ref().is_none_or(|wait| wait.kind() == "banned");
+                        if is_finished {
+                            done.insert(index);
+                            continue;
+                        }
+                        watching.insert(index);
+                        pause = within;
+                    }
+                }
+            }
+            wakes[index] = time + pause;
+            agenda.insert((wakes[index], index));
+
+            if world.hosts[index].is_out() {
+                out.insert(index)
+            } else {
+                out.remove(&index)
+            };
+            most_out = most_out.max(out.len());
+            let nodes: Vec<_> = out.iter().map(|&index| &world.hosts[index].node).collect();
+            let may_be_together =
+                nodes.iter().all(|node| node.role() == Role::Worker && node.labels[ZONE] == nodes[0].labels[ZONE]);
+            world.require(
+                out.len() <= 1 || out.len() <= self.limit && may_be_together,
+                "the topology allows what is out",
+            );
+            assert_eq!(world.broken, None, "{self:?} at {time:?}");
+        }
+        assert!(world.hosts.iter().all(|host| !host.is_out() && host.is_upgraded != self.release_is_bad), "{self:?}");
+        Figures { lease_writes_per_upgrade: lease_writes as f64 / self.nodes as f64, most_out }
+    }
+}
+
+/// `SEED=n` runs that one alone.
+#[test]
+fn random_pools_keep_the_promises_and_finish() {
+    let chosen = std::env::var("SEED").ok().map(|seed| seed.parse().unwrap());
+    for seed in chosen.map_or(0..60, |seed| seed..seed + 1) {
+        Scenario::random(seed, 25).run();
+    }
+}
+
+fn large(nodes: usize, limit: usize) {
+    let figures =
+        Scenario { seed: 1, nodes, limit, zones: 3, masters: 3, window: Some("00:05-00:09"), release_is_bad: false }
+            .run();
+    println!("{nodes} nodes, {limit} slots: {figures:?}");
+    assert!(figures.lease_writes_per_upgrade <= 10.0 && figures.most_out > limit / 2, "{figures:?}");
+}
+
+#[test]
+fn a_hand_over_costs_few_writes_and_the_slots_are_used() {
+    large(150, 6);
+}
+
+#[test]
+#[ignore = "run by `make prove`"]
+fn five_thousand_nodes_finish() {
+    large(1000, 16);
+    large(5000, 64);
+}

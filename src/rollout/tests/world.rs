@@ -1,0 +1,285 @@
+//! A cluster in memory for the model checker and the simulation: the API's semantics, hosts that reboot, and the
+//! daemon's loop around the real `decide`. It records the first promise it sees broken.
+
+use crate::rollout::{
+    facts::{Fact, Facts, Query},
+    footprint::{CLAIM, Changes},
+    machine::{Action, Identity, Situation, Step, decide},
+    memory::{JobResult, Memory, Run},
+    names::{BootId, NodeName, TargetId, Uid},
+    objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
+    policy::Policy,
+    record::{Lease, Record},
+    state::State,
+    target::{Kind, Offer, Target},
+    time::Now,
+    wait::Wait,
+};
+use std::time::Duration;
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub lease: Lease,
+    pub hosts: Vec<Host>,
+    /// The release boots, but falls back.
+    pub release_is_bad: bool,
+    pub broken: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    pub node: Node,
+    pub is_deleted: bool,
+    pub is_cordoned_by_admin: bool,
+    pub pods: Vec<Pod>,
+    pub power: Power,
+    pub identity: Identity,
+    pub is_upgraded: bool,
+    pub reboots: u8,
+    pub state: State,
+    pub memory: Memory,
+    pub facts: Facts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Power {
+    Up,
+    /// A reboot has been requested. The daemon runs until it happens.
+    GoingDown,
+}
+
+pub enum Next {
+    Act(Action),
+    Wait(Option<Wait>, Duration),
+}
+
+pub fn policy(configuration: &str) -> Policy {
+    let base =
+        "window.timezone = 'UTC'\nhealth.settle = '0s'\nrollout.reclaim-after = '0s'\nupdate.schedule = '@yearly'\n";
+    crate::config::from_text(&format!("{base}{configuration}")).unwrap().policy
+}
+
+pub fn ready_node(name: &str) -> Node {
+    Node {
+        name: NodeName::new(name),
+        revision: Revision { uid: Uid::new(name), version: "0".into() },
+        boot: BootId::new("0"),
+        conditions: [("Ready".into(), Condition { status: Truth::True, ..Condition::default() })].into(),
+        ..Node::default()
+    }
+}
+
+pub fn pod(name: &str) -> Pod {
+    Pod {
+        id: Namespaced { namespace: "default".into(), name: name.into() },
+        uid: Uid::new(name),
+        ready: true,
+        ..Pod::default()
+    }
+}
+
+pub fn bump(revision: &mut Revision) {
+    revision.version = (revision.version.parse::<u64>().unwrap() + 1).to_string();
+}
+
+fn change(map: &mut Labels, changes: &Changes) {
+    for (key, value) in changes {
+        match value {
+            Some(value) => map.insert(key.clone(), value.clone()),
+            None => map.remove(key),
+        };
+    }
+}
+
+impl Host {
+    fn offer(&self) -> Offer {
+        Offer::Known((!self.is_upgraded).then(|| Target::new(Kind::Release, "new", "new")).into_iter().collect())
+    }
+
+    pub fn restart_daemon(&mut self) {
+        (self.memory, self.facts) = (Memory { offer: self.offer(), ..Memory::default() }, Facts::new());
+    }
+
+    /// Unable to run pods because of us.
+    pub fn is_out(&self) -> bool {
+        let is_cordoned = self.node.cordoned && !self.is_cordoned_by_admin;
+        !self.is_deleted && (is_cordoned || self.power == Power::GoingDown || self.node.boot != self.identity.boot)
+    }
+
+    pub fn report_boot(&mut self) {
+        self.node.boot = self.identity.boot.clone();
+        bump(&mut self.node.revision);
+    }
+}
+
+impl World {
+    pub fn new(size: usize, release_is_bad: bool) -> Self {
+        let host = |index| {
+            let identity = Identity { boot: BootId::new("0"), hash: index as u64, can_roll_back: false };
+            let mut host = Host {
+                node: ready_node(&format!("n{index}")),
+                is_deleted: false,
+                is_cordoned_by_admin: false,
+                pods: vec![pod("web")],
+                power: Power::Up,
+                state: State { boot: identity.boot.clone(), ..State::default() },
+                identity,
+                is_upgraded: false,
+                reboots: 0,
+                memory: Memory::default(),
+                facts: Facts::new(),
+            };
+            host.restart_daemon();
+            host
+        };
+        let lease = Lease {
+            revision: Revision { uid: Uid::new("lease"), version: "0".into() },
+            record: Ok(Record::default()),
+            pause: None,
+        };
+        Self { lease, hosts: (0..size).map(host).collect(), release_is_bad, broken: None }
+    }
+
+    pub fn record(&self) -> &Record {
+        self.lease.record.as_ref().unwrap()
+    }
+
+    pub fn require(&mut self, holds: bool, promise: &'static str) {
+        self.broken = self.broken.or((!holds).then_some(promise));
+    }
+
+    pub fn boot(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        host.identity.boot = BootId::new(format!("{}+", host.identity.boot));
+        (host.power, host.is_upgraded) = (Power::Up, !self.release_is_bad);
+        host.restart_daemon();
+    }
+
+    /// `None` is a failed read.
+    fn read(&self, index: usize, query: &Query) -> Option<Fact> {
+        let host = &self.hosts[index];
+        let nodes = || self.hosts.iter().filter(|host| !host.is_deleted).map(|host| &host.node);
+        Some(match query {
+            Query::Lease => Fact::Lease(self.lease.clone()),
+            Query::Node if host.is_deleted => return None,
+            Query::Node => Fact::Node(host.node.clone()),
+            Query::Pods => Fact::Pods(host.pods.clone()),
+            Query::ApiReady | Query::HasPeers => Fact::Answer(true),
+            Query::Installing => Fact::Answer(false),
+            Query::Members => {
+                Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
+            }
+            Query::Marks => Fact::Nodes(nodes().filter(|node| node.labels.contains_key(CLAIM)).cloned().collect()),
+            Query::Peer(name) => {
+                Fact::Peer(nodes().find(|node| node.name == *name).map(|node| node.revision.uid.clone()))
+            }
+            Query::ControlPlane => {
+                let others = nodes().filter(|node| node.role() == Role::ControlPlane && node.name != host.node.name);
+                Fact::ControlPlane(others.map(|node| (node.clone(), Vec::new())).collect())
+            }
+            Query::Workloads(_) => Fact::Workloads([].into()),
+            Query::Volumes(_) | Query::Blockers => Fact::Texts(Vec::new()),
+            Query::Mounts => Fact::Mounts(Vec::new()),
+            Query::Running => Fact::Running(Some(TargetId::new(if host.is_upgraded { "new" } else { "old" }))),
+            Query::Staged => Fact::Staged(host.offer()),
+        })
+    }
+
+    /// Reads and saves until the daemon would act on the world or wait.
+    pub fn think(&mut self, index: usize, policy: &Policy, now: Now) -> Next {
+        for _ in 0..100 {
+            let Host { identity, state, facts, memory, .. } = &mut self.hosts[index];
+            let step = decide(&Situation { identity, policy, state, facts, now }, memory);
+            memory.notices.clear();
+            match step {
+                Step::Read(query) => match self.read(index, &query) {
+                    Some(fact) => drop(self.hosts[index].facts.insert(query, fact)),
+                    None => return Next::Wait(Some(Wait::ApiReady), Duration::from_secs(3600)),
+                },
+                Step::Save(next) => {
+                    memory.state_changed(state, &next);
+                    *state = *next;
+                }
+                Step::Act(action) => match *action {
+                    Action::Start(job) => {
+                        drop(memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime }))
+                    }
+                    action => return Next::Act(action),
+                },
+                Step::Wait { wait, within } => return Next::Wait(wait.map(|wait| *wait), within),
+            }
+        }
+        panic!("host {index} spins: {:?}", self.hosts[index].state);
+    }
+
+    /// The action's effect on the world. Returns what the reply to a write would show.
+    pub fn land(&mut self, index: usize, action: &Action) -> Option<(Query, Fact)> {
+        let host = &mut self.hosts[index];
+        match action {
+            Action::WriteRecord { base, record, .. } if *base == self.lease.revision => {
+                self.lease.record = Ok(record.clone());
+                bump(&mut self.lease.revision);
+                return Some((Query::Lease, Fact::Lease(self.lease.clone())));
+            }
+            Action::EditNode { base, edit } if *base == host.node.revision && !host.is_deleted => {
+                let node = &mut host.node;
+                change(&mut node.labels, &edit.labels);
+                change(&mut node.annotations, &edit.annotations);
+                node.cordoned = edit.cordon.unwrap_or(node.cordoned);
+                bump(&mut node.revision);
+                let (node, by_admin, is_back) = (
+                    node.clone(),
+                    host.is_cordoned_by_admin,
+                    node.boot == host.identity.boot && host.power == Power::Up,
+                );
+                self.require(node.cordoned || !by_admin, "it undoes only what it did");
+                self.require(edit.cordon != Some(false) || is_back, "a node is uncordoned only when it is back");
+                return Some((Query::Node, Fact::Node(node)));
+            }
+            Action::Remove(evictions) => {
+                host.pods.retain(|pod| evictions.iter().all(|eviction| eviction.uid != pod.uid))
+            }
+            Action::Reboot(_) => {
+                host.reboots += u8::from(host.power == Power::Up);
+                host.power = Power::GoingDown;
+                let (looked, reboots) = (has_had_last_look(host), host.reboots);
+                self.require(looked, "no reboot without a last look");
+                self.require(reboots == 1, "no node reboots in a loop");
+                self.require(
+                    !self.release_is_bad || self.hosts.iter().filter(|host| host.reboots > 0).count() == 1,
+                    "a bad release stops at one node",
+                );
+            }
+            Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) => {}
+        }
+        None
+    }
+
+    /// Lands the action and lets the daemon hear the reply.
+    pub fn perform(&mut self, index: usize, action: &Action, now: Now) {
+        let reply = self.land(index, action);
+        let host = &mut self.hosts[index];
+        host.facts.retain(|query, _| !action.outdates().contains(query));
+        host.facts.extend(reply);
+        if let Action::Reboot(_) = action {
+            host.memory.reboot_answered(None, now.uptime);
+        }
+    }
+}
+
+/// Judged on what the daemon has read since it last waited, since no read can see what happens after it.
+fn has_had_last_look(host: &Host) -> bool {
+    let (Some(Fact::Lease(lease)), Some(Fact::Node(node))) =
+        (host.facts.get(&Query::Lease), host.facts.get(&Query::Node))
+    else {
+        return false;
+    };
+    let record = lease.record.as_ref().unwrap();
+    record.holder(&node.name).is_some()
+        && record.halt.is_none()
+        && lease.pause.is_none()
+        && node.cordoned
+        && host.pods.is_empty()
+}
