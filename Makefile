@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 SUITE = $(CARGO) test --locked --test suite
 
-.PHONY: build install test demo lint packages test-packages test-cluster chaos bench
+.PHONY: build install test demo lint packages test-packages test-cluster chaos prove mutations bench
 
 build:
 	$(CARGO) build --locked --release
@@ -37,7 +37,14 @@ test-cluster: packages
 	tests/guests/test-cluster.sh
 
 chaos:
+	bash -c '. packaging/tools.sh && need faketime:faketime:libfaketime'
 	$(SUITE) -- --ignored --nocapture chaos::
 
+prove:
+	$(CARGO) test --locked --lib --config profile.dev.package.host-upgrader.opt-level=2 -- --ignored --nocapture --test-threads 1 $(T)
+
+mutations:
+	tests/mutations.sh $(T)
+
 bench:
-	$(SUITE) --release -- --ignored --nocapture --test-threads 1 bench::$(T)
+	ulimit -n "$$(ulimit -Hn)" && $(SUITE) --release -- --ignored --nocapture --test-threads 1 bench::$(T)

@@ -25,7 +25,8 @@ mkdir -p "$out"
 # Not static: a static glibc loads the host's name service modules, and crashes on those of another version.
 compile() {
   local newest
-  PATH=$zig/bin:$PATH cargo zigbuild --locked --release --target "$1-unknown-linux-gnu.2.17"
+  # The date is for the packages. Here it would only rebuild the C libraries at every commit.
+  PATH=$zig/bin:$PATH env -u SOURCE_DATE_EPOCH cargo zigbuild --locked --release --target "$1-unknown-linux-gnu.2.17"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
 }

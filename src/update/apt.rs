@@ -45,8 +45,9 @@ impl Apt<'_> {
         // A pin also keeps back whatever would pull an excluded package in.
         let pins = settings.exclude.iter().map(|glob| format!("Package: {glob}\nPin: version *\nPin-Priority: -1\n\n"));
         let pins: String = pins.chain(places.read("etc/apt/preferences")).collect();
-        let mut command =
-            words(&format!("apt-get -q -y --no-remove -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"));
+        let mut command = words(&format!(
+            "apt-get -q -y --no-remove -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"
+        ));
         command.push(format!("Dir::Etc::Preferences={}", self.0.write("apt-preferences", &(pins + "\n"))?));
         let upgrade = [command.clone(), words("--with-new-pkgs upgrade")].concat();
         let mut chosen = self.simulate(upgrade.clone()).await?;

@@ -2,6 +2,8 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod bench;
+mod chaos;
 mod client;
 mod commands;
 mod daemon;

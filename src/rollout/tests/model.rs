@@ -6,7 +6,7 @@ use crate::rollout::{
     machine::Action,
     objects::Revision,
     policy::Policy,
-    record::{Pause, Record},
+    record::{Lease, Pause, Record},
     state::{Stage, State},
     time::{MINUTE, Now, after},
 };
@@ -14,10 +14,9 @@ use jiff::Timestamp;
 use stateright::{Checker, Model, Property};
 use std::time::Duration;
 
-const NODES: usize = 3;
-
 struct Rollout {
     policy: Policy,
+    nodes: usize,
     slots: usize,
     faults: u8,
     release_is_bad: bool,
@@ -27,7 +26,7 @@ struct Rollout {
 struct Moment {
     world: World,
     /// Decided on reads that may be stale by the time it is performed.
-    decided: [Option<Action>; NODES],
+    decided: Vec<Option<Action>>,
     /// A write that its sender has given up on.
     in_flight: Option<(usize, Action)>,
     faults: u8,
@@ -56,7 +55,11 @@ enum Fault {
 }
 
 fn now(minutes: u32) -> Now {
-    Now { wall: after(Timestamp::constant(1_800_000_000, 0), MINUTE * minutes), uptime: MINUTE * (minutes + 1), luck: 0 }
+    Now {
+        wall: after(Timestamp::constant(1_800_000_000, 0), MINUTE * minutes),
+        uptime: MINUTE * (minutes + 1),
+        luck: 0,
+    }
 }
 
 impl Moment {
@@ -83,7 +86,17 @@ impl Moment {
                 }
             }
             host.node.revision.version = "1".into();
+            // A write on an old version fails whenever it is sent, and nobody can act on the queue in an old Lease.
+            if let Some(doomed) = self.decided[index].take_if(|action| is_doomed(action)) {
+                host.facts.retain(|query, _| !doomed.outdates().contains(query));
+            }
+            if let Some(Fact::Lease(Lease { revision, record: Ok(record), .. })) = host.facts.get_mut(&Query::Lease)
+                && revision.version == "0"
+            {
+                record.queue.clear();
+            }
         }
+        self.in_flight.take_if(|(_, action)| is_doomed(action));
         self.world.lease.revision.version = "1".into();
     }
 
@@ -98,6 +111,9 @@ impl Moment {
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
         (memory.lineup, memory.next_patrol, memory.gates, state.backoff) = Default::default();
         memory.slot_free = memory.slot_free.take().and(state.hold.as_ref()).map(|_| Default::default());
+        if state.hold.is_none() {
+            facts.retain(|query, _| matches!(query, Query::Lease | Query::Node));
+        }
         match next {
             Next::Act(action) => self.decided[index] = Some(action),
             Next::Wait(..) => facts.clear(),
@@ -155,16 +171,20 @@ impl Moment {
     }
 }
 
+fn is_doomed(action: &Action) -> bool {
+    matches!(action, Action::WriteRecord { base, .. } | Action::EditNode { base, .. } if base.version == "0")
+}
+
 fn is_write(action: &Action) -> bool {
     matches!(action, Action::WriteRecord { .. } | Action::EditNode { .. })
 }
 
 impl Rollout {
-    fn new(slots: usize, faults: u8, release_is_bad: bool) -> Self {
+    fn new(nodes: usize, slots: usize, faults: u8, release_is_bad: bool) -> Self {
         // The other gates are opened wide, so that the lock alone must keep the promise.
         let policy =
             policy(&format!("rollout.max-unavailable = {slots}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'"));
-        Self { policy, slots, faults, release_is_bad }
+        Self { policy, nodes, slots, faults, release_is_bad }
     }
 
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
@@ -173,7 +193,7 @@ impl Rollout {
         for round in 10..40 {
             world.lease.pause = None;
             world.lease.record.iter_mut().for_each(|record| record.halt = None);
-            for index in 0..NODES {
+            for index in 0..self.nodes {
                 world.hosts[index].facts.clear();
                 while let Next::Act(action) = world.think(index, &self.policy, now(round)) {
                     world.perform(index, &action, now(round));
@@ -196,8 +216,8 @@ impl Rollout {
     }
 
     fn check(self) {
-        let description = format!("{} slots, {} faults, bad release {}", self.slots, self.faults, self.release_is_bad);
-        let checker = self.checker().threads(2).timeout(Duration::from_secs(20)).spawn_dfs().join();
+        let description = format!("{} nodes, {} slots, {} faults, bad release {}", self.nodes, self.slots, self.faults, self.release_is_bad);
+        let checker = self.checker().threads(2).spawn_dfs().join();
         println!("{description}: {} states", checker.unique_state_count());
         if let Some((property, path)) = checker.discoveries().into_iter().next() {
             panic!(
@@ -214,25 +234,24 @@ impl Model for Rollout {
     type Action = Event;
 
     fn init_states(&self) -> Vec<Moment> {
-        let world = World::new(NODES, self.release_is_bad);
-        vec![Moment { world, decided: Default::default(), in_flight: None, faults: 0 }]
+        let world = World::new(self.nodes, self.release_is_bad);
+        vec![Moment { world, decided: vec![None; self.nodes], in_flight: None, faults: 0 }]
     }
 
     fn actions(&self, moment: &Moment, events: &mut Vec<Event>) {
-        let each = |makers: &'static [fn(usize) -> Event]| makers.iter().flat_map(|make| (0..NODES).map(make));
-        events.extend(
-            each(&[Event::Step, Event::Boot, Event::KubeletReports]).chain([Event::LateWriteLands]),
-        );
+        let each = |makers: &'static [fn(usize) -> Event]| makers.iter().flat_map(|make| (0..self.nodes).map(make));
+        events.extend(each(&[Event::Step, Event::Boot, Event::KubeletReports]).chain([Event::LateWriteLands]));
         if moment.faults < self.faults {
             let local = [
-                Fault::Crash, Fault::CrashAfterActing,
+                Fault::Crash,
+                Fault::CrashAfterActing,
                 Fault::LoseDisk,
                 Fault::LoseReply,
                 Fault::DelayWrite,
                 Fault::DeleteNode,
                 Fault::AdminCordons,
             ];
-            let local = local.into_iter().flat_map(|make| (0..NODES).map(make));
+            let local = local.into_iter().flat_map(|make| (0..self.nodes).map(make));
             events.extend(local.chain([Fault::RecreateLease, Fault::Pause]).map(Event::Fault));
         }
     }
@@ -289,9 +308,20 @@ impl Model for Rollout {
 }
 
 #[test]
-fn one_slot_keeps_the_promises() {
-    Rollout::new(1, 0, false).check();
-    Rollout::new(2, 0, false).check();
-    Rollout::new(2, 0, true).check();
-    Rollout::new(1, 1, false).check();
+fn three_nodes_keep_the_promises() {
+    Rollout::new(3, 1, 0, false).check();
+    Rollout::new(3, 2, 0, true).check();
+}
+
+#[test]
+fn two_nodes_keep_them_through_any_fault() {
+    Rollout::new(2, 1, 1, false).check();
+}
+
+#[test]
+#[ignore = "run by `make prove`"]
+fn larger_searches_keep_them_too() {
+    for (nodes, slots, faults, release_is_bad) in [(2, 1, 2, false), (3, 2, 1, true), (3, 1, 1, false), (3, 2, 1, false)] {
+        Rollout::new(nodes, slots, faults, release_is_bad).check();
+    }
 }

@@ -3,7 +3,7 @@
 
 use super::{
     Background, RUNTIME,
-    api::Api,
+    api::{Api, text},
     eventually, kubelet,
     machine::{Inner, Machine, NEW, Reboot},
     process::{Process, scratch, tool},
@@ -107,6 +107,7 @@ fn start_daemon(machine: &Machine) {
     let mut command = command(machine, &["run"]);
     command.env("NOTIFY_SOCKET", machine.root.join("notify")).env("WATCHDOG_USEC", "3000000");
     let mut inner = machine.lock();
+    command.envs(inner.environment.clone());
     inner.daemon = None;
     if !inner.is_down {
         inner.daemon = Some(Process::spawn(command, &machine.root.join("daemon.log")));
@@ -122,13 +123,31 @@ async fn restart_services(machine: &Arc<Machine>, services: &Mutex<Services>) {
     (services.engine, services.others) = (Some(engine), Some(others));
 }
 
+/// The lab's own watches can lag behind the daemon's, so the API is asked how things stand, if it answers.
+async fn witness(api: Option<&Api>, machine: &Machine) -> Option<()> {
+    let (api, name) = (api?, &machine.name);
+    let read = async |path: String| {
+        let answer = tokio::time::timeout(Duration::from_secs(5), api.send(reqwest::Method::GET, &path, None)).await;
+        answer.ok().filter(|(code, _)| *code == 200).map(|(_, object)| object)
+    };
+    let (node, pods) = tokio::join!(
+        read(format!("/api/v1/nodes/{name}")),
+        read(format!("/api/v1/pods?fieldSelector=spec.nodeName={name}"))
+    );
+    let mut inner = machine.lock();
+    let reboot = inner.reboots.last_mut().filter(|reboot| reboot.back.is_none())?;
+    reboot.was_cordoned = node?["spec"]["unschedulable"] == true;
+    reboot.pods = pods?["items"].as_array()?.iter().map(|pod| text(pod, "/metadata/name").into()).collect();
+    Some(())
+}
+
 async fn power_cycle(machine: Arc<Machine>, services: Arc<Mutex<Services>>, api: Option<Api>) {
     let pause = async |milliseconds| tokio::time::sleep(Duration::from_millis(milliseconds)).await;
     let mut _kubelet = None;
     loop {
         machine.shutdown.notified().await;
         let up_again = Instant::now() + machine.lock().boot_time;
-        pause(50).await;
+        tokio::join!(pause(50), witness(api.as_ref(), &machine));
         machine.lock().is_down = true;
         machine.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(Signal::SIGTERM));
         pause(50).await;

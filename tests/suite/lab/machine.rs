@@ -23,6 +23,7 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Inner {
     pub daemon: Option<Process>,
+    pub environment: Vec<(&'static str, String)>,
     pub boots: usize,
     pub version: String,
     pub os_release: &'static str,

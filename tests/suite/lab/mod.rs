@@ -54,10 +54,15 @@ impl Drop for Background {
 
 /// The limit only ends a test that hangs.
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(90, what, holds);
+}
+
+#[track_caller]
+pub fn eventually_within(seconds: u64, what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(90), "timed out waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(seconds), "timed out waiting for {what}");
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)));
     }
 }
@@ -226,11 +231,20 @@ impl Lab {
 
     /// The most nodes that were ever cordoned at once, or down at once if that is more.
     pub fn most_out(&self) -> usize {
+        self.most_down_since(None).max(self.most_cordoned.load(Ordering::Relaxed))
+    }
+
+    /// Since the last call.
+    pub fn take_most_cordoned(&self) -> usize {
+        self.most_cordoned.swap(0, Ordering::Relaxed)
+    }
+
+    pub fn most_down_since(&self, since: Option<Instant>) -> usize {
         let reboots: Vec<_> =
             self.machines.lock().unwrap().iter().flat_map(|machine| machine.lock().reboots.clone()).collect();
         let down_at =
             |at| reboots.iter().filter(|other| other.at <= at && other.back.is_none_or(|back| at < back)).count();
-        reboots.iter().map(|reboot| down_at(reboot.at)).fold(self.most_cordoned.load(Ordering::Relaxed), usize::max)
+        reboots.iter().filter(|reboot| Some(reboot.at) > since).map(|reboot| down_at(reboot.at)).max().unwrap_or(0)
     }
 
     /// Each has rebooted once into the new release, drained and one at a time, and left nothing behind.

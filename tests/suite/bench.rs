@@ -1,0 +1,234 @@
+//! `make bench`: the figures of `docs/performance.md`. Pods take 1 s to end, a reboot 2 s, and `settle` is 0.
+
+use crate::lab::{
+    api::text,
+    control_plane::ControlPlane,
+    process::{Process, tool},
+    *,
+};
+use futures_util::{StreamExt, stream};
+use reqwest::Method;
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+fn two_second_reboots(host: &Host) -> &Host {
+    host.set(|machine| machine.boot_time = Duration::from_secs(2))
+}
+
+fn kubectl_drain(lab: &Lab, host: &Host) -> Process {
+    let mut command = Process::command(&tool("kubectl"));
+    command.arg("--kubeconfig").arg(lab.plane.file("admin.kubeconfig")).arg("--cache-dir").arg(lab.plane.file("cache"));
+    command.args(["drain", "--force", &host.name]);
+    Process::spawn(command, &lab.plane.file("drain.log"))
+}
+
+fn create_all(lab: &Lab, path: &str, objects: impl Iterator<Item = Value>) {
+    let create = async |object| assert_eq!(lab.api.insist(Method::POST, path, Some(&object)).await.0, 201);
+    RUNTIME.block_on(stream::iter(objects).for_each_concurrent(8, create));
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn dead_time() {
+    let lab = Lab::private();
+    let hosts = lab.hosts::<5>("");
+    lab.admin(&["pause"]);
+    for host in &hosts {
+        (0..4).for_each(|number| _ = lab.pod(host, &format!("{}-{number}", host.name), json!({})));
+        two_second_reboots(host).upgrade().waits_for("paused");
+    }
+    pause(3.0);
+    lab.admin(&["resume"]);
+    lab.all_upgrade(&hosts.each_ref());
+    let reboots = || hosts.iter().map(|host| host.reboots()[0].at);
+    let cycle = (reboots().max().unwrap() - reboots().min().unwrap()).as_secs_f64() / 4.0;
+    println!("\ndead time per node: {:.2} s", cycle - 3.0);
+    println!("binary: {:.2} MiB", std::fs::metadata(host::BINARY).unwrap().len() as f64 / 1_048_576.0);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn full_node() {
+    let lab = Lab::on(Arc::new(ControlPlane::start().with_controllers()), &[]);
+    let [host, _peer] = lab.hosts("update.source = 'sentinel'");
+    for number in 0..10 {
+        lab.workload(
+            "deployments",
+            &format!("app{number}"),
+            11,
+            json!({ "spec": { "nodeSelector": { "kubernetes.io/hostname": host.name } } }),
+        );
+    }
+    two_second_reboots(&host).start().becomes_idle();
+    pause(5.0);
+    let (before, staged) = (lab.plane.audit(&host.name).len(), Instant::now());
+    host.write("run/reboot-required", "");
+    eventually("the shutdown", || host.lock().is_down);
+    let (ours, requests) = ((host.reboots()[0].at - staged).as_secs_f64(), lab.plane.audit(&host.name).len() - before);
+    assert!(host.finishes(1).reboots()[0].pods.is_empty() && host.lock().pods.len() == 110);
+    pause(5.0);
+    let (started, mut drain) = (Instant::now(), kubectl_drain(&lab, &host));
+    eventually("kubectl", || !drain.is_running());
+    assert!(host.lock().pods.is_empty());
+    let theirs = started.elapsed().as_secs_f64();
+    println!(
+        "\n110 pods, staged to reboot: {ours:.2} s and {requests} requests; kubectl drain {theirs:.1} s ({:.1} times)",
+        theirs / ours
+    );
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn budget_opening() {
+    let lab = Lab::private();
+    let hosts = lab.hosts::<2>("");
+    let set_budget = |name: &str, allowed: u32| {
+        let status = json!({ "observedGeneration": 1, "disruptionsAllowed": allowed, "currentHealthy": 1 + allowed, "desiredHealthy": 1, "expectedPods": 2 });
+        lab.api.patch(
+            &lab.path("policy", &format!("poddisruptionbudgets/{name}-budget/status")),
+            json!({ "status": status }),
+        );
+    };
+    let measure = |host: &Host, start: &dyn Fn() -> Option<Process>| {
+        let names = (0..12).map(|number| format!("{}-{number}", host.name)).collect::<Vec<_>>();
+        for name in &names {
+            lab.protected_pod(host, name);
+            set_budget(name, 0);
+        }
+        let (_drain, mut dice) = (start(), fastrand::Rng::with_seed(1));
+        let delays = names.iter().map(|name| {
+            pause(1.5 + dice.f64() * 5.0);
+            let opened = Instant::now();
+            set_budget(name, 1);
+            let is_evicted =
+                |pod: &Value| text(pod, "/metadata/name") == name && pod["metadata"]["deletionTimestamp"].is_string();
+            eventually("the eviction", || host.lock().pods.values().any(is_evicted));
+            opened.elapsed().as_secs_f64()
+        });
+        delays.sum::<f64>() / 12.0
+    };
+    let ours = measure(&hosts[0], &|| Some(hosts[0].upgrade()).and(None));
+    let theirs = measure(&hosts[1], &|| Some(kubectl_drain(&lab, &hosts[1])));
+    println!("\nbudget opening to eviction, mean of 12: {ours:.3} s; kubectl drain {theirs:.1} s");
+}
+
+fn memory(host: &Host, field: &str) -> f64 {
+    host.lock().daemon.as_ref().unwrap().memory(field)
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn idle() {
+    let lab = Lab::private();
+    let [quiet, shaken] = lab.hosts("update.schedule = '@yearly'");
+    quiet.start().becomes_idle();
+    shaken.start().becomes_idle();
+    pause(10.0);
+    let (requests, started) = (lab.plane.audit(&quiet.name).len(), Instant::now());
+    let mut sizes = vec![memory(&shaken, "VmRSS")];
+    for reconnect in 1..=100 {
+        shaken.network().reset();
+        pause(5.0);
+        sizes.extend([10, 100].contains(&reconnect).then(|| memory(shaken.becomes_idle(), "VmRSS")));
+    }
+    pause(620.0 - started.elapsed().as_secs_f64());
+    println!("\nidle RSS at start, after 10 and after 100 reconnects: {sizes:.1?} MiB");
+    println!("idle requests: {} in 620 s", lab.plane.audit(&quiet.name).len() - requests);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn peak_memory() {
+    let lab = Lab::private();
+    let host = lab.host("rollout.max-unavailable = '1%'");
+    let image = |number| json!({ "names": [format!("registry.example.com/team/app-{number}@sha256:{number:064}"), format!("registry.example.com/team/app-{number}:v1.2.3")], "sizeBytes": 123_456_789 });
+    let status =
+        json!({ "images": (0..50).map(image).collect::<Vec<_>>(), "conditions": [kubelet::condition("Ready", true)] });
+    let node = |number| json!({ "metadata": { "name": format!("n{number}"), "labels": { "host-upgrader/pool": lab.pool } }, "status": status });
+    create_all(&lab, "/api/v1/nodes", (1..5000).map(node));
+    let environment: Vec<_> =
+        (0..40).map(|number| json!({ "name": format!("SETTING_{number}"), "value": "x".repeat(60) })).collect();
+    let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab", "env": environment }] });
+    create_all(
+        &lab,
+        &lab.path("", "pods"),
+        (0..250).map(|number| json!({ "metadata": { "name": format!("p{number}") }, "spec": spec })),
+    );
+    host.set(|machine| machine.logind = machine::Logind::AcceptsAndStaysUp).upgrade().waits_for("the host to go down");
+    let size = |path: &str| lab.api.get(path).to_string().len() / 1000;
+    println!(
+        "\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB",
+        size("/api/v1/nodes/n1"),
+        memory(&host, "VmHWM")
+    );
+}
+
+/// Real daemons. In a large pool only the first upgrades are measured, when the most are waiting.
+fn fleet(size: usize) {
+    let lab = Lab::private();
+    let hosts: Vec<_> = (0..size).map(|_| lab.host("rollout.tolerate-down = 0")).collect();
+    let broken = lab.host("");
+    lab.label(&broken, "host-upgrader/pool", &lab.pool);
+    lab.set_ready(&broken, false);
+    let all_wait = || {
+        let is_waiting = |host: &Host| ["slot", "nodes-down"].contains(&text(&host.status(), "/waiting/kind"));
+        eventually_within(600, "all to wait", || {
+            pause(1.0);
+            hosts.iter().all(is_waiting)
+        });
+    };
+    let requests = || lab.plane.audit(&lab.pool);
+    let lease_writes = |requests: &[Value]| {
+        requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
+    };
+    let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
+    for host in &hosts {
+        two_second_reboots(host).upgrade();
+        pause(0.05);
+    }
+    all_wait();
+    pause(10.0);
+    let (before, queueing) = (requests().len(), lease_writes(&requests()));
+    pause(30.0);
+    println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 30.0);
+
+    let (before, killed) = (requests().len(), Instant::now());
+    lab.plane.restart_api();
+    all_wait();
+    let took = killed.elapsed().as_secs_f64();
+    pause(10.0);
+    println!(
+        "{size} nodes, API restarted: {:.1} requests a node, all back {took:.0} s after the kill",
+        (requests().len() - before) as f64 / size as f64
+    );
+
+    let (before, received, count) = (requests().len(), bytes(), size.min(20));
+    lab.set_ready(&broken, true);
+    eventually_within(900, "the upgrades", || {
+        pause(0.2);
+        hosts.iter().filter(|host| host.lock().boots > 1 && !host.history().is_empty()).count() >= count
+    });
+    let (requests, each) = (requests(), |total: usize| total as f64 / count as f64);
+    println!(
+        "{size} nodes, per upgrade: {:.1} Lease writes, {:.0} requests, {:.0} kB received by all",
+        each(lease_writes(&requests[before..])) + queueing as f64 / size as f64,
+        each(requests.len() - before),
+        each(bytes() - received) / 1000.0
+    );
+    assert_eq!(lab.most_out(), 1);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn pools_of_10_and_100() {
+    fleet(10);
+    fleet(100);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn pool_of_1000() {
+    fleet(1000);
+}
