@@ -46,5 +46,7 @@ prove:
 mutations:
 	tests/mutations.sh $(T)
 
-bench:
-	ulimit -n "$$(ulimit -Hn)" && $(SUITE) --release -- --ignored --nocapture --test-threads 1 bench::$(T)
+# The binary that is shipped.
+bench: packages
+	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/$$(uname -m)-unknown-linux-gnu/release/host-upgrader" \
+		$(SUITE) -- --ignored --nocapture --test-threads 1 bench::$(T)

@@ -130,12 +130,13 @@ impl Systemd {
         // `env` searches the path. systemd would expand a single `$` itself.
         let arguments = program.arguments.iter().map(|argument| argument.replace('$', "$$"));
         let arguments: Vec<String> = ["env".into()].into_iter().chain(arguments).collect();
+        // A query's status is its answer, so systemd is told not to take it for a failure.
         let mut properties = vec![
             ("Description", Variant::from(format!("host-upgrader's {} command", program.name))),
             ("Type", Variant::from("oneshot")),
             ("RemainAfterExit", Variant::from(true)),
             ("SyslogIdentifier", Variant::from(format!("host-upgrader-{}", program.name))),
-            ("ExecStart", Variant::from(vec![("/usr/bin/env", arguments, false)])),
+            ("ExecStart", Variant::from(vec![("/usr/bin/env", arguments, program.output == Output::Captured)])),
             ("Environment", Variant::from(program.environment.clone())),
         ];
         if let Some(timeout) = program.timeout {
@@ -171,25 +172,23 @@ impl Systemd {
         let output = files::read_text(&self.output_file(name));
         files::remove(&self.output_file(name)).ok();
         // Whatever is left of the unit is cleared before the next run.
-        if exit == Exit::Code(0) {
-            self.bus.call::<OwnedObjectPath>(MANAGER, "StopUnit", &(&unit, "replace")).await.ok();
-        } else {
-            self.bus.call::<()>(MANAGER, "ResetFailedUnit", &unit).await.ok();
-        }
+        self.bus.call::<OwnedObjectPath>(MANAGER, "StopUnit", &(&unit, "replace")).await.ok();
+        self.bus.call::<()>(MANAGER, "ResetFailedUnit", &unit).await.ok();
         Ok(Ended { exit, output: output.map_err(|error| error.to_string())?.unwrap_or_default() })
     }
 
     async fn exit_of(&self, unit: &str) -> Result<Option<Exit>, Error> {
         let path: OwnedObjectPath = self.bus.call(MANAGER, "GetUnit", &unit).await?;
         let service = Object { service: SERVICE, path: &path, interface: "org.freedesktop.systemd1.Service" };
-        Ok(match self.active_state(&path).await?.as_str() {
-            "active" => Some(Exit::Code(0)),
-            "failed" => Some(match self.bus.property::<String>(service, "Result").await?.as_str() {
-                "exit-code" => Exit::Code(self.bus.property(service, "ExecMainStatus").await?),
-                "timeout" => Exit::TimedOut,
-                _ => Exit::Killed,
-            }),
-            _ => None,
-        })
+        if !["active", "failed"].contains(&self.active_state(&path).await?.as_str()) {
+            return Ok(None);
+        }
+        Ok(Some(if self.bus.property::<String>(service, "Result").await? == "timeout" {
+            Exit::TimedOut
+        } else if self.bus.property::<i32>(service, "ExecMainCode").await? == nix::libc::CLD_EXITED {
+            Exit::Code(self.bus.property(service, "ExecMainStatus").await?)
+        } else {
+            Exit::Killed
+        }))
     }
 }

@@ -56,7 +56,8 @@ impl Apt<'_> {
         } else {
             chosen.retain(|_, upgrade| upgrade.is_security && !upgrade.is_new);
             if !chosen.is_empty() {
-                command.extend(words("--only-upgrade install").into_iter().chain(chosen.into_keys()));
+                // Without `--mark-auto`, naming a package would mark it as installed by hand.
+                command.extend(words("--only-upgrade --mark-auto install").into_iter().chain(chosen.into_keys()));
                 chosen = self.simulate(command.clone()).await?;
             }
         }

@@ -20,7 +20,7 @@ if [[ $1 == deb ]]; then
 else
   printf '%s\n' "Name: $3" "Version: $4" 'Release: 1' 'Summary: Lab' 'License: MIT' 'BuildArch: noarch' ${5:+"Requires: $5"} \
     '%description' 'Lab' '%files' >"$work/spec"
-  rpmbuild --quiet -bb --define "_topdir $work" "$work/spec"
+  rpmbuild --quiet -bb --define "_topdir $work" --define "_buildhost lab" "$work/spec"
   mkdir -p /srv/rpm
   cd /srv/rpm
   mv "$work"/RPMS/noarch/*.rpm .

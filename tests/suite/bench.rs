@@ -45,7 +45,7 @@ fn dead_time() {
     let reboots = || hosts.iter().map(|host| host.reboots()[0].at);
     let cycle = (reboots().max().unwrap() - reboots().min().unwrap()).as_secs_f64() / 4.0;
     println!("\ndead time per node: {:.2} s", cycle - 3.0);
-    println!("binary: {:.2} MiB", std::fs::metadata(host::BINARY).unwrap().len() as f64 / 1_048_576.0);
+    println!("binary: {:.2} MiB", std::fs::metadata(&*host::BINARY).unwrap().len() as f64 / 1_048_576.0);
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn a_requested_reboot_keeps_the_lock_the_budgets_and_unless_told_the_window() {
 #[test]
 fn it_is_a_kubectl_plugin_that_uses_the_admins_own_kubeconfig() {
     let (lab, bin) = (Lab::new(), process::scratch());
-    std::os::unix::fs::symlink(host::BINARY, bin.path().join("kubectl-host_upgrader")).unwrap();
+    std::os::unix::fs::symlink(&*host::BINARY, bin.path().join("kubectl-host_upgrader")).unwrap();
     let mut kubectl = Command::new(process::tool("kubectl"));
     kubectl.env("PATH", bin.path()).env("KUBECONFIG", lab.plane.file("admin.kubeconfig"));
     Output::of(kubectl.args(["host-upgrader", "pause", "--pool", &lab.pool, "--root"]).arg(bin.path()))

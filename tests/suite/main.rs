@@ -8,6 +8,7 @@ mod client;
 mod commands;
 mod daemon;
 mod demo;
+mod docs;
 mod drain;
 mod health;
 mod lab;

@@ -216,7 +216,10 @@ impl Rollout {
     }
 
     fn check(self) {
-        let description = format!("{} nodes, {} slots, {} faults, bad release {}", self.nodes, self.slots, self.faults, self.release_is_bad);
+        let description = format!(
+            "{} nodes, {} slots, {} faults, bad release {}",
+            self.nodes, self.slots, self.faults, self.release_is_bad
+        );
         let checker = self.checker().threads(2).spawn_dfs().join();
         println!("{description}: {} states", checker.unique_state_count());
         if let Some((property, path)) = checker.discoveries().into_iter().next() {
@@ -321,7 +324,9 @@ fn two_nodes_keep_them_through_any_fault() {
 #[test]
 #[ignore = "run by `make prove`"]
 fn larger_searches_keep_them_too() {
-    for (nodes, slots, faults, release_is_bad) in [(2, 1, 2, false), (3, 2, 1, true), (3, 1, 1, false), (3, 2, 1, false)] {
+    for (nodes, slots, faults, release_is_bad) in
+        [(2, 1, 2, false), (3, 2, 1, true), (3, 1, 1, false), (3, 2, 1, false)]
+    {
         Rollout::new(nodes, slots, faults, release_is_bad).check();
     }
 }

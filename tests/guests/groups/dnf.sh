@@ -17,6 +17,8 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   local name
   for name in tool extra kubelet glibc; do publish_rpm bugfix $name 1; done
   printf '[lab]\nname=Lab\nbaseurl=http://127.0.0.1:8080/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' | put /etc/yum.repos.d/lab.repo
+  # Debian turns this plugin on, and its repository is broken until something has been installed.
+  put /etc/dnf/plugins/local.conf <<<$'[main]\nenabled = false'
   put /etc/dnf/vars/releasever <<<12
   # needs-restarting compares install times with the boot time, which in a container is the host's.
   guest env SOURCE_DATE_EPOCH=1000000000 sh -c 'rpm --install /srv/rpm/*.rpm' 2>/dev/null

@@ -20,7 +20,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_host-upgrader");
+/// `HOST_UPGRADER` names another build to test, such as a release.
+pub static BINARY: LazyLock<String> =
+    LazyLock::new(|| std::env::var("HOST_UPGRADER").unwrap_or(env!("CARGO_BIN_EXE_host-upgrader").into()));
 pub const STATE: &str = "var/lib/host-upgrader/state.json";
 static DBUS_DAEMON: LazyLock<std::path::PathBuf> = LazyLock::new(|| tool("dbus-daemon"));
 
@@ -93,7 +95,7 @@ fn start_bus(machine: &Machine) -> Process {
 }
 
 fn command(machine: &Machine, arguments: &[&str]) -> Command {
-    let mut command = Process::command(Path::new(BINARY));
+    let mut command = Process::command(Path::new(&*BINARY));
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())

@@ -136,7 +136,7 @@ impl Lab {
 
     /// As from an admin's laptop.
     pub fn admin(&self, arguments: &[&str]) -> Output {
-        let mut command = Command::new(host::BINARY);
+        let mut command = Command::new(&*host::BINARY);
         command
             .env_clear()
             .arg("--root")

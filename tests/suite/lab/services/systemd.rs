@@ -70,6 +70,7 @@ pub async fn serve(mut calls: Calls) {
                 call.property(exit.map_or("activating", |exit| if exit == Some(0) { "active" } else { "failed" })).await
             }
             ("Result", Some(Some(exit))) => call.property(if exit.is_some() { "exit-code" } else { "timeout" }).await,
+            ("ExecMainCode", Some(Some(exit))) => call.property(if exit.is_some() { 1 } else { 2 }).await,
             ("ExecMainStatus", Some(Some(exit))) => call.property(exit.unwrap_or(15)).await,
             _ => call.unknown().await,
         }

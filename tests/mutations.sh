@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# mutations.sh [NAME...]: removes one safety check at a time from a copy of the tree, and expects its test to fail.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+chosen=" $* "
+copy=$PWD/target/mutations
+survivors=0
+mkdir -p "$copy"
+
+# mutate NAME TEST FILE ORIGINAL REPLACEMENT
+mutate() {
+  local text target=(--lib)
+  [[ $chosen == '  ' || $chosen == *" $1 "* ]] || return 0
+  [[ $2 == rollout::* ]] || target=(--test suite)
+  cp -r Cargo.toml Cargo.lock src config docs tests "$copy"
+  text=$(<"src/$3")
+  [[ $text == *"$4"* ]] || { echo "$1: src/$3 no longer has: $4" >&2 && exit 1; }
+  printf '%s\n' "${text/"$4"/"$5"}" >"$copy/src/$3"
+  (cd "$copy" && cargo test --locked "${target[@]}" -- "$2" >"$copy/log" 2>&1) || true
+  if grep -q '^test result: FAILED' "$copy/log"; then
+    echo "caught    $1: $(grep -m 1 -A 1 'panicked at' "$copy/log" | tail -n 1 | cut -c 1-150)"
+  else
+    echo "SURVIVED  $1: $(tail -n 2 "$copy/log")"
+    survivors=$((survivors + 1))
+  fi
+}
+
+model=rollout::tests::model::two_nodes
+machine=rollout/machine
+mutate count-marks $model $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
+mutate slot-limit rollout::tests::simulation::random rollout/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
+mutate last-look-pause $model $machine/seat.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
+mutate boot-id-before-uncordon $model rollout/health.rs 'node.boot != *boot' 'node.boot != *boot && false'
+mutate cordon-ownership $model rollout/footprint.rs 'if owned.contains(&OWNS_CORDON) {' 'if true {'
+mutate ban rollout::tests::model::three_nodes $machine/verifying.rs 'record.ban(&hold.work.id, &hold.holder.node.name)' 'record.dequeue(&hold.holder.node.name)'
+mutate recover-from-mark $model $machine/seat.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
+mutate window rollout::tests::simulation::random $machine/seat.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
+
+mutate refusal-is-not-acceptance peers_failures::timeouts rollout/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
+mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.memory.disk_fault = fault;' ''
+mutate inhibitors daemon::an_inhibitor host/logind.rs 'mode.starts_with("block")' 'mode.starts_with("none")'
+mutate locked-staging sources::rpm_ostree_stages update/ostree.rs '("lock-finalization", true.into())' '("lock-finalization", "true".into())'
+mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'self.proof() == Proof::Round' 'false'
+mutate storage-last drain::rook rollout/drain.rs 'chosen(&self.last)' 'false'
+((survivors == 0))

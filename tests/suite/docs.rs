@@ -1,0 +1,123 @@
+//! Keeps the reference pages true: whatever the program names, its page must name too.
+
+use crate::lab::{process::project, *};
+use std::{collections::BTreeSet, fs};
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project().join(path)).unwrap()
+}
+
+fn sources() -> String {
+    let output = Output::of(
+        std::process::Command::new("grep").args(["-rh", "--exclude-dir=tests", ""]).arg(project().join("src")),
+    );
+    output.expect(0, "").stdout
+}
+
+/// What stands between each `start` and the next `end`.
+fn between<'a>(text: &'a str, start: &str, end: char) -> BTreeSet<&'a str> {
+    let found: BTreeSet<_> = text.split(start).skip(1).filter_map(|rest| Some(rest.split_once(end)?.0)).collect();
+    assert!(!found.is_empty(), "nothing follows {start:?}");
+    found
+}
+
+#[track_caller]
+fn names_all(page: &str, names: impl IntoIterator<Item = impl std::fmt::Display>) {
+    let text = read(&format!("docs/{page}.md"));
+    let missing: Vec<_> =
+        names.into_iter().map(|name| format!("`{name}`")).filter(|name| !text.contains(name)).collect();
+    assert!(missing.is_empty(), "{page}.md lacks {missing:?}");
+}
+
+#[test]
+fn every_command_has_its_row_its_options_and_an_example() {
+    let (host, page) = (Host::alone(""), read("docs/commands.md"));
+    let help = host.run(&["--help"]).stdout;
+    let commands =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    for command in commands.filter(|command| *command != "help") {
+        let help = host.run(&[command, "-h"]).expect(0, "Example").stdout;
+        let options = help.split("Example").next().unwrap().lines().filter(|line| line.trim_start().starts_with('-'));
+        let options = options.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")));
+        let own = options.filter(|option| !["--config", "--kubeconfig", "--pool", "--root", "--help"].contains(option));
+        let row = format!("| `{command}` |{} |", own.map(|option| format!(" `{option}`")).collect::<String>());
+        assert!(page.contains(&row), "commands.md lacks {row}");
+    }
+}
+
+fn keys(value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(key, _)| *key != "version")
+            .flat_map(|(key, value)| [vec![key.clone()], if key == "seconds" { vec![] } else { keys(value) }].concat())
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(keys).collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn every_json_field_and_every_metric_is_documented() {
+    let lab = Lab::new();
+    let host = lab.host("drain.timeout = '1s'\ndrain.retry-after = '1s'");
+    lab.protected_pod(&host, "guarded");
+    host.upgrade().waits_for("its next try").reload("");
+    host.waits_for("evictions to be accepted");
+    for command in ["status", "doctor", "plan", "history"] {
+        names_all("commands", keys(&host.run(&[command, "--json"]).json()));
+    }
+    let metrics = read("src/report/metrics.rs").replace(['\n', ' '], "");
+    let metrics: BTreeSet<_> = between(&metrics, "gauge(\"", '"').into_iter().collect();
+    assert_eq!(between(&read("docs/monitoring.md"), "| `host_upgrader_", '`'), metrics);
+}
+
+#[test]
+fn every_wait_message_label_and_hook_variable_is_documented() {
+    let (waits, sources) = (read("src/rollout/wait.rs"), sources());
+    names_all("holds", between(waits.split("pub fn needs_admin").next().unwrap(), "=> \"", '"'));
+    let directory = process::scratch();
+    Host::alone("").run(&["generate", directory.path().to_str().unwrap()]).expect(0, "");
+    names_all(
+        "monitoring",
+        between(
+            &fs::read_to_string(directory.path().join("host-upgrader.catalog")).unwrap(),
+            "Subject: host-upgrader: ",
+            '\n',
+        ),
+    );
+    names_all(
+        "protocol",
+        between(&sources, "&str = \"host-upgrader/", '"').iter().map(|name| format!("host-upgrader/{name}")),
+    );
+    let host = Host::alone("");
+    host.configure(&format!("hooks.before-drain = 'env >{}/environment'", host.root.display()));
+    let environment = format!("\n{}", host.upgrade().finishes(1).read("environment"));
+    names_all(
+        "protocol",
+        between(&environment, "\nHOST_UPGRADER_", '=').iter().map(|name| format!("HOST_UPGRADER_{name}")),
+    );
+}
+
+#[test]
+fn every_configuration_in_the_docs_is_valid_and_every_key_they_name_exists() {
+    let host = Host::alone("");
+    let canonical = host.run(&["config"]).stdout;
+    for page in
+        fs::read_dir(project().join("docs")).unwrap().filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok())
+    {
+        for block in page.split("```toml\n").skip(1) {
+            host.configure(block.split("```").next().unwrap());
+            host.run(&["config", "--check"]).expect(0, "");
+        }
+        for (section, rest) in page.split('`').filter_map(|word| word.split_once('.')) {
+            let Some(keys) = canonical.split("\n\n").find(|block| block.starts_with(&format!("[{section}]"))) else {
+                continue;
+            };
+            assert!(
+                keys.contains(&format!("\n{} = ", rest.split(' ').next().unwrap())),
+                "there is no {section}.{rest}"
+            );
+        }
+    }
+}
