@@ -44,7 +44,8 @@ pub async fn forecast(
     let mut memory = Memory { offer: Offer::Known(vec![target]), ..Memory::default() };
     Mailbox(places).read_standing(&identity.boot, &mut memory.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
-    let mut facts = Facts::new();
+    // Asking the source could run a package manager.
+    let mut facts = Facts::from([(Query::Staged, Fact::Staged(memory.offer.clone()))]);
     for _ in 0..MOST_STEPS {
         match decide(
             &Situation { identity: &identity, policy: &config.policy, state: &state, facts: &facts, now: clock::now() },
