@@ -20,6 +20,7 @@ use crate::{
     },
     update::{self, SourceName},
 };
+use jiff::tz::TimeZone;
 use reader::Reader;
 use std::{
     collections::BTreeMap,
@@ -143,8 +144,8 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         (names(keys.list("exclude", values::EXCLUDE)), names(keys.list("drain-for", values::DRAIN_FOR)));
 
     keys.section("window");
-    let windows =
-        Windows { zone: keys.get("timezone", "local"), allow: keys.list("allow", &[]), deny: keys.list("deny", &[]) };
+    let zone = keys.unless("timezone", "local").unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
+    let windows = Windows { zone, allow: keys.list("allow", &[]), deny: keys.list("deny", &[]) };
     let finish_after_window = keys.get("finish", "false");
 
     keys.section("rollout");

@@ -27,10 +27,10 @@ fn the_example_shows_every_key_with_its_default() {
 #[test]
 fn what_people_type_is_printed_alike_and_reads_back() {
     let plain = canonical(
-        "[window]\ntimezone = 'Europe/Helsinki'\nallow = ['Mon-Fri 04:00-24:00']\ndeny = ['2026-12-24']\n[drain]\ntimeout = '1h30m'\n[update]\nsource = 'apt'",
+        "[window]\ntimezone = 'Europe/Helsinki'\nallow = ['Mon-Fri 04:00-24:00']\ndeny = ['2026-12-24']\n[drain]\ntimeout = '1h30m'\n[update]\nsource = 'apt'\n[rollout]\npool = 'gpu'",
     );
     let typed = "\u{feff}[Window]\r\nTimeZone = 'europe/helsinki'\r\nallow = 'monday - FRIDAY 4:00 - 24:00'\r\ndeny = [2026-12-24]\r\n\
-                 [drain]\r\ntimeout = '90 Min'\r\nforce = 'False'\r\n[update]\r\nsource = 'APT'\r\n";
+                 [drain]\r\ntimeout = '90 Min'\r\nforce = 'False'\r\n[update]\r\nsource = 'APT'\r\n[rollout]\r\npool = 'GPU'";
     assert_eq!((canonical(typed), canonical(&plain)), (plain.clone(), plain));
 }
 

@@ -51,7 +51,16 @@ macro_rules! textual {
     };
 }
 
-textual!(Window, Freeze, Schedule, Selector, Pool);
+textual!(Window, Freeze, Schedule, Selector);
+
+impl Setting for Pool {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.trim().to_lowercase().parse()
+    }
+    fn show(&self) -> Value {
+        self.to_string().into()
+    }
+}
 
 macro_rules! choice {
     ($kind:ty: $words:expr) => {
@@ -170,9 +179,6 @@ impl Setting for AtLeastOne<usize> {
 impl Setting for TimeZone {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        if text.eq_ignore_ascii_case("local") {
-            return Ok(Self::try_system().unwrap_or(Self::UTC));
-        }
         Self::get(text).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
             let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
             let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
@@ -185,7 +191,7 @@ impl Setting for TimeZone {
         })
     }
     fn show(&self) -> Value {
-        self.iana_name().unwrap_or("local").into()
+        self.iana_name().unwrap_or_default().into()
     }
 }
 

@@ -127,7 +127,9 @@ impl Daemon {
             needs_reboot: !target.is_install(),
         };
         let pending = hold
-            .map(|hold| pending(&hold.work, hold.holder.node.waiting_since))
+            .map(|hold| {
+                pending(&hold.work, self.state.pending.as_ref().map_or(hold.holder.node.waiting_since, |it| it.since))
+            })
             .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
             .or_else(|| self.memory.request_seen.map(|since| pending(&Target::requested(), since)));
         let phase = match hold {
@@ -147,6 +149,8 @@ impl Daemon {
                 needs_admin: wait.needs_admin(),
             }
         });
+        // The lock that is in the way during an install is our own.
+        let problem = report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
         let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
         let offset = schedule::offset(self.identity.hash, policy.splay);
         let next_check = policy.schedule.next_look(self.state.last_look, now, &policy.windows.zone, offset);
@@ -171,7 +175,7 @@ impl Daemon {
                 .unwrap_or_else(|| self.reporter.last_packages.clone()),
             last_check: self.state.last_look,
             next_check: (next_check > now).then_some(next_check),
-            check_error: report.look_error.as_ref().or(report.finding.problem.as_ref()).map(|error| one_line(error)),
+            check_error: problem.map(|problem| one_line(problem)),
             next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
             rebooted: old.rebooted || hold.is_some_and(|hold| hold.boot != self.identity.boot),
             // An outage does not lift a halt.

@@ -7,7 +7,7 @@ use crate::{
     report::{journal, messages, unit},
     rollout::{
         machine::Identity,
-        memory::{Job, Memory, Run},
+        memory::{Job, JobResult, Memory, Run},
         time::{MINUTE, SECOND, between},
         wait::Wait,
     },
@@ -148,7 +148,8 @@ impl Daemon {
     fn ending_of_once(&self, rest: &Rest) -> Option<Ending> {
         let now = clock::wall();
         let check_failed = self.reporter.status().check_error.is_some();
-        let look_deferred = matches!(self.memory.jobs.get(&Job::Look), Some(Run::Ended { .. })) && !check_failed;
+        let look_deferred =
+            matches!(self.memory.jobs.get(&Job::Look), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
         match &rest.wait {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),

@@ -84,9 +84,7 @@ impl Updater {
         let shared = self.shared.clone();
         async move {
             let result = shared.source.look(staged).await;
-            if !matches!(result, Err(Error::Busy(_))) {
-                shared.report.borrow_mut().look_error = result.as_ref().err().map(ToString::to_string);
-            }
+            shared.report.borrow_mut().look_error = result.as_ref().err().map(ToString::to_string);
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
         }

@@ -156,6 +156,7 @@ impl Lines {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kube::{kubeconfig::Candidates, wire};
     use proptest::prelude::*;
 
     proptest! {
@@ -172,6 +173,27 @@ mod tests {
             let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n') && !line.trim().is_empty());
             prop_assert_eq!(seen, whole.collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn an_error_inside_the_stream_ends_it_so_that_the_next_begins_with_a_list() {
+        let client = Client::new(Candidates(Vec::new()), None);
+        let follower = Follower::<wire::Pod> {
+            client,
+            request: Request::to("pods"),
+            contents: Rc::default(),
+            changed: Rc::default(),
+        };
+        let apply = |kind: &str, object: &str| {
+            let result = follower.apply(format!(r#"{{"type": "{kind}", "object": {object}}}"#).as_bytes());
+            result.ok().map(|()| follower.contents.borrow().as_ref().map_or(0, BTreeMap::len))
+        };
+        let pod = r#"{"metadata": {"name": "a"}}"#;
+        assert_eq!([apply("ADDED", pod), apply("BOOKMARK", "{}"), apply("DELETED", pod)], [Some(1), Some(1), Some(0)]);
+        assert_eq!(
+            [apply("ERROR", r#"{"code": 410}"#), apply("ERROR", r#"{"code": 504}"#), apply("ADDED", "7")],
+            [None; 3]
+        );
     }
 
     #[test]

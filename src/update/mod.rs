@@ -128,7 +128,7 @@ pub struct Source {
 enum Backend {
     Engine(engine::Engine),
     Ostree(ostree::Ostree),
-    Packages(packages::Packages),
+    Packages(Box<packages::Packages>),
     Sentinel(sentinel::Sentinel),
 }
 
@@ -156,7 +156,8 @@ impl Source {
     /// `remembered` is what was pending when the daemon last ran in this boot.
     pub fn new(host: Host, settings: &Settings, remembered: Option<&Target>) -> Self {
         let name = settings.choose(&host.places);
-        let packages = |manager| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), manager));
+        let packages =
+            |manager| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), manager).into());
         let backend = match name {
             SourceName::UpdateEngine => Backend::Engine(engine::Engine::new(host.clone(), remembered)),
             SourceName::RpmOstree => Backend::Ostree(ostree::Ostree::new(host.clone(), settings.graph.clone())),

@@ -85,6 +85,7 @@ fn at_the_timeout_a_node_gives_way_backs_off_and_next_tries_the_refused_pod_firs
     lab.protected_pod(&stuck, "guarded");
     lab.pod(&stuck, "innocent", json!({}));
     stuck.upgrade().waits_for("/guarded (The disruption budget guarded-budget");
+    let found = stuck.status()["pending"]["since"].clone();
     other.upgrade();
     stuck.logs("Giving way: drain.timeout passed");
     eventually("the rest to be evicted", || !lab.has_pod("innocent"));
@@ -95,6 +96,7 @@ fn at_the_timeout_a_node_gives_way_backs_off_and_next_tries_the_refused_pod_firs
     let instant = |key: &str| backoff()[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
     assert_eq!(instant("until") - instant("from"), 6000);
     assert!(lab.is_undisturbed("newcomer"));
+    assert_eq!(stuck.status()["pending"]["since"], found, "giving way must not silence the alert on a pending update");
     lab.unprotect("guarded");
     lab.all_upgrade(&[&stuck, &other]);
 }

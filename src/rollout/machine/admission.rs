@@ -100,6 +100,8 @@ impl Pass<'_> {
 
     fn applicant(&self, pending: &Pending) -> Flow<Applicant> {
         let node = self.policy.pool.as_ref().map(|_| self.node()).transpose()?;
+        // After giving way, others go first.
+        let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
         Ok(Applicant {
             name: node.map(|node| node.name.clone()).unwrap_or_default(),
             role: node.map_or(Role::Worker, |node| node.role()),
@@ -110,7 +112,7 @@ impl Pass<'_> {
                 Share::Nodes(nodes) => nodes.clamp(1, MAX_HOLDERS),
                 Share::Percent(_) => MAX_HOLDERS,
             },
-            waiting_since: pending.since,
+            waiting_since: gave_way.map_or(pending.since, |backoff| backoff.from.max(pending.since)),
         })
     }
 

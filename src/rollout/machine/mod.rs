@@ -56,7 +56,7 @@ pub enum Action {
     /// The notice is announced only by the node whose write went through.
     WriteRecord {
         base: Revision,
-        record: Record,
+        record: Box<Record>,
         notice: Option<Notice>,
     },
     EditNode {
@@ -278,7 +278,7 @@ impl Pass<'_> {
         if record == *self.record()? {
             return Ok(());
         }
-        act(Action::WriteRecord { base: self.lease()?.revision.clone(), record, notice })
+        act(Action::WriteRecord { base: self.lease()?.revision.clone(), record: record.into(), notice })
     }
 }
 

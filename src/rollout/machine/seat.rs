@@ -7,7 +7,7 @@ use crate::rollout::{
     notice::Topic,
     policy::{Hook, Policy},
     record::{Holder, Pause, Progress},
-    state::{Backoff, BootCause, Hold, Outcome, Pending, Retry, Stage, State},
+    state::{Backoff, BootCause, Hold, Outcome, Retry, Stage, State},
     target::Target,
     time::{HOUR, after, fraction},
     wait::Wait,
@@ -234,8 +234,6 @@ impl Pass<'_> {
                 let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
                 let (from, reason, stubborn) = (self.now.wall, reason.clone(), stubborn.clone());
                 state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, stubborn });
-                // Others go first.
-                state.pending = state.pending.map(|pending| Pending { since: from, ..pending });
             }
         }
         save(state)

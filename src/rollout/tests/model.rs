@@ -1,6 +1,6 @@
 //! Every interleaving of three daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::world::{Host, Next, Power, World, bump, policy};
+use super::world::{Host, Next, Power, START, World, bump, policy};
 use crate::rollout::{
     facts::{Fact, Query},
     machine::Action,
@@ -10,7 +10,6 @@ use crate::rollout::{
     state::{Stage, State},
     time::{MINUTE, Now, after},
 };
-use jiff::Timestamp;
 use stateright::{Checker, Model, Property};
 use std::time::Duration;
 
@@ -55,11 +54,7 @@ enum Fault {
 }
 
 fn now(minutes: u32) -> Now {
-    Now {
-        wall: after(Timestamp::constant(1_800_000_000, 0), MINUTE * minutes),
-        uptime: MINUTE * (minutes + 1),
-        luck: 0,
-    }
+    Now { wall: after(START, MINUTE * minutes), uptime: MINUTE * (minutes + 1), luck: 0 }
 }
 
 impl Moment {

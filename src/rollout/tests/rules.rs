@@ -1,6 +1,6 @@
 //! One table for each rule of slots, queue, drain and health.
 
-use super::world::{Next, World, pod, policy, ready_node};
+use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
     drain::{Treatment, is_volume},
     footprint::Edit,
@@ -12,12 +12,10 @@ use crate::rollout::{
     record::{Applicant, Place, Record},
     slots::Conflict,
     target::{Kind, Target},
-    time::{DAY, HOUR, MINUTE, Now, SECOND, after},
+    time::{DAY, HOUR, MINUTE, SECOND, after},
 };
 use jiff::Timestamp;
 use std::time::Duration;
-
-const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 fn worker(name: &str) -> Applicant {
     let target = Target::new(Kind::Release, "proven", "");
@@ -234,58 +232,4 @@ fn when_the_control_plane_can_spare_a_node() {
     ] {
         assert_eq!(control_plane_problem(&[(node, pods)], after(START, DAY), MINUTE).is_none(), can);
     }
-}
-
-/// Runs one host until it waits, and returns the kind of the wait.
-fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
-    let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, luck: 0 });
-    world.hosts[0].facts.clear();
-    loop {
-        match world.think(0, &policy, now) {
-            Next::Act(action) => world.perform(0, &action, now),
-            Next::Wait(wait, _) => return wait.map_or("nothing", |wait| wait.kind()),
-        }
-    }
-}
-
-#[test]
-fn an_outage_suspends_the_health_deadline_and_only_ill_health_fails_a_node() {
-    for (outage, is_healthy, expected) in
-        [(DAY, false, "health"), (Duration::ZERO, false, "failed"), (Duration::ZERO, true, "nothing")]
-    {
-        let mut world = World::new(2, false);
-        assert_eq!(waits(&mut world, "", MINUTE), "reboot");
-        world.boot(0);
-        assert_eq!(waits(&mut world, "", 2 * MINUTE), "health");
-        world.hosts[0].memory.suffered_outage(outage);
-        if is_healthy {
-            world.hosts[0].report_boot();
-        }
-        assert_eq!(waits(&mut world, "", DAY + 3 * MINUTE), expected);
-        assert_eq!(world.record().halt.is_some(), expected == "failed");
-    }
-}
-
-#[test]
-fn only_a_reboot_that_we_requested_bans_a_release_and_a_recreated_lease_learns_the_ban_again() {
-    for (configuration, is_banned) in [("", true), ("drain.load-balancer-delay = '1h'", false)] {
-        let mut world = World::new(2, true);
-        waits(&mut world, configuration, MINUTE);
-        world.boot(0);
-        world.hosts[0].report_boot();
-        assert_eq!(waits(&mut world, configuration, 2 * MINUTE) == "banned", is_banned);
-        world.lease.record = Ok(Record::default());
-        waits(&mut world, configuration, 3 * MINUTE);
-        assert_eq!(world.record().failed.len(), usize::from(is_banned));
-    }
-}
-
-#[test]
-fn a_boot_id_that_never_changes_causes_no_reboot_loop() {
-    let mut world = World::new(2, false);
-    let kinds = [1, 2, 3, 4, 5].map(|minutes| {
-        world.hosts[0].restart_daemon();
-        waits(&mut world, "", minutes * MINUTE)
-    });
-    assert_eq!(kinds, ["reboot", "reboot", "reboot", "reboot-late", "reboot-late"]);
 }

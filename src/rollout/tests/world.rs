@@ -15,8 +15,10 @@ use crate::rollout::{
     time::Now,
     wait::Wait,
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
+pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -56,9 +58,14 @@ pub enum Next {
 }
 
 pub fn policy(configuration: &str) -> Policy {
-    let base =
-        "window.timezone = 'UTC'\nhealth.settle = '0s'\nrollout.reclaim-after = '0s'\nupdate.schedule = '@yearly'\n";
-    crate::config::from_text(&format!("{base}{configuration}")).unwrap().policy
+    let base = [
+        "window.timezone = 'UTC'",
+        "health.settle = '0s'",
+        "rollout.reclaim-after = '0s'",
+        "update.schedule = '@yearly'",
+    ];
+    let unset = base.into_iter().filter(|line| !configuration.contains(line.split(' ').next().unwrap()));
+    crate::config::from_text(&unset.chain([configuration]).collect::<Vec<_>>().join("\n")).unwrap().policy
 }
 
 pub fn ready_node(name: &str) -> Node {
@@ -219,7 +226,7 @@ impl World {
         let host = &mut self.hosts[index];
         match action {
             Action::WriteRecord { base, record, .. } if *base == self.lease.revision => {
-                self.lease.record = Ok(record.clone());
+                self.lease.record = Ok(Record::clone(record));
                 bump(&mut self.lease.revision);
                 return Some((Query::Lease, Fact::Lease(self.lease.clone())));
             }

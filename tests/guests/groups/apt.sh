@@ -85,8 +85,10 @@ it_never_reboots_under_a_package_manager() {
   before=$(boot_id)
   guest systemd-run --quiet --unit locker python3 -c 'import fcntl,time; f=open("/var/lib/dpkg/lock-frontend","w"); fcntl.lockf(f,fcntl.LOCK_EX); time.sleep(999)'
   retry 30 says 'Could not get lock' guest apt-get check
+  guest host-upgrader check >/dev/null
+  shows 'Idle; the check for updates failed: .*a package manager, which holds'
   guest touch /run/reboot-required
-  shows 'a package manager, which holds /var/lib/dpkg/lock-frontend'
+  shows 'Waiting.* for a package manager, which holds /var/lib/dpkg/lock-frontend'
   guest systemctl stop locker
   comes_back "$before"
 }
