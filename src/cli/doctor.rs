@@ -49,8 +49,8 @@ struct Examination {
 
 pub async fn run(origin: Origin, format: Format) -> Outcome {
     let mut examination = Examination::default();
-    match Context::for_admin(origin, false) {
-        Ok(context) => examination.examine(&context).await,
+    match origin.load() {
+        Ok(config) => examination.examine(&Context::for_admin(config, origin, false)).await,
         Err(mistakes) => mistakes
             .to_string()
             .lines()

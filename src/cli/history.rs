@@ -15,7 +15,7 @@ pub fn run(places: &Places, format: Format) -> Outcome {
     let entries = Store::new(places).history()?;
     match format {
         Format::Json => output::json(&json!({ "entries": entries })),
-        Format::Text if entries.is_empty() => return done("This host has had no upgrades yet."),
+        Format::Text if entries.is_empty() => return done("No upgrade has finished on this host yet."),
         Format::Text => {
             let header = ["STARTED", "RESULT", "WAIT", "DRAIN", "INSTALL", "REBOOT", "VERIFY", "RECOVER", "TARGET"];
             output::raw(&output::table(header, entries.iter().map(row)));

@@ -5,6 +5,7 @@ mod doctor;
 mod generate;
 mod history;
 mod output;
+mod pause;
 mod plan;
 mod pool;
 mod status;
@@ -20,19 +21,20 @@ use crate::{
         cluster::Cluster,
         manifest::{self, Guard},
     },
-    report::{journal, messages},
-    rollout::{names::NodeName, text::one_line},
+    report::{journal, messages, status::Status},
+    rollout::{names::NodeName, objects::Node, text::one_line},
 };
 use arguments::{Arguments, Command};
 use clap::Parser;
 use output::say;
 use std::{env, ffi::OsString, io, path::PathBuf, process::ExitCode};
 
-/// Documented in `docs/commands.md`. clap uses 2 for a wrong command line.
+/// Documented in `docs/commands.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
     Success = 0,
     Failure = 1,
+    Usage = 2,
     Unreachable = 3,
     HeldUp = 4,
     Rebooting = 5,
@@ -48,6 +50,8 @@ enum Failure {
     Cluster(#[from] kube::error::Error),
     #[error("{0}{hint}", hint = if .0.kind() == io::ErrorKind::PermissionDenied { "; run this as root" } else { "" })]
     Host(#[from] io::Error),
+    #[error("{0}")]
+    Usage(String),
     #[error("{0}")]
     Other(String),
 }
@@ -75,6 +79,7 @@ pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
     let exit = outcome.unwrap_or_else(|failure| {
         failure.to_string().lines().for_each(|line| output::complain("error", &one_line(line)));
         match failure {
+            Failure::Usage(_) => Exit::Usage,
             Failure::Configuration(_) => Exit::Configuration,
             Failure::Cluster(kube::error::Error::Unreachable(_)) => Exit::Unreachable,
             Failure::Host(error) if error.kind() == io::ErrorKind::PermissionDenied => Exit::NotRoot,
@@ -88,9 +93,9 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
     let Arguments { config: file, kubeconfig, pool, root, command } = arguments;
     let origin = Origin { places: Places::new(&root), file, kubeconfig, pool: pool.last().cloned() };
     if pool.len() > 1 && !matches!(command, Command::Manifest { .. }) {
-        return Err(Failure::Other("only `manifest` takes --pool more than once".into()));
+        return Err(Failure::Usage("only `manifest` takes --pool more than once".into()));
     }
-    let context = || Context::for_admin(origin.clone(), is_plugin);
+    let context = || Context::for_emergencies(origin.clone(), is_plugin);
     match command {
         Command::Run { dry_run: true, .. } => {
             plan::run(&Context { config: origin.load()?, origin }, None, output::Format::Text).await
@@ -115,10 +120,12 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::Doctor { format } => doctor::run(origin, format.into()).await,
         Command::Status { format, watch, all } => status::run(&context()?, format.into(), watch, all).await,
-        Command::Plan { node, format } => plan::run(&context()?, node, format.into()).await,
-        Command::Pause { reason, until, node } => steer::pause(&context()?, reason, until.as_deref(), node).await,
-        Command::Resume { node: Some(node), .. } => steer::resume_node(&context()?, node).await,
-        Command::Resume { node: None, retry } => steer::resume_pool(&context()?, retry).await,
+        Command::Plan { node, format } => {
+            plan::run(&Context::for_admin(origin.load()?, origin, is_plugin), node, format.into()).await
+        }
+        Command::Pause { reason, until, node } => pause::pause(&context()?, reason, until.as_deref(), node).await,
+        Command::Resume { node: Some(node), .. } => pause::resume_node(&context()?, node).await,
+        Command::Resume { node: None, retry } => pause::resume_pool(&context()?, retry).await,
         Command::Release { node, yes, uncordon } => steer::release(&context()?, &node, yes, uncordon).await,
         Command::Reboot { node, ignore_window, cancel } => {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));
@@ -157,9 +164,20 @@ fn sole_instance(places: &Places) -> Result<Instance, Failure> {
 }
 
 impl Context {
+    /// A botched edit must not disable `pause` or `status` while the daemon runs on with its old configuration.
+    fn for_emergencies(origin: Origin, is_plugin: bool) -> Result<Self, Mistakes> {
+        let (mut config, mistakes) = origin.load_what_is_valid();
+        if let Some(mistakes) = mistakes {
+            let Some(status) = Status::read(&origin.places) else { return Err(mistakes) };
+            mistakes.to_string().lines().for_each(|mistake| output::complain("warning", mistake));
+            config.policy.pool = origin.pool.clone().or(status.pool);
+            config.access.pool = config.policy.pool.clone().unwrap_or(config.access.pool);
+        }
+        Ok(Self::for_admin(config, origin, is_plugin))
+    }
+
     /// Away from a node, or as a kubectl plugin, the kubeconfig is the user's own.
-    fn for_admin(origin: Origin, is_plugin: bool) -> Result<Self, Failure> {
-        let mut config = origin.load()?;
+    fn for_admin(mut config: Config, origin: Origin, is_plugin: bool) -> Self {
         if config.finds_kubeconfig && (is_plugin || origin.places.root == std::path::Path::new("/")) {
             let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
             let listed = listed.map(|list| env::split_paths(&list).collect::<Vec<PathBuf>>());
@@ -170,7 +188,7 @@ impl Context {
             }
             config.access.kubeconfig.0.extend(own);
         }
-        Ok(Self { origin, config })
+        Self { origin, config }
     }
 
     fn places(&self) -> &Places {
@@ -187,11 +205,28 @@ impl Context {
 
     /// The node that was named, or else the one whose credentials we hold or on which we run.
     fn node(&self, cluster: &Cluster, named: Option<NodeName>) -> Result<NodeName, Failure> {
-        let local = || crate::report::status::Status::read(self.places())?.node;
+        let local = || Status::read(self.places())?.node;
         named
             .or_else(|| cluster.node.clone())
             .or_else(local)
             .ok_or(Failure::Other("this is no node; name one with --node NAME".into()))
+    }
+}
+
+const NEEDS_ADMIN: &str = "this needs an admin's credentials, so give --kubeconfig or use `kubectl host-upgrader`";
+
+fn no_such_node(name: &NodeName) -> Failure {
+    Failure::Other(format!("there is no Node {name}; `kubectl get nodes` lists them"))
+}
+
+/// A Node that these credentials may act on.
+async fn accessible_node(cluster: &Cluster, name: &NodeName) -> Result<Node, Failure> {
+    if cluster.node.as_ref().is_some_and(|own| own != name) {
+        return Err(Failure::Other(format!("{name} is another node; {NEEDS_ADMIN}")));
+    }
+    match cluster.node(name).await {
+        Err(error) if error.is_missing("nodes") => Err(no_such_node(name)),
+        node => Ok(node?),
     }
 }
 

@@ -1,20 +1,23 @@
 //! `plan` and `run --dry-run`. Evictions are asked for as dry runs, and nothing else is written at all.
 
 use super::{
-    Context, Exit, Failure, Outcome,
+    Context, Exit, Failure, Outcome, accessible_node,
     output::{self, Format, say},
 };
 use crate::{
     daemon::rehearsal::{Forecast, forecast},
-    host::store::Store,
+    host::{clock, store::Store},
     kube::cluster::Cluster,
+    report::{node::PENDING, status::Status},
     rollout::{
         drain::{Eviction, Removal, Treatment},
         names::NodeName,
-        objects::{Life, Namespaced, Pod},
+        objects::{Life, Namespaced, Node, Pod},
         policy::DrainPolicy,
+        record::Pause,
         target::{Kind, Target},
         text::few,
+        wait::Wait,
     },
     update::{Host, Source},
 };
@@ -25,7 +28,7 @@ use serde::Serialize;
 struct Plan {
     node: Option<NodeName>,
     pending: Option<String>,
-    /// What this host would do with an update now. `None` for another node.
+    /// What the node would do with an update now.
     forecast: Option<String>,
     drains: bool,
     blocked: bool,
@@ -47,8 +50,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
     let mut plan = Plan::default();
     if let Some(cluster) = &cluster {
         let name = context.node(cluster, named)?;
-        // Fails for a name that is misspelt, which would otherwise look like an empty node.
-        cluster.node(&name).await?;
+        let node = accessible_node(cluster, &name).await?;
         plan.drains = cluster.has_peers(&name).await?;
         let pods = cluster.pods(&name).await?;
         let pods = stream::iter(&pods).map(|pod| plan_pod(cluster, &context.config.policy.drain, pod, plan.drains));
@@ -56,6 +58,9 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
         plan.pods.sort_by_key(|pod| pod.action);
         plan.blocked = plan.pods.iter().any(|pod| pod.action == Treatment::Block || pod.refusal.is_some());
         plan.node = Some(name);
+        if cluster.node.is_none() {
+            plan.observe(cluster, &node).await?;
+        }
     }
     if cluster.as_ref().is_none_or(|cluster| cluster.node == plan.node) {
         plan.rehearse(context, cluster.as_ref()).await?;
@@ -82,13 +87,34 @@ async fn plan_pod(cluster: &Cluster, policy: &DrainPolicy, pod: &Pod, drains: bo
 }
 
 impl Plan {
+    /// From afar only the cluster's own holds can be seen, and not the host's window or inhibitors.
+    async fn observe(&mut self, cluster: &Cluster, node: &Node) -> Result<(), Failure> {
+        let lease = cluster.lease().await?;
+        let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(clock::wall()));
+        let halt = lease
+            .record
+            .ok()
+            .and_then(|record| record.halt)
+            .map(|halt| Wait::Halted { node: halt.node, reason: halt.reason });
+        let hold = halt
+            .or(in_force(lease.pause).map(Wait::PoolPaused))
+            .or(in_force(Pause::read(&node.annotations)).map(Wait::NodePaused));
+        self.blocked |= hold.is_some();
+        self.pending = node.annotations.get(PENDING).cloned();
+        self.forecast = hold.map(|wait| format!("it would wait for {wait}"));
+        Ok(())
+    }
+
     async fn rehearse(&mut self, context: &Context, cluster: Option<&Cluster>) -> Result<(), Failure> {
         let (host, config) = (Host::new(context.places().clone()), &context.config);
         let source = Source::new(host.clone(), &config.update, None);
         let remembered = Store::new(&host.places).peek().ok().flatten().and_then(|state| Some(state.pending?.target));
         let staged = source.peek().await.ok().and_then(|finding| finding.offer.targets().first().cloned());
         let pending = remembered.or(staged);
-        self.pending = pending.as_ref().map(|target| target.label.clone());
+        self.pending = pending
+            .as_ref()
+            .map(|target| target.label.clone())
+            .or_else(|| Some(Status::read(&host.places)?.pending?.target));
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
         self.forecast = Some(match forecast(&host, config, &source, cluster, target).await {
             Ok(Forecast::Starts) if config.policy.has_gates => {
@@ -110,7 +136,7 @@ impl Plan {
 
     fn print(&self) {
         match (&self.pending, &self.forecast) {
-            (Some(pending), Some(forecast)) => say(&format!("This host has {pending} pending, and {forecast}.")),
+            (Some(pending), Some(forecast)) => say(&format!("Pending: {pending}; {forecast}.")),
             (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),
             (_, None) => {}
         }

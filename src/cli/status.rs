@@ -126,6 +126,7 @@ fn render_node(context: &Context, status: &Status) -> String {
     let fields = [
         ("Phase:", Some(format!("{}, for {}", status.phase, ago(status.phase_since)))),
         ("Waiting:", waiting),
+        ("Paused:", status.pause.as_ref().map(|pause| paint(Tone::Notable, &format!("this node is {pause}")))),
         ("Running:", status.running.as_deref().map(one_line)),
         ("Pending:", status.pending.as_ref().map(|pending| one_line(&pending.target))),
         ("Checked:", Some(one_line(&format!("{checked}, with {}{next}", status.source)))),

@@ -33,7 +33,7 @@ pub async fn run(context: &Context) -> Outcome {
     match (result, hold) {
         (Ok(()), _) => {
             store.save(&State { hold: None, ..state.clone() }).await?;
-            done("This node has no cordon, slot or label of host-upgrader's.")
+            done("Withdrawn. This node now has no cordon, slot or label of host-upgrader's.")
         }
         (Err(why), Some(hold)) => {
             let name = &hold.holder.node.name;

@@ -101,9 +101,15 @@ pub struct Origin {
 
 impl Origin {
     pub fn load(&self) -> Result<Config, Mistakes> {
+        let (config, mistakes) = self.load_what_is_valid();
+        mistakes.map_or(Ok(config), Err)
+    }
+
+    /// A key with a mistake has its default, so the result must never decide a reboot.
+    pub fn load_what_is_valid(&self) -> (Config, Option<Mistakes>) {
         let default = self.places.root.join("etc/host-upgrader.toml");
         let found = text::find(self.file.as_deref().unwrap_or(&default), self.file.is_some());
-        let mut config = parse(&found, &self.places.root)?;
+        let (mut config, mistakes) = parse(&found, &self.places.root);
         if let Some(kubeconfig) = &self.kubeconfig {
             (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates(vec![kubeconfig.clone()]), false);
         }
@@ -111,15 +117,18 @@ impl Origin {
             config.access.pool = pool.clone();
             config.policy.pool = config.policy.pool.map(|_| pool.clone());
         }
-        Ok(config)
+        (config, mistakes)
     }
 }
 
-fn parse(found: &text::Found, root: &Path) -> Result<Config, Mistakes> {
+fn parse(found: &text::Found, root: &Path) -> (Config, Option<Mistakes>) {
     let mut reader = Reader::new(found);
     let config = read(&mut reader, root);
-    let canonical = reader.finish()?;
-    Ok(Config { canonical, warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config })
+    let config = Config { warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config };
+    match reader.finish() {
+        Ok(canonical) => (Config { canonical, ..config }, None),
+        Err(mistakes) => (config, Some(mistakes)),
+    }
 }
 
 fn read(keys: &mut Reader, root: &Path) -> Config {
@@ -303,5 +312,6 @@ fn warnings(config: &Config) -> impl Iterator<Item = String> {
 #[cfg(test)]
 pub fn from_text(text: &str) -> Result<Config, Mistakes> {
     let files = vec![text::File { name: "test.toml".into(), text: text::decode(text.into()).unwrap() }];
-    parse(&text::Found { files, ..Default::default() }, Path::new("/"))
+    let (config, mistakes) = parse(&text::Found { files, ..Default::default() }, Path::new("/"));
+    mistakes.map_or(Ok(config), Err)
 }

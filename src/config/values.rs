@@ -186,7 +186,8 @@ impl Setting for TimeZone {
                 .iter()
                 .find(|name| name.to_lowercase().ends_with(&city))
                 .map(|name| format!("; did you mean \"{name}\"?"));
-            let hint = by_city.or_else(|| suggestion(text, names.iter().map(String::as_str)));
+            let hint = by_city
+                .or_else(|| suggestion(text, names.iter().map(String::as_str).filter(|name| name.contains('/'))));
             format!("unknown time zone{}", hint.as_deref().unwrap_or("; `timedatectl list-timezones` lists them"))
         })
     }

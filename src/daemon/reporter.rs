@@ -1,6 +1,9 @@
 //! Builds the status from what the daemon knows, and hands each change to the views.
 
-use super::Daemon;
+use super::{
+    Daemon,
+    link::{self, Link},
+};
 use crate::{
     config::{Config, Metrics},
     host::{
@@ -21,7 +24,7 @@ use crate::{
         facts::{Fact, Query},
         history::Entry,
         notice::Notice,
-        record::encode,
+        record::{Pause, encode},
         schedule,
         state::Phase,
         target::Target,
@@ -32,6 +35,7 @@ use crate::{
 };
 use std::{
     cell::{Ref, RefCell},
+    collections::BTreeMap,
     rc::Rc,
     time::Duration,
 };
@@ -52,7 +56,7 @@ pub struct Reporter {
     logged: Option<(Status, Instant)>,
     published: Option<(Phase, Instant)>,
     /// The last failure of each view, so that it is logged once.
-    problems: std::collections::BTreeMap<&'static str, String>,
+    problems: BTreeMap<&'static str, String>,
 }
 
 impl Reporter {
@@ -150,7 +154,13 @@ impl Daemon {
             }
         });
         // The lock that is in the way during an install is our own.
-        let problem = report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
+        let problem =
+            report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
+        let annotated = self
+            .link
+            .as_ref()
+            .and_then(Link::node)
+            .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
         let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
         let offset = schedule::offset(self.identity.hash, policy.splay);
         let next_check = policy.schedule.next_look(self.state.last_look, now, &policy.windows.zone, offset);
@@ -158,7 +168,7 @@ impl Daemon {
             hold.and_then(|hold| hold.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
         Status {
             node: self.link.as_ref().map(|link| link.name.clone()),
-            pool: super::link::access(&self.config, &self.state).map(|access| access.pool),
+            pool: link::access(&self.config, &self.state).map(|access| access.pool),
             phase,
             phase_since: phase_began.unwrap_or(if phase == old.phase && !old.source.is_empty() {
                 old.phase_since
@@ -166,8 +176,9 @@ impl Daemon {
                 now
             }),
             waiting,
+            pause: annotated.into_iter().chain(self.memory.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
             source: self.updater.source().name().to_string(),
-            running: report.running.clone(),
+            running: report.running.clone().filter(|label| !label.is_empty()),
             pending,
             held_back: report.finding.held_back.clone(),
             packages_changed: hold
@@ -237,6 +248,15 @@ impl Daemon {
             Err(_) => return Some(Instant::now() + 5 * NODE_INTERVAL),
         }
         None
+    }
+
+    /// Nothing else would tell the cluster that this node is no longer looked after.
+    pub(super) async fn sign_off(&mut self) {
+        if self.reporter.status().phase != Phase::Rebooting {
+            self.report(Moment::Resting(Some(&Wait::Stopped)));
+            self.reporter.published = None;
+            tokio::time::timeout(SECOND, self.publish()).await.ok();
+        }
     }
 
     /// Returns the task that posts the Kubernetes Event.

@@ -39,7 +39,7 @@ pub async fn run(origin: Origin, config: Config, mode: Mode) -> io::Result<Endin
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let mut daemon = Daemon::new(Host::new(origin.places.clone()), config)?;
-    daemon.memory.requests.check = mode == Mode::Once;
+    daemon.state.last_look.take_if(|_| mode == Mode::Once);
     let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
     journal::say(
         messages::RUNNING,
@@ -66,6 +66,9 @@ pub async fn run(origin: Origin, config: Config, mode: Mode) -> io::Result<Endin
         _ = interrupt.recv() => Ending::Stopped,
     };
     unit::stopping();
+    if mode == Mode::Forever {
+        daemon.sign_off().await;
+    }
     Ok(ending)
 }
 

@@ -62,14 +62,18 @@ impl Mailbox<'_> {
         files::remove(&self.reboot_file())
     }
 
-    pub fn read_standing(&self, boot: &BootId, requests: &mut Requests) {
+    pub fn paused(&self) -> Option<Pause> {
         // A pause that cannot be read is still a pause.
         let unreadable = || Pause { reason: format!("{} is unreadable", self.pause_file().display()), until: None };
-        requests.pause = match files::read_text(&self.pause_file()) {
+        match files::read_text(&self.pause_file()) {
             Ok(text) => text.map(|text| serde_json::from_str(&text).unwrap_or_else(|_| unreadable())),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
             Err(_) => Some(unreadable()),
-        };
+        }
+    }
+
+    pub fn read_standing(&self, boot: &BootId, requests: &mut Requests) {
+        requests.pause = self.paused();
         let reboot = files::read_text(&self.reboot_file()).ok().flatten();
         let reboot = reboot.and_then(|text| serde_json::from_str::<(BootId, Timing)>(&text).ok());
         requests.reboot = reboot.filter(|(asked_in, _)| asked_in == boot).map(|(_, timing)| timing);

@@ -136,7 +136,7 @@ impl Candidates {
         }
         Err(problem.unwrap_or_else(|| match &self.0[..] {
             [only] => format!("{} does not exist", only.display()),
-            _ => "no kubeconfig is in any usual place; join the node to its cluster, set kube.kubeconfig, \
+            _ => "no kubeconfig is in any usual place; join the node to its cluster, give --kubeconfig or kube.kubeconfig, \
                   or set kube.enabled = false for a host outside any cluster"
                 .into(),
         }))

@@ -4,7 +4,7 @@ use crate::{
     host::{files, places::Places},
     rollout::{
         names::{NodeName, Pool},
-        record::decode,
+        record::{Pause, decode},
         state::Phase,
         text::{few, one_line},
         time::show_instant,
@@ -22,6 +22,8 @@ pub struct Status {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub waiting: Option<Waiting>,
+    /// Of this node alone, whether or not it holds anything up.
+    pub pause: Option<Pause>,
     pub source: String,
     pub running: Option<String>,
     pub pending: Option<Pending>,
@@ -79,6 +81,9 @@ impl Status {
         }
         if let Some(error) = &self.check_error {
             line += &format!("; the check for updates failed: {error}");
+        }
+        if let Some(pause) = self.pause.as_ref().filter(|pause| !line.contains(&pause.to_string())) {
+            line += &format!("; this node is {pause}");
         }
         if !self.held_back.is_empty() {
             line += &format!("; packages.exclude holds back {}", few(&self.held_back));

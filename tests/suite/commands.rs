@@ -80,7 +80,7 @@ fn doctor_plan_and_a_dry_run_find_what_is_wrong_and_change_nothing() {
         lab.admin(&["plan", "--node", &host.name, "--json"]).json()["pods"][0]["lost_empty_dirs"],
         json!(["scratch"])
     );
-    lab.admin(&["plan", "--node", "misspelt"]).expect(1, "misspelt");
+    lab.admin(&["plan", "--node", "misspelt"]).expect(1, "there is no Node misspelt");
     other.configure(&window_in(6));
     other.run(&["run", "--dry-run"]).expect(4, "it would wait for the window");
 
@@ -107,11 +107,11 @@ fn a_pause_makes_a_draining_node_give_way_without_back_off_and_lets_a_rebooted_o
     host.run(&["pause", "--node"]).expect(0, "is paused");
     lab.is_untouched(host.waits_for("this node is paused"));
     lab.unprotect("guarded");
-    lab.admin(&["resume", "--node", &host.name]).expect(0, "not paused");
+    lab.admin(&["resume", "--node", &host.name]).expect(0, "Resumed");
     goes_down(&host);
     lab.admin(&["pause"]);
     lab.all_upgrade(&[comes_up(&host)]);
-    lab.admin(&["pause", "--until", "yesterday"]).expect(1, "neither a duration");
+    lab.admin(&["pause", "--until", "yesterday"]).expect(2, "neither a duration");
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn a_node_can_be_paused_while_the_api_is_down_and_so_can_a_host_without_one() {
     node.network().set(Network::Up);
     alone.run(&["pause"]).expect(0, "This host is paused");
     for host in [&node, &alone] {
-        host.upgrade().waits_for("this node is paused").run(&["resume", "--node"]).expect(0, "not paused");
+        host.upgrade().waits_for("this node is paused").run(&["resume", "--node"]).expect(0, "Resumed");
         host.finishes(1);
     }
 }
@@ -173,4 +173,31 @@ fn withdrawing_mid_drain_leaves_no_trace() {
         lab.holders().is_empty() && !lab.is_cordoned(&host) && !node.to_string().to_lowercase().contains("upgrade"),
         "{node}"
     );
+}
+
+#[test]
+fn a_botched_configuration_does_not_disable_the_emergency_stop() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    host.start().becomes_idle().write("etc/host-upgrader.toml", "rollout.poool = 'typo'");
+    host.run(&["pause"]).expect(0, &format!("Pool {} is paused", lab.pool)).expect(0, "warning: ");
+    host.run(&["status"]).expect(0, "Paused:");
+}
+
+#[test]
+fn a_short_pause_does_not_end_a_long_one_and_the_cluster_sees_paused_and_stopped_nodes() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.admin(&["pause", "--reason", "freeze"]);
+    lab.admin(&["pause", "--until", "1s"]).expect(0, "is paused (freeze)");
+    lab.admin(&["plan", "--node", &host.name]).expect(4, "(freeze)");
+    lab.admin(&["resume"]).expect(0, "which was paused (freeze)");
+    host.start().becomes_idle().network().set(Network::Refusing);
+    host.run(&["pause", "--node", &host.name]).expect(0, "kept on the host");
+    host.network().set(Network::Up);
+    eventually("the pause to show", || lab.admin(&["status"]).stdout.contains("up to date; this node is paused"));
+    lab.admin(&["resume", "--node", &host.name]).expect(1, "is on the host itself");
+    host.signal(nix::sys::signal::Signal::SIGTERM);
+    eventually("the stop to show", || lab.admin(&["status"]).stdout.contains("its daemon, which has been stopped"));
+    lab.admin(&["reboot", "--node", &host.name]).expect(0, "no daemon is running there");
 }

@@ -14,7 +14,7 @@ pub fn window_in(hours: i64) -> String {
 #[test]
 fn a_host_outside_any_cluster_upgrades_and_records_it() {
     let host = Host::alone("");
-    host.run(&["history"]).expect(0, "no upgrades yet");
+    host.run(&["history"]).expect(0, "No upgrade has finished");
     assert_eq!(host.upgrade().finishes(1).version(), NEW);
     host.run(&["history"]).expect(0, "upgraded");
     let entry = &host.run(&["history", "--json"]).json()["entries"][0];
@@ -130,11 +130,13 @@ fn an_old_logind_is_asked_without_flags() {
 }
 
 #[test]
-fn a_refused_reboot_gives_way() {
+fn a_refused_reboot_gives_way_and_a_check_ends_the_back_off() {
     let lab = Lab::new();
     let host = lab.host("");
     host.set(|machine| machine.logind = Logind::Refuses).upgrade().waits_for("its next try").waits_for("Access denied");
     lab.is_untouched(&host);
+    host.set(|machine| machine.logind = Logind::Obeys).run(&["check"]);
+    lab.all_upgrade(&[&host]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::rollout::{
     footprint::Timing,
     memory::{Job, JobResult, Run},
     schedule,
-    state::{Pending, State},
+    state::{Backoff, Pending, State},
     target::{Kind, Offer, Target},
     time::MINUTE,
     wait::Wait,
@@ -19,6 +19,7 @@ impl Pass<'_> {
     pub(super) fn unheld(&mut self) -> Flow {
         self.forget_cleared_trigger()?;
         self.track_offer()?;
+        self.end_backoff_on_request()?;
         if self.policy.pool.is_some() && self.memory.amnesia {
             // A look makes update-engine bless the running release, which may still be on trial.
             self.adopt_mark()?;
@@ -70,6 +71,17 @@ impl Pass<'_> {
         let target = targets.iter().find(|target| !self.state.spent.contains(&target.id));
         let pending = target.map(|target| Pending { target: target.clone(), since });
         if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
+    }
+
+    /// An admin who asks for a check or a reboot has mended the cause, or is in a hurry.
+    fn end_backoff_on_request(&self) -> Flow<()> {
+        let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.until > backoff.from) else {
+            return Ok(());
+        };
+        if !self.memory.requests.check && self.memory.request_seen.is_none_or(|seen| seen <= backoff.from) {
+            return Ok(());
+        }
+        save(State { backoff: Some(Backoff { until: backoff.from, ..backoff.clone() }), ..self.state.clone() })
     }
 
     fn look_on_schedule(&mut self) -> Flow<()> {

@@ -127,7 +127,7 @@ scope_all_upgrades_the_daemon_itself_without_killing_dpkg() {
   has_deb held 1
   has_deb tool 3
   [[ $(unit MainPID) != "$pid" ]]
-  says 'upgraded.*extra 3' guest sh -c 'host-upgrader history --json | jq -c ".entries[-1]"'
+  says 'extra 3.*"result":"upgraded' guest sh -c 'host-upgrader history --json | jq -c ".entries[-1]"'
 }
 
 a_newer_kernel_is_noticed_and_one_that_never_boots_costs_one_reboot() {
