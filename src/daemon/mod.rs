@@ -196,7 +196,7 @@ impl Daemon {
         self.memory.offer = self.updater.report().finding.offer.clone();
         let mailbox = Mailbox(&self.host.places);
         mailbox.read_standing(&self.identity.boot, &mut self.memory.requests);
-        mailbox.take_nudges(&mut self.memory.requests);
+        mailbox.exchange_nudges(&mut self.memory);
         if let Some(link) = &mut self.link {
             link.opened_budgets().iter().for_each(|budget| self.memory.drain.budget_opened(budget));
         }

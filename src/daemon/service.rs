@@ -101,7 +101,8 @@ impl Daemon {
             journal::say(messages::STATE_LOST, &format!("Starting without saved state: {problem}"));
             None
         });
-        let memory = Memory { amnesia: loaded.is_none(), ..Memory::default() };
+        let mut memory = Memory { amnesia: loaded.is_none(), ..Memory::default() };
+        Mailbox(&host.places).recall_nudges(&mut memory.requests);
         let (state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
         inbox.heartbeat.set(clock::uptime());
         let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());

@@ -5,15 +5,32 @@ use super::{
     files::{self, Durability},
     places::Places,
 };
-use crate::rollout::{footprint::Timing, memory::Requests, names::BootId, record::Pause};
-use std::{io, path::PathBuf};
+use crate::rollout::{
+    footprint::Timing,
+    memory::{Job, Memory, Requests},
+    names::BootId,
+    record::Pause,
+};
+use std::{fs, io, path::PathBuf};
 
-/// A request that is used up by being read.
+/// A request that is used up by being carried out.
 #[derive(Clone, Copy)]
 pub enum Nudge {
     Check,
     Resume,
     Retry,
+}
+
+impl Nudge {
+    const ALL: [Self; 3] = [Self::Check, Self::Resume, Self::Retry];
+
+    fn flag(self, requests: &mut Requests) -> &mut bool {
+        match self {
+            Self::Check => &mut requests.check,
+            Self::Resume => &mut requests.resume,
+            Self::Retry => &mut requests.retry,
+        }
+    }
 }
 
 pub struct Mailbox<'a>(pub &'a Places);
@@ -35,8 +52,13 @@ impl Mailbox<'_> {
         })
     }
 
+    /// Where a nudge is kept from being read until it is carried out, so that a crash between the two cannot lose it.
+    fn taken_file(&self, nudge: Nudge) -> PathBuf {
+        self.nudge_file(nudge).with_extension("taken")
+    }
+
     pub fn files(&self) -> Vec<PathBuf> {
-        let nudges = [Nudge::Check, Nudge::Resume, Nudge::Retry].map(|nudge| self.nudge_file(nudge));
+        let nudges = Nudge::ALL.map(|nudge| self.nudge_file(nudge));
         [self.pause_file(), self.reboot_file()].into_iter().chain(nudges).collect()
     }
 
@@ -79,10 +101,20 @@ impl Mailbox<'_> {
         requests.reboot = reboot.filter(|(asked_in, _)| asked_in == boot).map(|(_, timing)| timing);
     }
 
-    pub fn take_nudges(&self, requests: &mut Requests) {
-        let take = |nudge| files::remove(&self.nudge_file(nudge)).unwrap_or(false);
-        requests.check |= take(Nudge::Check);
-        requests.resume |= take(Nudge::Resume);
-        requests.retry |= take(Nudge::Retry);
+    /// What an earlier process took and did not carry out.
+    pub fn recall_nudges(&self, requests: &mut Requests) {
+        Nudge::ALL.into_iter().for_each(|nudge| *nudge.flag(requests) = self.taken_file(nudge).exists());
+    }
+
+    /// Takes new nudges, and drops those that have been carried out.
+    pub fn exchange_nudges(&self, memory: &mut Memory) {
+        for nudge in Nudge::ALL {
+            let is_under_way = matches!(nudge, Nudge::Check) && memory.jobs.contains_key(&Job::Look);
+            let is_asked = nudge.flag(&mut memory.requests);
+            *is_asked |= fs::rename(self.nudge_file(nudge), self.taken_file(nudge)).is_ok();
+            if !*is_asked && !is_under_way {
+                files::remove(&self.taken_file(nudge)).ok();
+            }
+        }
     }
 }

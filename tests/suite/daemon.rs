@@ -23,6 +23,20 @@ fn a_host_outside_any_cluster_upgrades_and_records_it() {
 }
 
 #[test]
+fn a_requested_check_outlives_the_daemon_and_is_carried_out_once() {
+    let host = Host::alone("update.schedule = '@yearly'");
+    host.start().becomes_idle().stop_engine();
+    host.write("run/host-upgrader/check", "");
+    eventually("the request to be read", || !host.root.join("run/host-upgrader/check").exists());
+    host.kill();
+    host.offer(NEW).restart_engine();
+    host.start().finishes(1).becomes_idle();
+    let looks = host.calls("AttemptUpdate");
+    host.start().becomes_idle();
+    assert_eq!(host.calls("AttemptUpdate"), looks);
+}
+
+#[test]
 fn systemd_hears_of_readiness_status_reloads_and_life() {
     let host = Host::new("lone", None, "");
     let socket = UnixDatagram::bind(host.root.join("notify")).unwrap();
