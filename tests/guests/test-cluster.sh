@@ -3,7 +3,7 @@
 # apt, and once more with the pod network broken. LAB_ACCEL=kvm is much faster than the default emulation.
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
-[[ -n ${LAB_IMAGE:-} ]] || need qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mke2fs:e2fsprogs
+[[ -n ${LAB_IMAGE:-} ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
 enter_lab "$@"
 LAB_PAUSE=5
 nodes=(1 2 3)
@@ -54,13 +54,12 @@ boot() {
   local machine=(-accel 'tcg,tb-size=512' -cpu qemu64)
   local quick='norandmaps nokaslr init_on_alloc=0 audit=0 mitigations=off no_timer_check tsc=reliable cryptomgr.notests'
   [[ ${LAB_ACCEL:-} != kvm ]] || machine=(-accel kvm -cpu host)
-  qemu-img create -q -f qcow2 -F raw -b "$run/base.raw" "$run/node$node.qcow2"
   ip tuntap add "tap$node" mode tap
   ip link set "tap$node" master bridge0 up
   spawn "node$node" qemu-system-x86_64 -nodefaults -display none -machine q35 "${machine[@]}" -m 1024 -device virtio-rng-pci \
     -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -serial "file:$run/node$node.console" \
     -append "console=ttyS0 quiet net.ifnames=0 $quick systemd.hostname=node$node lab.address=$network.1$node/24" \
-    -drive "file=$run/node$node.qcow2,if=virtio,cache=unsafe" -netdev "tap,id=lab,ifname=tap$node,script=no,downscript=no" \
+    -drive "file=$run/base.raw,format=raw,snapshot=on,if=virtio" -netdev "tap,id=lab,ifname=tap$node,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=lab,mac=52:54:00:77:00:1$node,romfile="
 }
 
