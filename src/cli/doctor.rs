@@ -264,7 +264,8 @@ impl Examination {
             let node = cluster.node(name).await?;
             let edit = Edit::default().take_out(&node).label(CLAIM, Some(&cluster.pool));
             cluster.edit_node(name, None, &edit, Effect::DryRun).await?;
-            cluster.set_conditions(name, &[(CONDITIONS[0], Condition::default())], Effect::DryRun).await.map(|_| node)
+            let conditions = [(CONDITIONS[0], Condition::default())];
+            cluster.set_conditions(name, &Edit::default(), &conditions, Effect::DryRun).await.map(|_| node)
         };
         if self
             .tried("node", "can cordon, label and set conditions", writes.await)

@@ -60,6 +60,8 @@ impl Daemon {
                 self.observer.learn(query, fact, asked);
                 notice.inspect(|notice| drop(self.announce(notice)));
             }
+            // Whoever changed the Node may have lifted the cordon for a moment.
+            Err(error) if error.code() == Some(409) && query == Query::Node => self.observer.forget(&[Query::Pods]),
             Err(error) if error.code() == Some(409) => {}
             Err(error) => return Err(error.into()),
         }

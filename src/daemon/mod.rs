@@ -32,6 +32,7 @@ use crate::{
     },
     update::{self, Host},
 };
+use futures_util::future::join_all;
 use link::Link;
 use observer::{Observer, Standard};
 use reporter::{Moment, Reporter};
@@ -207,15 +208,25 @@ impl Daemon {
             let access = link::access(&self.config, &self.state).unwrap_or_else(|| self.config.access.clone());
             self.link = Some(Link::connect(access, self.inbox.wake.clone()).await?);
         }
-        let hint = self.link.as_mut().and_then(|link| link.watched(&query));
-        if !self.observer.accept_hint(&query, hint) {
-            let node = self.link.as_ref().map(|link| (&link.cluster, &link.name));
-            let asked = clock::uptime();
-            let fact = observer::ask(&query, node, self.updater.source(), &self.host.places).await?;
-            if let Fact::Staged(offer) = &fact {
-                self.updater.correct(offer);
-            }
-            self.observer.learn(query, fact, asked);
+        let mut unknown = |query: &&Query| {
+            !self.observer.has(query)
+                && !self.observer.accept_hint(query, self.link.as_mut().and_then(|link| link.watched(query)))
+        };
+        if !unknown(&&query) {
+            return Ok(());
+        }
+        let companions: Vec<_> = observer::companions(&query).iter().filter(unknown).collect();
+        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
+        let ask = |query| observer::ask(query, node, self.updater.source(), &self.host.places);
+        let ask_ahead = async { Ok(join_all(companions.iter().copied().map(ask)).await) };
+        let (fact, ahead) = tokio::try_join!(ask(&query), ask_ahead)?;
+        if let Fact::Staged(offer) = &fact {
+            self.updater.correct(offer);
+        }
+        self.observer.learn(query, fact, asked);
+        // A companion that failed is asked again if it turns out to matter.
+        for (query, fact) in companions.into_iter().zip(ahead) {
+            fact.into_iter().for_each(|fact| self.observer.learn(query.clone(), fact, asked));
         }
         Ok(())
     }

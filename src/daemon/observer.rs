@@ -7,6 +7,7 @@ use crate::{
     rollout::{
         facts::{Fact, Facts, Query},
         names::NodeName,
+        record::Lease,
         time::{MINUTE, SECOND},
     },
     update::{self, Source},
@@ -39,6 +40,7 @@ pub struct Observer {
     facts: Facts,
     origins: BTreeMap<Query, Origin>,
     standard: Standard,
+    holders: Vec<NodeName>,
 }
 
 impl Observer {
@@ -100,14 +102,35 @@ impl Observer {
 
     pub fn accept_hint(&mut self, query: &Query, hint: Option<Fact>) -> bool {
         let Some(fact) = hint.filter(|_| self.standard == Standard::Hearsay) else { return false };
-        self.origins.insert(query.clone(), Origin::Watch);
-        self.facts.insert(query.clone(), fact);
+        self.keep(query.clone(), fact, Origin::Watch);
         true
     }
 
     pub fn learn(&mut self, query: Query, fact: Fact, asked: Duration) {
-        self.origins.insert(query.clone(), Origin::ThisPass(asked));
+        self.keep(query, fact, Origin::ThisPass(asked));
+    }
+
+    fn keep(&mut self, query: Query, fact: Fact, origin: Origin) {
+        // A poll from before a hand-over shows the last holder still out, which would mean a wait until the next poll.
+        if let Fact::Lease(Lease { record: Ok(record), .. }) = &fact
+            && self.holders != record.holder_names()
+        {
+            self.holders = record.holder_names();
+            self.retain(|_, origin| !matches!(origin, Origin::EarlierPass(_)));
+        }
+        self.origins.insert(query.clone(), origin);
         self.facts.insert(query, fact);
+    }
+}
+
+/// What the decision asks for next, and may be read at the same time. Pods are never among them: they are listed after
+/// the Node has shown its cordon.
+pub fn companions(query: &Query) -> &'static [Query] {
+    match query {
+        Query::Lease => &[Query::Node],
+        Query::Node => &[Query::Lease],
+        Query::Members => &[Query::ApiReady, Query::Marks],
+        _ => &[],
     }
 }
 
@@ -149,4 +172,24 @@ pub async fn ask(
         }
         Query::Installing => Fact::Answer(source.install_under_way().await?),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rollout::record::decode;
+
+    #[test]
+    fn a_poll_is_not_reused_across_a_hand_over() {
+        let lease = |record| Fact::Lease(Lease { revision: Default::default(), record: Ok(record), pause: None });
+        let held = || lease(decode(include_str!("../../tests/formats/record-1.json")).unwrap());
+        let mut observer = Observer::default();
+        observer.accept_hint(&Query::Lease, Some(held()));
+        observer.learn(Query::Marks, Fact::Nodes(Vec::new()), clock::uptime() + MINUTE);
+        for (lease, is_reused) in [(held(), true), (lease(Default::default()), false)] {
+            observer.begin_pass();
+            observer.accept_hint(&Query::Lease, Some(lease));
+            assert_eq!(observer.has(&Query::Marks), is_reused);
+        }
+    }
 }

@@ -41,8 +41,8 @@ use std::{
 };
 use tokio::{task::JoinHandle, time::Instant};
 
-/// Within one phase, the Node is written at most this often.
-const NODE_INTERVAL: Duration = Duration::from_secs(2);
+/// Within one phase, changes gather this long before the Node is written. A hand-over then costs a waiter one write.
+const NODE_DELAY: Duration = Duration::from_secs(2);
 /// A wait whose details keep changing is logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -54,7 +54,8 @@ pub struct Reporter {
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
     last_wait: Option<(Phase, Waiting)>,
     logged: Option<(Status, Instant)>,
-    published: Option<(Phase, Instant)>,
+    published: Option<Phase>,
+    node_stale_since: Option<Instant>,
     /// The last failure of each view, so that it is logged once.
     problems: BTreeMap<&'static str, String>,
 }
@@ -232,20 +233,20 @@ impl Daemon {
             Some(Fact::Node(node)) => node.clone(),
             _ => link.node()?,
         };
+        let stale_since = self.reporter.node_stale_since.take().unwrap_or_else(Instant::now);
         if node::is_current(&status, &node, clock::wall()) {
             return None;
         }
-        let due = self.reporter.published.filter(|(phase, _)| *phase == status.phase).map(|(_, at)| at + NODE_INTERVAL);
-        if due.is_some_and(|due| Instant::now() < due) {
-            return due;
+        if self.reporter.published.replace(status.phase) == Some(status.phase) && stale_since.elapsed() < NODE_DELAY {
+            self.reporter.node_stale_since = Some(stale_since);
+            return Some(stale_since + NODE_DELAY);
         }
-        self.reporter.published = Some((status.phase, Instant::now()));
         let asked = clock::uptime();
-        let written = node::publish(&link.cluster, &status, node, clock::wall()).await;
+        let written = node::publish(&link.cluster, &status, &node, clock::wall()).await;
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
             Ok(node) => self.observer.learn(Query::Node, Fact::Node(node), asked),
-            Err(_) => return Some(Instant::now() + 5 * NODE_INTERVAL),
+            Err(_) => return Some(Instant::now() + 5 * NODE_DELAY),
         }
         None
     }

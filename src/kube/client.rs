@@ -121,6 +121,11 @@ impl Client {
         Ok(self.json::<Review>(&request).await?.status.user_info.username)
     }
 
+    /// Returns when the server next answers any request made with these credentials.
+    pub async fn next_answer(&self) {
+        self.credentials.answered.notified().await;
+    }
+
     /// The response, if it is a success, with its body still to be read.
     pub async fn open(&self, request: &Request) -> Result<Response, Error> {
         let session = self.credentials.session().await.map_err(Error::Credentials)?;
@@ -139,9 +144,12 @@ impl Client {
         if let Some((content_type, body)) = &request.body {
             builder = builder.header(header::CONTENT_TYPE, *content_type).body(body.to_string());
         }
-        let sent = tokio::time::timeout(request.headers_within + Duration::from_secs(1), builder.send()).await;
-        let sent = sent.map_err(|_| Error::Unreachable("timed out".into())).and_then(|sent| Ok(sent?));
-        let response = sent.inspect_err(|_| session.retire(Condition::Broken))?;
+        let exchange = async {
+            let sent = tokio::time::timeout(request.headers_within + Duration::from_secs(1), builder.send()).await;
+            Ok(sent.map_err(|_| Error::Unreachable("timed out".into()))??)
+        };
+        let response = session.send(exchange).await?;
+        self.credentials.answered.notify_waiters();
         let code = response.status().as_u16();
         if response.status().is_success() {
             return Ok(response);

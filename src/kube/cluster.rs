@@ -90,6 +90,15 @@ fn metadata(base: Option<&Revision>, annotations: &Changes) -> Value {
     metadata
 }
 
+fn node_patch(base: Option<&Revision>, edit: &Edit) -> Value {
+    let mut patch = json!({ "metadata": metadata(base, &edit.annotations) });
+    patch["metadata"]["labels"] = json!(edit.labels);
+    if let Some(cordon) = edit.cordon {
+        patch["spec"] = json!({ "unschedulable": cordon.then_some(true) });
+    }
+    patch
+}
+
 impl Cluster {
     /// The node's name comes from its credentials, never from the host name.
     pub async fn connect(access: &Access) -> Result<Self, Error> {
@@ -160,17 +169,15 @@ impl Cluster {
         edit: &Edit,
         effect: Effect,
     ) -> Result<Node, Error> {
-        let mut patch = json!({ "metadata": metadata(base, &edit.annotations) });
-        patch["metadata"]["labels"] = json!(edit.labels);
-        if let Some(cordon) = edit.cordon {
-            patch["spec"] = json!({ "unschedulable": cordon.then_some(true) });
-        }
-        self.own.json::<wire::Node>(&effect.on(nodes().join(name).merge(patch))).await.map(Into::into)
+        let request = nodes().join(name).merge(node_patch(base, edit));
+        self.own.json::<wire::Node>(&effect.on(request)).await.map(Into::into)
     }
 
+    /// The status subresource takes labels and annotations too, so `edit` goes in the same write.
     pub async fn set_conditions(
         &self,
         name: &NodeName,
+        edit: &Edit,
         conditions: &[(&str, Condition)],
         effect: Effect,
     ) -> Result<Node, Error> {
@@ -180,7 +187,8 @@ impl Cluster {
             json!({ "type": kind, "status": status, "reason": reason, "message": message,
                     "lastTransitionTime": time, "lastHeartbeatTime": time })
         });
-        let patch = json!({ "status": { "conditions": conditions.collect::<Vec<_>>() } });
+        let mut patch = node_patch(None, edit);
+        patch["status"] = json!({ "conditions": conditions.collect::<Vec<_>>() });
         let request = nodes().join(name).join("status").merge_lists(patch);
         self.own.json::<wire::Node>(&effect.on(request)).await.map(Into::into)
     }

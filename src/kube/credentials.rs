@@ -2,6 +2,7 @@
 //! instant of a rotation, the last good ones stay in use.
 
 use super::{
+    error::Error,
     exec,
     kubeconfig::{Candidates, Kubeconfig, Login, Secret},
     tls,
@@ -12,7 +13,10 @@ use crate::{
 };
 use jiff::Timestamp;
 use std::{cell::Cell, rc::Rc, time::Duration};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{Instant, timeout},
+};
 
 /// Covers the TLS handshake too.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
@@ -24,6 +28,8 @@ pub struct Credentials {
     candidates: Candidates,
     proxy: Option<Secret>,
     current: Mutex<Option<Rc<Session>>>,
+    /// Notified at each answer from the server.
+    pub answered: Notify,
 }
 
 pub struct Session {
@@ -33,6 +39,8 @@ pub struct Session {
     expires: Option<Timestamp>,
     checked: Cell<Instant>,
     condition: Cell<Condition>,
+    /// Locked while the first request is out, and then holds how it went.
+    first_request: Mutex<Option<Result<(), Error>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +53,19 @@ pub enum Condition {
 }
 
 impl Session {
+    /// Requests wait for the first and share its fate, since each would otherwise open a connection of its own.
+    pub async fn send<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        if let Ok(mut first) = timeout(CONNECT_DEADLINE, self.first_request.lock()).await {
+            let Some(outcome) = first.clone() else {
+                let sent = request.await.inspect_err(|_| self.retire(Condition::Broken));
+                *first = Some(sent.as_ref().map(drop).map_err(Clone::clone));
+                return sent;
+            };
+            outcome?;
+        }
+        request.await.inspect_err(|_| self.retire(Condition::Broken))
+    }
+
     pub fn retire(&self, condition: Condition) {
         self.condition.set(self.condition.get().max(condition));
     }
@@ -56,7 +77,7 @@ impl Session {
 
 impl Credentials {
     pub fn new(candidates: Candidates, proxy: Option<Secret>) -> Self {
-        Self { candidates, proxy, current: Mutex::new(None) }
+        Self { candidates, proxy, current: Mutex::new(None), answered: Notify::new() }
     }
 
     pub async fn session(&self) -> Result<Rc<Session>, String> {
@@ -108,6 +129,6 @@ impl Credentials {
         }
         let http = builder.build().map_err(|error| in_file(&error.to_string()))?;
         let (checked, condition) = (Cell::new(Instant::now()), Cell::new(Condition::Good));
-        Ok(Rc::new(Session { http, kubeconfig, login, expires, checked, condition }))
+        Ok(Rc::new(Session { http, kubeconfig, login, expires, checked, condition, first_request: Mutex::new(None) }))
     }
 }

@@ -73,6 +73,11 @@ impl<W: Watched> Follower<W> {
                 backoff.reset();
             }
             let error = ended.err();
+            if let Some(Error::Unreachable(_)) = error {
+                // The reader now asks the server itself. One caller a node is enough for a server that is starting.
+                self.changed.notify_one();
+                timeout(DEADLINE, self.client.next_answer()).await.ok();
+            }
             // A grant that was left out is not asked for again every moment.
             let refused = error.as_ref().filter(|error| error.code() == Some(403) && backoff.is_at_longest());
             let pause = error.as_ref().and_then(Error::retry_after).or(refused.map(|_| DEADLINE));

@@ -66,10 +66,10 @@ pub fn is_current(status: &Status, node: &Node, now: Timestamp) -> bool {
 }
 
 /// Writes only what differs. Returns the Node as it then is.
-pub async fn publish(cluster: &Cluster, status: &Status, mut node: Node, now: Timestamp) -> Result<Node, Error> {
-    if let Some(edit) = edit(Some(status)).against(&node) {
-        node = cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
+pub async fn publish(cluster: &Cluster, status: &Status, node: &Node, now: Timestamp) -> Result<Node, Error> {
+    let edit = edit(Some(status)).against(node).unwrap_or_default();
+    match &changed_conditions(status, node, now)[..] {
+        [] => cluster.edit_node(&node.name, None, &edit, Effect::Real).await,
+        conditions => cluster.set_conditions(&node.name, &edit, conditions, Effect::Real).await,
     }
-    let conditions = changed_conditions(status, &node, now);
-    if conditions.is_empty() { Ok(node) } else { cluster.set_conditions(&node.name, &conditions, Effect::Real).await }
 }

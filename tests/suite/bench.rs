@@ -2,14 +2,19 @@
 
 use crate::lab::{
     api::text,
-    control_plane::ControlPlane,
+    control_plane::{API, CONTROLLERS, ControlPlane},
     process::{Process, tool},
+    proxy::Tap,
     *,
 };
 use futures_util::{StreamExt, stream};
+use nix::sys::signal::Signal;
 use reqwest::Method;
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -33,7 +38,7 @@ fn create_all(lab: &Lab, path: &str, objects: impl Iterator<Item = Value>) {
 #[ignore = "run by `make bench`"]
 fn dead_time() {
     let lab = Lab::private();
-    let hosts = lab.hosts::<5>("");
+    let hosts = lab.hosts::<10>("");
     lab.admin(&["pause"]);
     for host in &hosts {
         (0..4).for_each(|number| _ = lab.pod(host, &format!("{}-{number}", host.name), json!({})));
@@ -42,16 +47,37 @@ fn dead_time() {
     pause(3.0);
     lab.admin(&["resume"]);
     lab.all_upgrade(&hosts.each_ref());
-    let reboots = || hosts.iter().map(|host| host.reboots()[0].at);
-    let cycle = (reboots().max().unwrap() - reboots().min().unwrap()).as_secs_f64() / 4.0;
-    println!("\ndead time per node: {:.2} s", cycle - 3.0);
+    let mut reboots = hosts.each_ref().map(|host| host.reboots().remove(0));
+    reboots.sort_by_key(|reboot| reboot.at);
+    // From one node's boot to the next one's reboot request, less the second that its pods take.
+    let gaps = reboots.windows(2).map(|pair| (pair[1].at - pair[0].back.unwrap()).as_secs_f64() - 1.0);
+    let gaps: Vec<_> = gaps.collect();
+    println!("\ndead time per node: {:.2} s, the mean of {gaps:.2?}", gaps.iter().sum::<f64>() / gaps.len() as f64);
     println!("binary: {:.2} MiB", std::fs::metadata(&*host::BINARY).unwrap().len() as f64 / 1_048_576.0);
 }
 
 #[test]
 #[ignore = "run by `make bench`"]
 fn full_node() {
+    drain_full_node(Controllers::Stopped);
+    drain_full_node(Controllers::Running);
+}
+
+/// Running ones replace the evicted pods, on the same cores as the API server and the daemon.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Controllers {
+    Stopped,
+    Running,
+}
+
+fn drain_full_node(controllers: Controllers) {
     let lab = Lab::on(Arc::new(ControlPlane::start().with_controllers()), &[]);
+    let before_each_drain = || {
+        pause(10.0);
+        if controllers == Controllers::Stopped {
+            CONTROLLERS.iter().for_each(|name| lab.plane.signal(name, Signal::SIGSTOP));
+        }
+    };
     let [host, _peer] = lab.hosts("update.source = 'sentinel'");
     for number in 0..10 {
         lab.workload(
@@ -62,19 +88,21 @@ fn full_node() {
         );
     }
     two_second_reboots(&host).start().becomes_idle();
-    pause(5.0);
+    before_each_drain();
     let (before, staged) = (lab.plane.audit(&host.name).len(), Instant::now());
     host.write("run/reboot-required", "");
     eventually("the shutdown", || host.lock().is_down);
     let (ours, requests) = ((host.reboots()[0].at - staged).as_secs_f64(), lab.plane.audit(&host.name).len() - before);
-    assert!(host.finishes(1).reboots()[0].pods.is_empty() && host.lock().pods.len() == 110);
-    pause(5.0);
+    CONTROLLERS.iter().for_each(|name| lab.plane.signal(name, Signal::SIGCONT));
+    assert!(host.finishes(1).reboots()[0].pods.is_empty());
+    eventually("the pods to be back", || host.lock().pods.len() == 110);
+    before_each_drain();
     let (started, mut drain) = (Instant::now(), kubectl_drain(&lab, &host));
     eventually("kubectl", || !drain.is_running());
     assert!(host.lock().pods.is_empty());
     let theirs = started.elapsed().as_secs_f64();
     println!(
-        "\n110 pods, staged to reboot: {ours:.2} s and {requests} requests; kubectl drain {theirs:.1} s ({:.1} times)",
+        "\n110 pods, controllers {controllers:?}: {ours:.2} s and {requests} requests; kubectl {theirs:.1} s ({:.1} times)",
         theirs / ours
     );
 }
@@ -168,7 +196,12 @@ fn peak_memory() {
 /// Real daemons. In a large pool only the first upgrades are measured, when the most are waiting.
 fn fleet(size: usize) {
     let lab = Lab::private();
-    let hosts: Vec<_> = (0..size).map(|_| lab.host("rollout.tolerate-down = 0")).collect();
+    let host_without_pods = |_| {
+        let mut host = lab.host("rollout.tolerate-down = 0");
+        host.pod_runner = None;
+        host
+    };
+    let hosts: Vec<_> = (0..size).map(host_without_pods).collect();
     let broken = lab.host("");
     lab.label(&broken, "host-upgrader/pool", &lab.pool);
     lab.set_ready(&broken, false);
@@ -183,7 +216,10 @@ fn fleet(size: usize) {
     let lease_writes = |requests: &[Value]| {
         requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
     };
-    let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
+    let total = |counter: fn(&Tap) -> &AtomicUsize| {
+        hosts.iter().map(|host| counter(&host.network().tap).load(Ordering::Relaxed)).sum::<usize>()
+    };
+    let bytes = || total(|tap| &tap.bytes_received);
     for host in &hosts {
         two_second_reboots(host).upgrade();
         pause(0.05);
@@ -194,13 +230,19 @@ fn fleet(size: usize) {
     pause(30.0);
     println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 30.0);
 
-    let (before, killed) = (requests().len(), Instant::now());
+    lab.plane.kill(API);
+    pause(15.0);
+    let before = total(|tap| &tap.connections);
+    pause(15.0);
+    let knocks = (total(|tap| &tap.connections) - before) as f64 / 15.0;
+    let before = requests().len();
     lab.plane.restart_api();
+    let ready = Instant::now();
     all_wait();
-    let took = killed.elapsed().as_secs_f64();
-    pause(10.0);
+    let took = ready.elapsed().as_secs_f64();
+    pause(15.0);
     println!(
-        "{size} nodes, API restarted: {:.1} requests a node, all back {took:.0} s after the kill",
+        "{size} nodes, API down: {knocks:.0} connections a second; on its return {:.1} requests a node, all back in {took:.0} s",
         (requests().len() - before) as f64 / size as f64
     );
 

@@ -2,7 +2,7 @@
 //! logind, never from the daemon. `SEED` and `UPGRADES` choose the run.
 
 use crate::lab::{
-    control_plane::{API, ControlPlane},
+    control_plane::{API, CONTROLLERS, ControlPlane},
     proxy::Network,
     *,
 };
@@ -101,8 +101,7 @@ fn inject(fault: Fault, lab: &Lab, host: &Host, dice: &mut fastrand::Rng) {
             pause(3.0 + dice.f64() * 3.0);
             lab.plane.restore();
             // As the guide to restoring etcd demands, since their caches are now ahead of it.
-            lab.plane.launch("kube-controller-manager");
-            lab.plane.launch("kube-scheduler");
+            CONTROLLERS.iter().for_each(|name| lab.plane.launch(name));
         }
     }
 }

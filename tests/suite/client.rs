@@ -102,6 +102,15 @@ fn a_lasting_403_is_reported_with_its_mend_while_the_daemon_keeps_trying() {
 }
 
 #[test]
+fn the_first_reads_and_watches_share_one_connection() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    host.start().becomes_idle();
+    eventually("both watches", || lab.plane.audit(&host.name).iter().filter(|it| it["verb"] == "watch").count() >= 2);
+    assert_eq!(host.network().tap.connections.load(std::sync::atomic::Ordering::Relaxed), 1);
+}
+
+#[test]
 fn token_and_exec_users_work_and_their_secrets_are_never_shown() {
     let lab = Lab::new();
     let [by_token, by_plugin] = TOKEN_NODES.map(|name| lab.host_named(name, ""));

@@ -73,7 +73,8 @@ impl Action {
     pub fn outdates(&self) -> &'static [Query] {
         match self {
             // Marks are counted after ours is written, and pods after the cordon.
-            Self::EditNode { .. } => &[Query::Node, Query::Marks, Query::Pods],
+            Self::EditNode { edit, .. } if edit.cordon.is_some() => &[Query::Node, Query::Marks, Query::Pods],
+            Self::EditNode { .. } => &[Query::Node, Query::Marks],
             Self::WriteRecord { .. } => &[Query::Lease],
             Self::Remove(_) => &[Query::Pods],
             Self::Start(_) | Self::Reboot(_) => &[],

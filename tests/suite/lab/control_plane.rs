@@ -20,6 +20,7 @@ use std::{
 
 pub const API: &str = "kube-apiserver";
 pub const ETCD: &str = "etcd";
+pub const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 const AUDIT_POLICY: &str = "--- {apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], \
                             rules: [{level: Metadata, userGroups: ['system:nodes']}, {level: None}]}";
 /// Signed in with a bearer token, as on EKS.
@@ -69,8 +70,7 @@ impl ControlPlane {
     }
 
     pub fn with_controllers(self) -> Self {
-        self.launch("kube-controller-manager");
-        self.launch("kube-scheduler");
+        CONTROLLERS.iter().for_each(|name| self.launch(name));
         self
     }
 
@@ -92,7 +92,7 @@ impl ControlPlane {
 
     pub fn launch(&self, name: &'static str) {
         let (port, etcd, peer) = (self.port, self.etcd_port, self.peer_port);
-        let client = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
+        let client = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false";
         let arguments = match name {
             ETCD => format!(
                 "--name=lab --data-dir=etcd --heartbeat-interval=20 --election-timeout=100 \

@@ -30,7 +30,9 @@ pub struct Host {
     pub machine: Arc<Machine>,
     pub network: Option<Proxy>,
     services: Arc<Mutex<Services>>,
-    _life: Vec<Background>,
+    _power: Background,
+    /// Starts and ends pods.
+    pub pod_runner: Option<Background>,
     bus: Mutex<Process>,
     _directory: tempfile::TempDir,
 }
@@ -176,9 +178,9 @@ impl Host {
         machine.write("etc/host-upgrader.toml", &format!("{base}{configuration}"));
         let (bus, services) = (Mutex::new(start_bus(&machine)), Arc::default());
         RUNTIME.block_on(restart_services(&machine, &services));
-        let mut life = vec![Background::spawn(power_cycle(machine.clone(), services.clone(), api.cloned()))];
-        life.extend(api.map(|api| Background::spawn(kubelet::run_pods(api.clone(), machine.clone()))));
-        Self { machine, network: None, services, _life: life, bus, _directory: directory }
+        let power = Background::spawn(power_cycle(machine.clone(), services.clone(), api.cloned()));
+        let pod_runner = api.map(|api| Background::spawn(kubelet::run_pods(api.clone(), machine.clone())));
+        Self { machine, network: None, services, _power: power, pod_runner, bus, _directory: directory }
     }
 
     pub fn alone(configuration: &str) -> Self {

@@ -35,9 +35,11 @@ pub async fn run_pods(api: Api, machine: Arc<Machine>) {
     let (mut ending, mut work) = (BTreeSet::new(), JoinSet::new());
     let list = format!("/api/v1/pods?fieldSelector=spec.nodeName={}", machine.name);
     api.follow(&list, |pods, changed| {
-        machine.lock().pods = pods.clone();
+        let mut host = machine.lock();
+        host.pods.retain(|uid, _| pods.contains_key(uid));
         for pod in changed.iter().filter(|pod| pods.contains_key(text(pod, "/metadata/uid"))) {
             let (api, uid) = (api.clone(), text(pod, "/metadata/uid").to_owned());
+            host.pods.insert(uid.clone(), pod.clone());
             let path =
                 format!("/api/v1/namespaces/{}/pods/{}", text(pod, "/metadata/namespace"), text(pod, "/metadata/name"));
             let script = |key: &str| pod["metadata"]["annotations"][key].as_str();

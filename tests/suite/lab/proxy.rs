@@ -27,6 +27,7 @@ pub enum Network {
 
 #[derive(Default)]
 pub struct Tap {
+    pub connections: AtomicUsize,
     pub bytes_received: AtomicUsize,
     /// Called whenever the host has sent something, before any reply can reach it.
     pub on_send: Mutex<Option<Box<dyn FnMut() + Send>>>,
@@ -59,6 +60,7 @@ impl Proxy {
                     _ = state.changed() => {}
                     Some(_) = connections.join_next() => {}
                     Some((client, _)) = async { listener.as_ref()?.accept().await.ok() } => {
+                        shared.connections.fetch_add(1, Ordering::Relaxed);
                         connections.spawn(relay(client, upstream, state.clone(), shared.clone()));
                     }
                 }
