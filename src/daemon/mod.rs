@@ -215,7 +215,9 @@ impl Daemon {
         if !unknown(&&query) {
             return Ok(());
         }
-        let companions: Vec<_> = observer::companions(&query).iter().filter(unknown).collect();
+        // A server that has just failed is asked one thing at a time.
+        let companions = if self.backoff.is_retrying() { &[] } else { observer::companions(&query) };
+        let companions: Vec<_> = companions.iter().filter(unknown).collect();
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
         let ask = |query| observer::ask(query, node, self.updater.source(), &self.host.places);
         let ask_ahead = async { Ok(join_all(companions.iter().copied().map(ask)).await) };

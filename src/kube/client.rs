@@ -121,9 +121,9 @@ impl Client {
         Ok(self.json::<Review>(&request).await?.status.user_info.username)
     }
 
-    /// Returns when the server next answers any request made with these credentials.
-    pub async fn next_answer(&self) {
-        self.credentials.answered.notified().await;
+    /// Returns when any request made with these credentials next succeeds.
+    pub async fn next_success(&self) {
+        self.credentials.succeeded.notified().await;
     }
 
     /// The response, if it is a success, with its body still to be read.
@@ -149,9 +149,9 @@ impl Client {
             Ok(sent.map_err(|_| Error::Unreachable("timed out".into()))??)
         };
         let response = session.send(exchange).await?;
-        self.credentials.answered.notify_waiters();
         let code = response.status().as_u16();
         if response.status().is_success() {
+            self.credentials.succeeded.notify_waiters();
             return Ok(response);
         }
         if code == 401 {

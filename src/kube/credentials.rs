@@ -28,8 +28,7 @@ pub struct Credentials {
     candidates: Candidates,
     proxy: Option<Secret>,
     current: Mutex<Option<Rc<Session>>>,
-    /// Notified at each answer from the server.
-    pub answered: Notify,
+    pub succeeded: Notify,
 }
 
 pub struct Session {
@@ -77,7 +76,7 @@ impl Session {
 
 impl Credentials {
     pub fn new(candidates: Candidates, proxy: Option<Secret>) -> Self {
-        Self { candidates, proxy, current: Mutex::new(None), answered: Notify::new() }
+        Self { candidates, proxy, current: Mutex::new(None), succeeded: Notify::new() }
     }
 
     pub async fn session(&self) -> Result<Rc<Session>, String> {

@@ -73,10 +73,10 @@ impl<W: Watched> Follower<W> {
                 backoff.reset();
             }
             let error = ended.err();
-            if let Some(Error::Unreachable(_)) = error {
-                // The reader now asks the server itself. One caller a node is enough for a server that is starting.
+            if error.as_ref().is_some_and(|error| error.code() != Some(410)) {
+                // The reader now asks the server itself. One caller a node is enough for a server that is struggling.
                 self.changed.notify_one();
-                timeout(DEADLINE, self.client.next_answer()).await.ok();
+                timeout(3 * DEADLINE, self.client.next_success()).await.ok();
             }
             // A grant that was left out is not asked for again every moment.
             let refused = error.as_ref().filter(|error| error.code() == Some(403) && backoff.is_at_longest());

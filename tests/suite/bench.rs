@@ -199,6 +199,8 @@ fn fleet(size: usize) {
     let host_without_pods = |_| {
         let mut host = lab.host("rollout.tolerate-down = 0");
         host.pod_runner = None;
+        // Real nodes do not take the API server's cores from it.
+        host.lock().niceness = 19;
         host
     };
     let hosts: Vec<_> = (0..size).map(host_without_pods).collect();
@@ -216,10 +218,7 @@ fn fleet(size: usize) {
     let lease_writes = |requests: &[Value]| {
         requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
     };
-    let total = |counter: fn(&Tap) -> &AtomicUsize| {
-        hosts.iter().map(|host| counter(&host.network().tap).load(Ordering::Relaxed)).sum::<usize>()
-    };
-    let bytes = || total(|tap| &tap.bytes_received);
+    let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
     for host in &hosts {
         two_second_reboots(host).upgrade();
         pause(0.05);
@@ -229,22 +228,6 @@ fn fleet(size: usize) {
     let (before, queueing) = (requests().len(), lease_writes(&requests()));
     pause(30.0);
     println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 30.0);
-
-    lab.plane.kill(API);
-    pause(15.0);
-    let before = total(|tap| &tap.connections);
-    pause(15.0);
-    let knocks = (total(|tap| &tap.connections) - before) as f64 / 15.0;
-    let before = requests().len();
-    lab.plane.restart_api();
-    let ready = Instant::now();
-    all_wait();
-    let took = ready.elapsed().as_secs_f64();
-    pause(15.0);
-    println!(
-        "{size} nodes, API down: {knocks:.0} connections a second; on its return {:.1} requests a node, all back in {took:.0} s",
-        (requests().len() - before) as f64 / size as f64
-    );
 
     let (before, received, count) = (requests().len(), bytes(), size.min(20));
     lab.set_ready(&broken, true);

@@ -90,7 +90,9 @@ impl Pass<'_> {
                 return self.enter(&hold, outrun);
             }
             let pods = self.pods()?;
-            hold.company = if *self.has_peers()? { Company::Peers } else { Company::Alone };
+            // The pool has usually just been read, and is not read again for this.
+            let has_peers = self.members().is_ok_and(|members| members.len() > 1) || *self.has_peers()?;
+            hold.company = if has_peers { Company::Peers } else { Company::Alone };
             let owners = if hold.company == Company::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
             let none = BTreeMap::new();
             hold.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });

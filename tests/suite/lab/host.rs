@@ -114,7 +114,9 @@ fn start_daemon(machine: &Machine) {
     command.envs(inner.environment.clone());
     inner.daemon = None;
     if !inner.is_down {
-        inner.daemon = Some(Process::spawn(command, &machine.root.join("daemon.log")));
+        let daemon = Process::spawn(command, &machine.root.join("daemon.log"));
+        daemon.renice(inner.niceness);
+        inner.daemon = Some(daemon);
     }
 }
 

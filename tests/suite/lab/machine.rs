@@ -51,6 +51,7 @@ pub struct Inner {
     pub kubelet: Kubelet,
     /// The kubelet's view of its pods, by UID.
     pub pods: BTreeMap<String, serde_json::Value>,
+    pub niceness: u8,
     pub is_cordoned: bool,
 }
 

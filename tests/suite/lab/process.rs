@@ -75,6 +75,12 @@ impl Process {
         }
     }
 
+    pub fn renice(&self, niceness: u8) {
+        if niceness > 0 {
+            Command::new("renice").args([niceness.to_string(), self.0.id().to_string()]).output().unwrap();
+        }
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.0.try_wait().unwrap().is_none()
     }
