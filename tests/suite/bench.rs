@@ -2,19 +2,16 @@
 
 use crate::lab::{
     api::text,
-    control_plane::{API, CONTROLLERS, ControlPlane},
+    control_plane::{CONTROLLERS, ControlPlane},
     process::{Process, tool},
-    proxy::Tap,
+    proxy::Network,
     *,
 };
 use futures_util::{StreamExt, stream};
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -235,13 +232,30 @@ fn fleet(size: usize) {
         pause(0.2);
         hosts.iter().filter(|host| host.lock().boots > 1 && !host.history().is_empty()).count() >= count
     });
-    let (requests, each) = (requests(), |total: usize| total as f64 / count as f64);
+    let (all, each) = (requests(), |total: usize| total as f64 / count as f64);
     println!(
         "{size} nodes, per upgrade: {:.1} Lease writes, {:.0} requests, {:.0} kB received by all",
-        each(lease_writes(&requests[before..])) + queueing as f64 / size as f64,
-        each(requests.len() - before),
+        each(lease_writes(&all[before..])) + queueing as f64 / size as f64,
+        each(all.len() - before),
         each(bytes() - received) / 1000.0
     );
+
+    lab.admin(&["pause"]);
+    eventually("the last holder", || lab.holders().is_empty());
+    // As behind a load balancer, which sends nothing to a server that is not ready.
+    hosts.iter().for_each(|host| host.network().set(Network::Refusing));
+    lab.plane.restart_api();
+    pause(20.0);
+    let (before, ready) = (requests().len(), Instant::now());
+    hosts.iter().for_each(|host| host.network().set(Network::Up));
+    eventually_within(300, "all to be back", || {
+        pause(0.5);
+        hosts.iter().all(|host| text(&host.status(), "/waiting/kind") != "api")
+    });
+    let took = ready.elapsed().as_secs_f64();
+    pause(15.0);
+    let burst = (requests().len() - before) as f64 / size as f64;
+    println!("{size} nodes, when the API returns: {burst:.1} requests a node, all back in {took:.0} s");
     assert_eq!(lab.most_out(), 1);
 }
 
