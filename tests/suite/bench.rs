@@ -139,8 +139,9 @@ fn budget_opening() {
     println!("\nbudget opening to eviction, mean of 12: {ours:.3} s; kubectl drain {theirs:.1} s");
 }
 
-fn memory(host: &Host, field: &str) -> f64 {
-    host.lock().daemon.as_ref().unwrap().memory(field)
+/// The highest RSS so far, which the kernel cannot lower by reclaiming idle pages.
+fn memory(host: &Host) -> f64 {
+    host.lock().daemon.as_ref().unwrap().memory("VmHWM")
 }
 
 #[test]
@@ -152,11 +153,11 @@ fn idle() {
     shaken.start().becomes_idle();
     pause(10.0);
     let (requests, started) = (lab.plane.audit(&quiet.name).len(), Instant::now());
-    let mut sizes = vec![memory(&shaken, "VmRSS")];
+    let mut sizes = vec![memory(&shaken)];
     for reconnect in 1..=100 {
         shaken.network().reset();
         pause(5.0);
-        sizes.extend([10, 100].contains(&reconnect).then(|| memory(shaken.becomes_idle(), "VmRSS")));
+        sizes.extend([10, 100].contains(&reconnect).then(|| memory(shaken.becomes_idle())));
     }
     pause(620.0 - started.elapsed().as_secs_f64());
     println!("\nidle RSS at start, after 10 and after 100 reconnects: {sizes:.1?} MiB");
@@ -183,11 +184,7 @@ fn peak_memory() {
     );
     host.set(|machine| machine.logind = machine::Logind::AcceptsAndStaysUp).upgrade().waits_for("the host to go down");
     let size = |path: &str| lab.api.get(path).to_string().len() / 1000;
-    println!(
-        "\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB",
-        size("/api/v1/nodes/n1"),
-        memory(&host, "VmHWM")
-    );
+    println!("\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB", size("/api/v1/nodes/n1"), memory(&host));
 }
 
 /// Real daemons. In a large pool only the first upgrades are measured, when the most are waiting.
