@@ -70,6 +70,14 @@ impl Record {
         }
     }
 
+    /// How long an outsider holds back from a place that every waiter has just seen. The longer the queue, the less
+    /// haste there is, and the more watch lag the stagger can absorb before many bid at once.
+    pub fn bid_delay(&self, outsider: &Place, now: Timestamp, luck: u16) -> Duration {
+        let is_needed = self.could_start(outsider, now) && !self.queue.iter().any(|place| self.could_start(place, now));
+        let reserve = if is_needed { 0 } else { self.queue.len().min(PLACES - 1).saturating_sub(1) };
+        stagger(luck) * (1 << reserve)
+    }
+
     /// Takes a place, from the newest waiter if none is free.
     pub fn enqueue(&mut self, place: Place) {
         self.dequeue(&place.node.name);

@@ -187,8 +187,8 @@ fn peak_memory() {
     println!("\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB", size("/api/v1/nodes/n1"), memory(&host));
 }
 
-/// Real daemons. In a large pool only the first upgrades are measured, when the most are waiting.
-fn fleet(size: usize) {
+/// Real daemons. Only the first ten upgrades are measured, when the most are waiting.
+fn fleet(size: usize, boot_time: Duration) {
     let lab = Lab::private();
     let host_without_pods = |_| {
         let mut host = lab.host("rollout.tolerate-down = 0");
@@ -214,7 +214,7 @@ fn fleet(size: usize) {
     };
     let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
     for host in &hosts {
-        two_second_reboots(host).upgrade();
+        host.set(|machine| machine.boot_time = boot_time).upgrade();
         pause(0.05);
     }
     all_wait();
@@ -223,7 +223,7 @@ fn fleet(size: usize) {
     pause(30.0);
     println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 30.0);
 
-    let (before, received, count) = (requests().len(), bytes(), size.min(20));
+    let (before, received, count) = (requests().len(), bytes(), 10);
     lab.set_ready(&broken, true);
     eventually_within(900, "the upgrades", || {
         pause(0.2);
@@ -259,12 +259,13 @@ fn fleet(size: usize) {
 #[test]
 #[ignore = "run by `make bench`"]
 fn pools_of_10_and_100() {
-    fleet(10);
-    fleet(100);
+    fleet(10, Duration::from_secs(2));
+    fleet(100, Duration::from_secs(2));
 }
 
 #[test]
 #[ignore = "run by `make bench`"]
 fn pool_of_1000() {
-    fleet(1000);
+    // Two cores need about a second to show one Lease write to them all, and an upgrade makes six.
+    fleet(1000, Duration::from_secs(15));
 }

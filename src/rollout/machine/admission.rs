@@ -10,7 +10,7 @@ use crate::rollout::{
     names::{NodeName, Uid, Zone},
     objects::Role,
     policy::Share,
-    queue::{HEAD_START, stagger},
+    queue::HEAD_START,
     record::{Applicant, Holder, MAX_HOLDERS, Place, Progress, Unknown},
     slots::Conflict,
     state::{Company, DrainStep, Hold, Outcome, Pending, Stage},
@@ -211,7 +211,11 @@ impl Pass<'_> {
             // A queue that has a reason not to move is not dead.
             Some(known) if known.names == names && (patience.is_zero() || !pool_stands_still) => known,
             // Arrivals are spread out already. A change in the Lease reaches every waiter at once.
-            Some(_) => Lineup { names, since: self.now.uptime, stagger: stagger(self.now.luck) },
+            Some(_) => Lineup {
+                names,
+                since: self.now.uptime,
+                stagger: record.bid_delay(&place, self.now.wall, self.now.luck),
+            },
             None => Lineup { names, since: self.now.uptime, stagger: Duration::ZERO },
         };
         let due = lineup.since + patience + lineup.stagger;

@@ -114,6 +114,19 @@ fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
 }
 
 #[test]
+fn the_longer_the_queue_the_slower_a_vacancy_is_bid_for() {
+    let (mut record, outsider) = (Record::default(), place(worker("outsider")));
+    let longest_delays = [0, 1, 2, 3, 4, 5].map(|number| {
+        let delay = record.bid_delay(&outsider, START, u16::MAX);
+        record.enqueue(place(worker(&format!("n{number}"))));
+        delay.as_secs_f64().round() as u32
+    });
+    assert_eq!(longest_delays, [2, 2, 4, 8, 16, 32]);
+    record.queue.iter_mut().for_each(|place| place.opens = Some(Timestamp::MAX));
+    assert!(record.bid_delay(&outsider, START, u16::MAX) <= 2 * SECOND, "only the outsider can use the free slot");
+}
+
+#[test]
 fn a_worker_is_ahead_of_a_master_only_on_an_untried_release() {
     let (master, late) = (
         place(with("master", |it| it.role = Role::ControlPlane)),
