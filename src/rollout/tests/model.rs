@@ -187,7 +187,8 @@ impl Rollout {
         let mut world = moment.world.clone();
         for round in 10..40 {
             world.lease.pause = None;
-            world.lease.record.iter_mut().for_each(|record| record.halt = None);
+            // Lifting a halt lets the next node try the same release, which no admin does with a bad one.
+            world.lease.record.iter_mut().for_each(|record| drop(record.halt.take_if(|_| !self.release_is_bad)));
             for index in 0..self.nodes {
                 world.hosts[index].facts.clear();
                 while let Next::Act(action) = world.think(index, &self.policy, now(round)) {
