@@ -13,6 +13,8 @@ use std::{
 
 /// A family of pods that has been replaced on the cordoned node this often will not stop.
 const RETURNS: usize = 3;
+/// How long an accepted eviction may take to show on its pod.
+const WATCH_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -97,6 +99,11 @@ impl DrainMemory {
         for pod in pods.iter().filter(|pod| policy.treatment(pod) != Treatment::Stay) {
             if pod.life == Life::Terminating {
                 self.ending.entry(pod.uid.clone()).or_insert(uptime);
+            } else if self.ending.get(&pod.uid).is_some_and(|&at| uptime >= at + WATCH_LAG.min(policy.grace_period)) {
+                // An etcd restore has taken the eviction back, or a webhook has made it a dry run.
+                self.ending.remove(&pod.uid);
+                let reason = "its eviction was accepted, but has had no effect".into();
+                self.refused.insert(pod.uid.clone(), (Refusal { reason, budget: None, retry_in: WATCH_LAG }, uptime));
             }
             if !original.contains(&pod.uid) {
                 self.arrivals.entry(pod.family().clone()).or_default().insert(pod.uid.clone());

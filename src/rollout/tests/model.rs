@@ -117,6 +117,14 @@ impl Moment {
         facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_)));
     }
 
+    /// `reclaim-after` is far longer than a read stays good for a last look.
+    fn outlast_reads_of_reclaimed_hosts(&mut self) {
+        let holders = self.world.record().holder_names();
+        for host in self.world.hosts.iter_mut().filter(|host| host.is_deleted && !holders.contains(&host.node.name)) {
+            host.facts.clear();
+        }
+    }
+
     fn suffer(&mut self, fault: Fault) -> Option<()> {
         let world = &mut self.world;
         match fault {
@@ -287,6 +295,7 @@ impl Model for Rollout {
             Event::LateWriteLands => drop(moment.in_flight.take().map(|(index, action)| world.land(index, &action))),
             Event::Fault(fault) => moment.suffer(fault)?,
         }
+        moment.outlast_reads_of_reclaimed_hosts();
         let out = moment.world.hosts.iter().filter(|host| host.is_out()).count();
         moment.world.require(out <= self.slots, "never more nodes down than the pool allows");
         moment.forget_version_numbers();

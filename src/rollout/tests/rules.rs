@@ -2,7 +2,7 @@
 
 use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
-    drain::{Treatment, is_volume},
+    drain::{DrainMemory, Eviction, Removal, Treatment, is_volume},
     footprint::Edit,
     health::{Baseline, control_plane_problem},
     names::{BootId, NodeName, TargetId, Zone},
@@ -161,6 +161,18 @@ fn how_each_pod_is_treated() {
         assert_eq!(drain.treatment(&pod), expected, "{pod:?}");
     }
     assert!(is_volume("kubernetes.io/csi/ebs^vol-1", "vol-1") && !is_volume("kubernetes.io/csi/ebs^vol-12", "vol-1"));
+}
+
+#[test]
+fn a_pod_whose_eviction_was_rolled_back_is_evicted_again_rather_than_rebooted_over() {
+    let (policy, pods, mut drain) = (policy("").drain, [pod("web")], DrainMemory::default());
+    let eviction = Eviction { pod: pods[0].id.clone(), uid: pods[0].uid.clone(), removal: Removal::Evict };
+    drain.answered(&eviction, None, Duration::ZERO);
+    for (uptime, counts_as_evicted) in [(SECOND, true), (MINUTE, false)] {
+        drain.observe(&pods, &policy, uptime);
+        assert_eq!(drain.ending.contains_key(&eviction.uid), counts_as_evicted);
+        assert_eq!(drain.refused.contains_key(&eviction.uid), !counts_as_evicted);
+    }
 }
 
 #[test]

@@ -32,11 +32,13 @@ pub async fn report_boot(api: &Api, machine: &Machine) {
 }
 
 pub async fn run_pods(api: Api, machine: Arc<Machine>) {
-    let (mut ending, mut work) = (BTreeSet::new(), JoinSet::new());
+    let (mut ending, mut work) = (BTreeSet::<String>::new(), JoinSet::new());
     let list = format!("/api/v1/pods?fieldSelector=spec.nodeName={}", machine.name);
     api.follow(&list, |pods, changed| {
         let mut host = machine.lock();
         host.pods.retain(|uid, _| pods.contains_key(uid));
+        // An etcd restore can bring back a pod that has ended.
+        ending.retain(|uid| pods.get(uid).is_some_and(|pod| !pod["metadata"]["deletionTimestamp"].is_null()));
         for pod in changed.iter().filter(|pod| pods.contains_key(text(pod, "/metadata/uid"))) {
             let (api, uid) = (api.clone(), text(pod, "/metadata/uid").to_owned());
             host.pods.insert(uid.clone(), pod.clone());
