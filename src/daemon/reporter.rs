@@ -11,7 +11,10 @@ use crate::{
         files::{self, Durability},
         task::Task,
     },
-    kube::cluster::{Effect, Event},
+    kube::{
+        cluster::{Effect, Event},
+        error::Error,
+    },
     report::{
         journal,
         messages::{self, Severity},
@@ -246,7 +249,12 @@ impl Daemon {
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
             Ok(node) => self.observer.learn(Query::Node, Fact::Node(node), asked),
-            Err(_) => return Some(Instant::now() + 5 * NODE_DELAY),
+            Err(error) => {
+                if matches!(error, Error::Unreachable(_)) && self.outage_since.is_none() {
+                    self.memory.suffered_outage(clock::uptime().saturating_sub(asked));
+                }
+                return Some(Instant::now() + 5 * NODE_DELAY);
+            }
         }
         None
     }

@@ -15,6 +15,13 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub(super) fn booted(&mut self, hold: &Hold, cause: BootCause) -> Flow {
+        let was_asked = cause == BootCause::Requested && hold.failure.is_none() && hold.work.is_release();
+        let fell_back =
+            was_asked && self.running()?.as_ref() != Some(&hold.work.id) && *self.running()? == hold.previous;
+        if fell_back {
+            // First, since once the mark moves on, only the disk knows that this reboot was ours.
+            self.ban(hold)?;
+        }
         if hold.pool.is_some() {
             let rebooted = hold.boot != self.identity.boot;
             let edit = if rebooted { Edit::default().annotate(REBOOT, None) } else { Edit::default() };
@@ -33,10 +40,7 @@ impl Pass<'_> {
         let outcome = if hold.work.is_release() {
             match (self.running()?, cause) {
                 (Some(running), _) if *running == hold.work.id => Outcome::Upgraded,
-                (running, BootCause::Requested) if *running == hold.previous => {
-                    self.ban(hold)?;
-                    Outcome::FellBack
-                }
+                _ if fell_back => Outcome::FellBack,
                 // A power cut and a release that crashes look the same from here, so an admin decides.
                 (_, BootCause::Relapse) => {
                     return self

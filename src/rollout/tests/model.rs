@@ -120,8 +120,10 @@ impl Moment {
     /// `reclaim-after` is far longer than a read stays good for a last look.
     fn outlast_reads_of_reclaimed_hosts(&mut self) {
         let holders = self.world.record().holder_names();
-        for host in self.world.hosts.iter_mut().filter(|host| host.is_deleted && !holders.contains(&host.node.name)) {
-            host.facts.clear();
+        for (host, decided) in self.world.hosts.iter_mut().zip(&self.decided) {
+            if host.is_deleted && !holders.contains(&host.node.name) && !matches!(decided, Some(Action::Reboot(_))) {
+                host.facts.clear();
+            }
         }
     }
 
