@@ -1,6 +1,7 @@
 //! host-upgrader keeps the operating system of Kubernetes nodes current. Its interface is the command line;
 //! `docs/architecture.md` explains the parts.
 
+mod base;
 mod cli;
 mod config;
 mod daemon;

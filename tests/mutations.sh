@@ -30,12 +30,12 @@ model=rollout::tests::model::two_nodes
 machine=rollout/machine
 mutate count-marks $model $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
 mutate slot-limit rollout::tests::simulation::random rollout/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
-mutate last-look-pause $model $machine/seat.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
+mutate last-look-pause $model $machine/objections.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
 mutate boot-id-before-uncordon $model rollout/health.rs 'node.boot != *boot' 'node.boot != *boot && false'
 mutate cordon-ownership $model rollout/footprint.rs 'if owned.contains(&OWNS_CORDON) {' 'if true {'
 mutate ban rollout::tests::model::three_nodes $machine/verifying.rs 'record.ban(&hold.work.id, &hold.holder.node.name)' 'record.dequeue(&hold.holder.node.name)'
 mutate recover-from-mark $model $machine/seat.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
-mutate window rollout::tests::simulation::random $machine/seat.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
+mutate window rollout::tests::simulation::random $machine/objections.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
 
 mutate refusal-is-not-acceptance peers_failures::timeouts rollout/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
 mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.memory.disk_fault = fault;' ''

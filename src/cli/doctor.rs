@@ -2,12 +2,14 @@
 //! reviews ignore admission.
 
 use super::{
-    Context, Exit, Outcome,
+    Exit, Outcome,
+    context::Context,
     output::{self, Format, Tone, paint},
 };
 use crate::{
+    base::clock,
     config::Origin,
-    host::{clock, instance::Instance, logind, store::Store},
+    host::{instance::Instance, logind, store::Store},
     kube::{
         cluster::{Cluster, Effect, Event},
         error::Error,

@@ -1,9 +1,9 @@
 //! Printing. Text from the cluster is made harmless here, and colour is used only on a terminal.
 
 use crate::{
-    host::clock,
+    base::clock,
     rollout::{
-        record::encode,
+        format::encode,
         text::one_line,
         time::{HOUR, between, show_duration},
     },

@@ -1,15 +1,15 @@
 //! `pause` and `resume`.
 
 use super::{
-    Context, Exit, Failure, Outcome, accessible_node, done,
+    Exit, Failure, Outcome,
+    context::{Context, accessible_node},
+    done,
     output::{self, say},
     steer::{change_record, unmark, warn_if_too_late},
 };
 use crate::{
-    host::{
-        clock,
-        requests::{Mailbox, Nudge},
-    },
+    base::clock,
+    host::requests::{Mailbox, Nudge},
     kube::{
         cluster::{Cluster, Effect},
         error::Error,
@@ -18,7 +18,8 @@ use crate::{
     rollout::{
         footprint::Edit,
         names::NodeName,
-        record::{Holder, PAUSE, PAUSE_UNTIL, Pause, Progress},
+        pause::{PAUSE, PAUSE_UNTIL, Pause},
+        record::{Holder, Progress},
         text::{few, one_line},
         time::{after, parse_duration},
     },

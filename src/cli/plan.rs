@@ -1,20 +1,22 @@
 //! `plan` and `run --dry-run`. Evictions are asked for as dry runs, and nothing else is written at all.
 
 use super::{
-    Context, Exit, Failure, Outcome, accessible_node,
+    Exit, Failure, Outcome,
+    context::{Context, accessible_node},
     output::{self, Format, say},
 };
 use crate::{
+    base::clock,
     daemon::rehearsal::{Forecast, forecast},
-    host::{clock, store::Store},
+    host::store::Store,
     kube::cluster::Cluster,
     report::{node::PENDING, status::Status},
     rollout::{
         drain::{Eviction, Removal, Treatment},
         names::NodeName,
         objects::{Life, Namespaced, Node, Pod},
+        pause::Pause,
         policy::DrainPolicy,
-        record::Pause,
         target::{Kind, Target},
         text::few,
         wait::Wait,

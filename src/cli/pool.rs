@@ -2,13 +2,14 @@
 
 use super::output::{Tone, ago, paint, table};
 use crate::{
-    host::clock,
+    base::clock,
     kube::{cluster::Cluster, error::Error},
     report::node::{PENDING, PHASE, RUNNING, STATUS},
     rollout::{
         names::{NodeName, Pool, TargetId},
         objects::Node,
-        record::{Pause, Progress},
+        pause::Pause,
+        record::Progress,
         state::Phase,
         text::{few, one_line},
         wait::Wait,

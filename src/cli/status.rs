@@ -1,7 +1,8 @@
 //! `status`: this node from the daemon's own file, and the pool from the API. Either half answers without the other.
 
 use super::{
-    Context, Exit, Outcome,
+    Exit, Outcome,
+    context::Context,
     output::{self, Format, Tone, ago, paint},
     pool::PoolView,
 };
@@ -41,7 +42,7 @@ pub async fn run(context: &Context, format: Format, watch: bool, all: bool) -> O
         let started = Instant::now();
         let view = View::read(context, &mut cluster).await;
         let text = match format {
-            Format::Json => crate::rollout::record::encode(&view) + "\n",
+            Format::Json => crate::rollout::format::encode(&view) + "\n",
             Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }),
         };
         if !watch {

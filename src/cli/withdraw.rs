@@ -1,9 +1,10 @@
 //! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
 
-use super::{Context, Exit, Failure, Outcome, done, output, sole_instance, steer::change_record};
+use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instance, steer::change_record};
 use crate::{
+    base::settings::Access,
     host::store::Store,
-    kube::cluster::{Access, Cluster, Effect},
+    kube::cluster::{Cluster, Effect},
     report::node,
     rollout::{
         record::Progress,

@@ -7,10 +7,9 @@ mod text;
 mod values;
 
 use crate::{
-    host::{http::Endpoint, places::Places},
-    kube::{
-        cluster::Access,
-        kubeconfig::{Candidates, Secret},
+    base::{
+        secret::{Endpoint, Secret},
+        settings::{Access, Candidates, SourceName, UpdateSettings},
     },
     rollout::{
         names::Pool,
@@ -18,7 +17,6 @@ use crate::{
         time::MINUTE,
         window::Windows,
     },
-    update::{self, SourceName},
 };
 use jiff::tz::TimeZone;
 use reader::Reader;
@@ -40,7 +38,7 @@ pub struct Config {
     pub access: Access,
     /// The kubeconfig was not named, so a command may fall back on the user's own.
     pub finds_kubeconfig: bool,
-    pub update: update::Settings,
+    pub update: UpdateSettings,
     pub gates: Gates,
     pub hooks: Hooks,
     pub metrics: Metrics,
@@ -93,7 +91,7 @@ impl std::error::Error for Mistakes {}
 /// Where the configuration comes from, so that it can be read again.
 #[derive(Clone)]
 pub struct Origin {
-    pub places: Places,
+    pub root: PathBuf,
     pub file: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
     pub pool: Option<Pool>,
@@ -107,9 +105,9 @@ impl Origin {
 
     /// A key with a mistake has its default, so the result must never decide a reboot.
     pub fn load_what_is_valid(&self) -> (Config, Option<Mistakes>) {
-        let default = self.places.root.join("etc/host-upgrader.toml");
+        let default = self.root.join("etc/host-upgrader.toml");
         let found = text::find(self.file.as_deref().unwrap_or(&default), self.file.is_some());
-        let (mut config, mistakes) = parse(&found, &self.places.root);
+        let (mut config, mistakes) = parse(&found, &self.root);
         if let Some(kubeconfig) = &self.kubeconfig {
             (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates(vec![kubeconfig.clone()]), false);
         }
@@ -210,10 +208,10 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         access: Access {
             kubeconfig: kubeconfig.map_or_else(|| Candidates::of_kubelet(root), |path| Candidates(vec![path])),
             agent_kubeconfig: agent_kubeconfig.map(|path| Candidates(vec![path])),
-            proxy: proxy.map(|proxy| Secret(proxy.reveal().into())),
+            proxy: proxy.map(|proxy| Secret(proxy.reveal().to_string())),
             pool,
         },
-        update: update::Settings { source, sentinel, sentinel_command, graph, scope, exclude, drain_for },
+        update: UpdateSettings { source, sentinel, sentinel_command, graph, scope, exclude, drain_for },
         gates,
         hooks,
         metrics,

@@ -1,6 +1,6 @@
 //! Finding the configuration's files and decoding them, however an editor saved them.
 
-use crate::host::files::read_limited;
+use crate::base::bounded::read_limited;
 use std::{io, path::Path};
 
 const LIMIT: u64 = 1 << 20;

@@ -1,7 +1,10 @@
 //! How each kind of value is read from what people type, and printed back.
 
 use crate::{
-    host::http::Endpoint,
+    base::{
+        secret::Endpoint,
+        settings::{Scope, SourceName},
+    },
     rollout::{
         names::{Pool, is_label_key},
         policy::{Compatibility, Share},
@@ -12,7 +15,6 @@ use crate::{
         time::{parse_duration, show_duration},
         window::{Freeze, Window},
     },
-    update::{Scope, SourceName},
 };
 use jiff::tz::TimeZone;
 use regex_lite::Regex;

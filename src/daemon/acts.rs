@@ -2,8 +2,8 @@
 
 use super::{Daemon, Fault, gates, link::Link, observer::Standard};
 use crate::{
+    base::clock,
     host::{
-        clock,
         logind::Answer,
         systemd::{Output, Program, unit_name},
     },

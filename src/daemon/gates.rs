@@ -1,9 +1,10 @@
 //! The admin's own gates: a command, a URL and Prometheus's firing alerts. Anything but a clear yes keeps them closed.
 
 use crate::{
+    base::secret::Endpoint,
     config::Gates,
     host::{
-        http::Endpoint,
+        http,
         systemd::{Program, Systemd},
     },
     rollout::{memory::JobResult, text::few},
@@ -45,7 +46,7 @@ pub async fn judge(gates: Gates, systemd: Systemd, environment: Vec<String>) -> 
             }
         }
         if let Some(url) = &gates.url {
-            url.get(&[], gates.timeout).await?;
+            http::get(url, &[], gates.timeout).await?;
         }
         match &gates.prometheus {
             Some(prometheus) => require_quiet(prometheus, &gates).await,
@@ -57,7 +58,7 @@ pub async fn judge(gates: Gates, systemd: Systemd, environment: Vec<String>) -> 
 
 async fn require_quiet(prometheus: &Endpoint, gates: &Gates) -> Result<(), String> {
     let query = [("query", "count by (alertname) (ALERTS{alertstate=\"firing\"})")];
-    let body = prometheus.under("api/v1/query").get(&query, gates.timeout).await?;
+    let body = http::get(&prometheus.under("api/v1/query"), &query, gates.timeout).await?;
     let reply: Reply =
         serde_json::from_slice(&body).map_err(|_| format!("{prometheus} did not answer as Prometheus does"))?;
     let counts = |name: &String| {

@@ -1,12 +1,9 @@
 //! The daemon's connection to its cluster, and the watches that the current work needs.
 
 use crate::{
+    base::settings::Access,
     config::Config,
-    kube::{
-        cluster::{Access, Cluster},
-        error::Error,
-        watch::Mirror,
-    },
+    kube::{cluster::Cluster, error::Error, watch::Mirror},
     rollout::{
         drain::DrainMemory,
         facts::{Fact, Query},

@@ -4,19 +4,22 @@
 //! decision would save or change something, it is made again on fresh reads.
 
 mod acts;
+mod announce;
 mod gates;
 mod link;
 mod observer;
 pub mod rehearsal;
 mod reporter;
 mod service;
+mod status;
 mod updater;
 
 pub use service::{Ending, Mode, run};
 
 use crate::{
+    base::clock,
     config::Config,
-    host::{clock, requests::Mailbox, store::Store},
+    host::{requests::Mailbox, store::Store},
     kube::{self, backoff::Backoff},
     report::{journal, messages},
     rollout::{

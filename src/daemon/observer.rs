@@ -2,7 +2,8 @@
 
 use super::Fault;
 use crate::{
-    host::{clock, mounts, places::Places},
+    base::clock,
+    host::{mounts, places::Places},
     kube::{cluster::Cluster, error::Error},
     rollout::{
         facts::{Fact, Facts, Query},
@@ -177,7 +178,7 @@ pub async fn ask(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rollout::record::decode;
+    use crate::rollout::format::decode;
 
     #[test]
     fn a_poll_is_not_reused_across_a_hand_over() {

@@ -3,8 +3,9 @@
 
 use super::{MOST_STEPS, observer};
 use crate::{
+    base::clock,
     config::Config,
-    host::{clock, requests::Mailbox, store::Store},
+    host::{requests::Mailbox, store::Store},
     kube::cluster::Cluster,
     rollout::{
         facts::{Fact, Facts, Query},

@@ -1,37 +1,23 @@
-//! Builds the status from what the daemon knows, and hands each change to the views.
+//! Hands each change of the status to the views.
 
-use super::{
-    Daemon,
-    link::{self, Link},
-};
+use super::Daemon;
 use crate::{
+    base::{clock, task::Task},
     config::{Config, Metrics},
-    host::{
-        clock,
-        files::{self, Durability},
-        task::Task,
-    },
-    kube::{
-        cluster::{Effect, Event},
-        error::Error,
-    },
+    host::files::{self, Durability},
+    kube::error::Error,
     report::{
         journal,
-        messages::{self, Severity},
+        messages::{self},
         metrics, node,
-        status::{Pending, Status, Waiting},
+        status::{Status, Waiting},
         unit,
-        webhook::{self, Format},
     },
     rollout::{
         facts::{Fact, Query},
+        format::encode,
         history::Entry,
-        notice::Notice,
-        record::{Pause, encode},
-        schedule,
         state::Phase,
-        target::Target,
-        text::one_line,
         time::SECOND,
         wait::Wait,
     },
@@ -42,7 +28,7 @@ use std::{
     rc::Rc,
     time::Duration,
 };
-use tokio::{task::JoinHandle, time::Instant};
+use tokio::time::Instant;
 
 /// Within one phase, changes gather this long before the Node is written. A hand-over then costs a waiter one write.
 const NODE_DELAY: Duration = Duration::from_secs(2);
@@ -53,9 +39,9 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Reporter {
     status: Rc<RefCell<Status>>,
     metrics: Option<(Metrics, Option<Task>)>,
-    last_packages: Vec<String>,
+    pub last_packages: Vec<String>,
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
-    last_wait: Option<(Phase, Waiting)>,
+    pub last_wait: Option<(Phase, Waiting)>,
     logged: Option<(Status, Instant)>,
     published: Option<Phase>,
     node_stale_since: Option<Instant>,
@@ -126,84 +112,6 @@ pub enum Moment<'a> {
 }
 
 impl Daemon {
-    fn current_status(&self, wait: Option<&Wait>) -> Status {
-        let (now, policy, hold) = (clock::wall(), &self.config.policy, self.state.hold.as_ref());
-        let (old, report) = (self.reporter.status(), self.updater.report());
-        let pending = |target: &Target, since| Pending {
-            target: target.label.clone(),
-            since,
-            needs_reboot: !target.is_install(),
-        };
-        let pending = hold
-            .map(|hold| {
-                pending(&hold.work, self.state.pending.as_ref().map_or(hold.holder.node.waiting_since, |it| it.since))
-            })
-            .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
-            .or_else(|| self.memory.request_seen.map(|since| pending(&Target::requested(), since)));
-        let phase = match hold {
-            Some(hold) => hold.phase(),
-            None if pending.is_some() => Phase::Waiting,
-            None if wait == Some(&Wait::Staging) => Phase::Staging,
-            None => Phase::Idle,
-        };
-        let waiting = wait.map(|wait| {
-            let resumed =
-                self.reporter.last_wait.as_ref().filter(|(then, last)| *then == phase && last.kind == wait.kind());
-            let since = resumed.map_or(now, |(_, last)| last.since);
-            Waiting {
-                kind: wait.kind().into(),
-                text: one_line(&wait.to_string()),
-                since,
-                needs_admin: wait.needs_admin(),
-            }
-        });
-        // The lock that is in the way during an install is our own.
-        let problem =
-            report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
-        let annotated = self
-            .link
-            .as_ref()
-            .and_then(Link::node)
-            .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
-        let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
-        let offset = schedule::offset(self.identity.hash, policy.splay);
-        let next_check = policy.schedule.next_look(self.state.last_look, now, &policy.windows.zone, offset);
-        let phase_began =
-            hold.and_then(|hold| hold.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
-        Status {
-            node: self.link.as_ref().map(|link| link.name.clone()),
-            pool: link::access(&self.config, &self.state).map(|access| access.pool),
-            phase,
-            phase_since: phase_began.unwrap_or(if phase == old.phase && !old.source.is_empty() {
-                old.phase_since
-            } else {
-                now
-            }),
-            waiting,
-            pause: annotated.into_iter().chain(self.memory.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
-            source: self.updater.source().name().to_string(),
-            running: report.running.clone().filter(|label| !label.is_empty()),
-            pending,
-            held_back: report.finding.held_back.clone(),
-            packages_changed: hold
-                .and_then(|hold| hold.installed.clone())
-                .unwrap_or_else(|| self.reporter.last_packages.clone()),
-            last_check: self.state.last_look,
-            next_check: (next_check > now).then_some(next_check),
-            check_error: problem.map(|problem| one_line(problem)),
-            next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
-            rebooted: old.rebooted || hold.is_some_and(|hold| hold.boot != self.identity.boot),
-            // An outage does not lift a halt.
-            pool_halted: record.as_ref().map_or(old.pool_halted, |record| record.halt.is_some()),
-            overdue_holders: record.map_or_else(
-                || old.overdue_holders.clone(),
-                |record| {
-                    record.holders.into_iter().filter(|holder| holder.overdue).map(|holder| holder.node.name).collect()
-                },
-            ),
-        }
-    }
-
     pub(super) fn report(&mut self, moment: Moment) {
         let status = match moment {
             Moment::Resting(wait) => self.current_status(wait),
@@ -266,33 +174,5 @@ impl Daemon {
             self.reporter.published = None;
             tokio::time::timeout(SECOND, self.publish()).await.ok();
         }
-    }
-
-    /// Returns the task that posts the Kubernetes Event.
-    pub(super) fn announce(&self, notice: &Notice) -> Option<JoinHandle<()>> {
-        let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), clock::wall());
-        journal::say_in(Some(&status), message, &notice.text);
-        let host = self.link.as_ref().map_or_else(|| self.host.places.host_name(), |link| link.name.to_string());
-        for (format, endpoints) in
-            [(Format::Json, &self.config.webhooks.json), (Format::Slack, &self.config.webhooks.slack)]
-        {
-            let Some(body) = webhook::body(format, notice, &host, &status, at) else { continue };
-            for endpoint in endpoints {
-                tokio::task::spawn_local(webhook::deliver(endpoint.clone(), body.clone()));
-            }
-        }
-        let link = self.link.as_ref()?;
-        let (cluster, name, text) = (link.cluster.clone(), link.name.clone(), one_line(&notice.text));
-        Some(tokio::task::spawn_local(async move {
-            let event =
-                Event { reason: message.name, message: &text, is_warning: message.severity != Severity::Info, at };
-            // Its name is fixed, so a repeat of one that did arrive is refused.
-            for pause in [2, 10, 0] {
-                match cluster.post_event(&name, &event, Effect::Real).await {
-                    Err(error) if error.code() != Some(409) => tokio::time::sleep(pause * SECOND).await,
-                    _ => break,
-                }
-            }
-        }))
     }
 }

@@ -2,8 +2,9 @@
 
 use super::{Daemon, Inbox, Rest, updater::Updater};
 use crate::{
+    base::{clock, task::Task},
     config::{Config, Origin},
-    host::{clock, file_watch, requests::Mailbox, store::Store, task::Task},
+    host::{file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
         machine::Identity,
@@ -35,10 +36,10 @@ pub enum Ending {
     Failed,
 }
 
-pub async fn run(origin: Origin, config: Config, mode: Mode) -> io::Result<Ending> {
+pub async fn run(places: Places, origin: Origin, config: Config, mode: Mode) -> io::Result<Ending> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let mut daemon = Daemon::new(Host::new(origin.places.clone()), config)?;
+    let mut daemon = Daemon::new(Host::new(places.clone()), config)?;
     daemon.state.last_look.take_if(|_| mode == Mode::Once);
     let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
     journal::say(
@@ -53,7 +54,7 @@ pub async fn run(origin: Origin, config: Config, mode: Mode) -> io::Result<Endin
     });
     unit::status("Starting");
     unit::ready();
-    let requests = Mailbox(&origin.places).files();
+    let requests = Mailbox(&places).files();
     // Every step has a deadline, and the longest is well under this.
     let is_alive = || clock::uptime().saturating_sub(inbox.heartbeat.get()) < 10 * MINUTE;
     let ending = tokio::select! {

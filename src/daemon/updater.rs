@@ -1,14 +1,18 @@
 //! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
 
 use crate::{
-    host::{clock, task::Task},
+    base::{
+        clock,
+        settings::{SourceName, UpdateSettings},
+        task::Task,
+    },
     rollout::{
         memory::JobResult,
         state::State,
         target::{Offer, Target},
         time::{MINUTE, SECOND},
     },
-    update::{Error, Finding, Host, Settings, Source, SourceName, Staged},
+    update::{Error, Finding, Host, Source, Staged},
 };
 use std::{
     cell::{Ref, RefCell},
@@ -24,7 +28,7 @@ pub struct Report {
 }
 
 pub struct Updater {
-    settings: Settings,
+    settings: UpdateSettings,
     shared: Rc<Shared>,
     _follower: Task,
 }
@@ -39,7 +43,7 @@ struct Shared {
 }
 
 impl Updater {
-    pub fn start(host: &Host, settings: &Settings, state: &State, wake: Rc<Notify>) -> Self {
+    pub fn start(host: &Host, settings: &UpdateSettings, state: &State, wake: Rc<Notify>) -> Self {
         let this_boot = host.places.boot_id().is_ok_and(|boot| boot == state.boot);
         let remembered = state.pending.as_ref().filter(|_| this_boot).map(|pending| &pending.target);
         let source = Source::new(host.clone(), settings, remembered);
@@ -57,7 +61,7 @@ impl Updater {
         Self { settings: settings.clone(), shared, _follower: Task::spawn(follow) }
     }
 
-    pub fn configure(&mut self, host: &Host, settings: &Settings, state: &State) {
+    pub fn configure(&mut self, host: &Host, settings: &UpdateSettings, state: &State) {
         if *settings != self.settings {
             *self = Self::start(host, settings, state, self.shared.wake.clone());
         }

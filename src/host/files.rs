@@ -1,23 +1,12 @@
 //! Reads with a bound, and writes that leave the old contents or the new, never a mixture.
 
+use crate::base::bounded::read_limited;
 use std::{
     fs::{self, File, Permissions},
-    io::{self, Read, Write},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
-
-pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("larger than the limit of {} MiB", limit >> 20),
-        ));
-    }
-    Ok(bytes)
-}
 
 /// Up to 16 MiB. `None` only if there is no such file.
 pub fn read_text(path: &Path) -> io::Result<Option<String>> {

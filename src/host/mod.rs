@@ -1,7 +1,6 @@
-//! This machine: its clocks, files, bus, logind and systemd.
+//! This machine: its files, bus, logind and systemd.
 
 pub mod bus;
-pub mod clock;
 pub mod file_watch;
 pub mod files;
 pub mod http;
@@ -13,4 +12,3 @@ pub mod places;
 pub mod requests;
 pub mod store;
 pub mod systemd;
-pub mod task;

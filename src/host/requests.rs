@@ -9,7 +9,7 @@ use crate::rollout::{
     footprint::Timing,
     memory::{Job, Memory, Requests},
     names::BootId,
-    record::Pause,
+    pause::Pause,
 };
 use std::{fs, io, path::PathBuf};
 

@@ -2,14 +2,16 @@
 //! aside, never overwritten.
 
 use super::{
-    clock,
     files::{self, Durability},
     places::Places,
 };
-use crate::rollout::{
-    history::Entry,
-    record::{decode, encode},
-    state::State,
+use crate::{
+    base::clock,
+    rollout::{
+        format::{decode, encode},
+        history::Entry,
+        state::State,
+    },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{

@@ -3,11 +3,10 @@
 use super::{
     credentials::{Condition, Credentials},
     error::Error,
-    kubeconfig::{Candidates, Secret},
     tls,
     wire::{List, Review},
 };
-use crate::host::http::read_body;
+use crate::base::{bounded::read_body, secret::Secret, settings::Candidates};
 use reqwest::{Method, Response, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -3,15 +3,18 @@
 use super::{
     client::{Client, Request},
     error::Error,
-    kubeconfig::{Candidates, Secret},
     watch::Mirror,
     wire,
 };
-use crate::rollout::{
-    footprint::{Changes, Edit},
-    names::{NodeName, Pool},
-    objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
-    record::{self, Lease, Record},
+use crate::{
+    base::settings::Access,
+    rollout::{
+        footprint::{Changes, Edit},
+        format,
+        names::{NodeName, Pool},
+        objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
+        record::{self, Lease, Record},
+    },
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,16 +22,6 @@ use std::rc::Rc;
 use tokio::sync::Notify;
 
 pub const NAMESPACE: &str = "host-upgrader";
-
-/// How to reach a cluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Access {
-    pub kubeconfig: Candidates,
-    /// Credentials of the agent's own, where impersonation is forbidden.
-    pub agent_kubeconfig: Option<Candidates>,
-    pub proxy: Option<Secret>,
-    pub pool: Pool,
-}
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -147,7 +140,7 @@ impl Cluster {
     }
 
     pub async fn write_record(&self, base: &Revision, record: &Record, effect: Effect) -> Result<Lease, Error> {
-        let annotations = Changes::from([(record::RECORD.into(), Some(record::encode(record)))]);
+        let annotations = Changes::from([(record::RECORD.into(), Some(format::encode(record)))]);
         let holders = record.holder_names().iter().map(|name| &**name).collect::<Vec<_>>().join(",");
         let patch = json!({ "metadata": metadata(Some(base), &annotations), "spec": { "holderIdentity": holders } });
         self.agent.json::<wire::Lease>(&effect.on(leases().join(&self.pool).merge(patch))).await.map(Into::into)

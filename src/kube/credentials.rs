@@ -4,11 +4,11 @@
 use super::{
     error::Error,
     exec,
-    kubeconfig::{Candidates, Kubeconfig, Login, Secret},
+    kubeconfig::{Kubeconfig, Login},
     tls,
 };
 use crate::{
-    host::clock,
+    base::{clock, secret::Secret, settings::Candidates},
     rollout::time::{MINUTE, between},
 };
 use jiff::Timestamp;
@@ -100,7 +100,7 @@ impl Credentials {
     }
 
     async fn renew(&self, old: Option<&Rc<Session>>) -> Result<Rc<Session>, String> {
-        let kubeconfig = self.candidates.load()?;
+        let kubeconfig = Kubeconfig::find(&self.candidates)?;
         let (login, expires) = match old.filter(|old| old.kubeconfig == kubeconfig && old.login_is_current()) {
             Some(old) if old.condition.get() == Condition::Good => return Ok(old.clone()),
             Some(old) => (old.login.clone(), old.expires),

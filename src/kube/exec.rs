@@ -1,6 +1,7 @@
 //! Credential plugins, as EKS, GKE and AKS use. Their output is never quoted.
 
-use super::kubeconfig::{Exec, Kubeconfig, Login, Secret};
+use super::kubeconfig::{Exec, Kubeconfig, Login};
+use crate::base::secret::Secret;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::Deserialize;

@@ -1,40 +1,12 @@
 //! Finding and reading a kubeconfig. No error quotes its contents, which hold keys.
 
-use crate::host::files::read_limited;
+use crate::base::{bounded::read_limited, secret::Secret, settings::Candidates};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::Url;
 use serde::Deserialize;
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 const LIMIT: u64 = 4 << 20;
-
-/// k0s's load balancer comes before its plain file, and OpenShift's `/etc/kubernetes/kubelet.conf` is no kubeconfig.
-const KUBELET_PLACES: [&str; 7] = [
-    "var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-    "var/lib/rancher/rke2/agent/kubelet.kubeconfig",
-    "run/k0s/nllb/kubeconfig.yaml",
-    "var/lib/k0s/kubelet.conf",
-    "var/snap/microk8s/current/credentials/kubelet.config",
-    "etc/kubernetes/kubelet.conf",
-    "var/lib/kubelet/kubeconfig",
-];
-
-/// The files that may be the kubeconfig, the best first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Candidates(pub Vec<PathBuf>);
-
-#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(transparent)]
-pub struct Secret<T = String>(pub T);
-
-impl<T> fmt::Debug for Secret<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
 
 /// The current context, with every file it names read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,29 +93,23 @@ struct User {
     exec: Option<Exec>,
 }
 
-impl Candidates {
-    pub fn of_kubelet(root: &Path) -> Self {
-        Self(KUBELET_PLACES.iter().map(|place| root.join(place)).collect())
-    }
-
-    pub fn load(&self) -> Result<Kubeconfig, String> {
+impl Kubeconfig {
+    pub fn find(Candidates(paths): &Candidates) -> Result<Self, String> {
         let mut problem = None;
-        for path in self.0.iter().filter(|path| path.try_exists().unwrap_or(true)) {
-            match Kubeconfig::read(path) {
+        for path in paths.iter().filter(|path| path.try_exists().unwrap_or(true)) {
+            match Self::read(path) {
                 Ok(kubeconfig) => return Ok(kubeconfig),
                 Err(why) => problem = problem.or(Some(format!("{}: {why}", path.display()))),
             }
         }
-        Err(problem.unwrap_or_else(|| match &self.0[..] {
+        Err(problem.unwrap_or_else(|| match &paths[..] {
             [only] => format!("{} does not exist", only.display()),
             _ => "no kubeconfig is in any usual place; join the node to its cluster, give --kubeconfig or kube.kubeconfig, \
                   or set kube.enabled = false for a host outside any cluster"
                 .into(),
         }))
     }
-}
 
-impl Kubeconfig {
     fn read(path: &Path) -> Result<Self, String> {
         let bytes = read_limited(path, LIMIT).map_err(|error| error.to_string())?;
         let text = std::str::from_utf8(&bytes).map_err(|_| "not UTF-8 text; save it as UTF-8")?;

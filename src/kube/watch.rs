@@ -7,7 +7,7 @@ use super::{
     error::Error,
     wire::Watched,
 };
-use crate::{host::task::Task, rollout::objects::Namespaced};
+use crate::{base::task::Task, rollout::objects::Namespaced};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
@@ -161,7 +161,7 @@ impl Lines {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kube::{kubeconfig::Candidates, wire};
+    use crate::{base::settings::Candidates, kube::wire};
     use proptest::prelude::*;
 
     proptest! {

@@ -3,8 +3,9 @@
 use crate::{
     host::{files, places::Places},
     rollout::{
+        format::decode,
         names::{NodeName, Pool},
-        record::{Pause, decode},
+        pause::Pause,
         state::Phase,
         text::{few, one_line},
         time::show_instant,

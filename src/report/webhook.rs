@@ -2,7 +2,8 @@
 
 use super::{journal, messages, status::Status};
 use crate::{
-    host::http::Endpoint,
+    base::secret::Endpoint,
+    host::http,
     rollout::{
         notice::{Notice, Topic},
         text::one_line,
@@ -37,11 +38,11 @@ pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Ti
 }
 
 pub async fn deliver(endpoint: Endpoint, body: Value) {
-    let mut result = endpoint.post(&body, 10 * SECOND).await;
+    let mut result = http::post(&endpoint, &body, 10 * SECOND).await;
     for pause in [2, 20] {
         if result.is_err() {
             tokio::time::sleep(pause * SECOND).await;
-            result = endpoint.post(&body, 10 * SECOND).await;
+            result = http::post(&endpoint, &body, 10 * SECOND).await;
         }
     }
     if let Err(problem) = result {

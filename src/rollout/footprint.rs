@@ -1,10 +1,11 @@
 //! Everything a hold leaves on its Node. What was changed is recorded in the same write, so that exactly that is undone.
 
 use super::{
+    format::{self, Unreadable},
     names::{BootId, Pool, TargetId},
     objects::{Labels, Node},
     policy::{Checkpoint, Compatibility, Protocol},
-    record::{self, Holder, Unreadable},
+    record::Holder,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -52,7 +53,7 @@ impl Timing {
 impl Node {
     pub fn mark(&self) -> Option<Result<Mark, Unreadable>> {
         self.labels.get(CLAIM)?;
-        Some(record::decode(self.annotations.get(HOLD).map_or("", String::as_str)))
+        Some(format::decode(self.annotations.get(HOLD).map_or("", String::as_str)))
     }
 
     pub fn claimed_pool(&self) -> Option<Pool> {
@@ -99,7 +100,7 @@ impl Edit {
     }
 
     pub fn mark(self, mark: Option<&Mark>) -> Self {
-        self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(record::encode).as_deref())
+        self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(format::encode).as_deref())
     }
 
     /// Takes the node out of service, claiming only what nobody else had set.

@@ -6,8 +6,8 @@ use super::{
     health::Pulse,
     names::NodeName,
     notice::Notice,
+    pause::Pause,
     policy::Hook,
-    record::Pause,
     state::State,
     target::{Offer, Target},
 };

@@ -4,6 +4,7 @@
 pub mod drain;
 pub mod facts;
 pub mod footprint;
+pub mod format;
 pub mod health;
 pub mod history;
 pub mod machine;
@@ -11,6 +12,7 @@ pub mod memory;
 pub mod names;
 pub mod notice;
 pub mod objects;
+pub mod pause;
 pub mod policy;
 pub mod queue;
 pub mod record;

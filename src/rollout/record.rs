@@ -2,18 +2,17 @@
 //! writes, and a record it cannot read is never overwritten.
 
 use super::{
+    format::{Unreadable, decode},
     names::{NodeName, TargetId, Uid, Zone},
     objects::{Labels, Revision, Role},
+    pause::Pause,
     target::Target,
-    time::show_instant,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
 
 pub const RECORD: &str = "host-upgrader/record";
-pub const PAUSE: &str = "host-upgrader/pause";
-pub const PAUSE_UNTIL: &str = "host-upgrader/pause-until";
 pub const MAX_HOLDERS: usize = 64;
 
 pub type Unknown = BTreeMap<String, serde_json::Value>;
@@ -137,84 +136,10 @@ pub struct Excuse {
     pub unknown: Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum Unreadable {
-    #[error("it has format {0}, from a newer host-upgrader")]
-    Newer(u64),
-    #[error("it is damaged: {0}")]
-    Damaged(String),
-}
-
-const FORMAT: u64 = 1;
-
-/// Reads a JSON object that starts with its format version, as all that we store does.
-pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u64,
-    }
-    #[derive(Deserialize)]
-    struct Document<T> {
-        // Claims the field, which would otherwise be kept as an unknown one.
-        #[serde(rename = "version")]
-        _version: u64,
-        #[serde(flatten)]
-        body: T,
-    }
-    let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
-    match serde_json::from_str::<Header>(text).map_err(damaged)?.version {
-        FORMAT => Ok(serde_json::from_str::<Document<T>>(text).map_err(damaged)?.body),
-        0 => Err(Unreadable::Damaged("there is no format 0".into())),
-        newer => Err(Unreadable::Newer(newer)),
-    }
-}
-
-pub fn encode(body: &impl Serialize) -> String {
-    #[derive(Serialize)]
-    struct Document<T> {
-        version: u64,
-        #[serde(flatten)]
-        body: T,
-    }
-    serde_json::to_string(&Document { version: FORMAT, body }).expect("stored types have only string keys")
-}
-
 impl Lease {
     pub fn new(revision: Revision, annotations: &Labels) -> Self {
         let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode(text));
         Self { revision, record, pause: Pause::read(annotations) }
-    }
-}
-
-/// Plain annotations on a Lease or a Node, so that `kubectl annotate` can pause too.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Pause {
-    pub reason: String,
-    pub until: Option<Timestamp>,
-}
-
-impl Pause {
-    pub fn read(annotations: &Labels) -> Option<Self> {
-        let reason = annotations.get(PAUSE).filter(|reason| !reason.eq_ignore_ascii_case("false"))?;
-        // An end that cannot be read is no end.
-        Some(Self { reason: reason.clone(), until: annotations.get(PAUSE_UNTIL).and_then(|text| text.parse().ok()) })
-    }
-
-    pub fn is_in_force(&self, now: Timestamp) -> bool {
-        self.until.is_none_or(|until| now < until)
-    }
-}
-
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("paused")?;
-        if let Some(until) = self.until {
-            write!(f, " until {}", show_instant(until))?;
-        }
-        if !["", "true"].contains(&self.reason.as_str()) {
-            write!(f, " ({})", self.reason)?;
-        }
-        Ok(())
     }
 }
 

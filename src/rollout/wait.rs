@@ -1,9 +1,10 @@
 //! Every reason a node can have for standing still. These are the words of every view.
 
 use super::{
+    format::Unreadable,
     names::NodeName,
+    pause::Pause,
     policy::{Checkpoint, Hook},
-    record::{Pause, Unreadable},
     slots::Conflict,
     target::{Kind, Target},
     text::few,

@@ -2,9 +2,10 @@
 //! the installing. apt honours holds either way.
 
 use super::{
-    Error, Scope,
+    Error,
     packages::{Plan, Tools, matches_any, words},
 };
+use crate::base::settings::Scope;
 use std::collections::BTreeMap;
 
 const KEEP_CONFIGURATION: &str = "-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold";

@@ -1,10 +1,10 @@
 //! Fedora and the RHEL family, with dnf 4 or dnf 5. Exit codes are ambiguous here, so the output must confirm them.
 
 use super::{
-    Error, Scope,
+    Error,
     packages::{Plan, Tools, matches_any, words},
 };
-use crate::{host::systemd::Exit, rollout::text::few};
+use crate::{base::settings::Scope, host::systemd::Exit, rollout::text::few};
 use std::collections::BTreeMap;
 
 const UPDATES_EXIST: Exit = Exit::Code(100);

@@ -2,7 +2,8 @@
 //! phased rollouts hold.
 
 use crate::{
-    host::http::Endpoint,
+    base::secret::Endpoint,
+    host::http,
     rollout::{names::TargetId, time::MINUTE},
 };
 use serde::Deserialize;
@@ -50,8 +51,9 @@ pub async fn next_release(server: &Endpoint, booted: &Booted, host_hash: u64) ->
     let uuid = format!("{host_hash:016x}{:016x}", host_hash.rotate_left(29));
     let mut query = vec![("basearch", std::env::consts::ARCH), ("stream", &booted.stream), ("node_uuid", &uuid)];
     query.extend(booted.is_image.then_some(("oci", "true")));
-    let body =
-        server.under("v1/graph").get(&query, MINUTE).await.map_err(|problem| format!("the update graph: {problem}"))?;
+    let body = http::get(&server.under("v1/graph"), &query, MINUTE)
+        .await
+        .map_err(|problem| format!("the update graph: {problem}"))?;
     serde_json::from_slice::<Graph>(&body)
         .map_err(|error| format!("{server} sent no update graph: {error}"))?
         .next(booted)

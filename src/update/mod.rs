@@ -12,9 +12,9 @@ mod sentinel;
 mod transaction;
 
 use crate::{
+    base::settings::{SourceName, UpdateSettings},
     host::{
         bus::Bus,
-        http::Endpoint,
         logind::{self, Answer},
         package_locks,
         places::Places,
@@ -27,38 +27,7 @@ use crate::{
         target::{Kind, Offer, Target},
     },
 };
-use serde::{Deserialize, Serialize};
-use std::{fmt, path::PathBuf};
 use tokio::sync::Notify;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum SourceName {
-    UpdateEngine,
-    RpmOstree,
-    Apt,
-    Dnf,
-    Sentinel,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// `None` chooses by what the host has.
-    pub source: Option<SourceName>,
-    pub sentinel: PathBuf,
-    pub sentinel_command: Option<String>,
-    pub graph: Endpoint,
-    pub scope: Scope,
-    /// Globs of package names.
-    pub exclude: Vec<String>,
-    pub drain_for: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Security,
-    All,
-}
 
 /// What a source knows without using the network.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -132,30 +101,28 @@ enum Backend {
     Sentinel(sentinel::Sentinel),
 }
 
-impl Settings {
-    fn choose(&self, places: &Places) -> SourceName {
-        self.source.unwrap_or_else(|| {
-            if self.sentinel_command.is_some() {
-                SourceName::Sentinel
-            } else if places.has("run/ostree-booted") {
-                SourceName::RpmOstree
-            } else if places.os_release().is("ID", "flatcar") || places.has("usr/sbin/update_engine") {
-                SourceName::UpdateEngine
-            } else if places.has("usr/bin/apt-get") && places.has("var/lib/dpkg/status") {
-                SourceName::Apt
-            } else if places.has("usr/bin/dnf") || places.has("usr/bin/dnf5") {
-                SourceName::Dnf
-            } else {
-                SourceName::Sentinel
-            }
-        })
-    }
+fn choose(settings: &UpdateSettings, places: &Places) -> SourceName {
+    settings.source.unwrap_or_else(|| {
+        if settings.sentinel_command.is_some() {
+            SourceName::Sentinel
+        } else if places.has("run/ostree-booted") {
+            SourceName::RpmOstree
+        } else if places.os_release().is("ID", "flatcar") || places.has("usr/sbin/update_engine") {
+            SourceName::UpdateEngine
+        } else if places.has("usr/bin/apt-get") && places.has("var/lib/dpkg/status") {
+            SourceName::Apt
+        } else if places.has("usr/bin/dnf") || places.has("usr/bin/dnf5") {
+            SourceName::Dnf
+        } else {
+            SourceName::Sentinel
+        }
+    })
 }
 
 impl Source {
     /// `remembered` is what was pending when the daemon last ran in this boot.
-    pub fn new(host: Host, settings: &Settings, remembered: Option<&Target>) -> Self {
-        let name = settings.choose(&host.places);
+    pub fn new(host: Host, settings: &UpdateSettings, remembered: Option<&Target>) -> Self {
+        let name = choose(settings, &host.places);
         let packages =
             |manager| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), manager).into());
         let backend = match name {
@@ -257,26 +224,6 @@ impl Source {
             (_, Reboot::Into(target)) if target.kind != Kind::LockedRelease => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
         }
-    }
-}
-
-impl SourceName {
-    pub const ALL: [Self; 5] = [Self::UpdateEngine, Self::RpmOstree, Self::Apt, Self::Dnf, Self::Sentinel];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::UpdateEngine => "update-engine",
-            Self::RpmOstree => "rpm-ostree",
-            Self::Apt => "apt",
-            Self::Dnf => "dnf",
-            Self::Sentinel => "sentinel",
-        }
-    }
-}
-
-impl fmt::Display for SourceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }
 

@@ -6,10 +6,10 @@ use super::{
     transaction::{self, Failure},
 };
 use crate::{
+    base::secret::Endpoint,
     host::{
         bus::{self, Object},
         file_watch,
-        http::Endpoint,
         logind::{self, Answer},
     },
     rollout::{

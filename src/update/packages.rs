@@ -1,8 +1,9 @@
 //! What apt and dnf hosts have in common: refresh and download at any time, install only the set that was judged, and
 //! never take a failure for "up to date" or "reboot needed".
 
-use super::{Error, Finding, Host, Settings, apt::Apt, dnf::Dnf, kernel, sentinel};
+use super::{Error, Finding, Host, apt::Apt, dnf::Dnf, kernel, sentinel};
 use crate::{
+    base::settings::UpdateSettings,
     host::{
         file_watch,
         files::{self, Durability},
@@ -64,7 +65,7 @@ struct Survey {
 
 pub struct Tools {
     pub host: Host,
-    pub settings: Settings,
+    pub settings: UpdateSettings,
 }
 
 pub struct Packages {
@@ -131,7 +132,7 @@ impl Tools {
 }
 
 impl Packages {
-    pub fn new(host: Host, settings: Settings, manager: Manager) -> Self {
+    pub fn new(host: Host, settings: UpdateSettings, manager: Manager) -> Self {
         Self { tools: Tools { host, settings }, manager, survey: Mutex::new(None) }
     }
 

@@ -1,7 +1,10 @@
 //! Other updaters that would install or reboot behind our back.
 
-use super::{Host, SourceName};
-use crate::host::{files::setting, places::Places};
+use super::Host;
+use crate::{
+    base::settings::SourceName,
+    host::{files::setting, places::Places},
+};
 
 pub struct Rival {
     pub unit: &'static str,

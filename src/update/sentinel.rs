@@ -1,7 +1,8 @@
 //! Someone else installs the updates, and a file or a command says that a reboot is due.
 
-use super::{Error, Finding, Host, Settings};
+use super::{Error, Finding, Host};
 use crate::{
+    base::settings::UpdateSettings,
     host::{
         file_watch,
         systemd::{Exit, Program},
@@ -29,7 +30,7 @@ pub fn file_trigger(file: &Path) -> Result<Option<Target>, Error> {
 }
 
 impl Sentinel {
-    pub fn new(host: Host, settings: &Settings) -> Self {
+    pub fn new(host: Host, settings: &UpdateSettings) -> Self {
         Self {
             host,
             file: settings.sentinel.clone(),

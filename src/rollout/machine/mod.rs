@@ -7,11 +7,15 @@
 mod admission;
 mod checkpoint;
 mod draining;
+mod gates;
+mod leaving;
+mod objections;
 mod patrol;
 mod pending;
 mod reads;
 mod rebooting;
 mod seat;
+mod turn;
 mod verifying;
 
 use super::{

@@ -3,8 +3,9 @@
 use crate::{
     rollout::{
         footprint::Mark,
+        format::{Unreadable, decode, encode},
         history::Entry,
-        record::{Record, Unreadable, decode, encode},
+        record::Record,
         schedule::Schedule,
         selector::Selector,
         state::State,

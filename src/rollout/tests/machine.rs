@@ -4,7 +4,8 @@ use super::world::{Next, START, World, pod, policy};
 use crate::rollout::{
     names::TargetId,
     objects::{Life, Pod, ROLE_LABELS},
-    record::{Pause, Record},
+    pause::Pause,
+    record::Record,
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
 };
 use std::time::Duration;

@@ -5,8 +5,9 @@ use crate::rollout::{
     facts::{Fact, Query},
     machine::Action,
     objects::Revision,
+    pause::Pause,
     policy::Policy,
-    record::{Lease, Pause, Record},
+    record::{Lease, Record},
     state::{Stage, State},
     time::{MINUTE, Now, after},
 };

@@ -1,0 +1,90 @@
+//! The validated settings that `config` hands to `kube` and `update`.
+
+use super::secret::{Endpoint, Secret};
+use crate::rollout::names::Pool;
+use serde::{Deserialize, Serialize};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+/// How to reach a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub kubeconfig: Candidates,
+    /// Credentials of the agent's own, where impersonation is forbidden.
+    pub agent_kubeconfig: Option<Candidates>,
+    pub proxy: Option<Secret>,
+    pub pool: Pool,
+}
+
+/// k0s's load balancer comes before its plain file, and OpenShift's `/etc/kubernetes/kubelet.conf` is no kubeconfig.
+const KUBELET_PLACES: [&str; 7] = [
+    "var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "run/k0s/nllb/kubeconfig.yaml",
+    "var/lib/k0s/kubelet.conf",
+    "var/snap/microk8s/current/credentials/kubelet.config",
+    "etc/kubernetes/kubelet.conf",
+    "var/lib/kubelet/kubeconfig",
+];
+
+/// The files that may be the kubeconfig, the best first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidates(pub Vec<PathBuf>);
+
+impl Candidates {
+    pub fn of_kubelet(root: &Path) -> Self {
+        Self(KUBELET_PLACES.iter().map(|place| root.join(place)).collect())
+    }
+}
+
+/// Where updates come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpdateSettings {
+    /// `None` chooses by what the host has.
+    pub source: Option<SourceName>,
+    pub sentinel: PathBuf,
+    pub sentinel_command: Option<String>,
+    pub graph: Endpoint,
+    pub scope: Scope,
+    /// Globs of package names.
+    pub exclude: Vec<String>,
+    pub drain_for: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Security,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SourceName {
+    UpdateEngine,
+    RpmOstree,
+    Apt,
+    Dnf,
+    Sentinel,
+}
+
+impl SourceName {
+    pub const ALL: [Self; 5] = [Self::UpdateEngine, Self::RpmOstree, Self::Apt, Self::Dnf, Self::Sentinel];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::UpdateEngine => "update-engine",
+            Self::RpmOstree => "rpm-ostree",
+            Self::Apt => "apt",
+            Self::Dnf => "dnf",
+            Self::Sentinel => "sentinel",
+        }
+    }
+}
+
+impl fmt::Display for SourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

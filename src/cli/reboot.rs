@@ -1,0 +1,52 @@
+//! `reboot`
+
+use super::{
+    Failure, Outcome,
+    context::{Context, accessible_node},
+    done,
+    output::{self},
+    steer::warn_if_too_late,
+};
+use crate::{
+    host::{instance::Instance, requests::Mailbox},
+    kube::cluster::Effect,
+    report::node::STATUS,
+    rollout::{
+        footprint::{Edit, REBOOT, Timing},
+        names::NodeName,
+        wait::Wait,
+    },
+};
+
+/// `None` cancels.
+pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timing>) -> Outcome {
+    let (name, has_daemon, was_asked) = match context.cluster().await? {
+        Some(cluster) => {
+            let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
+            let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
+            cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
+            warn_if_too_late(&node);
+            let has_daemon =
+                node.annotations.get(STATUS).is_some_and(|line| !line.contains(&Wait::Stopped.to_string()));
+            (node.name.to_string(), has_daemon, node.reboot_request().is_some())
+        }
+        None if named.is_some() => {
+            return Err(Failure::Usage("this host is in no cluster, so leave out --node".into()));
+        }
+        None => {
+            let mailbox = Mailbox(context.places());
+            let was_asked = timing
+                .map_or_else(|| mailbox.cancel_reboot(), |timing| mailbox.ask_for_reboot(timing).map(|()| false))?;
+            ("This host".into(), Instance::is_running(context.places()), was_asked)
+        }
+    };
+    if timing.is_some() && !has_daemon {
+        output::complain("warning", "no daemon is running there, so nothing happens until one starts");
+    }
+    done(&match timing {
+        None if was_asked => format!("{name} no longer has a reboot request."),
+        None => format!("{name} had no reboot request."),
+        Some(Timing::InWindow) => format!("{name} will reboot in its window, when its turn comes."),
+        Some(Timing::IgnoreWindow) => format!("{name} will reboot when its turn comes."),
+    })
+}

@@ -1,0 +1,67 @@
+//! `release`
+
+use super::{
+    Exit, Failure, Outcome,
+    context::{Context, NEEDS_ADMIN, no_such_node},
+    done,
+    output::{self, say},
+    steer::{change_record, unmark},
+};
+use crate::rollout::{footprint::Edit, names::NodeName, objects::Node};
+use std::io::IsTerminal;
+
+pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
+    let cluster = context
+        .cluster()
+        .await?
+        .ok_or(Failure::Other("this host is in no cluster; use `host-upgrader resume`".into()))?;
+    if uncordon && cluster.node.as_ref().is_some_and(|own| own != name) {
+        return Err(Failure::Other(format!("a node cannot uncordon another; {NEEDS_ADMIN}")));
+    }
+    let entry = change_record(&cluster, |record| record.holder(name).cloned()).await?;
+    let node = if cluster.peer(name).await?.is_some() { Some(cluster.node(name).await?) } else { None };
+    if let Some(pool) = node.as_ref().and_then(Node::claimed_pool).filter(|pool| *pool != cluster.pool) {
+        return Err(Failure::Other(format!("{name} holds a slot in pool {pool}; add --pool {pool}")));
+    }
+    let holder = node.as_ref().and_then(|node| Some(node.mark()?.ok()?.holder)).or(entry);
+    match (&holder, &node) {
+        (None, None) => return Err(no_such_node(name)),
+        (None, Some(node)) if !node.is_down() && node.mark().is_none() => {
+            return done(&format!("{name} is in service and holds no slot."));
+        }
+        (None, Some(_)) => say(&format!("{name} holds no slot, but is down. The pool would stop waiting for it.")),
+        (Some(holder), _) => say(&format!(
+            "{name} has held a slot for {} and is {}. Another node could go down while it is still out.",
+            output::ago(holder.since),
+            holder.progress
+        )),
+    }
+    if !yes && !confirm(&format!("Release {name}?"))? {
+        say("Nothing was changed.");
+        return Ok(Exit::Failure);
+    }
+    let hold = holder.map(|holder| holder.since);
+    let is_halted = change_record(&cluster, |record| {
+        // A hold that began while the admin was thinking is not the one they meant.
+        if record.holder(name).is_none_or(|entry| Some(entry.since) == hold) {
+            record.release(name, hold);
+        }
+        record.halt.is_some()
+    });
+    let is_halted = is_halted.await?;
+    unmark(&cluster, name, hold, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
+    done(&format!(
+        "Released {name}.{}",
+        if is_halted { " The pool is still halted; `host-upgrader resume` lifts that." } else { "" }
+    ))
+}
+
+fn confirm(question: &str) -> Result<bool, Failure> {
+    let stdin = std::io::stdin();
+    output::raw(&format!("{question} [y/N] "));
+    let mut answer = String::new();
+    if stdin.read_line(&mut answer)? == 0 && !stdin.is_terminal() {
+        return Err(Failure::Other("nobody answered; add --yes".into()));
+    }
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

@@ -1,0 +1,91 @@
+//! The status, from what the daemon knows.
+
+use super::{
+    Daemon,
+    link::{self, Link},
+};
+use crate::{
+    base::clock,
+    report::status::{Pending, Status, Waiting},
+    rollout::{pause::Pause, schedule, state::Phase, target::Target, text::one_line, wait::Wait},
+};
+
+impl Daemon {
+    pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
+        let (now, policy, hold) = (clock::wall(), &self.config.policy, self.state.hold.as_ref());
+        let (old, report) = (self.reporter.status(), self.updater.report());
+        let pending = |target: &Target, since| Pending {
+            target: target.label.clone(),
+            since,
+            needs_reboot: !target.is_install(),
+        };
+        let pending = hold
+            .map(|hold| {
+                pending(&hold.work, self.state.pending.as_ref().map_or(hold.holder.node.waiting_since, |it| it.since))
+            })
+            .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
+            .or_else(|| self.memory.request_seen.map(|since| pending(&Target::requested(), since)));
+        let phase = match hold {
+            Some(hold) => hold.phase(),
+            None if pending.is_some() => Phase::Waiting,
+            None if wait == Some(&Wait::Staging) => Phase::Staging,
+            None => Phase::Idle,
+        };
+        let waiting = wait.map(|wait| {
+            let resumed =
+                self.reporter.last_wait.as_ref().filter(|(then, last)| *then == phase && last.kind == wait.kind());
+            let since = resumed.map_or(now, |(_, last)| last.since);
+            Waiting {
+                kind: wait.kind().into(),
+                text: one_line(&wait.to_string()),
+                since,
+                needs_admin: wait.needs_admin(),
+            }
+        });
+        // The lock that is in the way during an install is our own.
+        let problem =
+            report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
+        let annotated = self
+            .link
+            .as_ref()
+            .and_then(Link::node)
+            .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
+        let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
+        let offset = schedule::offset(self.identity.hash, policy.splay);
+        let next_check = policy.schedule.next_look(self.state.last_look, now, &policy.windows.zone, offset);
+        let phase_began =
+            hold.and_then(|hold| hold.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
+        Status {
+            node: self.link.as_ref().map(|link| link.name.clone()),
+            pool: link::access(&self.config, &self.state).map(|access| access.pool),
+            phase,
+            phase_since: phase_began.unwrap_or(if phase == old.phase && !old.source.is_empty() {
+                old.phase_since
+            } else {
+                now
+            }),
+            waiting,
+            pause: annotated.into_iter().chain(self.memory.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
+            source: self.updater.source().name().to_string(),
+            running: report.running.clone().filter(|label| !label.is_empty()),
+            pending,
+            held_back: report.finding.held_back.clone(),
+            packages_changed: hold
+                .and_then(|hold| hold.installed.clone())
+                .unwrap_or_else(|| self.reporter.last_packages.clone()),
+            last_check: self.state.last_look,
+            next_check: (next_check > now).then_some(next_check),
+            check_error: problem.map(|problem| one_line(problem)),
+            next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
+            rebooted: old.rebooted || hold.is_some_and(|hold| hold.boot != self.identity.boot),
+            // An outage does not lift a halt.
+            pool_halted: record.as_ref().map_or(old.pool_halted, |record| record.halt.is_some()),
+            overdue_holders: record.map_or_else(
+                || old.overdue_holders.clone(),
+                |record| {
+                    record.holders.into_iter().filter(|holder| holder.overdue).map(|holder| holder.node.name).collect()
+                },
+            ),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Everything stored or printed as JSON is an object that starts with its format version.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it has format {0}, from a newer host-upgrader")]
+    Newer(u64),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+const FORMAT: u64 = 1;
+
+pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    #[derive(Deserialize)]
+    struct Document<T> {
+        // Claims the field, which would otherwise be kept as an unknown one.
+        #[serde(rename = "version")]
+        _version: u64,
+        #[serde(flatten)]
+        body: T,
+    }
+    let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
+    match serde_json::from_str::<Header>(text).map_err(damaged)?.version {
+        FORMAT => Ok(serde_json::from_str::<Document<T>>(text).map_err(damaged)?.body),
+        0 => Err(Unreadable::Damaged("there is no format 0".into())),
+        newer => Err(Unreadable::Newer(newer)),
+    }
+}
+
+pub fn encode(body: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Document<T> {
+        version: u64,
+        #[serde(flatten)]
+        body: T,
+    }
+    serde_json::to_string(&Document { version: FORMAT, body }).expect("stored types have only string keys")
+}

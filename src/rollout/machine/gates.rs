@@ -1,0 +1,126 @@
+//! What the node at the front of the queue checks across the cluster, and the admin's own gates.
+
+use super::{Flow, Pass, SLOW_POLL};
+use crate::rollout::{
+    health::control_plane_problem,
+    memory::{GateHistory, Job, JobResult, Run},
+    names::NodeName,
+    objects::Role,
+    queue::HEAD_START,
+    record::Applicant,
+    slots::Conflict,
+    wait::Wait,
+};
+use std::time::Duration;
+
+/// How long the verdict of the admin's gates stands.
+const GATE_VERDICT: Duration = Duration::from_secs(5);
+
+impl Pass<'_> {
+    pub(super) fn pass_gates(&mut self, applicant: &Applicant) -> Flow<()> {
+        let cluster = if self.policy.pool.is_some() { self.closed_cluster_gate(applicant)? } else { None };
+        if let Some(wait) = cluster.map_or_else(|| self.closed_gate(), |wait| Ok(Some(wait)))? {
+            // A gate that has merely not answered yet has held nobody up.
+            if !matches!(wait, Wait::Gate(_)) || self.memory.gate_verdict.is_some() {
+                self.memory.gates = GateHistory::Closed;
+            }
+            return self.poll(wait, SLOW_POLL);
+        }
+        if self.memory.gates == GateHistory::Closed {
+            self.memory.gates = GateHistory::ReopenedAt(self.now.uptime);
+        }
+        // Head starts ran out while the gate was closed, and those ahead may not have polled since it opened.
+        if let (GateHistory::ReopenedAt(since), Some(_)) = (self.memory.gates, &self.policy.pool) {
+            let record = self.record()?;
+            let ahead = record.place(&applicant.name).map(|place| record.ahead_of(place, self.now.wall));
+            if let Some(ahead) = ahead.filter(|ahead| !ahead.is_empty())
+                && !self.has_uptime(since + SLOW_POLL + HEAD_START * ahead.len() as u32)
+            {
+                return self.wait(Wait::Turn(ahead));
+            }
+        }
+        Ok(())
+    }
+
+    fn closed_cluster_gate(&mut self, applicant: &Applicant) -> Flow<Option<Wait>> {
+        let record = self.record()?;
+        if let Some(conflict) = record.conflict_with_holders(applicant) {
+            self.patrol()?;
+            return Ok(Some(Wait::Slot { holders: record.holder_names(), conflict }));
+        }
+        if !*self.api_ready()? {
+            return Ok(Some(Wait::ApiReady));
+        }
+        match self.conflict_with_marks(applicant)?.or(self.too_many_down()?) {
+            None => self.control_plane_gate(applicant),
+            closed => Ok(closed),
+        }
+    }
+
+    pub(super) fn conflict_with_marks(&self, applicant: &Applicant) -> Flow<Option<Wait>> {
+        let record = self.record()?;
+        let pool = self.state.hold.as_ref().map_or(&self.policy.pool, |hold| &hold.pool);
+        let mut out = Vec::new();
+        for node in self.marked_nodes()?.iter().filter(|node| node.name != applicant.name) {
+            let same_pool = node.claimed_pool().as_ref() == pool.as_ref();
+            let blocked = |conflict| Ok(Some(Wait::Slot { holders: vec![node.name.clone()], conflict }));
+            match node.mark() {
+                Some(Ok(mark)) if record.was_released(&mark.holder) => {}
+                Some(Ok(mark)) if same_pool => match mark.failure {
+                    Some(reason) => return Ok(Some(Wait::Halted { node: node.name.clone(), reason })),
+                    None => out.push(mark.holder.node),
+                },
+                // A mark that cannot be read could say anything.
+                Some(Err(_)) if same_pool && !record.is_excused(&node.name) => return blocked(Conflict::Full),
+                _ if !same_pool && [applicant.role, node.role()] == [Role::ControlPlane; 2] => {
+                    return blocked(Conflict::ControlPlaneAlone);
+                }
+                _ => {}
+            }
+        }
+        let holders = out.iter().map(|other| other.name.clone()).collect();
+        Ok(record.conflict(applicant, out.iter()).map(|conflict| Wait::Slot { holders, conflict }))
+    }
+
+    fn too_many_down(&self) -> Flow<Option<Wait>> {
+        let (node, record) = (self.node()?, self.record()?);
+        // Taking down what is down already costs nothing, and the update may be its cure.
+        if node.is_down() {
+            return Ok(None);
+        }
+        let members = self.members()?;
+        let accounted_for =
+            |name: &NodeName| *name == node.name || record.holder(name).is_some() || record.is_excused(name);
+        let down = members.iter().filter(|member| member.down && !accounted_for(&member.name));
+        let nodes: Vec<_> = down.map(|member| member.name.clone()).collect();
+        let tolerated = self.policy.tolerate_down.of(members.len());
+        Ok((nodes.len() > tolerated).then_some(Wait::NodesDown { nodes, tolerated }))
+    }
+
+    pub(super) fn control_plane_gate(&self, applicant: &Applicant) -> Flow<Option<Wait>> {
+        if applicant.role != Role::ControlPlane {
+            return Ok(None);
+        }
+        Ok(control_plane_problem(self.control_plane()?, self.now.wall, self.policy.health.settle)
+            .map(Wait::ControlPlane))
+    }
+
+    /// The admin's own gates. One that fails, errs or has not answered yet is closed.
+    pub(super) fn closed_gate(&mut self) -> Flow<Option<Wait>> {
+        if !self.policy.has_gates {
+            return Ok(None);
+        }
+        if let Some(&Run::Ended { at, .. }) = self.memory.jobs.get(&Job::Gates)
+            && self.has_uptime(at + GATE_VERDICT)
+        {
+            self.memory.jobs.remove(&Job::Gates);
+        }
+        // Repeating the last verdict keeps the status from flickering at every run.
+        match self.job(Job::Gates)? {
+            Some(JobResult::Done | JobResult::Installed { .. }) => return Ok(None),
+            Some(JobResult::Failed(reason) | JobResult::Deferred(reason)) => self.memory.gate_verdict = Some(reason),
+            None => {}
+        }
+        Ok(Some(Wait::Gate(self.memory.gate_verdict.clone().unwrap_or_else(|| "it has not answered yet".into()))))
+    }
+}

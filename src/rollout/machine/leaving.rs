@@ -1,0 +1,69 @@
+//! Ending a hold, and when to try again.
+
+use super::{Flow, Pass, save, seat::Seat};
+use crate::rollout::{
+    footprint::Edit,
+    memory::JobResult,
+    policy::Hook,
+    state::{Backoff, Hold, Outcome, Retry, Stage, State},
+    time::{HOUR, after, fraction},
+};
+use std::time::Duration;
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * HOUR.as_secs());
+const LONGEST_JITTER: Duration = Duration::from_secs(2);
+
+impl Pass<'_> {
+    pub(super) fn give_way<T>(&self, hold: &Hold, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+        let outcome = Outcome::GaveWay { reason: reason.into(), retry };
+        // An install alone can break a node, so it is verified even when the reboot has to wait.
+        self.enter(
+            hold,
+            if hold.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
+        )
+    }
+
+    /// The reverse of claiming: back into service, unmark, release.
+    pub(super) fn leaving(&mut self, hold: &Hold, outcome: &Outcome) -> Flow {
+        self.await_running_hook()?;
+        let has_hook = matches!(outcome, Outcome::GaveWay { .. }) && self.policy.hooks.contains(&Hook::GiveWay);
+        if has_hook && self.counted_seat(hold)? == Seat::Held {
+            if hold.pool.is_some() {
+                self.edit_node(Edit::default().undo(self.node()?))?;
+            }
+            // Its failure is reported where it runs, and must not keep the slot.
+            let _: JobResult = self.run_hook(Hook::GiveWay)?;
+        }
+        if hold.pool.is_some() {
+            let me = &hold.holder.node;
+            self.edit_node(Edit::default().undo(self.node()?).mark(None))?;
+            if self.is_in_lease(hold)? {
+                self.edit_record(|record| {
+                    if *outcome == Outcome::Upgraded {
+                        record.prove(me, self.now.wall, self.policy.soak);
+                    }
+                    record.leave(&me.name);
+                })?;
+            }
+        }
+        let mut state = State { hold: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
+        match outcome {
+            Outcome::Upgraded | Outcome::FellBack | Outcome::Failed => (state.pending, state.backoff) = (None, None),
+            Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}
+            Outcome::Outrun => {
+                let until = after(self.now.wall, LONGEST_JITTER.mul_f64(fraction(self.now.luck)));
+                let (attempts, stubborn) = state.backoff.map(|old| (old.attempts, old.stubborn)).unwrap_or_default();
+                let reason = "it could not take the slot".into();
+                state.backoff = Some(Backoff { attempts, from: self.now.wall, until, reason, stubborn });
+            }
+            Outcome::GaveWay { reason, retry: Retry::Later { stubborn } } => {
+                let attempts = state.backoff.map_or(0, |old| old.attempts).saturating_add(1);
+                let first = self.policy.drain.retry_after;
+                let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
+                let (from, reason, stubborn) = (self.now.wall, reason.clone(), stubborn.clone());
+                state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, stubborn });
+            }
+        }
+        save(state)
+    }
+}

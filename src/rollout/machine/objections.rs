@@ -1,0 +1,99 @@
+//! What can forbid taking or using a slot: a halt, a pause, the window, a ban, an inhibitor.
+
+use super::{Flow, POLL, Pass, seat::Seat};
+use crate::rollout::{
+    footprint::Timing,
+    pause::Pause,
+    state::{Hold, Retry, Stage},
+    target::Target,
+    wait::Wait,
+};
+use std::time::Duration;
+
+impl Pass<'_> {
+    fn in_force(&mut self, pause: Option<Pause>) -> Option<Pause> {
+        pause.filter(|pause| pause.until.is_none_or(|until| !self.has_reached(until)))
+    }
+
+    fn is_clustered(&self) -> bool {
+        self.state.hold.as_ref().map_or(&self.policy.pool, |hold| &hold.pool).is_some()
+    }
+
+    pub(super) fn reboot_request(&self) -> Flow<Option<Timing>> {
+        let annotated = if self.is_clustered() { self.node()?.reboot_request() } else { None };
+        Ok(annotated.or(self.memory.requests.reboot))
+    }
+
+    pub(super) fn node_pause(&mut self) -> Flow<Option<Wait>> {
+        let annotated = if self.is_clustered() { Pause::read(&self.node()?.annotations) } else { None };
+        let local = self.memory.requests.pause.clone();
+        Ok(self.in_force(annotated).or_else(|| self.in_force(local)).map(Wait::NodePaused))
+    }
+
+    pub(super) fn pool_stop(&mut self) -> Flow<Option<Wait>> {
+        if !self.is_clustered() {
+            return Ok(None);
+        }
+        let halt = self.record()?.halt.as_ref();
+        let halted = halt.map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
+        let pause = self.lease()?.pause.clone();
+        Ok(halted.or(self.in_force(pause).map(Wait::PoolPaused)))
+    }
+
+    pub(super) fn closed_window(&mut self, timing: Timing) -> Option<Wait> {
+        let windows = &self.policy.windows;
+        if timing == Timing::IgnoreWindow || windows.is_open(self.now.wall) {
+            return None;
+        }
+        let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached(opening));
+        Some(Wait::Window(opening.map(|opening| windows.show(opening))))
+    }
+
+    pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
+        let by_pool = if self.is_clustered() { self.record()?.ban_on(target) } else { None };
+        let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
+        let by = by_pool.map(|ban| ban.node.to_string()).or(here.map(|_| "this host".into()));
+        Ok(by.map(|by| Wait::Banned { target: target.clone(), by }))
+    }
+
+    pub(super) fn blocked(&mut self) -> Flow<Option<Wait>> {
+        let blockers = self.blockers()?;
+        if blockers.is_empty() {
+            return Ok(None);
+        }
+        self.wake_within(POLL);
+        Ok(Some(Wait::Blockers(blockers.to_vec())))
+    }
+
+    /// What forbids going on, though it is no fault of this node's.
+    pub(super) fn objection(&mut self, hold: &Hold) -> Flow<Option<Wait>> {
+        let stop = self.pool_stop()?.or(self.node_pause()?);
+        if hold.failure.is_some() {
+            // Rolling back is recovery, which neither a window nor the ban it has caused holds up.
+            return Ok(stop);
+        }
+        let begun = hold.stage != Stage::Claiming;
+        let asked = self.reboot_request()?.unwrap_or(Timing::InWindow);
+        let timing = if begun && self.policy.finish_after_window { Timing::IgnoreWindow } else { asked };
+        if timing == Timing::InWindow {
+            // Windows close on a whole minute.
+            let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
+            self.wake_within(Duration::from_millis(60_000 - into_minute));
+        }
+        Ok(stop.or(self.closed_window(timing)).or(self.ban_on(&hold.work)?))
+    }
+
+    pub(super) fn confirm_right_of_way(&mut self, hold: &Hold) -> Flow<()> {
+        if let Some(fault) = &self.memory.disk_fault {
+            return self.give_way(hold, format!("its state cannot be saved: {fault}"), Retry::LATER);
+        }
+        // A hold begun outside a cluster is worth nothing once the host is configured to be in one.
+        if self.counted_seat(hold)? == Seat::Lost || hold.pool.is_none() && self.policy.pool.is_some() {
+            return self.give_way(hold, "its slot was taken away", Retry::LATER);
+        }
+        match self.objection(hold)? {
+            Some(objection) => self.give_way(hold, format!("it has to wait for {objection}"), Retry::AtOnce),
+            None => Ok(()),
+        }
+    }
+}
