@@ -41,7 +41,7 @@ chaos:
 	$(SUITE) -- --ignored --nocapture chaos::
 
 prove:
-	$(CARGO) test --locked --lib --config profile.dev.package.host-upgrader.opt-level=2 -- --ignored --nocapture --test-threads 1 $(T)
+	$(CARGO) test --locked --lib --profile brisk -- --ignored --nocapture --test-threads 1 $(T)
 
 mutations:
 	tests/mutations.sh $(T)
@@ -49,4 +49,4 @@ mutations:
 # The binary that is shipped.
 bench: packages
 	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/$$(uname -m)-unknown-linux-gnu/release/host-upgrader" \
-		$(SUITE) -- --ignored --nocapture --test-threads 1 bench::$(T)
+		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T)

@@ -6,7 +6,7 @@ use crate::{
     kube::{cluster::Cluster, error::Error, watch::Mirror},
     rollout::{
         drain::DrainMemory,
-        facts::{Fact, Query},
+        facts::{Fact, Facts, Query},
         names::NodeName,
         objects::{Budget, Namespaced, Node, Pod, Revision},
         record::Lease,
@@ -24,8 +24,8 @@ pub struct Link {
     pub cluster: Cluster,
     pub name: NodeName,
     wake: Rc<Notify>,
-    lease: Mirror<Lease>,
-    node: Mirror<Node>,
+    lease: Option<Mirror<Lease>>,
+    node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
     budgets: BTreeMap<String, Mirror<Budget>>,
     seen_open: BTreeMap<Namespaced, Revision>,
@@ -41,14 +41,13 @@ impl Link {
     pub async fn connect(access: Access, wake: Rc<Notify>) -> Result<Self, Error> {
         let cluster = Cluster::connect(&access).await?;
         let name = cluster.own_node()?.clone();
-        let (lease, node) = (cluster.watch_lease(wake.clone()), cluster.watch_node(&name, wake.clone()));
         Ok(Self {
             access,
             cluster,
             name,
             wake,
-            lease,
-            node,
+            lease: None,
+            node: None,
             pods: None,
             budgets: BTreeMap::new(),
             seen_open: BTreeMap::new(),
@@ -56,29 +55,33 @@ impl Link {
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.lease.items()?.pop()
+        self.lease.as_ref()?.items()?.pop()
     }
 
     pub fn node(&self) -> Option<Node> {
-        self.node.items()?.pop()
+        self.node.as_ref()?.items()?.pop()
     }
 
-    /// What a watch says, if one is working. Asking about pods starts theirs.
-    pub fn watched(&mut self, query: &Query) -> Option<Fact> {
+    /// What a watch says, if one is working or about to.
+    pub async fn watched(&self, query: &Query) -> Option<Fact> {
         match query {
-            Query::Lease => self.lease().map(Fact::Lease),
-            Query::Node => self.node().map(Fact::Node),
-            Query::Pods => {
-                let pods = self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
-                pods.items().map(Fact::Pods)
-            }
+            Query::Lease => self.lease.as_ref()?.awaited_items().await?.pop().map(Fact::Lease),
+            Query::Node => self.node.as_ref()?.awaited_items().await?.pop().map(Fact::Node),
+            Query::Pods => self.pods.as_ref()?.awaited_items().await.map(Fact::Pods),
             _ => None,
         }
     }
 
-    /// Watches the budgets that are in the way, and stops watching what no longer matters.
-    pub fn prune(&mut self, pods_matter: bool, drain: &DrainMemory) {
-        self.pods.take_if(|_| !pods_matter);
+    /// Watches what a wait was decided on, and nothing else. Not sooner: until it waits, a pass needs fresh reads, which
+    /// watches would only slow down. Each begins with a list, so nothing in between is missed.
+    pub fn follow(&mut self, facts: &Facts, state: &State, drain: &DrainMemory) {
+        self.lease.get_or_insert_with(|| self.cluster.watch_lease(self.wake.clone()));
+        self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
+        if facts.contains_key(&Query::Pods) {
+            self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
+        } else if state.hold.is_none() {
+            self.pods = None;
+        }
         let blocking = drain.blocking_budgets();
         self.budgets.retain(|namespace, _| blocking.iter().any(|budget| budget.namespace == *namespace));
         self.seen_open.retain(|budget, _| self.budgets.contains_key(&budget.namespace));

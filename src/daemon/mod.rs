@@ -8,6 +8,7 @@ mod announce;
 mod gates;
 mod link;
 mod observer;
+mod reads;
 pub mod rehearsal;
 mod reporter;
 mod service;
@@ -24,7 +25,6 @@ use crate::{
     report::{journal, messages},
     rollout::{
         drain::Removal,
-        facts::{Fact, Query},
         history::Entry,
         machine::{Action, Identity, Situation, Step, decide},
         memory::{Job, JobResult, Memory, Run},
@@ -35,7 +35,6 @@ use crate::{
     },
     update::{self, Host},
 };
-use futures_util::future::join_all;
 use link::Link;
 use observer::{Observer, Standard};
 use reporter::{Moment, Reporter};
@@ -114,11 +113,11 @@ impl Daemon {
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
             }
         };
-        if matches!(rest.wait, Some(Wait::Api(_) | Wait::Access(_) | Wait::Credentials(_) | Wait::ApiReady)) {
+        if rest.wait.as_ref().is_some_and(Wait::is_outage) {
             self.outage_since = Some(self.inbox.heartbeat.get());
         }
-        if let Some(link) = &mut self.link {
-            link.prune(self.state.hold.is_some() || self.observer.has(&Query::Pods), &self.memory.drain);
+        if let Some(link) = self.link.as_mut().filter(|_| !rest.is_backoff) {
+            link.follow(self.observer.facts(), &self.state, &self.memory.drain);
         }
         self.report(Moment::Resting(rest.wait.as_ref()));
         if !rest.is_backoff
@@ -157,9 +156,8 @@ impl Daemon {
         if self.memory.disk_fault.is_some() {
             self.persist().await;
         }
+        self.collect_news();
         for _ in 0..MOST_STEPS {
-            self.inbox.heartbeat.set(clock::uptime());
-            self.collect_news();
             let before = self.observer.has_hearsay().then(|| self.memory.clone());
             let (identity, policy, facts) = (&self.identity, &self.config.policy, self.observer.facts());
             let step =
@@ -167,23 +165,28 @@ impl Daemon {
             if let Some(before) = before.filter(|_| needs_fresh_facts(&step)) {
                 self.memory = before;
                 self.observer.demand(Standard::Fresh);
+                self.collect_news();
                 continue;
             }
             for notice in std::mem::take(&mut self.memory.notices) {
                 self.announce(&notice);
             }
             match step {
+                // Most passes read only what the watches show, and every node of a pool makes one for each Lease write.
+                Step::Read(query) if self.overhear(&query).await => continue,
                 Step::Read(query) => self.read(query).await?,
                 Step::Save(state) => self.change_state(*state).await,
                 Step::Act(action) => self.perform(*action).await?,
                 Step::Wait { wait, within } => return Ok((wait.map(|wait| *wait), within)),
             }
+            self.collect_news();
         }
         let problem = "it is too slow to act on, or something keeps undoing our changes to the Node or the Lease";
         Err(kube::error::Error::Unreachable(problem.into()).into())
     }
 
     fn collect_news(&mut self) {
+        self.inbox.heartbeat.set(clock::uptime());
         if let Some(config) = self.inbox.config.take() {
             self.reporter.configure(&config);
             self.config = config;
@@ -204,36 +207,6 @@ impl Daemon {
         if let Some(link) = &mut self.link {
             link.opened_budgets().iter().for_each(|budget| self.memory.drain.budget_opened(budget));
         }
-    }
-
-    async fn read(&mut self, query: Query) -> Result<(), Fault> {
-        if query.is_about_cluster() && self.link.is_none() {
-            let access = link::access(&self.config, &self.state).unwrap_or_else(|| self.config.access.clone());
-            self.link = Some(Link::connect(access, self.inbox.wake.clone()).await?);
-        }
-        let mut unknown = |query: &&Query| {
-            !self.observer.has(query)
-                && !self.observer.accept_hint(query, self.link.as_mut().and_then(|link| link.watched(query)))
-        };
-        if !unknown(&&query) {
-            return Ok(());
-        }
-        // A server that has just failed is asked one thing at a time.
-        let companions = if self.backoff.is_retrying() { &[] } else { observer::companions(&query) };
-        let companions: Vec<_> = companions.iter().filter(unknown).collect();
-        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let ask = |query| observer::ask(query, node, self.updater.source(), &self.host.places);
-        let ask_ahead = async { Ok(join_all(companions.iter().copied().map(ask)).await) };
-        let (fact, ahead) = tokio::try_join!(ask(&query), ask_ahead)?;
-        if let Fact::Staged(offer) = &fact {
-            self.updater.correct(offer);
-        }
-        self.observer.learn(query, fact, asked);
-        // A companion that failed is asked again if it turns out to matter.
-        for (query, fact) in companions.into_iter().zip(ahead) {
-            fact.into_iter().for_each(|fact| self.observer.learn(query.clone(), fact, asked));
-        }
-        Ok(())
     }
 
     async fn change_state(&mut self, state: State) {

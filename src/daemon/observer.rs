@@ -1,17 +1,13 @@
-//! Answers the decision's queries, and keeps track of how far each answer can be trusted.
+//! Keeps the facts, and how far each can be trusted.
 
-use super::Fault;
 use crate::{
     base::clock,
-    host::{mounts, places::Places},
-    kube::{cluster::Cluster, error::Error},
     rollout::{
         facts::{Fact, Facts, Query},
         names::NodeName,
         record::Lease,
-        time::{MINUTE, SECOND},
+        time::SECOND,
     },
-    update::{self, Source},
 };
 use std::{collections::BTreeMap, time::Duration};
 
@@ -101,10 +97,12 @@ impl Observer {
         self.facts.len() == before
     }
 
-    pub fn accept_hint(&mut self, query: &Query, hint: Option<Fact>) -> bool {
-        let Some(fact) = hint.filter(|_| self.standard == Standard::Hearsay) else { return false };
-        self.keep(query.clone(), fact, Origin::Watch);
-        true
+    pub fn accepts_hearsay(&self) -> bool {
+        self.standard == Standard::Hearsay
+    }
+
+    pub fn overhear(&mut self, query: Query, fact: Fact) {
+        self.keep(query, fact, Origin::Watch);
     }
 
     pub fn learn(&mut self, query: Query, fact: Fact, asked: Duration) {
@@ -124,72 +122,21 @@ impl Observer {
     }
 }
 
-/// What the decision asks for next, and may be read at the same time. Pods are never among them: they are listed after
-/// the Node has shown its cordon.
-pub fn companions(query: &Query) -> &'static [Query] {
-    match query {
-        Query::Lease => &[Query::Node],
-        Query::Node => &[Query::Lease],
-        Query::Members => &[Query::ApiReady, Query::Marks],
-        _ => &[],
-    }
-}
-
-/// One fresh read.
-pub async fn ask(
-    query: &Query,
-    node: Option<(&Cluster, &NodeName)>,
-    source: &Source,
-    places: &Places,
-) -> Result<Fact, Fault> {
-    let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
-    let (cluster, name) = (|| node.clone().map(|node| node.0), || node.clone().map(|node| node.1));
-    Ok(match query {
-        Query::Lease => Fact::Lease(cluster()?.lease().await?),
-        Query::Node => Fact::Node(cluster()?.node(name()?).await?),
-        Query::Pods => Fact::Pods(cluster()?.pods(name()?).await?),
-        Query::ApiReady => Fact::Answer(cluster()?.is_ready().await?),
-        Query::HasPeers => Fact::Answer(cluster()?.has_peers(name()?).await?),
-        Query::Members => Fact::Members(cluster()?.members().await?),
-        Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
-        Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
-        Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
-        Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
-        Query::Volumes(claims) => {
-            let mut handles = Vec::new();
-            for claim in claims {
-                handles.extend(cluster()?.volume_handle(claim).await?);
-            }
-            Fact::Texts(handles)
-        }
-        Query::Mounts => {
-            Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
-        }
-        Query::Blockers => Fact::Texts(source.blockers().await?),
-        Query::Running => Fact::Running(source.running().await?.release),
-        Query::Staged => {
-            let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
-            Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
-        }
-        Query::Installing => Fact::Answer(source.install_under_way().await?),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rollout::format::decode;
+    use crate::rollout::{format::decode, time::MINUTE};
 
     #[test]
     fn a_poll_is_not_reused_across_a_hand_over() {
         let lease = |record| Fact::Lease(Lease { revision: Default::default(), record: Ok(record), pause: None });
         let held = || lease(decode(include_str!("../../tests/formats/record-1.json")).unwrap());
         let mut observer = Observer::default();
-        observer.accept_hint(&Query::Lease, Some(held()));
+        observer.overhear(Query::Lease, held());
         observer.learn(Query::Marks, Fact::Nodes(Vec::new()), clock::uptime() + MINUTE);
         for (lease, is_reused) in [(held(), true), (lease(Default::default()), false)] {
             observer.begin_pass();
-            observer.accept_hint(&Query::Lease, Some(lease));
+            observer.overhear(Query::Lease, lease);
             assert_eq!(observer.has(&Query::Marks), is_reused);
         }
     }

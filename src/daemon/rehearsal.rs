@@ -1,7 +1,7 @@
 //! Runs the real decision against the real cluster, with every change made only in memory, to learn what this node
 //! would do with an update now.
 
-use super::{MOST_STEPS, observer};
+use super::{MOST_STEPS, reads};
 use crate::{
     base::clock,
     config::Config,
@@ -53,7 +53,7 @@ pub async fn forecast(
             &mut memory,
         ) {
             Step::Read(query) => {
-                let fact = observer::ask(&query, node, source, places).await.map_err(|fault| fault.to_string())?;
+                let fact = reads::ask(&query, node, source, places).await.map_err(|fault| fault.to_string())?;
                 facts.insert(query, fact);
             }
             Step::Save(next) if next.hold.is_some() => return Ok(Forecast::Starts),

@@ -22,6 +22,7 @@ use crate::{
         wait::Wait,
     },
 };
+use jiff::Timestamp;
 use std::{
     cell::{Ref, RefCell},
     collections::BTreeMap,
@@ -41,7 +42,9 @@ pub struct Reporter {
     metrics: Option<(Metrics, Option<Task>)>,
     pub last_packages: Vec<String>,
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
-    pub last_wait: Option<(Phase, Waiting)>,
+    last_wait: Option<(Phase, Waiting)>,
+    /// Apart from it, since an outage ends no other wait. Otherwise every Node would be written when the API returns.
+    last_outage: Option<(Phase, Waiting)>,
     logged: Option<(Status, Instant)>,
     published: Option<Phase>,
     node_stale_since: Option<Instant>,
@@ -52,6 +55,12 @@ pub struct Reporter {
 impl Reporter {
     pub fn status(&self) -> Ref<'_, Status> {
         self.status.borrow()
+    }
+
+    /// When this wait began, unless it is new.
+    pub fn start_of(&self, phase: Phase, wait: &Wait) -> Option<Timestamp> {
+        let (then, last) = if wait.is_outage() { &self.last_outage } else { &self.last_wait }.as_ref()?;
+        (*then == phase && last.kind == wait.kind()).then_some(last.since)
     }
 
     pub fn remember(&mut self, entry: &Entry) {
@@ -125,8 +134,13 @@ impl Daemon {
             }
         };
         let reporter = &mut self.reporter;
-        if let Moment::Resting(_) = moment {
-            reporter.last_wait = status.waiting.clone().map(|waiting| (status.phase, waiting));
+        if let Moment::Resting(wait) = moment {
+            let waiting = status.waiting.clone().map(|waiting| (status.phase, waiting));
+            if wait.is_some_and(Wait::is_outage) {
+                reporter.last_outage = waiting;
+            } else {
+                (reporter.last_wait, reporter.last_outage) = (waiting, None);
+            }
             reporter.log(&status);
         }
         if reporter.status.replace(status.clone()) != status {
@@ -157,12 +171,12 @@ impl Daemon {
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
             Ok(node) => self.observer.learn(Query::Node, Fact::Node(node), asked),
-            Err(error) => {
-                if matches!(error, Error::Unreachable(_)) && self.outage_since.is_none() {
-                    self.memory.suffered_outage(clock::uptime().saturating_sub(asked));
-                }
-                return Some(Instant::now() + 5 * NODE_DELAY);
+            // The next turn accounts for the outage, and finds out whether it lasts.
+            Err(Error::Unreachable(_)) => {
+                self.outage_since.get_or_insert(asked);
+                return Some(Instant::now());
             }
+            Err(_) => return Some(Instant::now() + 5 * NODE_DELAY),
         }
         None
     }

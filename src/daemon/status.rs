@@ -32,9 +32,7 @@ impl Daemon {
             None => Phase::Idle,
         };
         let waiting = wait.map(|wait| {
-            let resumed =
-                self.reporter.last_wait.as_ref().filter(|(then, last)| *then == phase && last.kind == wait.kind());
-            let since = resumed.map_or(now, |(_, last)| last.since);
+            let since = self.reporter.start_of(phase, wait).unwrap_or(now);
             Waiting {
                 kind: wait.kind().into(),
                 text: one_line(&wait.to_string()),

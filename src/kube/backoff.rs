@@ -30,10 +30,6 @@ impl Backoff {
         self.failures > 0
     }
 
-    pub fn is_at_longest(&self) -> bool {
-        FIRST.saturating_mul(1 << self.failures.min(10)) >= 2 * LONGEST
-    }
-
     /// When to try again. The delay counts from the start of the failed attempt, so a timeout is not waited out twice.
     pub fn failed(&mut self, started: Instant, retry_after: Option<Duration>) -> Instant {
         let usual = next_delay(&mut self.failures, LONGEST);

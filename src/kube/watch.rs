@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 use tokio::{
-    sync::Notify,
+    sync::{Mutex, Notify},
     time::{Instant, sleep_until, timeout},
 };
 
@@ -21,12 +21,22 @@ const EVENT_LIMIT: usize = 8 << 20;
 /// HTTP/1.1 has no pings, so silence is all that tells of a dead connection.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 
-type Contents<T> = RefCell<Option<BTreeMap<Namespaced, T>>>;
-
 /// A copy of some objects that follows the API until it is dropped.
 pub struct Mirror<T> {
-    contents: Rc<Contents<T>>,
+    view: Rc<View<T>>,
     _task: Task,
+}
+
+struct View<T> {
+    contents: RefCell<Option<BTreeMap<Namespaced, T>>>,
+    /// Locked from asking for the list until the stream is open.
+    opening: Mutex<()>,
+}
+
+impl<T> Default for View<T> {
+    fn default() -> Self {
+        Self { contents: RefCell::new(None), opening: Mutex::new(()) }
+    }
 }
 
 impl<T: Clone + PartialEq + 'static> Mirror<T> {
@@ -34,21 +44,29 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     where
         T: From<W>,
     {
-        let contents = Rc::new(RefCell::new(None));
-        let follower = Follower::<W> { client, request, contents: contents.clone(), changed };
-        Self { contents, _task: Task::spawn(follower.run()) }
+        let view = Rc::new(View::default());
+        let follower = Follower::<W> { client, request, view: view.clone(), changed };
+        Self { view, _task: Task::spawn(follower.run()) }
     }
 
     /// `None` until the first list, and while the watch is broken.
     pub fn items(&self) -> Option<Vec<T>> {
-        Some(self.contents.borrow().as_ref()?.values().cloned().collect())
+        Some(self.view.contents.borrow().as_ref()?.values().cloned().collect())
+    }
+
+    /// Like `items`, but waits for a list that is on its way, so that the reader need not ask the same again.
+    pub async fn awaited_items(&self) -> Option<Vec<T>> {
+        if self.view.contents.borrow().is_none() {
+            timeout(DEADLINE, self.view.opening.lock()).await.ok();
+        }
+        self.items()
     }
 }
 
 struct Follower<W: Watched> {
     client: Client,
     request: Request,
-    contents: Rc<Contents<W::Reduced>>,
+    view: Rc<View<W::Reduced>>,
     changed: Rc<Notify>,
 }
 
@@ -78,21 +96,19 @@ impl<W: Watched> Follower<W> {
                 self.changed.notify_one();
                 timeout(3 * DEADLINE, self.client.next_success()).await.ok();
             }
-            // A grant that was left out is not asked for again every moment.
-            let refused = error.as_ref().filter(|error| error.code() == Some(403) && backoff.is_at_longest());
-            let pause = error.as_ref().and_then(Error::retry_after).or(refused.map(|_| DEADLINE));
-            sleep_until(backoff.failed(started, pause)).await;
+            sleep_until(backoff.failed(started, error.and_then(|error| error.retry_after()))).await;
         }
     }
 
     fn replace(&self, contents: Option<BTreeMap<Namespaced, W::Reduced>>) {
-        if *self.contents.borrow() != contents {
-            self.contents.replace(contents);
+        if *self.view.contents.borrow() != contents {
+            self.view.contents.replace(contents);
             self.changed.notify_one();
         }
     }
 
     async fn follow(&self) -> Result<(), Error> {
+        let opening = self.view.opening.lock().await;
         let mut listed = BTreeMap::new();
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
         let version =
@@ -102,6 +118,7 @@ impl<W: Watched> Follower<W> {
         let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));
         let mut response = self.client.open(&request).await?;
         self.replace(Some(listed));
+        drop(opening);
         let silence = if response.version() < reqwest::Version::HTTP_2 { HTTP1_SILENCE } else { Duration::MAX };
         let mut lines = Lines::default();
         while let Ok(chunk) = timeout(silence, response.chunk()).await {
@@ -114,7 +131,7 @@ impl<W: Watched> Follower<W> {
     fn apply(&self, line: &[u8]) -> Result<(), Error> {
         let malformed = |error: serde_json::Error| Error::Malformed(error.to_string());
         let event: Event = serde_json::from_slice(line).map_err(malformed)?;
-        let mut contents = self.contents.borrow_mut();
+        let mut contents = self.view.contents.borrow_mut();
         let contents = contents.get_or_insert_default();
         let object = || serde_json::from_str::<W>(event.object.get()).map_err(malformed);
         let changed = match event.r#type {
@@ -183,15 +200,11 @@ mod tests {
     #[test]
     fn an_error_inside_the_stream_ends_it_so_that_the_next_begins_with_a_list() {
         let client = Client::new(Candidates(Vec::new()), None);
-        let follower = Follower::<wire::Pod> {
-            client,
-            request: Request::to("pods"),
-            contents: Rc::default(),
-            changed: Rc::default(),
-        };
+        let follower =
+            Follower::<wire::Pod> { client, request: Request::to("pods"), view: Rc::default(), changed: Rc::default() };
         let apply = |kind: &str, object: &str| {
             let result = follower.apply(format!(r#"{{"type": "{kind}", "object": {object}}}"#).as_bytes());
-            result.ok().map(|()| follower.contents.borrow().as_ref().map_or(0, BTreeMap::len))
+            result.ok().map(|()| follower.view.contents.borrow().as_ref().map_or(0, BTreeMap::len))
         };
         let pod = r#"{"metadata": {"name": "a"}}"#;
         assert_eq!([apply("ADDED", pod), apply("BOOKMARK", "{}"), apply("DELETED", pod)], [Some(1), Some(1), Some(0)]);

@@ -5,6 +5,7 @@ use super::{
     names::NodeName,
     pause::Pause,
     policy::{Checkpoint, Hook},
+    record::Halt,
     slots::Conflict,
     target::{Kind, Target},
     text::few,
@@ -122,6 +123,17 @@ impl Wait {
             Self::Workloads(_) => "workloads",
             Self::Failed(_) => "failed",
         }
+    }
+
+    /// A halt is named before a pause.
+    pub fn for_pool(halt: Option<&Halt>, pause: Option<Pause>) -> Option<Self> {
+        halt.map(|halt| Self::Halted { node: halt.node.clone(), reason: halt.reason.clone() })
+            .or(pause.map(Self::PoolPaused))
+    }
+
+    /// Nothing is known of the cluster meanwhile.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Api(_) | Self::Access(_) | Self::Credentials(_) | Self::ApiReady)
     }
 
     /// It will not end, or not soon, unless someone acts.

@@ -139,9 +139,8 @@ fn budget_opening() {
     println!("\nbudget opening to eviction, mean of 12: {ours:.3} s; kubectl drain {theirs:.1} s");
 }
 
-/// The highest RSS so far, which the kernel cannot lower by reclaiming idle pages.
 fn memory(host: &Host) -> f64 {
-    host.lock().daemon.as_ref().unwrap().memory("VmHWM")
+    host.lock().daemon.as_ref().unwrap().peak_memory()
 }
 
 #[test]

@@ -194,3 +194,37 @@ fn a_cluster_that_forbids_impersonation_and_every_optional_grant_still_upgrades(
     lab.all_upgrade(&[first.upgrade(), second.upgrade()]);
     assert!(lab.plane.audit(&lab.pool).iter().all(|request| request["impersonatedUser"].is_null()));
 }
+
+#[test]
+fn a_status_write_that_stalls_is_an_outage_and_uses_up_no_deadline() {
+    let lab = Lab::new();
+    let host = lab.host("drain.timeout = '9s'");
+    lab.protected_pod(&host, "guarded");
+    let is_shown = || lab.node(&host).to_string().contains("evictions to be accepted");
+    // Just after a write, the next is the only request that is due within seconds.
+    host.upgrade().waits_for("evictions to be accepted");
+    eventually("the status", is_shown);
+    lab.annotate(&host, "host-upgrader/status", "stale");
+    pause(0.3);
+    host.network().set(Network::BlackHole);
+    host.waits_for("the API server").network().set(Network::Up);
+    eventually("the status to be back", is_shown);
+    lab.unprotect("guarded");
+    assert_eq!(host.finishes(1).history().len(), 1, "it gave way");
+}
+
+#[test]
+fn a_wait_keeps_its_start_through_an_outage_so_the_node_is_not_written_again() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.admin(&["pause"]);
+    let shown = || lab.node(&host)["metadata"]["annotations"]["host-upgrader/status"].to_string();
+    host.upgrade().waits_for("paused");
+    eventually("the status", || shown().contains("paused"));
+    let (before, since) = (shown(), host.status()["waiting"]["since"].clone());
+    host.network().set(Network::Refusing);
+    host.waits_for("the API server").network().set(Network::Up);
+    assert_eq!(host.waits_for("paused").status()["waiting"]["since"], since);
+    pause(3.0);
+    assert_eq!(shown(), before);
+}

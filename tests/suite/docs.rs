@@ -7,9 +7,11 @@ fn read(path: &str) -> String {
     fs::read_to_string(project().join(path)).unwrap()
 }
 
-fn sources() -> String {
+fn sources(module: &str) -> String {
     let output = Output::of(
-        std::process::Command::new("grep").args(["-rh", "--exclude-dir=tests", ""]).arg(project().join("src")),
+        std::process::Command::new("grep")
+            .args(["-rh", "--exclude-dir=tests", ""])
+            .arg(project().join("src").join(module)),
     );
     output.expect(0, "").stdout
 }
@@ -74,7 +76,7 @@ fn every_json_field_and_every_metric_is_documented() {
 
 #[test]
 fn every_wait_message_label_and_hook_variable_is_documented() {
-    let (waits, sources) = (read("src/rollout/wait.rs"), sources());
+    let (waits, sources) = (read("src/rollout/wait.rs"), sources(""));
     names_all("holds", between(waits.split("pub fn needs_admin").next().unwrap(), "=> \"", '"'));
     let directory = process::scratch();
     Host::alone("").run(&["generate", directory.path().to_str().unwrap()]).expect(0, "");
@@ -118,6 +120,26 @@ fn every_configuration_in_the_docs_is_valid_and_every_key_they_name_exists() {
                 keys.contains(&format!("\n{} = ", rest.split(' ').next().unwrap())),
                 "there is no {section}.{rest}"
             );
+        }
+    }
+}
+
+#[test]
+fn each_module_imports_only_what_the_architecture_allows() {
+    let page = read("docs/architecture.md");
+    let rows = page.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("/` |"));
+    let rows: Vec<_> = rows.map(|(module, rest)| (module, rest.rsplit('|').nth(1).unwrap())).collect();
+    let directories = fs::read_dir(project().join("src")).unwrap().filter(|it| it.as_ref().unwrap().path().is_dir());
+    assert_eq!(rows.len(), directories.count());
+    for (position, (module, allowed)) in rows.iter().enumerate() {
+        let code = sources(module);
+        let words: BTreeSet<_> = code.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).collect();
+        for (other_position, (other, _)) in rows.iter().enumerate().filter(|(_, (other, _))| other != module) {
+            let path = format!("{other}::");
+            let is_used = words.iter().any(|word| word.trim_start_matches("crate::").starts_with(&path));
+            let is_allowed =
+                allowed.contains(&format!("`{other}`")) || allowed.contains("All above") && other_position < position;
+            assert!(is_allowed || !is_used, "{module} imports {other}");
         }
     }
 }

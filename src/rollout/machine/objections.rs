@@ -34,10 +34,8 @@ impl Pass<'_> {
         if !self.is_clustered() {
             return Ok(None);
         }
-        let halt = self.record()?.halt.as_ref();
-        let halted = halt.map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
-        let pause = self.lease()?.pause.clone();
-        Ok(halted.or(self.in_force(pause).map(Wait::PoolPaused)))
+        let (record, pause) = (self.record()?, self.lease()?.pause.clone());
+        Ok(Wait::for_pool(record.halt.as_ref(), self.in_force(pause)))
     }
 
     pub(super) fn closed_window(&mut self, timing: Timing) -> Option<Wait> {

@@ -85,10 +85,10 @@ impl Process {
         self.0.try_wait().unwrap().is_none()
     }
 
-    /// A figure of `/proc/PID/status`, such as `VmRSS`, in MiB.
-    pub fn memory(&self, field: &str) -> f64 {
+    /// The highest RSS so far in MiB, which the kernel cannot lower by reclaiming idle pages.
+    pub fn peak_memory(&self) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
     }
 }

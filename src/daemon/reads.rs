@@ -1,0 +1,105 @@
+//! Answers the queries of the decision, from a watch or by asking.
+
+use super::{
+    Daemon, Fault,
+    link::{self, Link},
+};
+use crate::{
+    base::clock,
+    host::{mounts, places::Places},
+    kube::{cluster::Cluster, error::Error},
+    rollout::{
+        facts::{Fact, Query},
+        names::NodeName,
+        time::MINUTE,
+    },
+    update::{self, Source},
+};
+use futures_util::future::join_all;
+
+impl Daemon {
+    /// Answers from a watch, if that will do.
+    pub(super) async fn overhear(&mut self, query: &Query) -> bool {
+        let Some(link) = self.link.as_ref().filter(|_| self.observer.accepts_hearsay()) else { return false };
+        link.watched(query).await.map(|fact| self.observer.overhear(query.clone(), fact)).is_some()
+    }
+
+    pub(super) async fn read(&mut self, query: Query) -> Result<(), Fault> {
+        if query.is_about_cluster() && self.link.is_none() {
+            let access = link::access(&self.config, &self.state).unwrap_or_else(|| self.config.access.clone());
+            self.link = Some(Link::connect(access, self.inbox.wake.clone()).await?);
+        }
+        // A server that has just failed is asked one thing at a time.
+        let companions = if self.backoff.is_retrying() { &[] } else { companions(&query) };
+        let mut unknown = Vec::new();
+        for companion in companions {
+            if !self.observer.has(companion) && !self.overhear(companion).await {
+                unknown.push(companion);
+            }
+        }
+        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
+        let one = |query| ask(query, node, self.updater.source(), &self.host.places);
+        let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
+        let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
+        if let Fact::Staged(offer) = &fact {
+            self.updater.correct(offer);
+        }
+        self.observer.learn(query, fact, asked);
+        // A companion that failed is asked again if it turns out to matter.
+        for (query, fact) in unknown.into_iter().zip(ahead) {
+            fact.into_iter().for_each(|fact| self.observer.learn(query.clone(), fact, asked));
+        }
+        Ok(())
+    }
+}
+
+/// What the decision asks for next, and may be read at the same time. Pods are never among them: they are listed after
+/// the Node has shown its cordon.
+fn companions(query: &Query) -> &'static [Query] {
+    match query {
+        Query::Lease => &[Query::Node],
+        Query::Node => &[Query::Lease],
+        Query::Members => &[Query::ApiReady, Query::Marks],
+        _ => &[],
+    }
+}
+
+/// One fresh read.
+pub async fn ask(
+    query: &Query,
+    node: Option<(&Cluster, &NodeName)>,
+    source: &Source,
+    places: &Places,
+) -> Result<Fact, Fault> {
+    let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
+    let (cluster, name) = (|| node.clone().map(|node| node.0), || node.clone().map(|node| node.1));
+    Ok(match query {
+        Query::Lease => Fact::Lease(cluster()?.lease().await?),
+        Query::Node => Fact::Node(cluster()?.node(name()?).await?),
+        Query::Pods => Fact::Pods(cluster()?.pods(name()?).await?),
+        Query::ApiReady => Fact::Answer(cluster()?.is_ready().await?),
+        Query::HasPeers => Fact::Answer(cluster()?.has_peers(name()?).await?),
+        Query::Members => Fact::Members(cluster()?.members().await?),
+        Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
+        Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
+        Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
+        Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
+        Query::Volumes(claims) => {
+            let mut handles = Vec::new();
+            for claim in claims {
+                handles.extend(cluster()?.volume_handle(claim).await?);
+            }
+            Fact::Texts(handles)
+        }
+        Query::Mounts => {
+            Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
+        }
+        Query::Blockers => Fact::Texts(source.blockers().await?),
+        Query::Running => Fact::Running(source.running().await?.release),
+        Query::Staged => {
+            let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
+            Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
+        }
+        Query::Installing => Fact::Answer(source.install_under_way().await?),
+    })
+}
