@@ -55,3 +55,24 @@ impl fmt::Debug for Endpoint {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// Another program's message, with each URL in it cut down as an `Endpoint` is.
+pub fn shorten_urls(text: &str) -> String {
+    let shorten = |word: &str| match word.split_once("://") {
+        Some((scheme, rest)) => {
+            let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+            format!("{scheme}://{}{HIDDEN}", authority.rsplit('@').next().unwrap_or_default())
+        }
+        None => word.to_owned(),
+    };
+    text.split(' ').map(shorten).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_url_in_a_message_keeps_only_its_host() {
+        let message = "E: Failed to fetch https://me:secret@example.com:8443/secret/InRelease  401 (http://a?secret)";
+        assert_eq!(super::shorten_urls(message), "E: Failed to fetch https://example.com:8443/…  401 (http://a/…");
+    }
+}

@@ -2,11 +2,11 @@
 
 use super::secret::{Endpoint, Secret};
 use crate::rollout::names::Pool;
-use serde::{Deserialize, Serialize};
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
+use wildmatch::WildMatch;
 
 /// How to reach a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,8 +59,7 @@ pub enum Scope {
     All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SourceName {
     UpdateEngine,
     RpmOstree,
@@ -87,4 +86,9 @@ impl fmt::Display for SourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
+}
+
+pub fn matches_any(globs: &[String], package: &str) -> bool {
+    let name = package.split(':').next().unwrap_or(package);
+    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
 }

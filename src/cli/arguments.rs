@@ -130,6 +130,9 @@ pub enum Command {
         /// Also let the pool try releases that have failed
         #[arg(long, conflicts_with = "node")]
         retry: bool,
+        /// Lift a halt, but leave the pool paused if it is
+        #[arg(long, conflicts_with = "node")]
+        keep_pause: bool,
     },
     /// Free a node's slot, and stop waiting for it until it returns
     #[command(after_help = "Example:\n  kubectl host-upgrader release worker-3")]

@@ -124,7 +124,7 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::Pause { reason, until, node } => pause::pause(&context()?, reason, until.as_deref(), node).await,
         Command::Resume { node: Some(node), .. } => pause::resume_node(&context()?, node).await,
-        Command::Resume { node: None, retry } => pause::resume_pool(&context()?, retry).await,
+        Command::Resume { node: None, retry, keep_pause } => pause::resume_pool(&context()?, retry, keep_pause).await,
         Command::Release { node, yes, uncordon } => release::run(&context()?, &node, yes, uncordon).await,
         Command::Reboot { node, ignore_window, cancel } => {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));

@@ -136,13 +136,16 @@ pub async fn resume_node(context: &Context, named: Option<NodeName>) -> Outcome 
     }
 }
 
-pub async fn resume_pool(context: &Context, retry: bool) -> Outcome {
+pub async fn resume_pool(context: &Context, retry: bool, keep_pause: bool) -> Outcome {
     let Some(cluster) = context.cluster().await? else {
         let mailbox = Mailbox(context.places());
-        mailbox.unpause()?;
+        let kept = mailbox.paused().filter(|pause| keep_pause && pause.is_in_force(clock::wall()));
+        if kept.is_none() {
+            mailbox.unpause()?;
+        }
         mailbox.nudge(Nudge::Resume)?;
         retry.then(|| mailbox.nudge(Nudge::Retry)).transpose()?;
-        return done("This host is resumed.");
+        return done(&kept.map_or("This host is resumed.".into(), |pause| format!("This host is still {pause}.")));
     };
     let (pause, failed) = (cluster.lease().await?.pause, failed_nodes(&cluster).await?);
     let (halt, released, bans) = change_record(&cluster, |record| {
@@ -160,7 +163,10 @@ pub async fn resume_pool(context: &Context, retry: bool) -> Outcome {
         (halt, released, bans)
     })
     .await?;
-    cluster.annotate_lease(&edit(None).annotations).await?;
+    let kept = pause.as_ref().filter(|pause| keep_pause && pause.is_in_force(clock::wall()));
+    if !keep_pause {
+        cluster.annotate_lease(&edit(None).annotations).await?;
+    }
     halt.inspect(|halt| say(&format!("Lifted the halt by {}: {}", halt.node, halt.reason)));
     for (name, since) in &released {
         unmark(&cluster, name, Some(*since), |_| Edit::default()).await?;
@@ -171,7 +177,10 @@ pub async fn resume_pool(context: &Context, retry: bool) -> Outcome {
         (false, true) => say(&format!("Lifted the ban on {bans}.")),
         (false, false) => say(&format!("Still banned: {bans}. `host-upgrader resume --retry` lifts that.")),
     }
-    done(&ended(&format!("pool {}", cluster.pool), pause))
+    match kept {
+        Some(pause) => done(&format!("Pool {} is still {pause}.", cluster.pool)),
+        None => done(&ended(&format!("pool {}", cluster.pool), pause)),
+    }
 }
 
 /// A recreated Lease may know nothing of a failure that a Node still shows.

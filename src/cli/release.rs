@@ -8,7 +8,7 @@ use super::{
     steer::{change_record, unmark},
 };
 use crate::rollout::{footprint::Edit, names::NodeName, objects::Node};
-use std::io::IsTerminal;
+use std::io::{BufRead, IsTerminal, Read};
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
     let cluster = context
@@ -60,7 +60,7 @@ fn confirm(question: &str) -> Result<bool, Failure> {
     let stdin = std::io::stdin();
     output::raw(&format!("{question} [y/N] "));
     let mut answer = String::new();
-    if stdin.read_line(&mut answer)? == 0 && !stdin.is_terminal() {
+    if stdin.lock().take(1000).read_line(&mut answer)? == 0 && !stdin.is_terminal() {
         return Err(Failure::Other("nobody answered; add --yes".into()));
     }
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))

@@ -33,7 +33,10 @@ pub async fn run(context: &Context) -> Outcome {
     };
     match (result, hold) {
         (Ok(()), _) => {
-            store.save(&State { hold: None, ..state.clone() }).await?;
+            // A state that could not be read has no hold, and is left as it is.
+            if hold.is_some() {
+                store.save(&State { hold: None, ..state.clone() }).await?;
+            }
             done("Withdrawn. This node now has no cordon, slot or label of host-upgrader's.")
         }
         (Err(why), Some(hold)) => {

@@ -9,7 +9,7 @@ mod values;
 use crate::{
     base::{
         secret::{Endpoint, Secret},
-        settings::{Access, Candidates, SourceName, UpdateSettings},
+        settings::{Access, Candidates, SourceName, UpdateSettings, matches_any},
     },
     rollout::{
         names::Pool,
@@ -274,7 +274,7 @@ fn read_protocol(keys: &mut Reader) -> Protocol {
 fn warnings(config: &Config) -> impl Iterator<Item = String> {
     let Config { policy, update, .. } = config;
     let is_half = |share| matches!(share, Share::Percent(50..));
-    let excluded = |name| update.exclude.iter().any(|glob| wildmatch::WildMatch::new(glob).matches(name));
+
     [
         (policy.health.settle.is_zero(), "health.settle is 0s, so one healthy moment passes a node that flaps"),
         (
@@ -297,7 +297,7 @@ fn warnings(config: &Config) -> impl Iterator<Item = String> {
         (is_half(policy.tolerate_down), "rollout.tolerate-down lets upgrades go on with half the pool down"),
         (policy.max_reboots_per_day > 24, "reboot.max-per-day is over 24, which barely bounds a reboot loop"),
         (
-            policy.pool.is_some() && !excluded("kubelet"),
+            policy.pool.is_some() && !matches_any(&update.exclude, "kubelet"),
             "packages.exclude lets kubelet be upgraded out of step with the cluster",
         ),
         (update.drain_for.is_empty(), "packages.drain-for is empty, so even libc is upgraded under running pods"),

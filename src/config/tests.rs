@@ -118,3 +118,17 @@ fn drop_ins_apply_by_name_and_files_are_bounded() {
     fs::write(etc.join("host-upgrader.toml"), "#".repeat((1 << 20) + 1)).unwrap();
     assert!(origin.load().unwrap_err().to_string().contains("larger than the limit of 1 MiB"));
 }
+
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn fuzzed_files_are_refused_with_a_place_or_read_back(
+        text in crate::testing::mutated(&["[window]\nallow = ['Mon 1:00-2:00']\n[rollout]\nmax-unavailable = 2\nsoak = \"1h\" # c\n"]),
+    ) {
+        match from_text(&text) {
+            Ok(config) => assert_eq!(canonical(&config.canonical), config.canonical),
+            Err(mistakes) => assert!(mistakes.to_string().starts_with("test.toml:"), "{mistakes}"),
+        }
+    }
+}

@@ -4,6 +4,7 @@ use crate::base::bounded::read_limited;
 use std::{io, path::Path};
 
 const LIMIT: u64 = 1 << 20;
+const MOST_DROP_INS: usize = 100;
 
 pub struct File {
     pub name: String,
@@ -30,11 +31,16 @@ pub fn find(main: &Path, must_exist: bool) -> Found {
     if is_absent(&directory) {
         return found;
     }
-    let entries = std::fs::read_dir(&directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let entries = std::fs::read_dir(&directory)
+        .and_then(|entries| entries.take(MOST_DROP_INS + 1).map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<_> = entries.unwrap_or_else(|error| {
         found.mistakes.push(format!("{}: {error}", directory.display()));
         Vec::new()
     });
+    if paths.len() > MOST_DROP_INS {
+        found.mistakes.push(format!("{} has more than {MOST_DROP_INS} files; merge them", directory.display()));
+        return found;
+    }
     paths.sort();
     for path in
         paths.iter().filter(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")))

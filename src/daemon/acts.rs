@@ -103,7 +103,7 @@ impl Daemon {
             }
             Job::Install => {
                 let Some(hold) = &self.state.hold else { return };
-                self.updater.install(hold.work.clone()).boxed_local()
+                self.updater.install(hold.work.clone(), hold.holder.since).boxed_local()
             }
             Job::Gates => {
                 gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()

@@ -223,7 +223,12 @@ impl Daemon {
         self.memory.state_changed(&old, &self.state);
         self.persist().await;
         self.report(Moment::Busy);
-        let is_rebooting = self.state.hold.as_ref().is_some_and(|hold| hold.stage == Stage::Rebooting);
+        let is_in = |state: &State, stage| state.hold.as_ref().is_some_and(|hold| hold.stage == stage);
+        if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.memory.disk_fault.is_none()
+        {
+            self.updater.source().forget_install().await;
+        }
+        let is_rebooting = is_in(&self.state, Stage::Rebooting);
         if is_rebooting && self.memory.disk_fault.is_some() {
             return;
         }

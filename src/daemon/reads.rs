@@ -100,6 +100,6 @@ pub async fn ask(
             let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
         }
-        Query::Installing => Fact::Answer(source.install_under_way().await?),
+        Query::Installing(hold) => Fact::Answer(source.install_under_way(*hold).await?),
     })
 }

@@ -7,9 +7,7 @@ use crate::{
     host::files::{self, Durability},
     kube::error::Error,
     report::{
-        journal,
-        messages::{self},
-        metrics, node,
+        journal, messages, metrics, metrics_server, node,
         status::{Status, Waiting},
         unit,
     },
@@ -70,7 +68,8 @@ impl Reporter {
     pub fn configure(&mut self, config: &Config) {
         if self.metrics.as_ref().is_none_or(|(settings, _)| *settings != config.metrics) {
             self.metrics = None;
-            let server = config.metrics.listen.map(|address| Task::spawn(metrics::serve(address, self.status.clone())));
+            let server =
+                config.metrics.listen.map(|address| Task::spawn(metrics_server::serve(address, self.status.clone())));
             self.metrics = Some((config.metrics.clone(), server));
             self.write_textfile();
         }

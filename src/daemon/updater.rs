@@ -14,6 +14,7 @@ use crate::{
     },
     update::{Error, Finding, Host, Source, Staged},
 };
+use jiff::Timestamp;
 use std::{
     cell::{Ref, RefCell},
     rc::Rc,
@@ -94,10 +95,10 @@ impl Updater {
         }
     }
 
-    pub fn install(&self, target: Target) -> impl Future<Output = JobResult> + use<> {
+    pub fn install(&self, target: Target, hold: Timestamp) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
-            let result = shared.source.install(&target).await;
+            let result = shared.source.install(&target, hold).await;
             shared.refresh_or_retry().await;
             result
         }

@@ -8,9 +8,11 @@ use std::{
     path::Path,
 };
 
-/// Up to 16 MiB. `None` only if there is no such file.
+pub const TEXT_LIMIT: u64 = 16 << 20;
+
+/// `None` only if there is no such file.
 pub fn read_text(path: &Path) -> io::Result<Option<String>> {
-    match read_limited(path, 16 << 20) {
+    match read_limited(path, TEXT_LIMIT) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes.map_err(|error| at(path, &error))?).into())),
     }
@@ -24,11 +26,20 @@ pub enum Durability {
 }
 
 pub fn replace(path: &Path, contents: &str, durability: Durability) -> io::Result<()> {
+    replace_with_mode(path, contents, durability, 0o644)
+}
+
+/// For scratch files, which may repeat a password from the host's own configuration.
+pub fn replace_private(path: &Path, contents: &str) -> io::Result<()> {
+    replace_with_mode(path, contents, Durability::Volatile, 0o600)
+}
+
+fn replace_with_mode(path: &Path, contents: &str, durability: Durability, mode: u32) -> io::Result<()> {
     let directory = path.parent().unwrap_or(Path::new("."));
     let write = || {
         fs::create_dir_all(directory)?;
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.as_file_mut().write_all(contents.as_bytes())?;
         if durability == Durability::Synced {
             file.as_file().sync_all()?;

@@ -1,6 +1,6 @@
 //! One daemon per host, by a lock that dies with its process.
 
-use super::{files::at, package_locks, places::Places};
+use super::{file_lock, files::at, places::Places};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, fcntl},
@@ -18,7 +18,7 @@ impl Instance {
     pub fn acquire(places: &Places) -> io::Result<Option<Self>> {
         let open = || std::fs::create_dir_all(&places.runtime).and_then(|()| File::create(path(places)));
         let file = open().map_err(|error| at(&path(places), &error))?;
-        match fcntl(&file, FcntlArg::F_OFD_SETLK(&package_locks::whole_file())) {
+        match fcntl(&file, FcntlArg::F_OFD_SETLK(&file_lock::whole_file())) {
             Ok(_) => Ok(Some(Self(file))),
             Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
             Err(errno) => Err(at(&path(places), &errno.into())),
@@ -27,6 +27,6 @@ impl Instance {
 
     /// Asks without taking the lock, which could turn a starting daemon away.
     pub fn is_running(places: &Places) -> bool {
-        package_locks::is_locked(&path(places)).unwrap_or(false)
+        file_lock::is_locked(&path(places)).unwrap_or(false)
     }
 }

@@ -1,6 +1,7 @@
 //! This machine: its files, bus, logind and systemd.
 
 pub mod bus;
+pub mod file_lock;
 pub mod file_watch;
 pub mod files;
 pub mod http;

@@ -1,12 +1,7 @@
-//! Whether a package manager is running. Theirs are fcntl locks: `flock` does not see them, and a file's existence
-//! means nothing.
+//! Whether a package manager is running, by the locks it takes.
 
-use super::{files::at, places::Places};
-use nix::{
-    fcntl::{FcntlArg, fcntl},
-    libc,
-};
-use std::{fs::File, io, path::Path};
+use super::{file_lock::is_locked, places::Places};
+use std::io;
 
 const LOCKS: [&str; 8] = [
     "var/lib/dpkg/lock-frontend",
@@ -20,20 +15,6 @@ const LOCKS: [&str; 8] = [
 ];
 /// dnf 4 writes its pid instead.
 const DNF_PID: &str = "var/lib/dnf/rpmdb_lock.pid";
-
-pub(super) fn whole_file() -> libc::flock {
-    libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
-}
-
-pub(super) fn is_locked(path: &Path) -> io::Result<bool> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        file => file.map_err(|error| at(path, &error))?,
-    };
-    let mut lock = whole_file();
-    fcntl(&file, FcntlArg::F_GETLK(&mut lock)).map_err(|errno| at(path, &errno.into()))?;
-    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
-}
 
 /// Completes "waiting for …".
 pub fn holder(places: &Places) -> io::Result<Option<String>> {

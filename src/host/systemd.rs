@@ -4,7 +4,7 @@ use super::{
     bus::{Bus, Error, Object},
     files,
 };
-use crate::rollout::text::one_line;
+use crate::{base::secret::shorten_urls, rollout::text::one_line};
 use std::{path::PathBuf, time::Duration};
 use zbus::{OwnedObjectPath, Variant};
 
@@ -72,7 +72,7 @@ impl Ended {
         let lines = || self.output.lines().map(str::trim).filter(|line| !line.is_empty());
         let is_error = |line: &&str| ["E: ", "Error: ", "error: "].iter().any(|prefix| line.starts_with(prefix));
         match lines().find(is_error).or_else(|| lines().next_back()) {
-            Some(line) => format!("{}: {}", self.exit, one_line(line)),
+            Some(line) => format!("{}: {}", self.exit, one_line(&shorten_urls(line))),
             None => self.exit.to_string(),
         }
     }
@@ -102,31 +102,52 @@ impl Systemd {
         Ok(["active", "activating", "reloading"].contains(&self.active_state(&path).await?.as_str()))
     }
 
-    /// Whether a run is under way, or has ended without being collected.
+    /// Whether a run is under way, or has ended without being cleared.
     pub async fn has_run(&self, name: &str) -> Result<bool, Error> {
         Ok(self.find(&unit_name(name)).await?.is_some())
     }
 
-    /// An earlier run is left to finish first, and its result is dropped.
+    pub async fn has_ended(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.exit_of(&unit_name(name)).await?.is_some())
+    }
+
     pub async fn run(&self, program: &Program) -> Result<Ended, String> {
-        // systemd unloads a collected unit a moment later.
-        for _ in 0..50 {
-            if !self.has_run(program.name).await? {
-                break;
-            }
-            self.collect(program.name).await.ok();
-        }
+        self.outwait(program.name).await?;
         self.start(program).await?;
-        self.collect(program.name).await
+        let exit = self.await_exit(program.name).await;
+        let output = files::read_text(&self.output_file(program.name));
+        self.clear(program.name).await;
+        Ok(Ended { output: output.map_err(|error| error.to_string())?.unwrap_or_default(), exit: exit? })
+    }
+
+    /// Lets an earlier run finish, and drops its result.
+    pub async fn outwait(&self, name: &str) -> Result<(), String> {
+        // systemd unloads a cleared unit a moment later.
+        for _ in 0..50 {
+            if !self.has_run(name).await? {
+                return Ok(());
+            }
+            if self.await_exit(name).await.is_ok() || self.is_flooding(name) {
+                self.clear(name).await;
+            }
+        }
+        Err(format!("{} cannot be cleared away", unit_name(name)))
     }
 
     fn output_file(&self, name: &str) -> PathBuf {
         self.scratch.join(format!("{name}.out"))
     }
 
+    /// The file is in memory, on a file system that the kubelet needs too.
+    fn is_flooding(&self, name: &str) -> bool {
+        self.output_file(name).metadata().is_ok_and(|file| file.len() > files::TEXT_LIMIT)
+    }
+
     pub async fn start(&self, program: &Program) -> Result<(), String> {
         let file = self.output_file(program.name);
-        files::remove(&file).map_err(|error| error.to_string())?;
+        if program.output == Output::Captured {
+            files::replace_private(&file, "").map_err(|error| error.to_string())?;
+        }
         // `env` searches the path. systemd would expand a single `$` itself.
         let arguments = program.arguments.iter().map(|argument| argument.replace('$', "$$"));
         let arguments: Vec<String> = ["env".into()].into_iter().chain(arguments).collect();
@@ -154,27 +175,32 @@ impl Systemd {
         Ok(())
     }
 
-    /// Waits for a run, whoever started it, and clears its unit away. It never stops one.
-    pub async fn collect(&self, name: &str) -> Result<Ended, String> {
+    /// Waits for a run, whoever started it, or until it has written more than will be read. The unit keeps its result.
+    pub async fn await_exit(&self, name: &str) -> Result<Exit, String> {
         let unit = unit_name(name);
         let (mut pause, mut absent) = (Duration::from_millis(10), Duration::ZERO);
-        let exit = loop {
+        loop {
             tokio::time::sleep(pause).await;
             pause = (pause * 3 / 2).min(Duration::from_secs(1));
+            if self.is_flooding(name) {
+                return Err(format!("{unit} writes too much"));
+            }
             match self.exit_of(&unit).await {
-                Ok(Some(exit)) => break exit,
+                Ok(Some(exit)) => return Ok(exit),
                 Ok(None) => absent = Duration::ZERO,
                 Err(error) if error.is(".NoSuchUnit") => return Err(format!("{unit} was stopped by someone else")),
                 Err(error) if absent > ABSENCE => return Err(error.into()),
                 Err(_) => absent += pause,
             }
-        };
-        let output = files::read_text(&self.output_file(name));
-        files::remove(&self.output_file(name)).ok();
-        // Whatever is left of the unit is cleared before the next run.
+        }
+    }
+
+    /// Stops a run and forgets it. If this fails, `outwait` tries again before the next.
+    pub async fn clear(&self, name: &str) {
+        let unit = unit_name(name);
         self.bus.call::<OwnedObjectPath>(MANAGER, "StopUnit", &(&unit, "replace")).await.ok();
         self.bus.call::<()>(MANAGER, "ResetFailedUnit", &unit).await.ok();
-        Ok(Ended { exit, output: output.map_err(|error| error.to_string())?.unwrap_or_default() })
+        files::remove(&self.output_file(name)).ok();
     }
 
     async fn exit_of(&self, unit: &str) -> Result<Option<Exit>, Error> {

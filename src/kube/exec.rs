@@ -53,7 +53,10 @@ pub async fn log_in(exec: &Exec, kubeconfig: &Kubeconfig) -> Result<(Login, Opti
         let mut child = command.spawn()?;
         let mut output = Vec::new();
         if let Some(stdout) = child.stdout.take() {
-            stdout.take(LIMIT).read_to_end(&mut output).await?;
+            stdout.take(LIMIT + 1).read_to_end(&mut output).await?;
+        }
+        if output.len() as u64 > LIMIT {
+            return Err(std::io::Error::other("it printed more than 1 MiB"));
         }
         std::io::Result::Ok((child.wait().await?, output))
     };

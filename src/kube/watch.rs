@@ -18,6 +18,7 @@ use tokio::{
 
 /// etcd stores no object above 1.5 MiB, and JSON is wordier.
 const EVENT_LIMIT: usize = 8 << 20;
+const MOST_OBJECTS: usize = 100_000;
 /// HTTP/1.1 has no pings, so silence is all that tells of a dead connection.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 
@@ -144,6 +145,9 @@ impl<W: Watched> Follower<W> {
             "BOOKMARK" => false,
             _ => return Err(Error::refused(410, None, event.object.get().as_bytes())),
         };
+        if contents.len() > MOST_OBJECTS {
+            return Err(Error::Malformed(format!("a watch has more than {MOST_OBJECTS} objects")));
+        }
         if changed {
             self.changed.notify_one();
         }
@@ -178,11 +182,33 @@ impl Lines {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{base::settings::Candidates, kube::wire};
+    use crate::{base::settings::Candidates, kube::wire, testing::mutated_json};
     use proptest::prelude::*;
+
+    const EVENT: &str = r#"{"type": "MODIFIED", "object": {
+        "metadata": {"name": "a", "ownerReferences": [{"kind": "ReplicaSet", "controller": true}], "labels": {"b": "c"}},
+        "spec": {"volumes": [{"name": "d", "ephemeral": {}}]},
+        "status": {"phase": "Running", "containerStatuses": [{"restartCount": 1, "state": {"running": {}}}]}}}"#;
+
+    fn follower() -> Follower<wire::Pod> {
+        let client = Client::new(Candidates(Vec::new()), None);
+        Follower { client, request: Request::to("pods"), view: Rc::default(), changed: Rc::default() }
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn fuzzed_events_end_the_stream_or_are_applied_wherever_chunks_end(event in mutated_json(EVENT), size in 1..99usize) {
+            let stream = [EVENT, &event, EVENT].map(|event| event.replace('\n', "") + "\n").concat();
+            let read = |size| {
+                let (follower, mut lines) = (follower(), Lines::default());
+                let fed = stream.as_bytes().chunks(size).try_for_each(|chunk| lines.feed(chunk, |line| follower.apply(line)));
+                (fed.is_ok(), follower.view.contents.take().unwrap_or_default())
+            };
+            prop_assert!(!read(size).1.is_empty());
+            prop_assert_eq!(read(size), read(stream.len()));
+        }
+
         #[test]
         fn lines_do_not_depend_on_where_chunks_end(text in "[ab\n ]{0,60}", size in 1..9usize) {
             let (mut lines, mut seen) = (Lines::default(), Vec::new());
@@ -199,9 +225,7 @@ mod tests {
 
     #[test]
     fn an_error_inside_the_stream_ends_it_so_that_the_next_begins_with_a_list() {
-        let client = Client::new(Candidates(Vec::new()), None);
-        let follower =
-            Follower::<wire::Pod> { client, request: Request::to("pods"), view: Rc::default(), changed: Rc::default() };
+        let follower = follower();
         let apply = |kind: &str, object: &str| {
             let result = follower.apply(format!(r#"{{"type": "{kind}", "object": {object}}}"#).as_bytes());
             result.ok().map(|()| follower.view.contents.borrow().as_ref().map_or(0, BTreeMap::len))

@@ -71,7 +71,7 @@ messages! {
         "The reboot was requested, but the host is still up. It stays cordoned and keeps its slot, since it may yet go.\n\
          See `systemctl list-jobs`. Reboot it, or run `host-upgrader release NODE` if no reboot is under way.";
     PEER_OVERDUE "PeerOverdue" "17d111fd8c404e91b00a019b7c18e5ea" Error
-        "Another node has not returned from its reboot. It keeps its slot, since the update may be the cause.\n\
+        "Another node should have moved on by now. It keeps its slot, since the update may be the cause.\n\
          Look at its console. Mend it, delete its Node, or run `host-upgrader release NODE`.";
     SLOT_RECLAIMED "SlotReclaimed" "32fe43c5917e4a3da699d1f470ed1df7" Warning
         "A slot was freed because its holder's Node is gone. If that node was the first on an update, the pool has\n\

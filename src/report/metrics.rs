@@ -1,19 +1,13 @@
-//! The status as Prometheus gauges, served over HTTP or left in a file for node-exporter.
+//! The status as Prometheus gauges.
 
-use super::{journal, messages, status::Status};
-use crate::rollout::{state::Phase, time::SECOND};
-use hyper::{Response, StatusCode, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use super::status::Status;
+use crate::rollout::state::Phase;
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use std::{cell::RefCell, net::SocketAddr, rc::Rc};
-use tokio::net::TcpListener;
-
-const MOST_CONNECTIONS: usize = 16;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -58,50 +52,10 @@ pub fn render(status: &Status) -> String {
     gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
     gauge(
         "overdue_holders",
-        "Nodes of the pool that have not returned from a reboot",
+        "Holders of a slot that should have moved on by now",
         number(status.overdue_holders.len()),
     );
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     text
-}
-
-/// Never returns. The address may not exist yet at boot, so binding is retried.
-pub async fn serve(address: SocketAddr, status: Rc<RefCell<Status>>) {
-    let mut has_complained = false;
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => break listener,
-            Err(_) if std::mem::replace(&mut has_complained, true) => {}
-            Err(error) => {
-                journal::say(messages::DELIVERY_FAILED, &format!("Cannot serve metrics on {address} yet: {error}"))
-            }
-        }
-        tokio::time::sleep(5 * SECOND).await;
-    };
-    let mut connections = tokio::task::JoinSet::new();
-    loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
-            connections.join_next().await;
-        }
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(SECOND).await;
-            continue;
-        };
-        let status = status.clone();
-        let service = service_fn(move |request| {
-            let response = Response::builder()
-                .header("Content-Type", "application/openmetrics-text; version=1.0.0; charset=utf-8");
-            std::future::ready(match request.uri().path() {
-                "/metrics" => response.body(render(&status.borrow())),
-                _ => response.status(StatusCode::NOT_FOUND).body(String::new()),
-            })
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .max_buf_size(16 << 10)
-            .serve_connection(TokioIo::new(stream), service);
-        connections.spawn_local(tokio::time::timeout(5 * SECOND, connection));
-    }
 }

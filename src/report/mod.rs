@@ -3,6 +3,7 @@
 pub mod journal;
 pub mod messages;
 pub mod metrics;
+pub mod metrics_server;
 pub mod node;
 pub mod status;
 pub mod unit;

@@ -32,7 +32,11 @@ pub fn edit(status: Option<&Status>) -> Edit {
 
 /// With the reasons that pharos-host-upgrades gave them, so that its alerts carry over.
 fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
-    let failure = status.waiting.as_ref().filter(|_| status.phase == Phase::Failed).map(|waiting| waiting.text.clone());
+    let failure = status
+        .waiting
+        .as_ref()
+        .filter(|waiting| status.phase == Phase::Failed || waiting.kind == "stuck-trigger")
+        .map(|waiting| waiting.text.clone());
     let pending = status.pending.as_ref().filter(|_| !matches!(status.phase, Phase::Verifying | Phase::Recovering));
     if let Some(error) = failure.or(status.check_error.clone().filter(|_| pending.is_none())) {
         return Some([(Truth::Unknown, "UpgradeFailed", error.clone()), (Truth::Unknown, "UpgradeFailed", error)]);

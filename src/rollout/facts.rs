@@ -6,6 +6,7 @@ use super::{
     record::Lease,
     target::Offer,
 };
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,13 +30,13 @@ pub enum Query {
     Blockers,
     Running,
     Staged,
-    /// Has an install been started whose result is not yet collected?
-    Installing,
+    /// Has the hold that began then started its install?
+    Installing(Timestamp),
 }
 
 impl Query {
     pub fn is_about_cluster(&self) -> bool {
-        !matches!(self, Self::Mounts | Self::Blockers | Self::Running | Self::Staged | Self::Installing)
+        !matches!(self, Self::Mounts | Self::Blockers | Self::Running | Self::Staged | Self::Installing(_))
     }
 }
 

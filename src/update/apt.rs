@@ -3,9 +3,12 @@
 
 use super::{
     Error,
-    packages::{Plan, Tools, matches_any, words},
+    tools::{Plan, Tools, words},
 };
-use crate::base::settings::Scope;
+use crate::base::{
+    secret::shorten_urls,
+    settings::{Scope, matches_any},
+};
 use std::collections::BTreeMap;
 
 const KEEP_CONFIGURATION: &str = "-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold";
@@ -23,7 +26,7 @@ impl Apt<'_> {
         let output = self.0.output("apt-get update", words("apt-get -q update -o APT::Update::Error-Mode=any")).await?;
         // apt before 2.1.16 ignores the option and exits 0.
         match output.lines().find(|line| line.starts_with("W: Failed to fetch")) {
-            Some(line) => Err(format!("apt-get update: {line}").into()),
+            Some(line) => Err(format!("apt-get update: {}", shorten_urls(line)).into()),
             None => Ok(()),
         }
     }
@@ -45,7 +48,7 @@ impl Apt<'_> {
 
         // A pin also keeps back whatever would pull an excluded package in.
         let pins = settings.exclude.iter().map(|glob| format!("Package: {glob}\nPin: version *\nPin-Priority: -1\n\n"));
-        let pins: String = pins.chain(places.read("etc/apt/preferences")).collect();
+        let pins: String = pins.chain([self.0.host_file("etc/apt/preferences")?]).collect();
         let mut command = words(&format!(
             "apt-get -q -y --no-remove -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 {KEEP_CONFIGURATION} -o"
         ));
@@ -78,7 +81,7 @@ impl Apt<'_> {
         let overrides = format!(
             "{}\nUnattended-Upgrade::Automatic-Reboot \"false\";\nUnattended-Upgrade::InstallOnShutdown \"false\";\n\
              Dpkg::Use-Pty \"0\";\n#clear Unattended-Upgrade::Update-Days;\nUnattended-Upgrade::Package-Blacklist {{\n{blacklist}}};\n",
-            self.0.host.places.read("etc/apt/apt.conf").unwrap_or_default()
+            self.0.host_file("etc/apt/apt.conf")?
         );
         let pointer = format!("Dir::Etc::main \"{}\";\n", self.0.write("apt-overrides.conf", &overrides)?);
         let mut command = vec![format!("APT_CONFIG={}", self.0.write("apt.conf", &pointer)?)];
@@ -133,4 +136,36 @@ fn regex(glob: &str) -> String {
         _ => String::from(c),
     };
     glob.chars().map(piece).chain(["$".into()]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_simulated_line_tells_new_packages_and_security_updates() {
+        let read =
+            |line| upgrade(line).map(|(name, it)| format!("{name} {} {} {}", it.version, it.is_new, it.is_security));
+        let libc = "Inst libc6 [2.36-9] (2.36-9+deb12u1 Debian-Security:12/stable-security [amd64])";
+        assert_eq!(read(libc).unwrap(), "libc6 2.36-9+deb12u1 false true");
+        assert_eq!(
+            read("Inst a:i386 (1:2 Debian:12.5/stable [i386]) [security-tool:amd64 ]").unwrap(),
+            "a:i386 1:2 true false"
+        );
+        assert_eq!(read("Conf libc6 (2.36-9 Debian:12.5/stable [amd64])"), None);
+    }
+
+    #[test]
+    fn only_an_unfinished_install_counts_in_an_audit() {
+        let checksums =
+            "The following packages are missing the md5sums control file in the\ndatabase:\n half-life  A game\n";
+        let unfinished = "The following packages are only half configured:\n extra  Lab\n";
+        assert_eq!(half_installed(checksums), None);
+        assert_eq!(half_installed(&format!("{checksums}\n{unfinished}")), Some("extra"));
+    }
+
+    #[test]
+    fn a_glob_becomes_a_pattern_for_the_whole_name() {
+        assert_eq!(regex("g++-1?.*"), "g[+][+]-1.[.].*$");
+    }
 }

@@ -2,9 +2,13 @@
 
 use super::{
     Error,
-    packages::{Plan, Tools, matches_any, words},
+    tools::{Plan, Tools, words},
 };
-use crate::{base::settings::Scope, host::systemd::Exit, rollout::text::few};
+use crate::{
+    base::settings::{Scope, matches_any},
+    host::systemd::Exit,
+    rollout::text::few,
+};
 use std::collections::BTreeMap;
 
 const UPDATES_EXIST: Exit = Exit::Code(100);
@@ -30,7 +34,8 @@ impl Dnf<'_> {
     }
 
     fn upgrade(&self, options: &str) -> Vec<String> {
-        let mut command = self.scoped(&format!("{options} upgrade"));
+        // RHEL sets `best`, under which one update that needs an excluded package fails them all.
+        let mut command = self.scoped(&format!("--setopt=best=False {options} upgrade"));
         command.extend(self.0.settings.exclude.iter().map(|glob| format!("--exclude={glob}")));
         command
     }

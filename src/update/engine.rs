@@ -13,7 +13,7 @@ use crate::{
         time::{HOUR, SECOND},
     },
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use std::{
     cell::{Cell, RefCell},
     path::PathBuf,
@@ -113,6 +113,14 @@ impl Engine {
         Ok(Finding { offer, problem: self.last_check_failed.get().then(|| self.failure()), ..Finding::default() })
     }
 
+    /// Each operation that it signals, and `None` when it comes or goes.
+    async fn operations(&self) -> Result<impl Stream<Item = zbus::Result<Option<Operation>>>, Error> {
+        let bus = &self.host.systemd.bus;
+        let messages =
+            stream::select(bus.signals(MANAGER, "StatusUpdate").await?, bus.owner_changes(MANAGER.service).await?);
+        Ok(messages.map(|message| Ok(message?.body().deserialize().ok().map(|status| self.note(status)))))
+    }
+
     pub async fn follow(&self, changed: &Notify) {
         loop {
             if let Err(error) = self.follow_until_the_bus_goes(changed).await {
@@ -124,13 +132,10 @@ impl Engine {
     }
 
     async fn follow_until_the_bus_goes(&self, changed: &Notify) -> Result<(), Error> {
-        let bus = &self.host.systemd.bus;
-        let mut messages =
-            stream::select(bus.signals(MANAGER, "StatusUpdate").await?, bus.owner_changes(MANAGER.service).await?);
+        let mut messages = self.operations().await?;
         changed.notify_one();
         let mut last = None;
-        while let Some(Ok(message)) = messages.next().await {
-            let operation = message.body().deserialize().ok().map(|status| self.note(status));
+        while let Some(Ok(operation)) = messages.next().await {
             match (last, operation) {
                 (_, Some(Operation::Failing)) => self.last_check_failed.set(true),
                 (Some(Operation::Working), Some(Operation::Idle | Operation::Installed)) => {
@@ -158,13 +163,12 @@ impl Engine {
             // It fetches no newer release while one is pending.
             bus.call::<()>(MANAGER, "ResetStatus", &()).await?;
         }
-        let mut messages =
-            stream::select(bus.signals(MANAGER, "StatusUpdate").await?, bus.owner_changes(MANAGER.service).await?);
+        let mut messages = self.operations().await?;
         bus.call::<()>(MANAGER, "AttemptUpdate", &()).await?;
         let outcome = async {
             loop {
                 let operation = match tokio::time::timeout(30 * SECOND, messages.next()).await {
-                    Ok(Some(Ok(message))) => message.body().deserialize().ok().map(|status| self.note(status)),
+                    Ok(Some(Ok(operation))) => operation,
                     Ok(_) => None,
                     Err(_) => Some(self.operation().await?),
                 };

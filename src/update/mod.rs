@@ -9,6 +9,7 @@ mod ostree;
 mod packages;
 pub mod rivals;
 mod sentinel;
+mod tools;
 mod transaction;
 
 use crate::{
@@ -27,6 +28,7 @@ use crate::{
         target::{Kind, Offer, Target},
     },
 };
+use jiff::Timestamp;
 use tokio::sync::Notify;
 
 /// What a source knows without using the network.
@@ -166,7 +168,9 @@ impl Source {
             Backend::Engine(engine) => engine.inspect().await,
             Backend::Ostree(ostree) => ostree.staged().await,
             Backend::Sentinel(sentinel) if !sentinel.runs_command() => sentinel.inspect().await,
-            Backend::Packages(_) | Backend::Sentinel(_) => self.install_under_way().await.map(|_| Finding::default()),
+            Backend::Packages(_) | Backend::Sentinel(_) => {
+                Ok(self.host.systemd.has_run(packages::INSTALL).await.map(|_| Finding::default())?)
+            }
         }
     }
 
@@ -190,13 +194,22 @@ impl Source {
         }
     }
 
-    pub async fn install_under_way(&self) -> Result<bool, Error> {
-        Ok(self.host.systemd.has_run(packages::INSTALL).await?)
+    /// A hold is known by its start.
+    pub async fn install_under_way(&self, hold: Timestamp) -> Result<bool, Error> {
+        packages::has_install(&self.host.systemd, hold).await
     }
 
-    pub async fn install(&self, target: &Target) -> JobResult {
+    /// For when the result is saved.
+    pub async fn forget_install(&self) {
+        // An install that is still running must never be stopped.
+        if matches!(self.host.systemd.has_ended(packages::INSTALL).await, Ok(true)) {
+            self.host.systemd.clear(packages::INSTALL).await;
+        }
+    }
+
+    pub async fn install(&self, target: &Target, hold: Timestamp) -> JobResult {
         match &self.backend {
-            Backend::Packages(packages) => packages.install(target).await.unwrap_or_else(Error::into_result),
+            Backend::Packages(packages) => packages.install(target, hold).await.unwrap_or_else(Error::into_result),
             Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => {
                 JobResult::Deferred(format!("update.source is now {}, which installs no packages", self.name))
             }

@@ -1,33 +1,34 @@
 //! What apt and dnf hosts have in common: refresh and download at any time, install only the set that was judged, and
 //! never take a failure for "up to date" or "reboot needed".
 
-use super::{Error, Finding, Host, apt::Apt, dnf::Dnf, kernel, sentinel};
+use super::{
+    Error, Finding, Host,
+    apt::Apt,
+    dnf::Dnf,
+    kernel, sentinel,
+    tools::{Plan, Tools},
+};
 use crate::{
-    base::settings::UpdateSettings,
+    base::settings::{UpdateSettings, matches_any},
     host::{
         file_watch,
-        files::{self, Durability},
-        package_locks,
-        systemd::{Ended, Output, Program, unit_name},
+        files::{self},
+        systemd::{Exit, Output, Program, Systemd, unit_name},
     },
     rollout::{
         memory::JobResult,
         target::{Kind, Target},
         text::{few, stable_hash},
-        time::HOUR,
     },
 };
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::SystemTime,
-};
+use jiff::Timestamp;
+use std::{collections::BTreeSet, time::SystemTime};
 use tokio::sync::{Mutex, Notify};
-use wildmatch::WildMatch;
 
 pub const INSTALL: &str = "install";
-const ENVIRONMENT: [&str; 4] =
-    ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
+/// Names the hold that started the install.
+const INSTALL_OWNER: &str = "install-owner";
+
 /// When one of these changes, what was worked out no longer holds.
 const DATABASES: [&str; 5] = [
     "var/lib/dpkg/status",
@@ -43,16 +44,6 @@ pub enum Manager {
     Dnf,
 }
 
-/// An upgrade that has been worked out and not begun.
-#[derive(Clone, Default)]
-pub struct Plan {
-    /// Versions by name, dependencies included.
-    pub packages: BTreeMap<String, String>,
-    pub held_back: Vec<String>,
-    pub download: Option<Vec<String>>,
-    pub install: Vec<String>,
-}
-
 #[derive(Clone)]
 struct Survey {
     plan: Plan,
@@ -63,72 +54,11 @@ struct Survey {
     database_changed: Option<SystemTime>,
 }
 
-pub struct Tools {
-    pub host: Host,
-    pub settings: UpdateSettings,
-}
-
 pub struct Packages {
     tools: Tools,
     manager: Manager,
     /// Held while any command runs.
     survey: Mutex<Option<Survey>>,
-}
-
-pub fn words(fixed: &str) -> Vec<String> {
-    fixed.split(' ').map(Into::into).collect()
-}
-
-pub fn matches_any(globs: &[String], package: &str) -> bool {
-    let name = package.split(':').next().unwrap_or(package);
-    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
-}
-
-impl Tools {
-    fn program(name: &'static str, arguments: Vec<String>) -> Program {
-        Program {
-            name,
-            arguments,
-            environment: ENVIRONMENT.map(Into::into).into(),
-            timeout: Some(2 * HOUR),
-            output: Output::Captured,
-        }
-    }
-
-    pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
-        Ok(self.host.systemd.run(&Self::program("query", arguments)).await?)
-    }
-
-    /// The output of a command that must succeed.
-    pub async fn output(&self, doing: &str, arguments: Vec<String>) -> Result<String, Error> {
-        let ended = self.run(arguments).await?;
-        if ended.succeeded() { Ok(ended.output) } else { Err(self.failure(doing, &ended)) }
-    }
-
-    pub fn failure(&self, doing: &str, ended: &Ended) -> Error {
-        let lock_messages =
-            ["Could not get lock", "Lock could not be acquired", "Lock file is already taken", "already locked"];
-        if lock_messages.iter().any(|message| ended.output.contains(message)) {
-            return Error::Busy("another package manager, which holds its lock".into());
-        }
-        format!("{doing} {}", ended.complaint()).into()
-    }
-
-    pub fn write(&self, name: &str, contents: &str) -> Result<String, Error> {
-        let path = self.scratch(name);
-        files::replace(&path, contents, Durability::Volatile).map_err(|error| error.to_string())?;
-        Ok(path.to_string_lossy().into())
-    }
-
-    fn scratch(&self, name: &str) -> PathBuf {
-        self.host.systemd.scratch.join(name)
-    }
-
-    fn require_locks(&self) -> Result<(), Error> {
-        package_locks::holder(&self.host.places)
-            .map_err(|error| error.to_string())?
-            .map_or(Ok(()), |holder| Err(Error::Busy(holder)))
-    }
 }
 
 impl Packages {
@@ -224,13 +154,17 @@ impl Packages {
 
     async fn inventory(&self) -> Result<String, Error> {
         let command = match self.manager {
-            Manager::Apt => ["dpkg-query", "--show", "--showformat", "${binary:Package} ${Version}\\n"],
+            Manager::Apt => {
+                ["dpkg-query", "--show", "--showformat", "${binary:Package} ${Version}\\t${db:Status-Abbrev}\\n"]
+            }
             Manager::Dnf => ["rpm", "-qa", "--queryformat", "%{NAME} %{VERSION}-%{RELEASE}\\n"],
         };
         self.tools.output("listing packages", command.map(Into::into).into()).await
     }
 
-    async fn begin_install(&self, target: &Target) -> Result<(), Error> {
+    async fn begin_install(&self, target: &Target, hold: Timestamp) -> Result<(), Error> {
+        self.tools.host.systemd.outwait(INSTALL).await?;
+        self.tools.write(INSTALL_OWNER, &hold.to_string())?;
         let plan = self.plan().await?;
         // Another set may need a drain that this one did not.
         if self.install_target(&plan).is_none_or(|now| now.id != target.id) {
@@ -243,35 +177,43 @@ impl Packages {
         Ok(self.tools.host.systemd.start(&program).await?)
     }
 
-    /// Attaches to an install that an earlier daemon started, as after upgrading our own package.
-    pub async fn install(&self, target: &Target) -> Result<JobResult, Error> {
+    /// Attaches to an install that an earlier daemon started, as after upgrading our own package. The unit is left for
+    /// `Source::forget_install`, so that a daemon that dies before saving the result finds it again.
+    pub async fn install(&self, target: &Target, hold: Timestamp) -> Result<JobResult, Error> {
         let mut cached = self.survey.lock().await;
         *cached = None;
         let systemd = &self.tools.host.systemd;
-        if !systemd.has_run(INSTALL).await.map_err(|error| Error::Busy(error.into()))?
-            && let Err(error) = self.begin_install(target).await
-            && !systemd.has_run(INSTALL).await.unwrap_or(true)
+        if !has_install(systemd, hold).await.map_err(|error| Error::Busy(error.to_string()))?
+            && let Err(error) = self.begin_install(target, hold).await
+            && !has_install(systemd, hold).await.unwrap_or(true)
         {
             return Ok(JobResult::Deferred(error.to_string()));
         }
-        let ended = systemd.collect(INSTALL).await?;
+        let exit = systemd.await_exit(INSTALL).await?;
         // From here only the package manager's own status may fail the node. What else goes wrong, the next survey reports.
-        let changed = self.changed_packages().await;
-        if !ended.succeeded() {
-            let problem = format!("installing {target} {}; see `journalctl -u {}`", ended.exit, unit_name(INSTALL));
-            return Ok(if changed == Some(Vec::new()) {
-                JobResult::Deferred(problem)
-            } else {
-                JobResult::Failed(problem)
-            });
+        let before = files::read_text(&self.tools.scratch("inventory")).ok().flatten();
+        let inventories = before.zip(self.inventory().await.ok());
+        if exit != Exit::Code(0) {
+            let problem = format!("installing {target} {exit}; see `journalctl -u {}`", unit_name(INSTALL));
+            let is_unchanged = inventories.is_some_and(|(before, after)| before == after);
+            return Ok(if is_unchanged { JobResult::Deferred(problem) } else { JobResult::Failed(problem) });
         }
+        let changed = inventories.map(|(before, after)| new_versions(&before, &after)).unwrap_or_default();
         let reboot = self.reboot_targets(self.reboot_cause().await.ok().flatten().as_ref()).unwrap_or_default();
-        Ok(JobResult::Installed { changed: changed.unwrap_or_default(), reboot })
+        Ok(JobResult::Installed { changed, reboot })
     }
+}
 
-    async fn changed_packages(&self) -> Option<Vec<String>> {
-        let before = files::read_text(&self.tools.scratch("inventory")).ok()??;
-        let before: BTreeSet<_> = before.lines().collect();
-        Some(self.inventory().await.ok()?.lines().filter(|line| !before.contains(line)).map(Into::into).collect())
-    }
+/// Whether this hold's install is under way, or has ended without being forgotten.
+pub async fn has_install(systemd: &Systemd, hold: Timestamp) -> Result<bool, Error> {
+    let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER)).map_err(|error| error.to_string())?;
+    // An older release names no owner, and may have started the install that brought this one.
+    Ok(systemd.has_run(INSTALL).await? && owner.is_none_or(|owner| owner == hold.to_string()))
+}
+
+/// A line of an inventory is a name and a version, and after a tab any state.
+fn new_versions(before: &str, after: &str) -> Vec<String> {
+    let versions =
+        |text: &str| text.lines().filter_map(|line| line.split('\t').next()).map(String::from).collect::<BTreeSet<_>>();
+    versions(after).difference(&versions(before)).cloned().collect()
 }

@@ -192,7 +192,7 @@ fn a_cluster_that_forbids_impersonation_and_every_optional_grant_still_upgrades(
     lab.budget("web", 1);
     assert_eq!(first.run(&["doctor"]).expect(0, "").stdout.matches("not granted").count(), 3);
     lab.all_upgrade(&[first.upgrade(), second.upgrade()]);
-    assert!(lab.plane.audit(&lab.pool).iter().all(|request| request["impersonatedUser"].is_null()));
+    lab.every_request(|request| request["impersonatedUser"].is_null());
 }
 
 #[test]

@@ -1,10 +1,6 @@
 //! The operator's commands.
 
-use crate::{
-    daemon::window_in,
-    lab::{proxy::Network, *},
-    lock::{comes_up, goes_down},
-};
+use crate::lab::{proxy::Network, *};
 use std::process::Command;
 
 #[test]
@@ -88,7 +84,7 @@ fn doctor_plan_and_a_dry_run_find_what_is_wrong_and_change_nothing() {
         ["get", "list", "watch"].contains(&api::text(request, "/verb"))
             || api::text(request, "/requestURI").contains("dryRun=All")
     };
-    assert!(lab.plane.audit(&lab.pool).iter().all(is_harmless));
+    lab.every_request(is_harmless);
     assert!(
         host.calls("AttemptUpdate") == 0
             && !host.root.join("var/lib/host-upgrader").exists()
@@ -200,4 +196,13 @@ fn a_short_pause_does_not_end_a_long_one_and_the_cluster_sees_paused_and_stopped
     host.signal(nix::sys::signal::Signal::SIGTERM);
     eventually("the stop to show", || lab.admin(&["status"]).stdout.contains("its daemon, which has been stopped"));
     lab.admin(&["reboot", "--node", &host.name]).expect(0, "no daemon is running there");
+}
+
+#[test]
+fn withdrawing_leaves_the_state_of_a_newer_release_as_it_is() {
+    let (lab, newer) = (Lab::new(), r#"{"version": 2}"#);
+    let host = lab.host("");
+    host.write(host::STATE, newer);
+    host.run(&["withdraw"]).expect(0, "no cordon");
+    assert_eq!(host.read(host::STATE), newer);
 }

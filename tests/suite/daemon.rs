@@ -4,13 +4,6 @@ use crate::lab::{host::STATE, machine::Logind, *};
 use nix::sys::signal::Signal;
 use std::os::unix::net::UnixDatagram;
 
-/// A window of two hours that begins so many hours from now.
-pub fn window_in(hours: i64) -> String {
-    #[expect(clippy::disallowed_methods)]
-    let hour = jiff::Timestamp::now().as_second() / 3600 + hours;
-    format!("window.allow = ['{}:00-{}:00']\n", hour % 24, (hour + 2) % 24)
-}
-
 #[test]
 fn a_host_outside_any_cluster_upgrades_and_records_it() {
     let host = Host::alone("");
@@ -185,10 +178,8 @@ fn a_window_that_closes_mid_drain_makes_the_node_give_way_without_back_off_unles
 fn recovery_after_a_boot_ignores_the_window() {
     let lab = Lab::new();
     let host = lab.host("");
-    host.set(|machine| machine.stays_down = true).upgrade();
-    eventually("the shutdown", || host.lock().is_down);
-    host.configure("window.deny = ['2000-01-01..2999-01-01']");
-    lab.all_upgrade(&[host.set(|machine| machine.stays_down = false)]);
+    goes_down(&host).configure("window.deny = ['2000-01-01..2999-01-01']");
+    lab.all_upgrade(&[comes_up(&host)]);
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn a_budget_holds_through_a_whole_rollout_of_a_deployment_and_a_statefulset() {
     lab.budget("web", 3);
     lab.budget("db", 2);
     lab.all_upgrade(&hosts.each_ref().map(Host::upgrade));
-    assert!(lab.plane.audit(&format!("{}-", lab.pool)).iter().all(|request| request["verb"] != "delete"));
+    lab.every_request(|request| request["verb"] != "delete");
 }
 
 #[test]

@@ -1,13 +1,10 @@
 //! Gates before the start, verification and recovery after the boot, and bad releases.
 
-use crate::{
-    lab::{
-        kubelet::{UNREADY, condition},
-        machine::Kubelet,
-        web::Web,
-        *,
-    },
-    lock::{comes_up, goes_down},
+use crate::lab::{
+    kubelet::{UNREADY, condition},
+    machine::Kubelet,
+    web::Web,
+    *,
 };
 
 #[test]
@@ -220,6 +217,9 @@ fn a_node_deleted_after_rebooting_into_an_unproven_release_halts_the_pool() {
     let [lost, next] = lab.hosts("rollout.reclaim-after = '1s'");
     lab.api.delete(&node_path(goes_down(&lost)));
     next.upgrade().waits_for("deleted after it was the first to try").has_not_rebooted();
+    lab.admin(&["pause"]);
+    lab.admin(&["resume", "--keep-pause"]).expect(0, "Lifted the halt").says("is still paused");
+    next.waits_for("the pool is paused").has_not_rebooted();
     lab.admin(&["resume"]);
     next.finishes(1);
 }

@@ -3,19 +3,6 @@
 use crate::lab::*;
 use reqwest::Method;
 
-pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-
-/// Returns once it is down, where it stays until `stays_down` is cleared.
-pub fn goes_down(host: &Host) -> &Host {
-    host.set(|machine| machine.stays_down = true).upgrade();
-    eventually("the shutdown", || host.lock().is_down);
-    host
-}
-
-pub fn comes_up(host: &Host) -> &Host {
-    host.set(|machine| machine.stays_down = false)
-}
-
 fn set_record(lab: &Lab, record: &str) {
     lab.api.patch(&lab.lease_path(), json!({ "metadata": { "annotations": { "host-upgrader/record": record } } }));
 }
@@ -103,7 +90,7 @@ fn unknown_fields_of_the_record_are_kept_and_a_newer_format_is_waited_on() {
 }
 
 #[test]
-fn a_dead_waiter_costs_only_its_head_start() {
+fn a_dead_waiter_is_passed() {
     let lab = Lab::new();
     let [dead, alive] = lab.hosts("");
     lab.admin(&["pause"]);

@@ -12,6 +12,7 @@ mod docs;
 mod drain;
 mod health;
 mod lab;
+mod limits;
 mod lock;
 mod peers_failures;
 mod protocol;

@@ -7,8 +7,6 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::lock::CONTROL_PLANE;
-
 /// pharos-host-upgrades #20
 #[test]
 fn workers_still_upgrade_when_the_only_master_reboots_under_them() {

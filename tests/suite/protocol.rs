@@ -1,13 +1,10 @@
 //! Participants, hooks, and the ways of being told.
 
-use crate::{
-    lab::{
-        api::text,
-        process::{Process, free_port, project, tool},
-        web::Web,
-        *,
-    },
-    lock::{comes_up, goes_down},
+use crate::lab::{
+    api::text,
+    process::{Process, free_port, project, tool},
+    web::Web,
+    *,
 };
 use std::process::Command;
 

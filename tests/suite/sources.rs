@@ -1,9 +1,6 @@
 //! update-engine, rpm-ostree, the Fedora CoreOS graph and sentinels. apt and dnf are tested in guests.
 
-use crate::{
-    daemon::window_in,
-    lab::{web::Web, *},
-};
+use crate::lab::{web::Web, *};
 
 const SENTINEL: &str = "run/reboot-required";
 
@@ -189,4 +186,33 @@ fn a_source_that_dies_mid_drain_does_not_keep_the_slot_for_ever() {
     host.waits_for("this host to answer").reload("drain.timeout = '1s'");
     host.logs("Giving way: this host does not answer").waits_for("the update source").has_not_rebooted();
     lab.is_untouched(&host);
+}
+
+#[test]
+fn beside_a_sentinel_only_an_installer_that_reboots_is_a_rival() {
+    let reboots = "APT::Periodic::Unattended-Upgrade \"1\";\nUnattended-Upgrade::Automatic-Reboot \"Yes\";";
+    for (unit, file, text, is_rival) in [
+        ("apt-daily-upgrade", "etc/apt/apt.conf.d/50local", reboots, true),
+        ("apt-daily-upgrade", "etc/apt/apt.conf", reboots, true),
+        ("apt-daily-upgrade", "etc/apt/apt.conf.d/50local.dpkg-old", reboots, false),
+        ("dnf-automatic", "etc/dnf/automatic.conf", "reboot = when-needed\nreboot_command = never", true),
+        ("dnf-automatic", "etc/dnf/automatic.conf", "reboot = never", false),
+    ] {
+        let (host, wants) = (Host::alone("update.source = 'sentinel'"), "etc/systemd/system/timers.target.wants");
+        host.write(file, text);
+        host.write(&format!("{wants}/other"), "");
+        std::os::unix::fs::symlink("unit", host.root.join(format!("{wants}/{unit}.timer"))).unwrap();
+        assert_eq!(host.run(&["doctor"]).stdout.contains("FAULT rival"), is_rival, "{file}: {text}");
+    }
+}
+
+#[test]
+fn a_node_whose_trigger_is_stuck_does_not_claim_to_be_up_to_date() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    host.configure(&format!("update.source = 'sentinel'\nupdate.sentinel = '{}/flag'", host.root.display()));
+    host.write("flag", "");
+    host.start().waits_for("still set after its turn");
+    eventually("the condition", || lab.node(&host)["status"]["conditions"].to_string().contains("UpgradeFailed"));
+    assert!(!lab.node(&host)["status"]["conditions"].to_string().contains("UpToDate"));
 }

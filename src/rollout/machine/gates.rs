@@ -45,7 +45,7 @@ impl Pass<'_> {
     fn closed_cluster_gate(&mut self, applicant: &Applicant) -> Flow<Option<Wait>> {
         let record = self.record()?;
         if let Some(conflict) = record.conflict_with_holders(applicant) {
-            self.patrol()?;
+            self.patrol(SLOW_POLL)?;
             return Ok(Some(Wait::Slot { holders: record.holder_names(), conflict }));
         }
         if !*self.api_ready()? {

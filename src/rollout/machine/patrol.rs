@@ -6,8 +6,9 @@ use crate::rollout::{
     notice::Topic,
     queue::stagger,
     record::Holder,
-    time::{after, show_instant},
+    time::{after, fraction, show_instant},
 };
+use std::time::Duration;
 
 impl Pass<'_> {
     /// A write whose reply was lost can land after its hold has ended.
@@ -50,20 +51,31 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// After the last node of a rollout nobody is queued. Every idle node does this, so seldom and at its own pace.
+    pub(super) fn patrol_for_the_overdue(&mut self) -> Flow<()> {
+        let record = self.record()?;
+        if !record.holders.iter().any(|holder| holder.overdue) {
+            self.memory.next_patrol = None;
+            return Ok(());
+        }
+        self.patrol(self.policy.reclaim_after.max(SLOW_POLL).mul_f64(1.0 + fraction(self.identity.hash as u16) / 2.0))
+    }
+
     /// A slot is reclaimed only on a read that shows its Node deleted or replaced.
-    pub(super) fn patrol(&mut self) -> Flow<()> {
+    pub(super) fn patrol(&mut self, every: Duration) -> Flow<()> {
         let holders = &self.record()?.holders;
         if holders.is_empty() {
             self.memory.next_patrol = None;
             return Ok(());
         }
-        let due = *self.memory.next_patrol.get_or_insert(self.now.uptime + SLOW_POLL);
+        let latest = self.now.uptime + every;
+        let due = *self.memory.next_patrol.insert(self.memory.next_patrol.map_or(latest, |due| due.min(latest)));
         if self.has_uptime(due) {
             for holder in holders {
                 self.check_on(holder)?;
             }
-            self.memory.next_patrol = Some(self.now.uptime + SLOW_POLL);
-            self.wake_within(SLOW_POLL);
+            self.memory.next_patrol = Some(latest);
+            self.wake_within(every);
         }
         Ok(())
     }

@@ -40,6 +40,9 @@ impl Pass<'_> {
 
     fn rest(&mut self) -> Flow {
         self.leave_queue()?;
+        if self.policy.pool.is_some() {
+            self.patrol_for_the_overdue()?;
+        }
         match &self.memory.offer {
             _ if self.is_staging() => self.wait(Wait::Staging),
             Offer::Unknown => self.wait(Wait::Source),

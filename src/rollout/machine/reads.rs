@@ -9,6 +9,7 @@ use crate::rollout::{
     target::Offer,
     wait::Wait,
 };
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 macro_rules! reads {
@@ -41,7 +42,7 @@ reads! {
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Option<TargetId> = Query::Running => Running;
     staged_now() -> Offer = Query::Staged => Staged;
-    install_under_way() -> bool = Query::Installing => Answer;
+    install_under_way(hold: Timestamp) -> bool = Query::Installing(hold) => Answer;
 }
 
 impl<'a> Pass<'a> {

@@ -61,7 +61,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn installing(&mut self, hold: &Hold) -> Flow {
-        if !self.memory.jobs.contains_key(&Job::Install) && !*self.install_under_way()? {
+        if !self.memory.jobs.contains_key(&Job::Install) && !*self.install_under_way(hold.holder.since)? {
             if self.memory.attempt != Attempt::NotYet {
                 // After a restart, the last look may be long ago.
                 return self.enter(hold, Stage::Draining { step: DrainStep::LastLook });

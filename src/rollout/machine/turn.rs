@@ -1,6 +1,6 @@
 //! Joining the queue, and waiting for the head start of those in front to pass.
 
-use super::{Flow, Pass};
+use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
     footprint::Timing,
     memory::Lineup,
@@ -42,7 +42,7 @@ impl Pass<'_> {
             record.conflict_with_holders(applicant).map(|conflict| Wait::Slot { holders: holders.clone(), conflict });
         if let Some(wait) = held_up.or(taken) {
             self.memory.slot_free = None;
-            self.patrol()?;
+            self.patrol(SLOW_POLL)?;
             return self.wait(wait);
         }
         self.memory.slot_free.take_if(|(beside, _)| *beside != holders);

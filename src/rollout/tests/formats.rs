@@ -1,23 +1,25 @@
 //! What has been stored must open in every later release, and no input may crash a parser.
 
+use super::world::{START, World, policy};
 use crate::{
     rollout::{
-        footprint::Mark,
+        footprint::{CLAIM, HOLD, Mark},
         format::{Unreadable, decode, encode},
         history::Entry,
+        policy::Policy,
         record::Record,
         schedule::Schedule,
         selector::Selector,
         state::State,
-        time::parse_duration,
+        time::{HOUR, Now, parse_duration},
         window::{Freeze, Window},
     },
-    testing::seeded,
+    testing::{mutated, mutated_json, seeded},
 };
 use proptest::prelude::*;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 const STATE: &str = include_str!("../../../tests/formats/state-1.json");
 const RECORD: &str = include_str!("../../../tests/formats/record-1.json");
@@ -57,23 +59,6 @@ fn selectors_match_as_kubectls_do() {
     );
 }
 
-/// A valid input with a few pieces cut out, repeated or replaced.
-fn mutated(samples: &'static [&'static str]) -> impl Strategy<Value = String> {
-    let splice = (
-        any::<prop::sample::Index>(),
-        0..6_usize,
-        prop_oneof!["\\PC{0,3}", "[-0-9:,.()!=\"{}\\[\\] ]{0,4}", "9{1,25}"],
-    );
-    (prop::sample::select(samples), prop::collection::vec(splice, 1..4)).prop_map(|(sample, splices)| {
-        let mut text: Vec<char> = sample.chars().collect();
-        for (position, length, insert) in splices {
-            let start = position.index(text.len() + 1);
-            text.splice(start..text.len().min(start + length), insert.chars());
-        }
-        text.into_iter().collect()
-    })
-}
-
 fn is_stable<T: std::str::FromStr + ToString>(text: &str) -> bool {
     let shown = |text: &str| text.parse::<T>().ok().map(|value| value.to_string());
     shown(text).is_none_or(|once| shown(&once) == Some(once))
@@ -83,19 +68,55 @@ fn is_stable_document<T: Serialize + DeserializeOwned + PartialEq>(text: &str) -
     decode::<T>(text).ok().is_none_or(|value| decode::<T>(&encode(&value)).is_ok_and(|again| again == value))
 }
 
+/// Whatever a parser lets through, the decision must come to a wait without a panic.
+fn decides(change: impl FnOnce(&mut World)) {
+    static POLICY: LazyLock<Policy> = LazyLock::new(|| policy(""));
+    let mut world = World::new(2, false);
+    change(&mut world);
+    world.run(0, &POLICY, Now { wall: START, uptime: HOUR, luck: 0 });
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn fuzzed_settings_are_refused_or_read_back(
-        text in mutated(&["Mon-Fri,Sun 22:00-04:00", "2026-12-20..2027-01-03", "a.b/c in (d,e),!f,g!=h", "1h30.5m", "0 */6 1-3 * mon"]),
-    ) {
-        prop_assert!(is_stable::<Window>(&text) && is_stable::<Freeze>(&text) && is_stable::<Selector>(&text) && is_stable::<Schedule>(&text));
+    fn fuzzed_windows_are_refused_or_read_back(text in mutated(&["Mon-Fri,Sun 22:00-04:00", "0:00 - 24:00", "2026-12-20..2027-01-03"])) {
+        prop_assert!(is_stable::<Window>(&text) && is_stable::<Freeze>(&text));
+    }
+
+    #[test]
+    fn fuzzed_selectors_are_refused_or_read_back(text in mutated(&["a.b/c in (d,e),!f,g!=h", "a==b,c notin (d)"])) {
+        prop_assert!(is_stable::<Selector>(&text));
+    }
+
+    #[test]
+    fn fuzzed_schedules_and_durations_are_refused_or_read_back(text in mutated(&["1h30.5m", "0 */6 1-3 * mon"])) {
+        prop_assert!(is_stable::<Schedule>(&text));
         prop_assert!(parse_duration(&text).unwrap_or_default().as_secs() <= 365 * 86_400);
     }
 
     #[test]
-    fn fuzzed_documents_are_refused_or_read_back(text in mutated(&[STATE, RECORD, MARK])) {
-        prop_assert!(is_stable_document::<State>(&text) && is_stable_document::<Record>(&text) && is_stable_document::<Mark>(&text));
+    fn fuzzed_records_are_refused_or_read_back_and_decided_on(text in mutated_json(RECORD)) {
+        prop_assert!(is_stable_document::<Record>(&text));
+        if let Ok(record) = decode(&text) {
+            decides(|world| world.lease.record = Ok(record));
+        }
+    }
+
+    #[test]
+    fn fuzzed_states_are_refused_or_read_back_and_decided_on(text in mutated_json(STATE)) {
+        prop_assert!(is_stable_document::<State>(&text));
+        if let Ok(state) = decode::<State>(&text) {
+            decides(|world| (world.hosts[0].identity.boot, world.hosts[0].state) = (state.boot.clone(), state));
+        }
+    }
+
+    #[test]
+    fn fuzzed_marks_are_refused_or_read_back_and_decided_on(text in mutated_json(MARK), index in 0..2_usize) {
+        prop_assert!(is_stable_document::<Mark>(&text));
+        decides(|world| {
+            world.hosts[index].node.labels.insert(CLAIM.into(), "default".into());
+            world.hosts[index].node.annotations.insert(HOLD.into(), text);
+        });
     }
 }

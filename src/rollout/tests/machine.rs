@@ -1,6 +1,6 @@
 //! Tables for the state machine: given a cluster, what the first host ends up waiting for.
 
-use super::world::{Next, START, World, pod, policy};
+use super::world::{START, World, pod, policy};
 use crate::rollout::{
     names::TargetId,
     objects::{Life, Pod, ROLE_LABELS},
@@ -27,13 +27,7 @@ fn make_masters(world: &mut World) {
 /// Runs one host until it waits, and returns the kind of the wait.
 fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
     let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, luck: 0 });
-    world.hosts[0].facts.clear();
-    loop {
-        match world.think(0, &policy, now) {
-            Next::Act(action) => world.perform(0, &action, now),
-            Next::Wait(wait, _) => return wait.map_or("nothing", |wait| wait.kind()),
-        }
-    }
+    world.run(0, &policy, now).map_or("nothing", |wait| wait.kind())
 }
 
 #[test]
@@ -181,4 +175,30 @@ fn a_slot_is_reclaimed_only_from_a_node_that_is_gone_and_an_untried_release_then
         assert_eq!(waits(&mut world, "", 100 * DAY), expected);
         assert_eq!(world.record().holders.iter().any(|holder| holder.overdue), expected == "slot");
     }
+}
+
+#[test]
+fn with_nobody_waiting_an_idle_node_reclaims_the_slot_of_an_overdue_holder_that_is_gone() {
+    for is_deleted in [false, true] {
+        let mut world = World::new(2, false);
+        waits(&mut world, "", MINUTE);
+        world.hosts.swap(0, 1);
+        world.boot(0);
+        world.hosts[1].is_deleted = is_deleted;
+        assert_eq!([HOUR, 2 * HOUR].map(|uptime| waits(&mut world, "", uptime)), ["nothing"; 2]);
+        assert_eq!(world.record().holders.is_empty(), is_deleted);
+    }
+}
+
+#[test]
+fn a_dead_waiter_costs_only_its_head_start() {
+    let mut world = World::new(2, false);
+    world.lease.pause = Some(Pause { reason: String::new(), until: None });
+    assert_eq!(waits(&mut world, "", MINUTE), "pause");
+    world.hosts.swap(0, 1);
+    world.lease.pause = None;
+    assert_eq!(
+        [0, 1, 2].map(|seconds| waits(&mut world, "", 2 * MINUTE + seconds * SECOND)),
+        ["slot", "slot", "reboot"]
+    );
 }

@@ -201,10 +201,7 @@ impl Rollout {
             // Lifting a halt lets the next node try the same release, which no admin does with a bad one.
             world.lease.record.iter_mut().for_each(|record| drop(record.halt.take_if(|_| !self.release_is_bad)));
             for index in 0..self.nodes {
-                world.hosts[index].facts.clear();
-                while let Next::Act(action) = world.think(index, &self.policy, now(round)) {
-                    world.perform(index, &action, now(round));
-                }
+                world.run(index, &self.policy, now(round));
                 if world.hosts[index].power == Power::GoingDown {
                     world.boot(index);
                 }

@@ -174,7 +174,7 @@ impl World {
             Query::Node => Fact::Node(host.node.clone()),
             Query::Pods => Fact::Pods(host.pods.clone()),
             Query::ApiReady | Query::HasPeers => Fact::Answer(true),
-            Query::Installing => Fact::Answer(false),
+            Query::Installing(_) => Fact::Answer(false),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
             }
@@ -219,6 +219,18 @@ impl World {
             }
         }
         panic!("host {index} spins: {:?}", self.hosts[index].state);
+    }
+
+    /// Runs one daemon until it waits.
+    pub fn run(&mut self, index: usize, policy: &Policy, now: Now) -> Option<Wait> {
+        self.hosts[index].facts.clear();
+        for _ in 0..100 {
+            match self.think(index, policy, now) {
+                Next::Act(action) => self.perform(index, &action, now),
+                Next::Wait(wait, _) => return wait,
+            }
+        }
+        panic!("host {index} never waits: {:?}", self.hosts[index].state);
     }
 
     /// The action's effect on the world. Returns what the reply to a write would show.

@@ -40,6 +40,7 @@ security_updates_are_downloaded_without_a_slot_and_installed_live_with_one() {
   guest systemctl --quiet enable --now host-upgrader
   shows 'packages tool\).*paused.*holds back kubelet'
   says 'tool_2' guest ls /var/cache/apt/archives
+  says '^600$' guest stat --format %a /run/host-upgrader/apt-overrides.conf
   has_deb tool 1
   protect_pod
   guest host-upgrader resume >/dev/null
@@ -74,7 +75,7 @@ a_dead_mirror_is_reported() {
   shows 'Idle: up to date'
   guest systemctl stop mirror
   guest host-upgrader check >/dev/null
-  shows 'Idle; the check for updates failed: apt-get update.*Failed to fetch'
+  shows 'Idle; the check for updates failed: apt-get update.*Failed to fetch http://127.0.0.1:8080/… '
   guest systemctl start mirror
   look
   shows 'Idle: up to date'
@@ -139,10 +140,16 @@ a_newer_kernel_is_noticed_and_one_that_never_boots_costs_one_reboot() {
   shows 'still set after its turn: kernel 99'
 }
 
-a_failing_package_halts_the_pool_and_is_reported_as_half_installed() {
-  publish_deb updates extra 4 'exit 1'
+a_failing_package_halts_the_pool_even_if_the_daemon_dies_before_saving_that() {
+  # The inventory that follows the install kills the daemon, once.
+  put /usr/local/bin/dpkg-query 755 <<<'#!/bin/sh
+if rm /run/kill-daemon 2>/dev/null; then systemctl kill --signal KILL host-upgrader; fi
+exec /usr/bin/dpkg-query "$@"'
+  publish_deb updates extra 4 'touch /run/kill-daemon; exit 1'
   guest host-upgrader check >/dev/null
   shows 'Failed.*installing packages extra exited with status 100'
+  guest test ! -e /run/kill-daemon
+  retry 30 guest sh -c '! systemctl --quiet is-failed host-upgrader-install'
   guest host-upgrader resume >/dev/null
   shows 'extra is only half installed'
   guest systemctl stop host-upgrader
@@ -160,5 +167,5 @@ test_apt() {
   check without_unattended_upgrades_apt_itself_picks_security_updates
   check scope_all_upgrades_the_daemon_itself_without_killing_dpkg
   check a_newer_kernel_is_noticed_and_one_that_never_boots_costs_one_reboot
-  check a_failing_package_halts_the_pool_and_is_reported_as_half_installed
+  check a_failing_package_halts_the_pool_even_if_the_daemon_dies_before_saving_that
 }

@@ -15,7 +15,7 @@ the_rpm_installs_and_enables_nothing() {
 
 security_updates_are_installed_live_and_the_rest_are_left() {
   local name
-  for name in tool extra kubelet glibc; do publish_rpm bugfix $name 1; done
+  for name in tool extra kubelet plugin glibc; do publish_rpm bugfix $name 1; done
   printf '[lab]\nname=Lab\nbaseurl=http://127.0.0.1:8080/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' | put /etc/yum.repos.d/lab.repo
   # Debian turns this plugin on, and its repository is broken until something has been installed.
   put /etc/dnf/plugins/local.conf <<<$'[main]\nenabled = false'
@@ -24,7 +24,10 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   guest env SOURCE_DATE_EPOCH=1000000000 sh -c 'rpm --install /srv/rpm/*.rpm' 2>/dev/null
   publish_rpm security tool 2
   publish_rpm security kubelet 2
+  publish_rpm security plugin 2 'kubelet >= 2'
   publish_rpm bugfix extra 2
+  # As on RHEL.
+  put /etc/dnf/dnf.conf <<<$'[main]\nbest=True'
   join
   configure 'update.source = "dnf"'
   protect_pod
@@ -33,6 +36,7 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   has_rpm tool 2
   has_rpm extra 1
   has_rpm kubelet 1
+  has_rpm plugin 1
   shows 'Idle: up to date; packages.exclude holds back kubelet'
 }
 

@@ -34,6 +34,7 @@ static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
     plane.api.create("/api/v1/nodes", json!({ "metadata": { "name": "bystander" } }));
     Arc::new(plane)
 });
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const KUBECONFIG: &str = "etc/kubernetes/kubelet.conf";
 pub const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
 
@@ -212,6 +213,14 @@ impl Lab {
         );
     }
 
+    /// There must have been some.
+    #[track_caller]
+    pub fn every_request(&self, is_right: impl Fn(&Value) -> bool) {
+        let requests = self.plane.audit(&format!("{}-", self.pool));
+        assert!(!requests.is_empty());
+        assert_eq!(requests.iter().find(|request| !is_right(request)), None);
+    }
+
     pub fn is_cordoned(&self, host: &Host) -> bool {
         self.node(host)["spec"]["unschedulable"] == true
     }
@@ -281,4 +290,22 @@ impl Lab {
 
 pub fn node_path(host: &Host) -> String {
     format!("/api/v1/nodes/{}", host.name)
+}
+
+/// Returns once it is down, where it stays until `stays_down` is cleared.
+pub fn goes_down(host: &Host) -> &Host {
+    host.set(|machine| machine.stays_down = true).upgrade();
+    eventually("the shutdown", || host.lock().is_down);
+    host
+}
+
+pub fn comes_up(host: &Host) -> &Host {
+    host.set(|machine| machine.stays_down = false)
+}
+
+/// A window of two hours that begins so many hours from now.
+pub fn window_in(hours: i64) -> String {
+    #[expect(clippy::disallowed_methods)]
+    let hour = jiff::Timestamp::now().as_second() / 3600 + hours;
+    format!("window.allow = ['{}:00-{}:00']\n", hour % 24, (hour + 2) % 24)
 }

@@ -1,0 +1,87 @@
+//! Running a package manager for its answer, and what apt and dnf both answer with.
+
+use super::{Error, Host};
+use crate::{
+    base::settings::UpdateSettings,
+    host::{
+        files::{self},
+        package_locks,
+        systemd::{Ended, Output, Program},
+    },
+    rollout::time::HOUR,
+};
+use std::{collections::BTreeMap, path::PathBuf};
+
+const ENVIRONMENT: [&str; 4] =
+    ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
+
+/// An upgrade that has been worked out and not begun.
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// Versions by name, dependencies included.
+    pub packages: BTreeMap<String, String>,
+    pub held_back: Vec<String>,
+    pub download: Option<Vec<String>>,
+    pub install: Vec<String>,
+}
+
+pub struct Tools {
+    pub host: Host,
+    pub settings: UpdateSettings,
+}
+
+pub fn words(fixed: &str) -> Vec<String> {
+    fixed.split(' ').map(Into::into).collect()
+}
+
+impl Tools {
+    pub fn program(name: &'static str, arguments: Vec<String>) -> Program {
+        Program {
+            name,
+            arguments,
+            environment: ENVIRONMENT.map(Into::into).into(),
+            timeout: Some(2 * HOUR),
+            output: Output::Captured,
+        }
+    }
+
+    pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
+        Ok(self.host.systemd.run(&Self::program("query", arguments)).await?)
+    }
+
+    /// The output of a command that must succeed.
+    pub async fn output(&self, doing: &str, arguments: Vec<String>) -> Result<String, Error> {
+        let ended = self.run(arguments).await?;
+        if ended.succeeded() { Ok(ended.output) } else { Err(self.failure(doing, &ended)) }
+    }
+
+    pub fn failure(&self, doing: &str, ended: &Ended) -> Error {
+        let lock_messages =
+            ["Could not get lock", "Lock could not be acquired", "Lock file is already taken", "already locked"];
+        if lock_messages.iter().any(|message| ended.output.contains(message)) {
+            return Error::Busy("another package manager, which holds its lock".into());
+        }
+        format!("{doing} {}", ended.complaint()).into()
+    }
+
+    /// Empty if the host has no such file.
+    pub fn host_file(&self, path: &str) -> Result<String, Error> {
+        Ok(files::read_text(&self.host.places.root.join(path)).map_err(|error| error.to_string())?.unwrap_or_default())
+    }
+
+    pub fn write(&self, name: &str, contents: &str) -> Result<String, Error> {
+        let path = self.scratch(name);
+        files::replace_private(&path, contents).map_err(|error| error.to_string())?;
+        Ok(path.to_string_lossy().into())
+    }
+
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.host.systemd.scratch.join(name)
+    }
+
+    pub fn require_locks(&self) -> Result<(), Error> {
+        package_locks::holder(&self.host.places)
+            .map_err(|error| error.to_string())?
+            .map_or(Ok(()), |holder| Err(Error::Busy(holder)))
+    }
+}
