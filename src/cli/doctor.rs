@@ -243,7 +243,7 @@ impl Examination {
         if let Some(pause) = lease.pause.filter(|pause| pause.is_in_force(clock::wall())) {
             self.warn("lease", format!("the pool is {pause}"), "host-upgrader resume");
         }
-        match lease.record.map(|record| record.halt) {
+        match lease.record.map(|record| record.halt.clone()) {
             Ok(None) => {}
             Ok(Some(halt)) => self.fault(
                 "lease",

@@ -93,7 +93,7 @@ impl Plan {
     async fn observe(&mut self, cluster: &Cluster, node: &Node) -> Result<(), Failure> {
         let lease = cluster.lease().await?;
         let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(clock::wall()));
-        let halt = lease.record.ok().and_then(|record| record.halt);
+        let halt = lease.record.ok().and_then(|record| record.halt.clone());
         let hold = Wait::for_pool(halt.as_ref(), in_force(lease.pause))
             .or(in_force(Pause::read(&node.annotations)).map(Wait::NodePaused));
         self.blocked |= hold.is_some();

@@ -17,7 +17,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde::Serialize;
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 const BAR_WIDTH: usize = 30;
 
@@ -94,8 +94,10 @@ impl NodeView {
 impl PoolView {
     pub async fn read(cluster: &Cluster) -> Result<Self, Error> {
         let lease = cluster.lease().await?;
-        let record =
-            lease.record.map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
+        let record = lease
+            .record
+            .map(Arc::unwrap_or_clone)
+            .map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
         let mut nodes = Vec::<NodeView>::new();
         cluster.each_pool_node(|node| nodes.push(node.into())).await?;
         nodes.sort_by_key(|node| {

@@ -22,9 +22,9 @@ pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) ->
         let lease = cluster.lease().await?;
         let before =
             lease.record.map_err(|why| Failure::Other(format!("the Lease's record cannot be changed, as {why}")))?;
-        let mut record = before.clone();
+        let mut record = Record::clone(&before);
         let result = change(&mut record);
-        if record == before {
+        if record == *before {
             return Ok(result);
         }
         match cluster.write_record(&lease.revision, &record, Effect::Real).await {

@@ -62,7 +62,7 @@ pub async fn forecast(
                 return wait.map(|wait| Forecast::Waits(*wait)).ok_or("it would stay idle".into());
             }
             Step::Act(action) => match (*action, facts.get_mut(&Query::Lease)) {
-                (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => lease.record = Ok(*record),
+                (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => lease.record = Ok(record.into()),
                 (Action::Start(job), _) => {
                     drop(memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() }))
                 }

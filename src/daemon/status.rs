@@ -81,7 +81,12 @@ impl Daemon {
             overdue_holders: record.map_or_else(
                 || old.overdue_holders.clone(),
                 |record| {
-                    record.holders.into_iter().filter(|holder| holder.overdue).map(|holder| holder.node.name).collect()
+                    record
+                        .holders
+                        .iter()
+                        .filter(|holder| holder.overdue)
+                        .map(|holder| holder.node.name.clone())
+                        .collect()
                 },
             ),
         }

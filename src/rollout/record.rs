@@ -10,7 +10,7 @@ use super::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub const RECORD: &str = "host-upgrader/record";
 pub const MAX_HOLDERS: usize = 64;
@@ -20,7 +20,8 @@ pub type Unknown = BTreeMap<String, serde_json::Value>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lease {
     pub revision: Revision,
-    pub record: Result<Record, Unreadable>,
+    /// Shared, since every waiter reads it at every change.
+    pub record: Result<Arc<Record>, Unreadable>,
     pub pause: Option<Pause>,
 }
 
@@ -139,7 +140,7 @@ pub struct Excuse {
 impl Lease {
     pub fn new(revision: Revision, annotations: &Labels) -> Self {
         let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode(text));
-        Self { revision, record, pause: Pause::read(annotations) }
+        Self { revision, record: record.map(Arc::new), pause: Pause::read(annotations) }
     }
 }
 

@@ -60,5 +60,5 @@ fn a_list_of_pods_that_is_too_large_is_not_taken_for_an_empty_node() {
     }
     host.upgrade().waits_for("larger than 32 MiB").has_not_rebooted().kill();
     names.for_each(|name| lab.api.delete(&lab.pod_path(&name)));
-    lab.all_upgrade(&[host.start()]);
+    host.start().finishes(1);
 }

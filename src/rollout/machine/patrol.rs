@@ -34,9 +34,10 @@ impl Pass<'_> {
 
     /// Every idle peer watches for this, and the one whose write goes through says it.
     pub(super) fn report_overdue_peers(&mut self) -> Flow<()> {
+        let delay = stagger(self.identity.hash as u16);
         for holder in self.record()?.holders.iter().filter(|holder| !holder.overdue) {
             let Some(due) = holder.due else { continue };
-            if self.has_reached(after(due, stagger(self.identity.hash as u16))) {
+            if self.has_reached(after(due, delay)) {
                 let (name, due) = (&holder.node.name, show_instant(due));
                 let text = format!(
                     "{name} was due back by {due}, but is still {} for {} and keeps its slot; \

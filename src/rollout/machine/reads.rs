@@ -47,6 +47,6 @@ reads! {
 
 impl<'a> Pass<'a> {
     pub(super) fn record(&self) -> Flow<&'a Record> {
-        self.lease()?.record.as_ref().or_else(|why| self.wait(Wait::Record(why.clone())))
+        self.lease()?.record.as_deref().or_else(|why| self.wait(Wait::Record(why.clone())))
     }
 }

@@ -16,10 +16,6 @@ fn labelled(treatment: &str) -> Pod {
     Pod { labels: [("host-upgrader/drain".into(), treatment.into())].into(), ..pod(treatment) }
 }
 
-fn record(world: &mut World) -> &mut Record {
-    world.lease.record.as_mut().unwrap()
-}
-
 fn make_masters(world: &mut World) {
     world.hosts.iter_mut().for_each(|host| _ = host.node.labels.insert(ROLE_LABELS[0].into(), String::new()));
 }
@@ -56,7 +52,7 @@ fn only_a_reboot_that_we_requested_bans_a_release_and_a_recreated_lease_learns_t
         world.boot(0);
         world.hosts[0].report_boot();
         assert_eq!(waits(&mut world, configuration, 2 * MINUTE) == "banned", is_banned);
-        world.lease.record = Ok(Record::default());
+        *world.record_mut() = Record::default();
         waits(&mut world, configuration, 3 * MINUTE);
         assert_eq!(world.record().failed.len(), usize::from(is_banned));
     }
@@ -85,7 +81,7 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
             |world| {
                 world.hosts[1].node.conditions.clear();
                 let name = world.hosts[1].node.name.clone();
-                record(world).release(&name, None);
+                world.record_mut().release(&name, None);
             },
             "reboot",
         ),
@@ -101,7 +97,7 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
         ("", |world| world.hosts[0].pods = vec![labelled("skip")], "reboot"),
         ("", |world| world.hosts[0].node.cordoned = true, "cordon"),
         ("", |world| world.lease.pause = Some(Pause { reason: String::new(), until: None }), "pause"),
-        ("", |world| record(world).ban(&TargetId::new("new"), &Default::default()), "banned"),
+        ("", |world| world.record_mut().ban(&TargetId::new("new"), &Default::default()), "banned"),
         ("", |world| world.hosts[0].memory.disk_fault = Some("full".into()), "disk"),
         ("window.deny = ['2000-01-01..2999-01-01']", |_| {}, "window"),
     ];
@@ -159,8 +155,8 @@ fn a_slot_is_reclaimed_only_from_a_node_that_is_gone_and_an_untried_release_then
         (|world| world.hosts[1].is_deleted = true, "halt"),
         (
             |world| {
-                let first = record(world).holders[0].node.clone();
-                record(world).prove(&first, START, Duration::ZERO);
+                let first = world.record_mut().holders[0].node.clone();
+                world.record_mut().prove(&first, START, Duration::ZERO);
                 world.hosts[1].is_deleted = true;
             },
             "reboot",

@@ -7,12 +7,12 @@ use crate::rollout::{
     objects::Revision,
     pause::Pause,
     policy::Policy,
-    record::{Lease, Record},
+    record::Lease,
     state::{Stage, State},
     time::{MINUTE, Now, after},
 };
 use stateright::{Checker, Model, Property};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 struct Rollout {
     policy: Policy,
@@ -88,8 +88,9 @@ impl Moment {
             }
             if let Some(Fact::Lease(Lease { revision, record: Ok(record), .. })) = host.facts.get_mut(&Query::Lease)
                 && revision.version == "0"
+                && !record.queue.is_empty()
             {
-                record.queue.clear();
+                Arc::make_mut(record).queue.clear();
             }
         }
         self.in_flight.take_if(|(_, action)| is_doomed(action));
@@ -164,7 +165,7 @@ impl Moment {
             // It forgets the ban too, and the race to restore that is a documented limit.
             Fault::RecreateLease if world.release_is_bad => return None,
             Fault::RecreateLease => {
-                (world.lease.record, world.lease.pause) = (Ok(Record::default()), None);
+                (world.lease.record, world.lease.pause) = (Ok(Arc::default()), None);
                 bump(&mut world.lease.revision);
             }
             Fault::Pause => {
@@ -199,7 +200,7 @@ impl Rollout {
         for round in 10..40 {
             world.lease.pause = None;
             // Lifting a halt lets the next node try the same release, which no admin does with a bad one.
-            world.lease.record.iter_mut().for_each(|record| drop(record.halt.take_if(|_| !self.release_is_bad)));
+            world.record_mut().halt.take_if(|_| !self.release_is_bad);
             for index in 0..self.nodes {
                 world.run(index, &self.policy, now(round));
                 if world.hosts[index].power == Power::GoingDown {

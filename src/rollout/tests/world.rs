@@ -16,7 +16,7 @@ use crate::rollout::{
     wait::Wait,
 };
 use jiff::Timestamp;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -143,7 +143,7 @@ impl World {
         };
         let lease = Lease {
             revision: Revision { uid: Uid::new("lease"), version: "0".into() },
-            record: Ok(Record::default()),
+            record: Ok(Arc::default()),
             pause: None,
         };
         Self { lease, hosts: (0..size).map(host).collect(), release_is_bad, broken: None }
@@ -151,6 +151,10 @@ impl World {
 
     pub fn record(&self) -> &Record {
         self.lease.record.as_ref().unwrap()
+    }
+
+    pub fn record_mut(&mut self) -> &mut Record {
+        Arc::make_mut(self.lease.record.as_mut().unwrap())
     }
 
     pub fn require(&mut self, holds: bool, promise: &'static str) {
@@ -238,7 +242,7 @@ impl World {
         let host = &mut self.hosts[index];
         match action {
             Action::WriteRecord { base, record, .. } if *base == self.lease.revision => {
-                self.lease.record = Ok(Record::clone(record));
+                self.lease.record = Ok(record.clone().into());
                 bump(&mut self.lease.revision);
                 return Some((Query::Lease, Fact::Lease(self.lease.clone())));
             }
