@@ -6,7 +6,7 @@ groups:
     expr: max by (pool) (host_upgrader_overdue_holders) > 0
     labels: {severity: critical}
     annotations:
-      summary: A node of pool {{ $labels.pool }} has not returned from its reboot.
+      summary: A node of pool {{ $labels.pool }} is overdue, and keeps its slot.
       description: "`host-upgrader status` names it. Mend it, or run `host-upgrader release NODE`."
   - alert: HostUpgraderPoolHalted
     expr: max by (pool) (host_upgrader_pool_halted) > 0
