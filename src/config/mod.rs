@@ -1,5 +1,6 @@
 //! TOML into validated types. Every key is declared once, in `read`, with its default.
 
+mod document;
 mod reader;
 #[cfg(test)]
 mod tests;

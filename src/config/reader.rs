@@ -1,114 +1,26 @@
 //! Reads keys one by one, collecting every mistake with its file and line, and writing the canonical form as it goes.
 
-use super::{Mistakes, text::Found, values::Setting};
+use super::{
+    Mistakes,
+    document::{Document, Given, MOST_MISTAKES, Place, Shape, quoted},
+    text::Found,
+    values::Setting,
+};
 use crate::rollout::text::{one_line, suggestion};
-use std::collections::BTreeSet;
-use toml::de::{DeTable, DeValue};
 
 const MOST_ITEMS: usize = 1000;
-const MOST_MISTAKES: usize = 100;
 
 #[derive(Default)]
 pub struct Reader {
-    given: Vec<Given>,
+    document: Document,
     section: &'static str,
     known: Vec<(&'static str, &'static str)>,
     canonical: String,
-    mistakes: Vec<(Place, String)>,
-    garbled: BTreeSet<Place>,
-}
-
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    file: String,
-    line: usize,
-}
-
-#[derive(Clone)]
-struct Given {
-    /// Empty for a key above every section.
-    section: String,
-    /// `None` for the section's own header.
-    key: Option<String>,
-    place: Place,
-    shape: Shape,
-}
-
-#[derive(Clone)]
-enum Shape {
-    One(String),
-    Many(Vec<(Place, String)>),
-    Nested,
-}
-
-fn scalar(value: &DeValue) -> Option<String> {
-    match value {
-        DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(number) => Some(
-            i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string(), |n| n.to_string()),
-        ),
-        DeValue::Float(number) => Some(number.to_string()),
-        DeValue::Boolean(truth) => Some(truth.to_string()),
-        DeValue::Datetime(date) => Some(date.to_string()),
-        DeValue::Array(_) | DeValue::Table(_) => None,
-    }
-}
-
-/// Any line with a URL in it may hold a secret.
-fn quoted(text: &str) -> String {
-    if text.contains("://") { "(not shown)".into() } else { format!("`{:.120}`", one_line(text)) }
 }
 
 impl Reader {
     pub fn new(found: &Found) -> Self {
-        let mistakes = found.mistakes.iter().map(|mistake| (Place::default(), mistake.clone())).collect();
-        let mut reader = Self { mistakes, ..Self::default() };
-        found.files.iter().for_each(|file| reader.add_file(&file.name, &file.text));
-        reader
-    }
-
-    fn add_file(&mut self, name: &str, text: &str) {
-        let ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let place = |offset: usize| Place { file: name.into(), line: ends.partition_point(|&end| end < offset) + 1 };
-        let (table, errors) = DeTable::parse_recoverable(text);
-        for error in errors.iter().take(MOST_MISTAKES) {
-            let place = place(error.span().map_or(0, |span| span.start));
-            // What else is wrong with the line is only an echo of this.
-            if !self.garbled.insert(place.clone()) {
-                continue;
-            }
-            let line = text.lines().nth(place.line - 1).unwrap_or_default();
-            let is_bare = line.split_once('=').is_some_and(|(_, value)| !value.contains(['"', '\'']));
-            let hint = if is_bare || line.contains(['“', '”', '‘', '’']) {
-                "; put the value in straight double quotes"
-            } else {
-                ""
-            };
-            // A URL may lack its scheme here, and what follows its host is the secret part.
-            let shown = line.split_once('/').map_or_else(|| line.into(), |(start, _)| format!("{start}/…"));
-            self.mistakes.push((place, format!("{} in {}{hint}", error.message(), quoted(&shown))));
-        }
-        let shape = |value: &DeValue| match value {
-            DeValue::Array(items) => {
-                let items = items.iter().map(|item| Some((place(item.span().start), scalar(item.get_ref())?)));
-                items.collect::<Option<_>>().map_or(Shape::Nested, Shape::Many)
-            }
-            other => scalar(other).map_or(Shape::Nested, Shape::One),
-        };
-        for (outer, value) in table.get_ref() {
-            let (name, at) = (outer.get_ref().to_lowercase(), place(outer.span().start));
-            let Some(keys) = value.get_ref().as_table() else {
-                self.given.push(Given { section: String::new(), key: Some(name), place: at, shape: Shape::Nested });
-                continue;
-            };
-            self.given.push(Given { section: name.clone(), key: None, place: at, shape: Shape::Nested });
-            self.given.extend(keys.iter().map(|(key, value)| Given {
-                section: name.clone(),
-                key: Some(key.get_ref().to_lowercase()),
-                place: place(key.span().start),
-                shape: shape(value.get_ref()),
-            }));
-        }
+        Self { document: Document::new(found), ..Self::default() }
     }
 
     pub fn section(&mut self, name: &'static str) {
@@ -120,7 +32,7 @@ impl Reader {
     fn settings(&mut self, key: &'static str) -> Vec<Given> {
         self.known.push((self.section, key));
         let is_it = |given: &&Given| given.section == self.section && given.key.as_deref() == Some(key);
-        let all: Vec<_> = self.given.iter().filter(is_it).cloned().collect();
+        let all: Vec<_> = self.document.given.iter().filter(is_it).cloned().collect();
         for pair in all.windows(2).filter(|pair| pair[0].place.file == pair[1].place.file) {
             self.complain(&pair[1].place, key, &format!("is also set on line {}; keep one", pair[0].place.line));
         }
@@ -128,8 +40,8 @@ impl Reader {
     }
 
     fn complain(&mut self, place: &Place, key: &str, problem: &str) {
-        if !self.garbled.contains(place) {
-            self.mistakes.push((place.clone(), format!("{}.{key} {problem}", self.section)));
+        if !self.document.garbled.contains(place) {
+            self.document.mistakes.push((place.clone(), format!("{}.{key} {problem}", self.section)));
         }
     }
 
@@ -215,11 +127,12 @@ impl Reader {
     /// The canonical text, if nothing was wrong.
     pub fn finish(self) -> Result<String, Mistakes> {
         let unknown = self
+            .document
             .given
             .iter()
-            .filter(|given| !self.garbled.contains(&given.place))
+            .filter(|given| !self.document.garbled.contains(&given.place))
             .filter_map(|given| Some((given.place.clone(), self.unknown(given)?)));
-        let mut mistakes: Vec<_> = self.mistakes.iter().cloned().chain(unknown.take(MOST_MISTAKES)).collect();
+        let mut mistakes: Vec<_> = self.document.mistakes.iter().cloned().chain(unknown.take(MOST_MISTAKES)).collect();
         if mistakes.is_empty() {
             return Ok(self.canonical);
         }
