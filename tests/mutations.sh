@@ -36,6 +36,8 @@ mutate cordon-ownership $model rollout/footprint.rs 'if owned.contains(&OWNS_COR
 mutate ban rollout::tests::model::three_nodes $machine/verifying.rs 'record.ban(&hold.work.id, &hold.holder.node.name)' 'record.dequeue(&hold.holder.node.name)'
 mutate recover-from-mark $model $machine/seat.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
 mutate window rollout::tests::simulation::random $machine/objections.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
+mutate fresh-stagger rollout::tests::machine::outsiders $machine/turn.rs ' && known.patience == patience' ''
+mutate idle-patrol rollout::tests::machine::with_nobody $machine/pending.rs 'self.patrol_for_the_overdue()?;' ''
 
 mutate refusal-is-not-acceptance peers_failures::timeouts rollout/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
 mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.memory.disk_fault = fault;' ''
@@ -43,4 +45,9 @@ mutate inhibitors daemon::an_inhibitor host/logind.rs 'mode.starts_with("block")
 mutate locked-staging sources::rpm_ostree_stages update/ostree.rs '("lock-finalization", true.into())' '("lock-finalization", "true".into())'
 mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'self.proof() == Proof::Round' 'false'
 mutate storage-last drain::rook rollout/drain.rs 'chosen(&self.last)' 'false'
+mutate stalled-status client::a_status_write daemon/reporter.rs 'self.outage_since.get_or_insert(asked);' ''
+mutate start-of-wait client::a_wait_keeps daemon/reporter.rs 'if wait.is_some_and(Wait::is_outage) {' 'if false {'
+mutate newer-state commands::withdrawing_leaves cli/withdraw.rs 'if hold.is_some() {' 'if true {'
+mutate file-limit limits::a_state_file base/bounded.rs 'bytes.len() as u64 > limit' 'false'
+mutate reply-limit limits::a_list_of_pods base/bounded.rs 'body.len() + chunk.len() > limit' 'false'
 ((survivors == 0))

@@ -58,9 +58,10 @@ pub struct Requests {
     pub retry: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lineup {
     pub names: Vec<NodeName>,
+    pub patience: Duration,
     pub since: Duration,
     pub stagger: Duration,
 }

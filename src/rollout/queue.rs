@@ -90,7 +90,7 @@ impl Record {
         self.queue.retain(|place| place.node.name != *name);
     }
 
-    /// Changes whenever anyone advances.
+    /// The holders, then the queue.
     pub fn lineup(&self) -> Vec<NodeName> {
         let mut names = self.holder_names();
         names.extend(self.queue.iter().map(|place| place.node.name.clone()));

@@ -187,7 +187,7 @@ fn peak_memory() {
 }
 
 /// Real daemons. Only the first ten upgrades are measured, when the most are waiting.
-fn fleet(size: usize, boot_time: Duration) {
+fn fleet(size: usize) {
     let lab = Lab::private();
     let host_without_pods = |_| {
         let mut host = lab.host("rollout.tolerate-down = 0");
@@ -213,7 +213,7 @@ fn fleet(size: usize, boot_time: Duration) {
     };
     let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
     for host in &hosts {
-        host.set(|machine| machine.boot_time = boot_time).upgrade();
+        two_second_reboots(host).upgrade();
         pause(0.05);
     }
     all_wait();
@@ -258,13 +258,12 @@ fn fleet(size: usize, boot_time: Duration) {
 #[test]
 #[ignore = "run by `make bench`"]
 fn pools_of_10_and_100() {
-    fleet(10, Duration::from_secs(2));
-    fleet(100, Duration::from_secs(2));
+    fleet(10);
+    fleet(100);
 }
 
 #[test]
 #[ignore = "run by `make bench`"]
 fn pool_of_1000() {
-    // Two cores need about a second to show one Lease write to them all, and an upgrade makes six.
-    fleet(1000, Duration::from_secs(15));
+    fleet(1000);
 }

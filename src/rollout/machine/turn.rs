@@ -36,7 +36,7 @@ impl Pass<'_> {
         if queued.node != place.node || queued.opens.filter(|&opens| opens > now) != opens {
             self.edit_record(|record| record.enqueue(place.clone()))?;
         }
-        self.memory.lineup = Some(Lineup { names: Vec::new(), since: self.now.uptime, stagger: Duration::ZERO });
+        self.memory.lineup = Some(Lineup { since: self.now.uptime, ..Lineup::default() });
         let holders = record.holder_names();
         let taken =
             record.conflict_with_holders(applicant).map(|conflict| Wait::Slot { holders: holders.clone(), conflict });
@@ -54,17 +54,14 @@ impl Pass<'_> {
     fn join_queue(&mut self, place: Place, pool_stands_still: bool) -> Flow<()> {
         let record = self.record()?;
         let patience = record.patience(&place, self.now.wall);
-        let names = record.lineup();
+        let new = Lineup { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
+        let is_unchanged = |known: &Lineup| known.names == new.names && known.patience == patience;
         let lineup = match self.memory.lineup.take() {
             // A queue that has a reason not to move is not dead.
-            Some(known) if known.names == names && (patience.is_zero() || !pool_stands_still) => known,
-            // Arrivals are spread out already. A change in the Lease reaches every waiter at once.
-            Some(_) => Lineup {
-                names,
-                since: self.now.uptime,
-                stagger: record.bid_delay(&place, self.now.wall, self.now.luck),
-            },
-            None => Lineup { names, since: self.now.uptime, stagger: Duration::ZERO },
+            Some(known) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
+            // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
+            Some(_) => Lineup { stagger: record.bid_delay(&place, self.now.wall, self.now.luck), ..new },
+            None => new,
         };
         let due = lineup.since + patience + lineup.stagger;
         self.memory.lineup = Some(lineup);
