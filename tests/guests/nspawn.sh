@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # nspawn.sh NUMBER DIRECTORY ADDRESS: runs one guest, through its reboots, until it is told to end.
+# GUEST_DISK, such as 256M, limits what it can write.
 set -euo pipefail
 
 mount -t tmpfs tmpfs /run
+[[ -z ${GUEST_DISK:-} ]] || mount --mkdir -t tmpfs -o "size=$GUEST_DISK" disk "$2"
 mkdir -p "$2"/{upper,work,root}
 mount -t overlay overlay -o "lowerdir=$LAB_IMAGE/root,upperdir=$2/upper,workdir=$2/work" "$2/root"
 ip netns add guest

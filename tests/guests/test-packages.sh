@@ -77,12 +77,13 @@ comes_back() {
 
 . "$here/groups/artifacts.sh"
 . "$here/groups/deb.sh"
+. "$here/groups/disk.sh"
 . "$here/groups/sysext.sh"
 . "$here/groups/apt.sh"
 . "$here/groups/dnf.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander
-(($#)) || set -- artifacts deb sysext apt dnf
+(($#)) || set -- artifacts deb disk sysext apt dnf
 for group in "$@"; do "test_$group"; done
 echo "$passed passed, 0 failed"

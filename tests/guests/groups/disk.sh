@@ -1,0 +1,58 @@
+# shellcheck shell=bash disable=SC2154
+# A root file system that really fills up, under the daemon, journald and apt alike.
+
+# It keeps filling, since journald and others give room back.
+fill_disk() {
+  guest systemd-run --quiet --unit filler sh -c 'while :; do cat /dev/zero >>/filler 2>/dev/null; sleep 0.05; done'
+  retry 60 says '^ *0$' guest df --output=avail /
+}
+
+free_disk() { guest sh -c 'systemctl stop filler && rm /filler'; }
+
+a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room() {
+  local before
+  before=$(boot_id)
+  protect_pod
+  guest touch /run/reboot-required
+  shows 'Draining.*budget guarded'
+  fill_disk
+  unprotect_pod
+  shows 'writable state directory.*No space left'
+  is_in_service
+  # The state that it now reads is the one from before it gave way.
+  guest systemctl restart host-upgrader
+  shows 'writable state directory.*No space left'
+  is_in_service
+  [[ $(boot_id) == "$before" ]]
+  says '^$' guest find /var/lib/host-upgrader -name '.tmp*' -o -name '*unreadable*'
+  free_disk
+  comes_back "$before"
+}
+
+a_disk_that_fills_after_the_reboot_does_not_hold_up_the_pool() {
+  local before
+  shows 'Idle: up to date'
+  before=$(boot_id)
+  guest touch /run/reboot-required
+  retry 120 has_rebooted "$before"
+  shows 'kubelet has not reported this boot'
+  fill_disk
+  report_boot
+  retry 60 is_in_service
+  free_disk
+  guest systemctl restart host-upgrader
+  shows 'Idle: up to date'
+  is_in_service
+  says '^2$' guest sh -c 'host-upgrader history | grep -c " upgraded "'
+}
+
+test_disk() {
+  GUEST_DISK=256M new_guest
+  install_deb "$deb"
+  join
+  configure 'update.source = "sentinel"' 'drain.retry-after = "1s"'
+  guest systemctl --quiet enable --now host-upgrader
+  shows 'Idle: up to date'
+  check a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room
+  check a_disk_that_fills_after_the_reboot_does_not_hold_up_the_pool
+}
