@@ -40,6 +40,7 @@ use observer::{Observer, Standard};
 use reporter::{Moment, Reporter};
 use std::{
     cell::{Cell, RefCell},
+    collections::VecDeque,
     rc::Rc,
     time::Duration,
 };
@@ -75,6 +76,8 @@ struct Daemon {
     identity: Identity,
     store: Store,
     state: State,
+    /// Finished turns that the history has had no room for, oldest first.
+    unrecorded: VecDeque<Entry>,
     memory: Memory,
     inbox: Rc<Inbox>,
     updater: Updater,
@@ -153,6 +156,8 @@ impl Daemon {
 
     async fn pass(&mut self) -> Result<(Option<Wait>, Duration), Fault> {
         self.observer.begin_pass();
+        // A failure was logged when the turn ended.
+        self.record_turns().await.ok();
         if self.memory.disk_fault.is_some() {
             self.persist().await;
         }
@@ -215,8 +220,9 @@ impl Daemon {
             && let Some(entry) = Entry::new(hold, outcome, clock::wall())
         {
             self.reporter.remember(&entry);
-            if let Err(error) = self.store.append(entry).await {
-                journal::say(messages::SAVE_FAILED, &format!("Cannot add to the history: {error}"));
+            self.unrecorded.push_back(entry);
+            if let Err(error) = self.record_turns().await {
+                journal::say(messages::SAVE_FAILED, &format!("Cannot add to the history yet: {error}"));
             }
         }
         let old = std::mem::replace(&mut self.state, state);
@@ -237,6 +243,14 @@ impl Daemon {
             // The last chance to tell the cluster, though no reason to hold up the reboot for long.
             tokio::time::timeout(2 * SECOND, async { tokio::join!(event, self.publish()) }).await.ok();
         }
+    }
+
+    async fn record_turns(&mut self) -> std::io::Result<()> {
+        while let Some(entry) = self.unrecorded.front() {
+            self.store.append(entry.clone()).await?;
+            self.unrecorded.pop_front();
+        }
+        Ok(())
     }
 
     /// A failure does not undo the change. It becomes a fact, which forbids disruption and allows the way back.

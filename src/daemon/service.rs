@@ -121,6 +121,7 @@ impl Daemon {
             identity,
             store,
             state,
+            unrecorded: Default::default(),
             memory,
             inbox,
             updater,

@@ -9,6 +9,8 @@ fill_disk() {
 
 free_disk() { guest sh -c 'systemctl stop filler && rm /filler'; }
 
+upgrades_on_record() { guest sh -c 'host-upgrader history | grep -c " upgraded "'; }
+
 a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room() {
   local before
   before=$(boot_id)
@@ -29,7 +31,7 @@ a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room() {
   comes_back "$before"
 }
 
-a_disk_that_fills_after_the_reboot_does_not_hold_up_the_pool() {
+a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history() {
   local before
   shows 'Idle: up to date'
   before=$(boot_id)
@@ -39,11 +41,14 @@ a_disk_that_fills_after_the_reboot_does_not_hold_up_the_pool() {
   fill_disk
   report_boot
   retry 60 is_in_service
+  shows 'Idle: up to date'
+  says '^1$' upgrades_on_record
   free_disk
+  retry 90 says '^2$' upgrades_on_record
   guest systemctl restart host-upgrader
   shows 'Idle: up to date'
   is_in_service
-  says '^2$' guest sh -c 'host-upgrader history | grep -c " upgraded "'
+  says '^2$' upgrades_on_record
 }
 
 test_disk() {
@@ -54,5 +59,5 @@ test_disk() {
   guest systemctl --quiet enable --now host-upgrader
   shows 'Idle: up to date'
   check a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room
-  check a_disk_that_fills_after_the_reboot_does_not_hold_up_the_pool
+  check a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history
 }
