@@ -51,6 +51,28 @@ a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history() {
   says '^2$' upgrades_on_record
 }
 
+a_restart_before_there_is_room_neither_repeats_nor_forgets_the_turn() {
+  local before
+  before=$(boot_id)
+  guest touch /run/reboot-required
+  retry 120 has_rebooted "$before"
+  shows 'kubelet has not reported this boot'
+  before=$(boot_id)
+  fill_disk
+  report_boot
+  retry 60 is_in_service
+  shows 'Idle: up to date'
+  # The stored state still has the turn that the node has handed on.
+  guest systemctl restart host-upgrader
+  shows 'Idle: up to date'
+  is_in_service
+  says '^2$' upgrades_on_record
+  free_disk
+  retry 90 says '^3$' upgrades_on_record
+  is_in_service
+  [[ $(boot_id) == "$before" ]]
+}
+
 test_disk() {
   GUEST_DISK=256M new_guest
   install_deb "$deb"
@@ -60,4 +82,5 @@ test_disk() {
   shows 'Idle: up to date'
   check a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room
   check a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history
+  check a_restart_before_there_is_room_neither_repeats_nor_forgets_the_turn
 }
