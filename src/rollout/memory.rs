@@ -28,6 +28,8 @@ pub struct Memory {
     /// The state file was missing or damaged, so only the Node can say whether an update is being verified.
     pub amnesia: bool,
     pub jobs: BTreeMap<Job, Run>,
+    /// The uptime at the first failed look since one succeeded.
+    pub looks_failing_since: Option<Duration>,
     /// The staged release is banned, so the next look discards it.
     pub offer_banned: bool,
     pub gate_verdict: Option<String>,

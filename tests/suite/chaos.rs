@@ -154,7 +154,7 @@ fn the_promises_hold_under_faults() {
             // A real kubelet repeats its status, and the restore has taken some boots back.
             hosts.iter().for_each(|host| RUNTIME.block_on(kubelet::report_boot(&lab.api, host)));
         }
-        eventually_within(240, &format!("round {round} of seed {seed}: {}", lab.record()), || {
+        eventually_within(240, &format!("round {round} of seed {seed}, whose faults left {}", lab.record()), || {
             is_over() && lab.holders().is_empty()
         });
 

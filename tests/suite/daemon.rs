@@ -30,6 +30,15 @@ fn a_requested_check_outlives_the_daemon_and_is_carried_out_once() {
 }
 
 #[test]
+fn a_check_that_ran_before_the_source_was_up_is_soon_repeated() {
+    let host = Host::alone("update.schedule = '@yearly'");
+    host.offer(NEW).stop_engine();
+    host.start().logs("The check for updates failed").restart_engine();
+    eventually_within(120, "the second check", || host.calls("AttemptUpdate") > 0);
+    host.finishes(1);
+}
+
+#[test]
 fn systemd_hears_of_readiness_status_reloads_and_life() {
     let host = Host::new("lone", None, "");
     let socket = UnixDatagram::bind(host.root.join("notify")).unwrap();

@@ -12,8 +12,9 @@ use crate::rollout::{
 };
 use std::time::Duration;
 
-/// A failed look is not left until the next scheduled one, which may be a week away.
-const LOOK_AGAIN: Duration = Duration::from_secs(15 * 60);
+/// A failed look is not left until the next scheduled one, which may be a week away. The first repeats come sooner,
+/// since the usual cause is a service or a network that is not up yet.
+const LOOK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 
 impl Pass<'_> {
     pub(super) fn unheld(&mut self) -> Flow {
@@ -92,10 +93,14 @@ impl Pass<'_> {
             Some(Run::Running) => return Ok(()),
             Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
                 self.memory.jobs.remove(&Job::Look);
+                self.memory.looks_failing_since = None;
                 return save(State { last_look: Some(self.now.wall), ..self.state.clone() });
             }
             Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
-            Some(Run::Ended { result: JobResult::Failed(_), at }) => Some(*at + LOOK_AGAIN),
+            Some(Run::Ended { result: JobResult::Failed(_), at }) => {
+                let since = *self.memory.looks_failing_since.get_or_insert(*at);
+                Some(*at + at.saturating_sub(since).clamp(MINUTE, LOOK_AGAIN_AT_LATEST))
+            }
             None => None,
         };
         let due = match retry_at {

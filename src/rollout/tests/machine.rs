@@ -2,6 +2,7 @@
 
 use super::world::{START, World, pod, policy};
 use crate::rollout::{
+    memory::{Job, JobResult, Run},
     names::TargetId,
     objects::{Life, Pod, ROLE_LABELS},
     pause::Pause,
@@ -67,6 +68,28 @@ fn a_boot_id_that_never_changes_causes_no_reboot_loop() {
         waits(&mut world, "", minutes * MINUTE)
     });
     assert_eq!(kinds, ["reboot", "reboot", "reboot", "reboot-late", "reboot-late"]);
+}
+
+#[test]
+fn a_failed_look_is_repeated_soon_then_less_often_until_one_succeeds() {
+    let mut world = World::new(1, false);
+    world.hosts[0].is_upgraded = true;
+    world.hosts[0].restart_daemon();
+    let mut minute = 0;
+    for pauses in [&[1, 1, 2, 4, 8, 15, 15][..], &[1, 1, 2]] {
+        for pause in pauses {
+            let failure = Run::Ended { result: JobResult::Failed("no network".into()), at: minute * MINUTE };
+            world.hosts[0].memory.jobs.insert(Job::Look, failure.clone());
+            minute += pause;
+            waits(&mut world, "", minute * MINUTE - SECOND);
+            assert_eq!(world.hosts[0].memory.jobs.get(&Job::Look), Some(&failure), "too soon at minute {minute}");
+            // On a copy, since every look succeeds in this world.
+            let mut copy = world.clone();
+            waits(&mut copy, "", minute * MINUTE);
+            assert!(copy.hosts[0].memory.jobs.is_empty(), "too late at minute {minute}");
+        }
+        waits(&mut world, "", minute * MINUTE);
+    }
 }
 
 #[test]
