@@ -3,13 +3,22 @@
 
 use crate::lab::{
     control_plane::{API, CONTROLLERS, ControlPlane},
+    machine::Reboot,
     proxy::Network,
     *,
 };
+use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use std::{collections::BTreeMap, fs, process::Command, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fs,
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 const SLOTS: usize = 2;
+const LAST_LOOK_LIFETIME: Duration = Duration::from_secs(5);
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +115,25 @@ fn inject(fault: Fault, lab: &Lab, host: &Host, dice: &mut fastrand::Rng) {
     }
 }
 
+/// After an API outage, the scheduler's stale cache lets it bind to a cordoned node. No look can see what follows it.
+fn came_after_the_last_look(lab: &Lab, host: &Host, reboot: &Reboot, pod: &str) -> bool {
+    let time = |request: &Value, key: &str| api::text(request, key).parse::<Timestamp>().unwrap();
+    let rebooted = Timestamp::now() - reboot.at.elapsed();
+    let requests = lab.plane.audit(&format!("{}\"", host.name));
+    let looks = requests.iter().filter(|request| {
+        request["verb"] == "list"
+            && request["objectRef"]["resource"] == "pods"
+            && request["responseStatus"]["code"] == 200
+            && time(request, "/stageTimestamp") < rebooted
+    });
+    let last_look = looks.map(|look| time(look, "/requestReceivedTimestamp")).max();
+    let bindings = lab.plane.bindings(pod);
+    let accepted = bindings.iter().filter(|binding| binding["responseStatus"]["code"] == 201);
+    let bound = accepted.map(|binding| time(binding, "/stageTimestamp")).min();
+    println!("{} rebooted at {rebooted} with {pod}: last look {last_look:?}, bound {bound:?}", host.name);
+    last_look.is_some_and(|look| rebooted < look + LAST_LOOK_LIFETIME && bound > Some(look))
+}
+
 #[test]
 #[ignore = "run by `make chaos`"]
 fn the_promises_hold_under_faults() {
@@ -166,8 +194,11 @@ fn the_promises_hold_under_faults() {
         );
         for host in &hosts {
             let reboots = host.reboots();
+            let was_drained = |reboot: &Reboot| {
+                reboot.was_cordoned && reboot.pods.iter().all(|pod| came_after_the_last_look(&lab, host, reboot, pod))
+            };
             assert!(
-                reboots.len() == round && reboots[round - 1].was_cordoned && reboots[round - 1].pods.is_empty(),
+                reboots.len() == round && was_drained(&reboots[round - 1]),
                 "round {round}: {} {:?}",
                 host.name,
                 reboots.last()

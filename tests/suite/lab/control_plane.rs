@@ -22,7 +22,8 @@ pub const API: &str = "kube-apiserver";
 pub const ETCD: &str = "etcd";
 pub const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 const AUDIT_POLICY: &str = "--- {apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], \
-                            rules: [{level: Metadata, userGroups: ['system:nodes']}, {level: None}]}";
+                            rules: [{level: Metadata, userGroups: ['system:nodes']}, \
+                            {level: Metadata, resources: [{resources: [pods/binding]}]}, {level: None}]}";
 /// Signed in with a bearer token, as on EKS.
 pub const TOKEN_NODES: [&str; 2] = ["token-node", "exec-node"];
 
@@ -173,10 +174,18 @@ impl ControlPlane {
 
     /// The requests made with node credentials whose name begins so. A watch counts once.
     pub fn audit(&self, prefix: &str) -> Vec<Value> {
-        let (log, user) =
-            (fs::read_to_string(self.file("audit.log")).unwrap(), format!("\"username\":\"system:node:{prefix}"));
+        self.audited(&format!("\"username\":\"system:node:{prefix}"))
+    }
+
+    /// The scheduler's requests to put this pod on a node.
+    pub fn bindings(&self, pod: &str) -> Vec<Value> {
+        self.audited(&format!("/pods/{pod}/binding"))
+    }
+
+    fn audited(&self, words: &str) -> Vec<Value> {
+        let log = fs::read_to_string(self.file("audit.log")).unwrap();
         let entries =
-            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            log.lines().filter(|line| line.contains(words)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries.filter(|entry| (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted")).collect()
     }
 }
