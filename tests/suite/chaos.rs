@@ -118,6 +118,7 @@ fn inject(fault: Fault, lab: &Lab, host: &Host, dice: &mut fastrand::Rng) {
 /// After an API outage, the scheduler's stale cache lets it bind to a cordoned node. No look can see what follows it.
 fn came_after_the_last_look(lab: &Lab, host: &Host, reboot: &Reboot, pod: &str) -> bool {
     let time = |request: &Value, key: &str| api::text(request, key).parse::<Timestamp>().unwrap();
+    #[expect(clippy::disallowed_methods)]
     let rebooted = Timestamp::now() - reboot.at.elapsed();
     let requests = lab.plane.audit(&format!("{}\"", host.name));
     let looks = requests.iter().filter(|request| {
