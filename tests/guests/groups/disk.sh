@@ -31,17 +31,25 @@ a_disk_that_fills_mid_drain_returns_the_node_to_service_until_there_is_room() {
   comes_back "$before"
 }
 
-a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history() {
+reboot_until_verifying() {
   local before
-  shows 'Idle: up to date'
   before=$(boot_id)
   guest touch /run/reboot-required
   retry 120 has_rebooted "$before"
   shows 'kubelet has not reported this boot'
+}
+
+finish_on_a_full_disk() {
   fill_disk
   report_boot
   retry 60 is_in_service
   shows 'Idle: up to date'
+}
+
+a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history() {
+  shows 'Idle: up to date'
+  reboot_until_verifying
+  finish_on_a_full_disk
   says '^1$' upgrades_on_record
   free_disk
   retry 90 says '^2$' upgrades_on_record
@@ -53,15 +61,9 @@ a_disk_that_fills_after_the_reboot_costs_neither_the_pool_nor_the_history() {
 
 a_restart_before_there_is_room_neither_repeats_nor_forgets_the_turn() {
   local before
+  reboot_until_verifying
   before=$(boot_id)
-  guest touch /run/reboot-required
-  retry 120 has_rebooted "$before"
-  shows 'kubelet has not reported this boot'
-  before=$(boot_id)
-  fill_disk
-  report_boot
-  retry 60 is_in_service
-  shows 'Idle: up to date'
+  finish_on_a_full_disk
   # The stored state still has the turn that the node has handed on.
   guest systemctl restart host-upgrader
   shows 'Idle: up to date'
