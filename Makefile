@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 SUITE = $(CARGO) test --locked --test suite
 
-.PHONY: build install test demo lint packages test-packages test-cluster chaos prove mutations bench
+.PHONY: build install test demo lint packages test-packages test-cluster test-updaters chaos prove mutations bench
 
 build:
 	$(CARGO) build --locked --release
@@ -35,6 +35,9 @@ test-packages: packages
 
 test-cluster: packages
 	tests/guests/test-cluster.sh
+
+test-updaters: packages
+	tests/guests/test-updaters.sh $(T)
 
 chaos:
 	bash -c '. packaging/tools.sh && need faketime:faketime:libfaketime'

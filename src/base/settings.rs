@@ -44,9 +44,11 @@ impl Candidates {
 pub struct UpdateSettings {
     /// `None` chooses by what the host has.
     pub source: Option<SourceName>,
-    pub sentinel: PathBuf,
+    /// A reboot is due while any of these exists.
+    pub sentinels: Vec<PathBuf>,
     pub sentinel_command: Option<String>,
-    pub graph: Endpoint,
+    /// `None` follows the tag or ref, on Fedora CoreOS too.
+    pub graph: Option<Endpoint>,
     pub scope: Scope,
     /// Globs of package names.
     pub exclude: Vec<String>,

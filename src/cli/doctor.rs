@@ -22,7 +22,7 @@ use crate::{
         objects::{Condition, Namespaced, Owner, OwnerKind},
         text::{few, one_line},
     },
-    update::{Host, Source, rivals},
+    update::{Advice, Host, Source, rivals},
 };
 use serde::Serialize;
 
@@ -159,6 +159,16 @@ impl Examination {
                 format!("{}: {problem}", source.name()),
                 "mend it and run `host-upgrader check`, or set update.source",
             ),
+        }
+        match source.advice(&context.config.update).await {
+            Some(Advice::Note(detail)) => self.ok("staging", detail),
+            Some(Advice::Warning { detail, fix }) => self.warn("staging", detail, &fix),
+            Some(Advice::Fault { detail, fix }) => self.fault("staging", detail, &fix),
+            None => {}
+        }
+        if rivals::is_on(&host, "health-checker.service").await {
+            let detail = "health-checker.service can reboot again, or go back a snapshot, when a check fails at boot";
+            self.warn("rival", detail, "keep it if you want that: the node is drained until it is verified");
         }
         for rival in rivals::find(&host, source.name()).await {
             self.fault("rival", &rival, &rival.mend);

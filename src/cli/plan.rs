@@ -17,6 +17,7 @@ use crate::{
         objects::{Life, Namespaced, Node, Pod},
         pause::Pause,
         policy::DrainPolicy,
+        source::{Offer, Withheld},
         target::{Kind, Target},
         text::few,
         wait::Wait,
@@ -106,14 +107,19 @@ impl Plan {
         let (host, config) = (Host::new(context.places().clone()), &context.config);
         let source = Source::new(host.clone(), &config.update, None);
         let remembered = Store::new(&host.places).peek().ok().flatten().and_then(|state| Some(state.pending?.target));
-        let staged = source.peek().await.ok().and_then(|finding| finding.offer.targets().first().cloned());
-        let pending = remembered.or(staged);
+        let offer = source.peek().await.map(|finding| finding.offer).unwrap_or_default();
+        let pending = remembered.or(offer.targets().first().cloned());
         self.pending = pending
             .as_ref()
             .map(|target| target.label.clone())
             .or_else(|| Some(Status::read(&host.places)?.pending?.target));
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
-        self.forecast = Some(match forecast(&host, config, &source, cluster, target).await {
+        let offer = match offer {
+            // What was discarded is staged again once its ban is lifted.
+            Offer::Withheld(_, ref why) if *why != Withheld::Discarded => offer,
+            Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
+        };
+        self.forecast = Some(match forecast(&host, config, &source, cluster, offer).await {
             Ok(Forecast::Starts) if config.policy.has_gates => {
                 "it would start now if its gates, which were not run, are open".into()
             }

@@ -32,6 +32,8 @@ use values::{AtLeastOne, Glob, LabelKey, Pattern, Positive};
 
 pub const EXAMPLE: &str = include_str!("../../config/host-upgrader.toml");
 const SENTINEL: &str = "/run/reboot-required";
+/// SUSE's name for it.
+const SUSE_SENTINEL: &str = "/run/reboot-needed";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -141,9 +143,10 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let source: Option<SourceName> = keys.unless("source", "auto");
     let (schedule, splay) = (keys.get("schedule", "0 */6 * * *"), keys.get("splay", "10m"));
     let sentinel: PathBuf = keys.get("sentinel", SENTINEL);
-    let sentinel = if sentinel == Path::new(SENTINEL) { root.join(&SENTINEL[1..]) } else { sentinel };
+    let usual = [SENTINEL, SUSE_SENTINEL].map(|file| root.join(&file[1..]));
+    let sentinels = if sentinel == Path::new(SENTINEL) { usual.into() } else { vec![sentinel] };
     let sentinel_command = keys.optional("sentinel-command");
-    let graph = keys.get("graph-url", "https://updates.coreos.fedoraproject.org");
+    let graph = keys.or_empty("graph-url", "https://updates.coreos.fedoraproject.org");
 
     keys.section("packages");
     let names = |globs: Vec<Glob>| globs.into_iter().map(|glob| glob.0).collect();
@@ -212,7 +215,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             proxy: proxy.map(|proxy| Secret(proxy.reveal().to_string())),
             pool,
         },
-        update: UpdateSettings { source, sentinel, sentinel_command, graph, scope, exclude, drain_for },
+        update: UpdateSettings { source, sentinels, sentinel_command, graph, scope, exclude, drain_for },
         gates,
         hooks,
         metrics,

@@ -16,10 +16,11 @@ use crate::{
         memory::{Job, JobResult, Run},
         notice::Topic,
         policy::Hook,
+        source::Look,
         state::{Outcome, Stage},
         text::one_line,
     },
-    update::{self, Staged},
+    update,
 };
 use futures_util::{FutureExt, StreamExt, stream};
 
@@ -98,8 +99,13 @@ impl Daemon {
     fn start(&mut self, job: Job) {
         let work = match job {
             Job::Look => {
+                let look = Look::new(&self.state, &self.memory, clock::wall());
                 self.memory.requests.check = false;
-                self.updater.look(if self.memory.offer_banned { Staged::Discard } else { Staged::Keep }).boxed_local()
+                self.updater.look(look).boxed_local()
+            }
+            Job::Discard => {
+                let Some(release) = self.memory.banned_offer.clone() else { return };
+                self.updater.discard(release).boxed_local()
             }
             Job::Install => {
                 let Some(hold) = &self.state.hold else { return };

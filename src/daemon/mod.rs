@@ -199,7 +199,7 @@ impl Daemon {
         // A hold ends with the source it began with.
         if self.state.hold.is_none() && self.memory.jobs.get(&Job::Look) != Some(&Run::Running) {
             self.updater.configure(&self.host, &self.config.update, &self.state);
-            self.identity.can_roll_back = self.updater.can_roll_back();
+            self.identity.source = self.updater.source().capabilities();
         }
         self.link.take_if(|link| link::access(&self.config, &self.state).as_ref() != Some(&link.access));
         for (job, result) in self.inbox.ended.take() {

@@ -95,7 +95,8 @@ pub async fn ask(
             Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
         }
         Query::Blockers => Fact::Texts(source.blockers().await?),
-        Query::Running => Fact::Running(source.running().await?.release),
+        Query::Running => Fact::Running(source.running().await?),
+        Query::BootFailure => Fact::Reason(source.boot_failure().await),
         Query::Staged => {
             let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)

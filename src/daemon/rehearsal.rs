@@ -11,8 +11,8 @@ use crate::{
         facts::{Fact, Facts, Query},
         machine::{Action, Identity, Situation, Step, decide},
         memory::{JobResult, Memory, Run},
+        source::Offer,
         state::{Phase, State},
-        target::{Offer, Target},
         wait::Wait,
     },
     update::{Host, Source},
@@ -30,19 +30,19 @@ pub async fn forecast(
     config: &Config,
     source: &Source,
     cluster: Option<&Cluster>,
-    target: Target,
+    offer: Offer,
 ) -> Result<Forecast, String> {
     let places = &host.places;
     let identity = Identity {
         boot: places.boot_id().map_err(|error| error.to_string())?,
         hash: places.host_hash(),
-        can_roll_back: false,
+        source: source.capabilities(),
     };
     let mut state: State = Store::new(places).peek().ok().flatten().unwrap_or_default();
     if let Some(hold) = &state.hold {
         return Ok(Forecast::UnderWay(hold.phase()));
     }
-    let mut memory = Memory { offer: Offer::Known(vec![target]), ..Memory::default() };
+    let mut memory = Memory { offer, ..Memory::default() };
     Mailbox(places).read_standing(&identity.boot, &mut memory.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
     // Asking the source could run a package manager.

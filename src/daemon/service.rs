@@ -49,7 +49,7 @@ pub async fn run(places: Places, origin: Origin, config: Config, mode: Mode) -> 
     warn_about(&daemon.config);
     let _rivals = Task::spawn(async move {
         for rival in rivals::find(&host, source).await {
-            journal::say(messages::RIVAL, &format!("{rival}; turn it off with `{}`", rival.mend));
+            journal::say(messages::RIVAL, &format!("{rival}; stop that with `{}`", rival.mend));
         }
     });
     unit::status("Starting");
@@ -110,7 +110,7 @@ impl Daemon {
         let identity = Identity {
             boot: host.places.boot_id()?,
             hash: host.places.host_hash(),
-            can_roll_back: updater.can_roll_back(),
+            source: updater.source().capabilities(),
         };
         let mut reporter = super::Reporter::default();
         reporter.configure(&config);
@@ -165,7 +165,7 @@ impl Daemon {
             Some(Wait::Backoff { until, .. }) if between(now, *until) > 5 * SECOND => Some(Ending::HeldUp),
             Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
             Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),
-            Some(Wait::Window(_)) => Some(Ending::HeldUp),
+            Some(Wait::Window(_) | Wait::Withheld(..)) => Some(Ending::HeldUp),
             _ => (rest.is_backoff && !self.config.policy.windows.is_open(now)).then_some(Ending::HeldUp),
         }
     }

@@ -14,10 +14,11 @@ impl Daemon {
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
         let (now, policy, hold) = (clock::wall(), &self.config.policy, self.state.hold.as_ref());
         let (old, report) = (self.reporter.status(), self.updater.report());
+        let is_unstaged = |target: &Target| self.memory.offer.is_unstaged() && self.memory.offer.includes(&target.id);
         let pending = |target: &Target, since| Pending {
             target: target.label.clone(),
             since,
-            needs_reboot: !target.is_install(),
+            needs_reboot: !target.is_install() && !is_unstaged(target),
         };
         let pending = hold
             .map(|hold| {
@@ -28,7 +29,7 @@ impl Daemon {
         let phase = match hold {
             Some(hold) => hold.phase(),
             None if pending.is_some() => Phase::Waiting,
-            None if wait == Some(&Wait::Staging) => Phase::Staging,
+            None if matches!(wait, Some(Wait::Staging | Wait::EarliestLook)) => Phase::Staging,
             None => Phase::Idle,
         };
         let waiting = wait.map(|wait| {
@@ -40,9 +41,11 @@ impl Daemon {
                 needs_admin: wait.needs_admin(),
             }
         });
-        // The lock that is in the way during an install is our own.
-        let problem =
-            report.look_error.as_ref().or(report.finding.problem.as_ref().filter(|_| phase != Phase::Installing));
+        // The lock that is in the way during an install is our own, and early in a boot the source may not be up yet.
+        let is_expected = phase == Phase::Installing || clock::uptime() < self.identity.source.earliest_look;
+        let problem = (report.look_error.as_ref())
+            .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))
+            .or(report.finding.problem.as_ref().filter(|_| !is_expected));
         let annotated = self
             .link
             .as_ref()

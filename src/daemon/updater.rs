@@ -1,18 +1,16 @@
 //! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
 
 use crate::{
-    base::{
-        clock,
-        settings::{SourceName, UpdateSettings},
-        task::Task,
-    },
+    base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
         memory::JobResult,
+        names::TargetId,
+        source::{Look, Offer},
         state::State,
-        target::{Offer, Target},
+        target::Target,
         time::{MINUTE, SECOND},
     },
-    update::{Error, Finding, Host, Source, Staged},
+    update::{Error, Finding, Host, Source},
 };
 use jiff::Timestamp;
 use std::{
@@ -26,6 +24,7 @@ pub struct Report {
     pub finding: Finding,
     pub running: Option<String>,
     pub look_error: Option<String>,
+    pub discard_error: Option<String>,
 }
 
 pub struct Updater {
@@ -72,10 +71,6 @@ impl Updater {
         &self.shared.source
     }
 
-    pub fn can_roll_back(&self) -> bool {
-        self.source().name() == SourceName::RpmOstree
-    }
-
     pub fn report(&self) -> Ref<'_, Report> {
         self.shared.report.borrow()
     }
@@ -85,11 +80,22 @@ impl Updater {
         self.shared.report.borrow_mut().finding.offer = offer.clone();
     }
 
-    pub fn look(&self, staged: Staged) -> impl Future<Output = JobResult> + use<> {
+    pub fn look(&self, look: Look) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
-            let result = shared.source.look(staged).await;
+            let result = shared.source.look(&look).await;
             shared.report.borrow_mut().look_error = result.as_ref().err().map(ToString::to_string);
+            shared.refresh_or_retry().await;
+            result.map_or_else(Error::into_result, |()| JobResult::Done)
+        }
+    }
+
+    pub fn discard(&self, release: TargetId) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            let result = shared.source.discard(&release).await;
+            let problem = result.as_ref().err().map(|error| format!("the banned release is still staged: {error}"));
+            shared.report.borrow_mut().discard_error = problem;
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
         }

@@ -3,7 +3,7 @@
 use super::{file_lock::is_locked, places::Places};
 use std::io;
 
-const LOCKS: [&str; 8] = [
+const LOCKS: [&str; 9] = [
     "var/lib/dpkg/lock-frontend",
     "var/lib/dpkg/lock",
     "var/lib/apt/lists/lock",
@@ -12,9 +12,11 @@ const LOCKS: [&str; 8] = [
     "var/lib/rpm/.rpm.lock",
     "usr/lib/sysimage/rpm/.rpm.lock",
     "run/dnf/rpmtransaction.lock",
+    // The only one that dnf 5 holds at its prompt.
+    "var/lib/dnf/system-repo.lock",
 ];
-/// dnf 4 writes its pid instead.
-const DNF_PID: &str = "var/lib/dnf/rpmdb_lock.pid";
+/// These write their pid instead.
+const PID_FILES: [&str; 3] = ["var/lib/dnf/rpmdb_lock.pid", "run/zypp.pid", "run/transactional-update.pid"];
 
 /// Completes "waiting for …".
 pub fn holder(places: &Places) -> io::Result<Option<String>> {
@@ -24,6 +26,9 @@ pub fn holder(places: &Places) -> io::Result<Option<String>> {
             return held(lock);
         }
     }
-    let pid = places.read(DNF_PID).and_then(|pid| pid.parse::<u32>().ok());
-    if pid.is_some_and(|pid| places.has(&format!("proc/{pid}"))) { held(DNF_PID) } else { Ok(None) }
+    let is_running = |file: &&str| {
+        let pid = places.read(file).and_then(|pid| pid.parse::<u32>().ok());
+        pid.is_some_and(|pid| places.has(&format!("proc/{pid}")))
+    };
+    PID_FILES.into_iter().find(is_running).map_or(Ok(None), held)
 }

@@ -1,10 +1,10 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
 use super::{
-    names::{NodeName, TargetId, Uid},
+    names::{NodeName, Uid},
     objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
     record::Lease,
-    target::Offer,
+    source::{Offer, Running},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -29,6 +29,8 @@ pub enum Query {
     /// Inhibitors and running package managers.
     Blockers,
     Running,
+    /// What the host says of why it did not boot what was staged.
+    BootFailure,
     Staged,
     /// Has the hold that began then started its install?
     Installing(Timestamp),
@@ -36,7 +38,10 @@ pub enum Query {
 
 impl Query {
     pub fn is_about_cluster(&self) -> bool {
-        !matches!(self, Self::Mounts | Self::Blockers | Self::Running | Self::Staged | Self::Installing(_))
+        !matches!(
+            self,
+            Self::Mounts | Self::Blockers | Self::Running | Self::BootFailure | Self::Staged | Self::Installing(_)
+        )
     }
 }
 
@@ -57,7 +62,8 @@ pub enum Fact {
     Texts(Vec<String>),
     /// Network and block volumes mounted for pods.
     Mounts(Vec<(Uid, String)>),
-    Running(Option<TargetId>),
+    Running(Running),
+    Reason(Option<String>),
     Staged(Offer),
 }
 

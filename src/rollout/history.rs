@@ -35,7 +35,7 @@ impl Entry {
         let (result, reason) = match outcome {
             Outcome::Outrun => return None,
             Outcome::Upgraded => (Ending::Upgraded, None),
-            Outcome::FellBack => (Ending::FellBack, None),
+            Outcome::FellBack { reason } => (Ending::FellBack, reason.clone()),
             Outcome::Interrupted => (Ending::Interrupted, None),
             Outcome::Failed => (Ending::Failed, hold.failure.clone()),
             Outcome::GaveWay { reason, .. } => (Ending::GaveWay, Some(reason.clone())),

@@ -4,12 +4,13 @@ use super::{
     drain::DrainMemory,
     footprint::Timing,
     health::Pulse,
-    names::NodeName,
+    names::{NodeName, TargetId},
     notice::Notice,
     pause::Pause,
     policy::Hook,
+    source::Offer,
     state::State,
-    target::{Offer, Target},
+    target::Target,
 };
 use jiff::Timestamp;
 use std::{
@@ -30,8 +31,8 @@ pub struct Memory {
     pub jobs: BTreeMap<Job, Run>,
     /// The uptime at the first failed look since one succeeded.
     pub looks_failing_since: Option<Duration>,
-    /// The staged release is banned, so the next look discards it.
-    pub offer_banned: bool,
+    /// The release on offer, if it is banned.
+    pub banned_offer: Option<TargetId>,
     pub gate_verdict: Option<String>,
     pub request_seen: Option<Timestamp>,
     pub lineup: Option<Lineup>,
@@ -80,6 +81,8 @@ pub enum GateHistory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Job {
     Look,
+    /// Unstages the banned release.
+    Discard,
     Gates,
     Hook(Hook),
     Install,

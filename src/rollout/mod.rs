@@ -19,6 +19,7 @@ pub mod record;
 pub mod schedule;
 pub mod selector;
 pub mod slots;
+pub mod source;
 pub mod state;
 pub mod target;
 #[cfg(test)]

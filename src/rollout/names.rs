@@ -44,6 +44,19 @@ identifier!(
     TargetId
 );
 
+impl TargetId {
+    const DEPLOYMENT: &str = "deployment:";
+
+    /// For a change that keeps the release, such as a layered package.
+    pub fn of_deployment(name: &str) -> Self {
+        Self(format!("{}{name}", Self::DEPLOYMENT))
+    }
+
+    pub fn is_deployment(&self) -> bool {
+        self.starts_with(Self::DEPLOYMENT)
+    }
+}
+
 /// A DNS subdomain, which is what Kubernetes demands of most names.
 pub fn is_object_name(text: &str, max_length: usize) -> bool {
     let is_part = |part: &str| {

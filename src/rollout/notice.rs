@@ -42,7 +42,7 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         let text = match (outcome, before.installed.as_deref()) {
             (Outcome::Upgraded, Some(changed @ [_, ..])) => format!("Finished; installed {}", few(changed)),
             (Outcome::Upgraded, _) => format!("Finished {target}"),
-            (Outcome::FellBack | Outcome::Interrupted, _) => format!("Back in service without {target}"),
+            (Outcome::FellBack { .. } | Outcome::Interrupted, _) => format!("Back in service without {target}"),
             (Outcome::Failed, _) => "Back in service after its failure".into(),
             (Outcome::Outrun | Outcome::GaveWay { .. }, _) => return None,
         };
@@ -55,8 +55,9 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
             Some(failure) => Topic::Rebooting.says(format!("Rolling back, since {failure}")),
             None => Topic::Rebooting.says(format!("Rebooting for {}", after.work)),
         }),
-        (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack }) => {
-            Some(Topic::FellBack.says(format!("Fell back from {target}, which no node of the pool will try again")))
+        (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
+            let text = format!("Fell back from {target}, which no node of the pool will try again");
+            Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
         }
         (_, Stage::Failed) => {
             let failure = after.failure.as_deref().unwrap_or_default();

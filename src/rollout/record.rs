@@ -123,6 +123,9 @@ pub struct Proven {
 pub struct Ban {
     pub release: TargetId,
     pub node: NodeName,
+    /// Why it did not boot, if its host could tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

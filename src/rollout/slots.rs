@@ -12,6 +12,8 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 const REMEMBERED_TARGETS: usize = 8;
+/// Every node hears the record at each hand-over.
+const LONGEST_BAN_REASON: usize = 200;
 
 /// Why an applicant cannot be out together with those that are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,9 +85,10 @@ impl Record {
         self.failed.iter().find(|ban| target.proof() == Proof::Release(&ban.release))
     }
 
-    pub fn ban(&mut self, release: &TargetId, node: &NodeName) {
+    pub fn ban(&mut self, release: &TargetId, node: &NodeName, reason: Option<&str>) {
         if !self.failed.iter().any(|ban| ban.release == *release) {
-            let ban = Ban { release: release.clone(), node: node.clone(), unknown: Unknown::new() };
+            let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
+            let ban = Ban { release: release.clone(), node: node.clone(), reason, unknown: Unknown::new() };
             push_bounded(&mut self.failed, ban, REMEMBERED_TARGETS);
             self.proven.retain(|proven| proven.release.as_ref() != Some(release));
         }

@@ -23,6 +23,9 @@ pub struct State {
     pub spent: BTreeSet<TargetId>,
     /// A release that failed here, remembered in case the Lease forgets.
     pub fallback: Option<Fallback>,
+    /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<TargetId>,
     /// The reboots of the last day.
     pub reboots: Vec<Timestamp>,
 }
@@ -48,6 +51,8 @@ pub struct Fallback {
     pub release: TargetId,
     /// The record's count of lifted bans at the time.
     pub retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// One turn, from asking for a slot to giving it back.
@@ -144,7 +149,10 @@ pub enum BootCause {
 #[serde(tag = "name", rename_all = "kebab-case")]
 pub enum Outcome {
     Upgraded,
-    FellBack,
+    FellBack {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
     /// It booted, but not into the target and not through our fault or the target's.
     Interrupted,
     /// It failed, and an admin has resumed the pool.

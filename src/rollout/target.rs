@@ -1,4 +1,4 @@
-//! What an update source has to offer.
+//! One update, and what its kind means for a turn.
 
 use super::names::TargetId;
 use serde::{Deserialize, Serialize};
@@ -73,28 +73,5 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.label)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Offer {
-    /// The source has not answered, which says nothing about what is staged.
-    #[default]
-    Unknown,
-    Staging,
-    /// All that is pending, in the order to do it. Empty on a host that is up to date.
-    Known(Vec<Target>),
-}
-
-impl Offer {
-    pub fn targets(&self) -> &[Target] {
-        match self {
-            Self::Unknown | Self::Staging => &[],
-            Self::Known(targets) => targets,
-        }
-    }
-
-    pub fn includes(&self, id: &TargetId) -> bool {
-        self.targets().iter().any(|target| target.id == *id)
     }
 }

@@ -7,6 +7,7 @@ use super::{
     policy::{Checkpoint, Hook},
     record::Halt,
     slots::Conflict,
+    source::Withheld,
     target::{Kind, Target},
     text::few,
     time::show_instant,
@@ -26,12 +27,16 @@ pub enum Wait {
     Record(Unreadable),
     Stopped,
     Staging,
+    /// A look is due, but the boot is too young for it.
+    EarliestLook,
     Source,
     StuckTrigger(Target),
     Banned {
         target: Target,
         by: String,
+        reason: Option<String>,
     },
+    Withheld(Target, Withheld),
     RebootLimit(Timestamp),
     Backoff {
         until: Timestamp,
@@ -92,10 +97,13 @@ impl Wait {
             Self::Disk(_) => "disk",
             Self::Record(_) => "record",
             Self::Stopped => "stopped",
-            Self::Staging => "staging",
+            Self::Staging | Self::EarliestLook | Self::Withheld(_, Withheld::Discarded) => "staging",
             Self::Source => "source",
             Self::StuckTrigger(_) => "stuck-trigger",
             Self::Banned { .. } => "banned",
+            Self::Withheld(_, Withheld::RolledBack) => "rolled-back",
+            Self::Withheld(_, Withheld::ByServer(_)) => "update-server",
+            Self::Withheld(_, Withheld::Doubtful(_)) => "doubtful-boot",
             Self::RebootLimit(_) => "reboot-limit",
             Self::Backoff { .. } => "backoff",
             Self::Window(_) => "window",
@@ -145,6 +153,7 @@ impl Wait {
                 | Self::Record(_)
                 | Self::StuckTrigger(_)
                 | Self::Banned { .. }
+                | Self::Withheld(_, Withheld::Doubtful(_))
                 | Self::RebootLimit(_)
                 | Self::Window(None)
                 | Self::Halted { .. }
@@ -168,15 +177,27 @@ impl fmt::Display for Wait {
             Self::Record(why) => write!(f, "a record it can read: {why}"),
             Self::Stopped => write!(f, "its daemon, which has been stopped"),
             Self::Staging => write!(f, "the update source to check and download"),
+            Self::EarliestLook => {
+                write!(f, "the first minute of this boot to pass: a check would mark the boot as good")
+            }
             Self::Source => write!(f, "the update source to answer"),
             Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
-            Self::Banned { target, by } => {
+            Self::Banned { target, by, reason } => {
                 write!(f, "a newer release or `host-upgrader resume --retry`: {target} failed on {by}")?;
+                if let Some(reason) = reason {
+                    write!(f, " ({reason})")?;
+                }
                 if target.kind == Kind::Release {
                     write!(f, ", and any reboot of this host boots it")?;
                 }
                 Ok(())
             }
+            Self::Withheld(target, why) => match why {
+                Withheld::Discarded => write!(f, "the update source to stage {target} again"),
+                Withheld::RolledBack => write!(f, "a newer release: this host was rolled back from {target}"),
+                Withheld::ByServer(answer) => write!(f, "the update server to give this host its turn: {answer}"),
+                Withheld::Doubtful(doubt) => write!(f, "an admin, since any reboot boots {target}: {doubt}"),
+            },
             Self::RebootLimit(until) => write!(f, "{}: reboot.max-per-day is used up", show_instant(*until)),
             Self::Backoff { until, reason } => write!(f, "its next try at {}: {reason}", show_instant(*until)),
             Self::Window(Some(opens)) => write!(f, "the window, which opens {opens}"),

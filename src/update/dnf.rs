@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::settings::{Scope, matches_any},
-    host::systemd::Exit,
+    host::systemd::{Ended, Exit},
     rollout::text::few,
 };
 use std::collections::BTreeMap;
@@ -16,15 +16,32 @@ const UPDATES_EXIST: Exit = Exit::Code(100);
 pub struct Dnf<'a>(pub &'a Tools);
 
 impl Dnf<'_> {
+    /// `dnf` is a link to one generation or the other.
+    fn is_fifth(&self) -> bool {
+        let program = self.0.host.places.root.join("usr/bin/dnf").canonicalize();
+        program.map_or(true, |program| program.ends_with("dnf5"))
+    }
+
     fn command(&self, arguments: &str) -> Vec<String> {
         let program = if self.0.host.places.has("usr/bin/dnf") { "dnf" } else { "dnf5" };
         // Otherwise a dead repository looks like one without updates.
         words(&format!("{program} --setopt=*.skip_if_unavailable=False {arguments}"))
     }
 
-    /// Only a refresh may change what is pending.
+    /// Only a refresh may change what is pending. One that fails expires dnf 5's cache whatever its age.
     fn cached(&self, arguments: &str) -> Vec<String> {
-        self.command(&format!("--setopt=*.metadata_expire=-1 {arguments}"))
+        let offline = if self.is_fifth() { "--setopt=cacheonly=metadata" } else { "--setopt=*.metadata_expire=-1" };
+        self.command(&format!("{offline} {arguments}"))
+    }
+
+    /// dnf 4 fills an empty cache by itself, as after `dnf clean all`. dnf 5 must be asked.
+    async fn query(&self, command: Vec<String>) -> Result<Ended, Error> {
+        let ended = self.0.run(command.clone()).await?;
+        if ended.succeeded() || !ended.output.contains("Cache-only enabled but no cache") {
+            return Ok(ended);
+        }
+        self.0.output("dnf makecache", self.command("--assumeyes makecache")).await?;
+        self.0.run(command).await
     }
 
     fn scoped(&self, arguments: &str) -> Vec<String> {
@@ -45,10 +62,9 @@ impl Dnf<'_> {
     }
 
     pub async fn plan(&self) -> Result<Plan, Error> {
-        let check = self.0.run(self.scoped("--quiet check-update")).await?;
-        if check.succeeded() {
-            return Ok(Plan::default());
-        } else if check.exit != UPDATES_EXIST {
+        let check = self.query(self.scoped("--quiet check-update")).await?;
+        // Success does not mean that there is nothing to do: dnf 5 does not count a package that obsoletes another.
+        if !check.succeeded() && check.exit != UPDATES_EXIST {
             return Err(self.0.failure("dnf check-update", &check));
         }
         let names = check.output.lines().filter_map(|line| Some(line.split(' ').next()?.rsplit_once('.')?.0));

@@ -3,14 +3,13 @@
 mod apt;
 mod dnf;
 mod engine;
-mod graph;
+mod host_kind;
 mod kernel;
 mod ostree;
 mod packages;
 pub mod rivals;
 mod sentinel;
 mod tools;
-mod transaction;
 
 use crate::{
     base::settings::{SourceName, UpdateSettings},
@@ -25,9 +24,11 @@ use crate::{
         machine::Reboot,
         memory::JobResult,
         names::TargetId,
-        target::{Kind, Offer, Target},
+        source::{Capabilities, Look, Offer, Running},
+        target::{Kind, Target},
     },
 };
+use host_kind::HostKind;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
@@ -40,11 +41,11 @@ pub struct Finding {
     pub held_back: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Running {
-    /// `None` where releases cannot be compared.
-    pub release: Option<TargetId>,
-    pub label: String,
+/// Something for `doctor` to say.
+pub enum Advice {
+    Note(String),
+    Warning { detail: String, fix: String },
+    Fault { detail: String, fix: String },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,13 +70,6 @@ impl Error {
             Self::Failed(problem) => JobResult::Failed(problem),
         }
     }
-}
-
-/// What a look does about a release that is already staged.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Staged {
-    Keep,
-    Discard,
 }
 
 #[derive(Clone)]
@@ -104,21 +98,8 @@ enum Backend {
 }
 
 fn choose(settings: &UpdateSettings, places: &Places) -> SourceName {
-    settings.source.unwrap_or_else(|| {
-        if settings.sentinel_command.is_some() {
-            SourceName::Sentinel
-        } else if places.has("run/ostree-booted") {
-            SourceName::RpmOstree
-        } else if places.os_release().is("ID", "flatcar") || places.has("usr/sbin/update_engine") {
-            SourceName::UpdateEngine
-        } else if places.has("usr/bin/apt-get") && places.has("var/lib/dpkg/status") {
-            SourceName::Apt
-        } else if places.has("usr/bin/dnf") || places.has("usr/bin/dnf5") {
-            SourceName::Dnf
-        } else {
-            SourceName::Sentinel
-        }
-    })
+    let by_command = settings.sentinel_command.as_ref().map(|_| SourceName::Sentinel);
+    settings.source.or(by_command).unwrap_or_else(|| HostKind::of(places).source())
 }
 
 impl Source {
@@ -141,6 +122,14 @@ impl Source {
         self.name
     }
 
+    pub fn capabilities(&self) -> Capabilities {
+        match &self.backend {
+            Backend::Engine(_) => Capabilities { earliest_look: engine::EARLIEST_LOOK, ..Capabilities::default() },
+            Backend::Ostree(_) => Capabilities { can_roll_back: true, ..Capabilities::default() },
+            Backend::Packages(_) | Backend::Sentinel(_) => Capabilities::default(),
+        }
+    }
+
     pub async fn running(&self) -> Result<Running, Error> {
         match &self.backend {
             Backend::Engine(engine) => engine.running(),
@@ -148,7 +137,8 @@ impl Source {
             Backend::Packages(_) | Backend::Sentinel(_) => {
                 let system = self.host.places.os_release().get("PRETTY_NAME");
                 let kernel = kernel::running(&self.host.places).map(|kernel| format!("kernel {kernel}"));
-                Ok(Running { release: None, label: system.into_iter().chain(kernel).collect::<Vec<_>>().join(", ") })
+                let label = system.into_iter().chain(kernel).collect::<Vec<_>>().join(", ");
+                Ok(Running { label, ..Running::default() })
             }
         }
     }
@@ -165,8 +155,8 @@ impl Source {
     /// Like `inspect`, but changes nothing at all. The offer is unknown where finding it out would run a command.
     pub async fn peek(&self) -> Result<Finding, Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.inspect().await,
-            Backend::Ostree(ostree) => ostree.staged().await,
+            Backend::Engine(engine) => engine.peek().await,
+            Backend::Ostree(ostree) => ostree.peek().await,
             Backend::Sentinel(sentinel) if !sentinel.runs_command() => sentinel.inspect().await,
             Backend::Packages(_) | Backend::Sentinel(_) => {
                 Ok(self.host.systemd.has_run(packages::INSTALL).await.map(|_| Finding::default())?)
@@ -185,12 +175,37 @@ impl Source {
     }
 
     /// Checks for an update and stages it, disturbing nothing that runs.
-    pub async fn look(&self, staged: Staged) -> Result<(), Error> {
+    pub async fn look(&self, look: &Look) -> Result<(), Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.look(staged).await,
-            Backend::Ostree(ostree) => ostree.look().await,
+            Backend::Engine(engine) => engine.look(look.installed).await,
+            Backend::Ostree(ostree) => ostree.look(look).await,
             Backend::Packages(packages) => packages.look().await,
             Backend::Sentinel(_) => Ok(()),
+        }
+    }
+
+    /// Unstages a release that is locked. No other kind can be taken back.
+    pub async fn discard(&self, release: &TargetId) -> Result<(), Error> {
+        match &self.backend {
+            Backend::Ostree(ostree) => ostree.discard(release).await,
+            Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => Ok(()),
+        }
+    }
+
+    /// Why this boot did not start what was staged, if the host can tell.
+    pub async fn boot_failure(&self) -> Option<String> {
+        match &self.backend {
+            Backend::Ostree(ostree) => ostree.boot_failure().await,
+            Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => None,
+        }
+    }
+
+    /// What an admin should know about how updates reach this host.
+    pub async fn advice(&self, settings: &UpdateSettings) -> Option<Advice> {
+        let about_host = HostKind::of(&self.host.places).advice(&self.host, self.name, settings).await;
+        match &self.backend {
+            Backend::Ostree(ostree) if about_host.is_none() => ostree.advice().await,
+            Backend::Ostree(_) | Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => about_host,
         }
     }
 
@@ -230,9 +245,7 @@ impl Source {
         let bus = &self.host.systemd.bus;
         match (&self.backend, reboot) {
             _ if logind::is_shutting_down(bus).await => Answer::MayBeRebooting,
-            (Backend::Ostree(ostree), Reboot::Into(target)) if target.kind == Kind::LockedRelease => {
-                ostree.finalize(&target.id).await
-            }
+            (Backend::Ostree(ostree), Reboot::Into(target)) => ostree.reboot_into(target).await,
             (Backend::Ostree(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
             (_, Reboot::Into(target)) if target.kind != Kind::LockedRelease => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
@@ -240,8 +253,14 @@ impl Source {
     }
 }
 
+impl From<Offer> for Finding {
+    fn from(offer: Offer) -> Self {
+        Self { offer, ..Self::default() }
+    }
+}
+
 impl Finding {
     fn of(targets: impl IntoIterator<Item = Target>) -> Self {
-        Self { offer: Offer::Known(targets.into_iter().collect()), ..Self::default() }
+        Offer::Known(targets.into_iter().collect()).into()
     }
 }

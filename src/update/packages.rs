@@ -115,7 +115,7 @@ impl Packages {
             .iter()
             .chain(reported)
             .map(|cause| Target::new(Kind::Trigger, format!("reboot-{:016x}", stable_hash(cause)), cause));
-        Ok(causes.chain(sentinel::file_trigger(&self.tools.settings.sentinel)?).collect())
+        Ok(causes.chain(sentinel::file_trigger(&self.tools.settings.sentinels)?).collect())
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
@@ -136,7 +136,7 @@ impl Packages {
 
     pub async fn follow(&self, changed: &Notify) {
         let dpkg = self.tools.host.places.root.join(DATABASES[0]);
-        file_watch::watch(&[self.tools.settings.sentinel.clone(), dpkg], changed).await;
+        file_watch::watch(&[self.tools.settings.sentinels.clone(), vec![dpkg]].concat(), changed).await;
     }
 
     /// One dead mirror is reported, but does not hold back what the others offer.

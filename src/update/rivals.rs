@@ -6,6 +6,9 @@ use crate::{
     host::{files::setting, places::Places},
 };
 
+pub const BOOTC_TIMER: &str = "bootc-fetch-apply-updates.timer";
+pub const TRANSACTIONAL_TIMER: &str = "transactional-update.timer";
+const BOOTC_SERVICE: &str = "bootc-fetch-apply-updates.service";
 const MOST_DROP_INS: usize = 1000;
 
 pub struct Rival {
@@ -43,8 +46,8 @@ pub async fn find(host: &Host, source: SourceName) -> Vec<Rival> {
         ("locksmithd.service", when(locksmith.as_deref() != Some("off"), Harm::Reboots)),
         ("zincati.service", when(zincati.as_deref() != Some("false"), Harm::Reboots)),
         ("rpm-ostreed-automatic.timer", when(matches!(ostree.as_deref(), Some("stage" | "apply")), Harm::Reboots)),
-        ("bootc-fetch-apply-updates.timer", Harm::Reboots),
-        ("transactional-update.timer", Harm::Installs),
+        (BOOTC_TIMER, if bootc_reboots(places) { Harm::Reboots } else { Harm::Installs }),
+        (TRANSACTIONAL_TIMER, if transactional_update_reboots(places) { Harm::Reboots } else { Harm::Installs }),
         ("rebootmgr.service", Harm::Reboots),
         ("apt-daily-upgrade.timer", when(apt_installs, if apt_reboots { Harm::Reboots } else { Harm::Installs })),
         ("dnf-automatic.timer", dnf),
@@ -56,15 +59,63 @@ pub async fn find(host: &Host, source: SourceName) -> Vec<Rival> {
     for (unit, harm) in candidates {
         // With a sentinel, installing is meant to be someone else's job.
         let matters = harm == Harm::Reboots || harm == Harm::Installs && source != SourceName::Sentinel;
-        let is_enabled = ["multi-user", "timers"].iter().any(|target| {
-            places.root.join(format!("etc/systemd/system/{target}.target.wants/{unit}")).is_symlink()
-                && !places.root.join("etc/systemd/system").join(unit).is_symlink()
-        });
-        if matters && (is_enabled || host.systemd.is_active(unit).await.unwrap_or(false)) {
-            rivals.push(Rival { unit, mend: format!("systemctl mask --now {unit}") });
+        if matters && is_on(host, unit).await {
+            rivals.push(Rival { unit, mend: mend(unit, source) });
         }
     }
     rivals
+}
+
+/// Whether it runs now, or will after the next boot.
+pub async fn is_on(host: &Host, unit: &str) -> bool {
+    let root = &host.places.root;
+    let is_masked = root.join("etc/systemd/system").join(unit).is_symlink();
+    // Images enable their units under /usr.
+    let is_wanted = ["etc", "usr/lib"].iter().any(|prefix| {
+        let wants = |target| root.join(format!("{prefix}/systemd/system/{target}.target.wants/{unit}")).is_symlink();
+        ["multi-user", "timers", "default"].iter().any(wants)
+    });
+    is_wanted && !is_masked || host.systemd.is_active(unit).await.unwrap_or(false)
+}
+
+/// Beside a sentinel these timers must go on staging, so they lose only their reboot.
+fn mend(unit: &str, source: SourceName) -> String {
+    match (unit, source) {
+        (BOOTC_TIMER, SourceName::Sentinel) => format!(
+            "printf '[Service]\\nExecStart=\\nExecStart=/usr/bin/bootc upgrade --quiet\\n' | install -D -m 644 /dev/stdin \
+             /etc/systemd/system/{BOOTC_SERVICE}.d/stage-only.conf && systemctl daemon-reload"
+        ),
+        (TRANSACTIONAL_TIMER, SourceName::Sentinel) => {
+            "printf '\\nREBOOT_METHOD=none\\n' >>/etc/transactional-update.conf".into()
+        }
+        _ => format!("systemctl mask --now {unit}"),
+    }
+}
+
+/// As shipped it does. An empty `ExecStart=` drops the commands before it.
+fn bootc_reboots(places: &Places) -> bool {
+    let unit = |prefix| format!("{prefix}/systemd/system/{BOOTC_SERVICE}");
+    let main = places.read(&unit("etc")).or_else(|| places.read(&unit("usr/lib")));
+    let mut drop_ins = ["usr/lib", "etc"]
+        .map(|prefix| drop_ins(places, &format!("{}.d", unit(prefix)), |name| name.ends_with(".conf")))
+        .concat();
+    drop_ins.sort_by_key(|path| path.rsplit('/').next().map(String::from));
+    let shipped = main.is_none();
+    let texts: Vec<_> = main.into_iter().chain(drop_ins.iter().filter_map(|file| places.read(file))).collect();
+    let commands = texts.iter().flat_map(|text| text.lines()).filter_map(|line| {
+        let (key, command) = line.split_once('=')?;
+        (key.trim() == "ExecStart").then(|| command.trim())
+    });
+    commands.fold(shipped, |reboots, command| !command.is_empty() && (reboots || command.contains("--apply")))
+}
+
+/// By default it does.
+fn transactional_update_reboots(places: &Places) -> bool {
+    let shipped = "usr/etc/transactional-update.conf";
+    let files = [vec![shipped.into()], drop_ins(places, &format!("{shipped}.d"), |_| true)].concat();
+    let method =
+        last_setting(places, files.into_iter().chain(["etc/transactional-update.conf".into()]), "REBOOT_METHOD");
+    !matches!(method.as_deref(), Some("none" | "kured"))
 }
 
 fn drop_ins(places: &Places, directory: &str, counts: impl Fn(&str) -> bool) -> Vec<String> {

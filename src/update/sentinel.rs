@@ -12,28 +12,33 @@ use crate::{
         time::MINUTE,
     },
 };
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use tokio::sync::{Mutex, Notify};
 
 pub struct Sentinel {
     host: Host,
-    file: PathBuf,
+    files: Vec<PathBuf>,
     command: Option<String>,
     /// Two runs would share one unit.
     running: Mutex<()>,
 }
 
-/// Only its existence counts.
-pub fn file_trigger(file: &Path) -> Result<Option<Target>, Error> {
-    let exists = file.try_exists().map_err(|error| format!("{}: {error}", file.display()))?;
-    Ok(exists.then(|| Target::new(Kind::Trigger, "sentinel", &format!("the reboot that {} asks for", file.display()))))
+/// Only their existence counts.
+pub fn file_trigger(files: &[PathBuf]) -> Result<Option<Target>, Error> {
+    for file in files {
+        if file.try_exists().map_err(|error| format!("{}: {error}", file.display()))? {
+            let label = format!("the reboot that {} asks for", file.display());
+            return Ok(Some(Target::new(Kind::Trigger, "sentinel", &label)));
+        }
+    }
+    Ok(None)
 }
 
 impl Sentinel {
     pub fn new(host: Host, settings: &UpdateSettings) -> Self {
         Self {
             host,
-            file: settings.sentinel.clone(),
+            files: settings.sentinels.clone(),
             command: settings.sentinel_command.clone(),
             running: Mutex::new(()),
         }
@@ -44,7 +49,7 @@ impl Sentinel {
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
-        let Some(command) = &self.command else { return file_trigger(&self.file).map(Finding::of) };
+        let Some(command) = &self.command else { return file_trigger(&self.files).map(Finding::of) };
         let _alone = self.running.lock().await;
         let ended = self.host.systemd.run(&Program::shell("sentinel", command, MINUTE)).await;
         let ended = ended.map_err(|error| format!("update.sentinel-command could not run: {error}"))?;
@@ -65,7 +70,7 @@ impl Sentinel {
     pub async fn follow(&self, changed: &Notify) {
         match self.command {
             Some(_) => std::future::pending().await,
-            None => file_watch::watch(std::slice::from_ref(&self.file), changed).await,
+            None => file_watch::watch(&self.files, changed).await,
         }
     }
 }

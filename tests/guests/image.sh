@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# Builds the Debian root that both kinds of guest boot from, once, and prints its directory.
+# image.sh [bookworm|sid]: builds a Debian root for guests to boot from, once, and prints its directory.
 set -euo pipefail
 
-packages=systemd-sysv,udev,dbus,kmod,iproute2,iptables,procps,openssh-server,tzdata,man-db,curl,jq,busybox-static
-packages+=,unattended-upgrades,apt-utils,dnf,dnf-plugins-core,rpm,createrepo-c
-packages+=,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,containernetworking-plugins
-image=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/image-$(sha256sum <"$0" | cut -c 1-12)
+suite=${1:-bookworm}
+packages=systemd-sysv,dbus,iproute2,procps,openssh-server,tzdata,curl,jq,busybox-static,rpm,createrepo-c
+if [[ $suite == sid ]]; then
+  packages+=,dnf5,ostree,ostree-boot,bubblewrap,skopeo,docker-registry
+else
+  packages+=,udev,kmod,iptables,man-db,unattended-upgrades,apt-utils,dnf,dnf-plugins-core
+  packages+=,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,containernetworking-plugins
+fi
+image=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/$suite-$(sha256sum <"$0" | cut -c 1-12)
 root=$image/root
 echo "$image"
 [[ ! -e $image/done ]] || exit 0
@@ -13,14 +18,14 @@ exec >&2
 
 put() { install -D -m "${2:-644}" /dev/stdin "$root$1"; }
 
-echo 'Building the guest image'
+echo "Building the guest image of Debian $suite"
 rm -rf --one-file-system "${image%-*}"-*
 mkdir -p "$image"
 ssh-keygen -q -t ed25519 -N '' -C lab -f "$image/key"
 # shellcheck disable=SC2016
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sort -u | sed -n 1p)
 unshare --mount mmdebstrap --quiet --variant=apt --include="$packages" --aptopt='Acquire::Check-Valid-Until "false"' \
-  --dpkgopt='path-exclude=/usr/share/locale/*' bookworm "$root" ${mirror:+"deb $mirror bookworm main"}
+  --dpkgopt='path-exclude=/usr/share/locale/*' "$suite" "$root" ${mirror:+"deb $mirror $suite main"}
 
 # No identity, name server or package source is baked in.
 rm -f "$root"/etc/{hostname,resolv.conf,apt/sources.list} "$root/var/lib/dbus/machine-id"
@@ -45,9 +50,14 @@ ExecStart=/bin/sh -ec 'ip address add $$(grep -oP "lab.address=\\K[^ ]+" /proc/c
 WantedBy=multi-user.target
 UNIT
 systemctl --quiet --root="$root" enable lab-network.service
-systemctl --quiet --root="$root" disable containerd.service
 systemctl --quiet --root="$root" mask apt-daily.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
   fstrim.timer man-db.timer getty@tty1.service getty-static.service serial-getty@ttyS0.service
+if [[ $suite == sid ]]; then
+  systemctl --quiet --root="$root" disable docker-registry.service
+  touch "$image/done"
+  exit
+fi
+systemctl --quiet --root="$root" disable containerd.service
 
 # Just enough to reach the root disk, since the kernel has virtio as modules.
 initrd=$image/initrd

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs in a guest: builds an empty package and publishes it under /srv.
 #   repository deb SUITE NAME VERSION [POSTINST] [DEPENDS]
-#   repository rpm security|bugfix NAME VERSION [REQUIRES]
+#   repository rpm security|bugfix NAME VERSION [REQUIRES] [OBSOLETES]
 set -euo pipefail
 work=$(mktemp -d)
 chmod 755 "$work"
@@ -19,7 +19,7 @@ if [[ $1 == deb ]]; then
   mv "$work/Release" Release
 else
   printf '%s\n' "Name: $3" "Version: $4" 'Release: 1' 'Summary: Lab' 'License: MIT' 'BuildArch: noarch' ${5:+"Requires: $5"} \
-    '%description' 'Lab' '%files' >"$work/spec"
+    ${6:+"Obsoletes: $6"} '%description' 'Lab' '%files' >"$work/spec"
   rpmbuild --quiet -bb --define "_topdir $work" --define "_buildhost lab" "$work/spec"
   mkdir -p /srv/rpm
   cd /srv/rpm

@@ -4,6 +4,9 @@
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
 [[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools
+[[ -n ${LAB_IMAGE:-} ]] || need mmdebstrap:mmdebstrap ssh-keygen:openssh-client
+[[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
+export LAB_SID_IMAGE
 enter_lab "$@"
 
 packages=$project/target/packages
@@ -84,6 +87,6 @@ comes_back() {
 
 start_control_plane serviceaccount,disruption
 register bystander
-(($#)) || set -- artifacts deb disk sysext apt dnf
+(($#)) || set -- artifacts deb disk sysext apt dnf dnf5
 for group in "$@"; do "test_$group"; done
 echo "$passed passed, 0 failed"

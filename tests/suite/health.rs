@@ -189,29 +189,6 @@ fn a_release_that_falls_back_is_tried_by_no_other_node_until_a_newer_one_or_a_re
 }
 
 #[test]
-fn a_power_cut_fails_no_release() {
-    let lab = Lab::new();
-    let host = lab.host("update.source = 'rpm-ostree'");
-    lab.protected_pod(&host, "guarded");
-    host.upgrade().waits_for("guarded-budget").cut_power();
-    host.logs(&format!("Back in service without {NEW}"));
-    lab.unprotect("guarded");
-    lab.all_upgrade(&[&host]);
-    assert!(lab.record()["failed"].is_null());
-}
-
-#[test]
-fn rpm_ostree_rolls_a_failed_release_back_if_asked_and_the_pool_still_halts() {
-    let lab = Lab::new();
-    let host = lab.host("update.source = 'rpm-ostree'\nhealth.timeout = '2s'\nhealth.rollback = true");
-    host.set(|machine| machine.kubelet = Kubelet::NotReadyAfterBoot).upgrade().waits_for("it was rolled back");
-    assert!(host.version() == OLD && lab.is_cordoned(&host) && lab.record()["halt"].is_object());
-    lab.set_ready(&host, true);
-    lab.admin(&["resume"]);
-    assert_eq!(host.waits_for("failed on").reboots().len(), 2);
-}
-
-#[test]
 fn a_node_deleted_after_rebooting_into_an_unproven_release_halts_the_pool() {
     let lab = Lab::new();
     let [lost, next] = lab.hosts("rollout.reclaim-after = '1s'");

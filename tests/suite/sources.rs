@@ -1,6 +1,10 @@
-//! update-engine, rpm-ostree, the Fedora CoreOS graph and sentinels. apt and dnf are tested in guests.
+//! Sentinels, and the faults of update-engine and rpm-ostree that only a stand-in can stage. `contract` has the rest.
+//! apt and dnf are tested in guests.
 
-use crate::lab::{web::Web, *};
+use crate::lab::{
+    ostree::{Admin, Flaw, Ostree, Place, Release, StandIn},
+    *,
+};
 
 const SENTINEL: &str = "run/reboot-required";
 
@@ -20,9 +24,9 @@ fn update_engine_may_restart_and_forget_its_version_as_may_the_bus_and_we() {
 fn an_update_that_update_engine_installs_by_itself_is_noticed_after_the_bus_restarts() {
     let host = Host::alone("");
     host.start().becomes_idle().restart_bus();
-    host.write("var/lib/update_engine/prefs/full-response", &format!("<manifest version=\"{NEW}\">"));
+    host.write("var/lib/update_engine/prefs/full-response", &format!("<manifest version=\"{NEW}\"/>"));
     host.write("run/update_engine_autoupdate_completed", "");
-    host.set(|machine| machine.default = Some(NEW.into())).restart_engine();
+    host.set(|machine| machine.next_boot = Some(NEW.into())).restart_engine();
     assert_eq!(host.finishes(1).history()[0]["target"], NEW);
 }
 
@@ -38,79 +42,57 @@ fn a_failed_check_of_update_engine_is_reported_and_not_called_up_to_date() {
     host.logs("Idle: up to date");
 }
 
-fn ostree_host(host: &Host, uses_images: bool) -> &Host {
-    host.write("run/ostree-booted", "");
-    host.set(|machine| (machine.uses_images, machine.os_release) = (uses_images, "ID=rhcos"))
+fn ostree_host(flaw: Option<Flaw>) -> Host {
+    let servers = StandIn::new();
+    servers.publish(&Place::Ref.release(OLD));
+    let host = servers.install(Place::Ref, None);
+    servers.publish(&Release { flaw, ..Place::Ref.release(NEW) });
+    host
 }
 
 #[test]
-fn rpm_ostree_stages_locked_and_finalizes_only_after_the_drain() {
-    for uses_images in [false, true] {
-        let lab = Lab::new();
-        let host = lab.host("update.source = 'rpm-ostree'");
-        lab.protected_pod(&host, "guarded");
-        ostree_host(&host, uses_images).upgrade().waits_for("guarded-budget");
-        assert!(host.lock().staged.as_ref().unwrap().is_locked && host.calls("FinalizeDeployment") == 0);
-        lab.unprotect("guarded");
-        lab.all_upgrade(&[&host]);
-    }
-}
-
-#[test]
-fn rpm_ostree_is_chosen_by_auto_and_another_clients_transaction_is_waited_out() {
-    let host = Host::alone(&window_in(6));
-    ostree_host(&host, false).set(|machine| machine.other_transaction = true).upgrade();
+fn another_clients_transaction_is_waited_out() {
+    let host = ostree_host(None);
+    let set_busy = |is_busy| StandIn::with_sysroot(&host, |sysroot| sysroot.has_other_transaction = is_busy);
+    host.configure(&window_in(6));
+    set_busy(true);
+    host.start();
     eventually("a refused upgrade", || host.calls("Upgrade") > 0);
-    host.set(|machine| machine.other_transaction = false).waits_for("the window");
-    host.set(|machine| machine.other_transaction = true).reload("update.source = 'rpm-ostree'");
+    set_busy(false);
+    host.waits_for("the window");
+    set_busy(true);
+    host.reload("");
     host.waits_for("the rpm-ostree transaction PkgChange").has_not_rebooted();
-    assert_eq!(host.set(|machine| machine.other_transaction = false).finishes(1).version(), NEW);
+    set_busy(false);
+    assert_eq!(host.finishes(1).version(), NEW);
     assert!(!host.log().contains("failed"));
 }
 
 #[test]
-fn a_failed_transaction_is_reported() {
-    let host = Host::alone("");
-    ostree_host(&host, false)
-        .set(|machine| machine.update_server_fails = true)
-        .start()
-        .logs("Could not resolve hostname");
-}
-
-fn graph(uses_images: bool, edges: Value, dead_end: Option<&str>) -> Value {
-    let releases = [OLD, "2.0", "3.0", "4.0", "5.0"].into_iter().enumerate().map(|(age, version)| {
-        let (scheme, payload) =
-            if uses_images { ("oci", "example.com/coreos@sha256:digest") } else { ("checksum", "commit") };
-        let metadata = json!({
-            "org.fedoraproject.coreos.releases.age_index": age.to_string(),
-            "org.fedoraproject.coreos.scheme": scheme,
-            "org.fedoraproject.coreos.updates.deadend": (dead_end == Some(version)).to_string(),
-            "org.fedoraproject.coreos.updates.deadend_reason": "a broken boot loader",
-        });
-        json!({ "version": version, "payload": format!("{payload}-{version}"), "metadata": metadata })
-    });
-    json!({ "nodes": releases.collect::<Vec<_>>(), "edges": edges })
+fn a_daemon_that_dies_before_it_hears_of_a_rejection_does_not_boot_the_release() {
+    let host = ostree_host(Some(Flaw::FailingTrue));
+    StandIn::with_sysroot(&host, |sysroot| sysroot.is_mute = true);
+    host.start();
+    eventually("the release to be staged", || StandIn::deployments(&host).len() == 2);
+    host.kill();
+    StandIn::with_sysroot(&host, |sysroot| sysroot.is_mute = false);
+    host.start().logs("was rejected and is not staged").has_not_rebooted();
+    assert_eq!(StandIn::deployments(&host), [format!("{OLD} booted")]);
 }
 
 #[test]
-fn fedora_coreos_stops_at_barriers_and_at_a_phased_rollout_and_reports_a_dead_end() {
-    for uses_images in [false, true] {
-        // 3.0 is a barrier, and 5.0 is not yet rolled out to this host.
-        let edges = json!([[0, 1], [0, 2], [1, 2], [2, 3]]);
-        let server = Web::answering(200, graph(uses_images, edges.clone(), None));
-        let host = Host::alone(&format!("update.source = 'rpm-ostree'\nupdate.graph-url = '{}'", server.url));
-        host.set(|machine| (machine.uses_images, machine.os_release) = (uses_images, "ID=fedora\nVARIANT_ID=coreos"))
-            .boot();
-        host.offer("5.0").start().finishes(2);
-        assert_eq!(host.history().iter().map(|entry| &entry["target"]).collect::<Vec<_>>(), ["3.0", "4.0"]);
-        assert_eq!((host.calls("Upgrade"), host.calls("driver host-upgrader")), (0, 3));
-        let request = server.requests().remove(0).0;
-        assert!(request.contains("/v1/graph?basearch=") && request.contains("stream=stable&node_uuid="), "{request}");
-        assert_eq!(request.contains("oci=true"), uses_images);
-        server.answer(200, graph(uses_images, edges, Some("4.0")));
-        host.run(&["check"]);
-        host.logs("4.0 is a dead end and gets no more updates: a broken boot loader");
-    }
+fn a_newer_default_that_this_boot_passed_over_gets_no_turn() {
+    let host = ostree_host(None);
+    host.start().finishes(1).kill();
+    assert!(StandIn::admin(&host, Admin::Rollback));
+    host.reboot_by_hand();
+    host.waits_for("rolled back from").kill();
+    // As if the old entry had been chosen in the boot menu.
+    assert!(StandIn::admin(&host, Admin::Rollback));
+    std::fs::remove_dir_all(host.root.join("run/host-upgrader")).unwrap();
+    host.start().waits_for("this boot passed it over");
+    assert!(StandIn::admin(&host, Admin::Rollback));
+    assert_eq!(host.waits_for("rolled back from").reboots().len(), 2);
 }
 
 #[test]

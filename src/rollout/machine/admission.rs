@@ -10,8 +10,9 @@ use crate::rollout::{
     objects::Role,
     policy::Share,
     record::{Applicant, Holder, MAX_HOLDERS, Progress, Unknown},
+    source::Offer,
     state::{Company, DrainStep, Hold, Outcome, Pending, Stage},
-    target::{Kind, Offer, Target},
+    target::{Kind, Target},
     text::few,
     time::{DAY, MINUTE, after, between},
     wait::Wait,
@@ -36,7 +37,7 @@ impl Pass<'_> {
         }
         self.pass_gates(&applicant)?;
         // Some changes come without a signal, and a drain is a dear way to find out.
-        if pending.target.kind != Kind::Request && !self.staged_now()?.includes(&pending.target.id) {
+        if pending.target.kind != Kind::Request && !self.staged_now()?.has_ready(&pending.target.id) {
             return self.poll(Wait::Source, POLL);
         }
         let uid = if self.policy.pool.is_some() { self.node()?.revision.uid.clone() } else { Uid::default() };
@@ -50,7 +51,8 @@ impl Pass<'_> {
             missing_since: None,
             unknown: Unknown::new(),
         };
-        let hold = Hold::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), self.running()?.clone());
+        let previous = self.running()?.replaced_by(&pending.target);
+        let hold = Hold::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
         self.enter(&hold, Stage::Claiming)
     }
 
@@ -123,7 +125,11 @@ impl Pass<'_> {
         if self.memory.offer == Offer::Unknown && target.kind != Kind::Request {
             return Ok(Some(Wait::Source));
         }
-        if let Some(wait) = self.node_pause()?.or(self.ban_on(target)?).or_else(|| self.rest_period()) {
+        let withheld = match &self.memory.offer {
+            Offer::Withheld(offered, why) if offered == target => Some(Wait::Withheld(offered.clone(), why.clone())),
+            Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
+        };
+        if let Some(wait) = self.node_pause()?.or(self.ban_on(target)?).or(withheld).or_else(|| self.rest_period()) {
             return Ok(Some(wait));
         }
         if self.policy.pool.is_some() {

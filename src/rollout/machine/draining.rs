@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, time::Duration};
 impl Pass<'_> {
     pub(super) fn draining(&mut self, hold: &Hold, step: DrainStep) -> Flow {
         self.confirm_right_of_way(hold)?;
-        if !self.memory.offer.includes(&hold.work.id) {
+        if !self.memory.offer.has_ready(&hold.work.id) {
             self.confirm_still_wanted(hold)?;
         }
         if hold.work.kind != Kind::LivePackages {

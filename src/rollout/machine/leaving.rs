@@ -48,7 +48,9 @@ impl Pass<'_> {
         }
         let mut state = State { hold: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
         match outcome {
-            Outcome::Upgraded | Outcome::FellBack | Outcome::Failed => (state.pending, state.backoff) = (None, None),
+            Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::Failed => {
+                (state.pending, state.backoff) = (None, None)
+            }
             Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}
             Outcome::Outrun => {
                 let until = after(self.now.wall, LONGEST_JITTER.mul_f64(fraction(self.now.luck)));

@@ -5,10 +5,12 @@
 //! Inside, a step travels in the `Err` of a `Flow`. `?` therefore reads "unless this needs a step first".
 
 mod admission;
+mod bans;
 mod checkpoint;
 mod draining;
 mod gates;
 mod leaving;
+mod looking;
 mod objections;
 mod patrol;
 mod pending;
@@ -28,6 +30,7 @@ use super::{
     objects::Revision,
     policy::Policy,
     record::Record,
+    source::Capabilities,
     state::{BootCause, Hold, Outcome, Retry, Stage, State},
     target::Target,
     time::{Now, SECOND, between},
@@ -98,7 +101,7 @@ pub struct Identity {
     pub boot: BootId,
     /// Spreads hosts over the splay.
     pub hash: u64,
-    pub can_roll_back: bool,
+    pub source: Capabilities,
 }
 
 pub struct Situation<'a> {
@@ -163,6 +166,7 @@ impl Pass<'_> {
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting => {
                     state.reboots.push(self.now.wall);
+                    state.retry.take_if(|release| *release == hold.work.id);
                     state.spent.extend(hold.work.can_stick().then(|| hold.work.id.clone()));
                     Stage::Booted { cause: BootCause::Requested }
                 }

@@ -5,7 +5,6 @@ use crate::rollout::{
     footprint::Timing,
     pause::Pause,
     state::{Hold, Retry, Stage},
-    target::Target,
     wait::Wait,
 };
 use std::time::Duration;
@@ -15,7 +14,7 @@ impl Pass<'_> {
         pause.filter(|pause| pause.until.is_none_or(|until| !self.has_reached(until)))
     }
 
-    fn is_clustered(&self) -> bool {
+    pub(super) fn is_clustered(&self) -> bool {
         self.state.hold.as_ref().map_or(&self.policy.pool, |hold| &hold.pool).is_some()
     }
 
@@ -45,13 +44,6 @@ impl Pass<'_> {
         }
         let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached(opening));
         Some(Wait::Window(opening.map(|opening| windows.show(opening))))
-    }
-
-    pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
-        let by_pool = if self.is_clustered() { self.record()?.ban_on(target) } else { None };
-        let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
-        let by = by_pool.map(|ban| ban.node.to_string()).or(here.map(|_| "this host".into()));
-        Ok(by.map(|by| Wait::Banned { target: target.clone(), by }))
     }
 
     pub(super) fn blocked(&mut self) -> Flow<Option<Wait>> {

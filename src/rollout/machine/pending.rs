@@ -1,20 +1,13 @@
-//! A node without a slot: look for updates on schedule, and work out whether one is wanted.
+//! A node without a slot: work out whether an update is wanted.
 
-use super::{Action, Flow, Pass, Step, act, save};
+use super::{Flow, Pass, Step, save};
 use crate::rollout::{
     footprint::Timing,
-    memory::{Job, JobResult, Run},
-    schedule,
+    source::Offer,
     state::{Backoff, Pending, State},
-    target::{Kind, Offer, Target},
-    time::MINUTE,
+    target::{Kind, Target},
     wait::Wait,
 };
-use std::time::Duration;
-
-/// A failed look is not left until the next scheduled one, which may be a week away. The first repeats come sooner,
-/// since the usual cause is a service or a network that is not up yet.
-const LOOK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 
 impl Pass<'_> {
     pub(super) fn unheld(&mut self) -> Flow {
@@ -26,23 +19,27 @@ impl Pass<'_> {
             self.adopt_mark()?;
             self.memory.amnesia = false;
         }
-        self.look_on_schedule()?;
+        let late_look = self.look_on_schedule()?;
         if self.policy.pool.is_some() {
             self.adopt_mark()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;
         }
         self.keep_own_ban()?;
+        self.follow_ban_on_offer()?;
         match self.wanted()? {
             Some((pending, timing)) => self.apply(&pending, timing),
-            None => self.rest(),
+            None => self.rest(late_look),
         }
     }
 
-    fn rest(&mut self) -> Flow {
+    fn rest(&mut self, late_look: Option<Wait>) -> Flow {
         self.leave_queue()?;
         if self.policy.pool.is_some() {
             self.patrol_for_the_overdue()?;
+        }
+        if let Some(wait) = late_look {
+            return self.wait(wait);
         }
         match &self.memory.offer {
             _ if self.is_staging() => self.wait(Wait::Staging),
@@ -54,14 +51,10 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn is_staging(&self) -> bool {
-        self.memory.offer == Offer::Staging || self.memory.jobs.get(&Job::Look) == Some(&Run::Running)
-    }
-
     /// Not before verification is over: a boot script may set the trigger again just after we have seen it clear.
     fn forget_cleared_trigger(&self) -> Flow<()> {
         let offer = &self.memory.offer;
-        if !matches!(offer, Offer::Known(_)) || self.state.spent.iter().all(|id| offer.includes(id)) {
+        if matches!(offer, Offer::Unknown | Offer::Staging) || self.state.spent.iter().all(|id| offer.includes(id)) {
             return Ok(());
         }
         let spent = self.state.spent.iter().filter(|id| offer.includes(id)).cloned().collect();
@@ -69,10 +62,10 @@ impl Pass<'_> {
     }
 
     fn track_offer(&self) -> Flow<()> {
-        let Offer::Known(targets) = &self.memory.offer else { return Ok(()) };
+        let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.memory.offer else { return Ok(()) };
         // A newer update does not send a node to the back of the queue.
         let since = self.state.pending.as_ref().map_or(self.now.wall, |pending| pending.since);
-        let target = targets.iter().find(|target| !self.state.spent.contains(&target.id));
+        let target = offer.targets().iter().find(|target| !self.state.spent.contains(&target.id));
         let pending = target.map(|target| Pending { target: target.clone(), since });
         if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
     }
@@ -88,65 +81,18 @@ impl Pass<'_> {
         save(State { backoff: Some(Backoff { until: backoff.from, ..backoff.clone() }), ..self.state.clone() })
     }
 
-    fn look_on_schedule(&mut self) -> Flow<()> {
-        let retry_at = match self.memory.jobs.get(&Job::Look) {
-            Some(Run::Running) => return Ok(()),
-            Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
-                self.memory.jobs.remove(&Job::Look);
-                self.memory.looks_failing_since = None;
-                return save(State { last_look: Some(self.now.wall), ..self.state.clone() });
-            }
-            Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
-            Some(Run::Ended { result: JobResult::Failed(_), at }) => {
-                let since = *self.memory.looks_failing_since.get_or_insert(*at);
-                Some(*at + at.saturating_sub(since).clamp(MINUTE, LOOK_AGAIN_AT_LATEST))
-            }
-            None => None,
-        };
-        let due = match retry_at {
-            Some(uptime) => self.has_uptime(uptime),
-            None => {
-                let (policy, last) = (self.policy, self.state.last_look);
-                let offset = schedule::offset(self.identity.hash, policy.splay);
-                self.has_reached(policy.schedule.next_look(last, self.now.wall, &policy.windows.zone, offset))
-            }
-        };
-        if due || self.memory.requests.check { act(Action::Start(Job::Look)) } else { Ok(()) }
-    }
-
-    /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
-    fn keep_own_ban(&mut self) -> Flow<()> {
-        let asked = std::mem::take(&mut self.memory.requests.retry);
-        let Some(fallback) = &self.state.fallback else { return Ok(()) };
-        if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
-            return save(State { fallback: None, ..self.state.clone() });
-        }
-        if self.policy.pool.is_none() || !self.memory.offer.includes(&fallback.release) {
-            return Ok(());
-        }
-        let name = &self.node()?.name;
-        self.edit_record(|record| {
-            record.ban(&fallback.release, name);
-            record.retries = fallback.retries;
-        })
-    }
-
     /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
     pub(super) fn wanted(&mut self) -> Flow<Option<(Pending, Timing)>> {
         let staged = self.state.pending.clone();
-        let banned = match &staged {
-            Some(pending) => self.ban_on(&pending.target)?.is_some(),
-            None => false,
-        };
-        self.memory.offer_banned = banned;
         let Some(timing) = self.reboot_request()? else {
             self.memory.request_seen = None;
             return Ok(staged.map(|pending| (pending, Timing::InWindow)));
         };
         let since = *self.memory.request_seen.get_or_insert(self.now.wall);
         let rides_along = |pending: &Pending| match pending.target.kind {
+            _ if self.memory.offer.is_unstaged() => false,
             Kind::Release | Kind::Trigger => true,
-            Kind::LockedRelease => !banned,
+            Kind::LockedRelease => self.memory.banned_offer.is_none(),
             Kind::Request | Kind::Packages | Kind::LivePackages => false,
         };
         Ok(Some((staged.filter(rides_along).unwrap_or(Pending { target: Target::requested(), since }), timing)))

@@ -3,10 +3,10 @@
 use super::{Flow, Pass, Step};
 use crate::rollout::{
     facts::{Fact, Query},
-    names::{NodeName, TargetId, Uid},
+    names::{NodeName, Uid},
     objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
     record::{Lease, Record},
-    target::Offer,
+    source::{Offer, Running},
     wait::Wait,
 };
 use jiff::Timestamp;
@@ -40,7 +40,8 @@ reads! {
     volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;
     mounts() -> [(Uid, String)] = Query::Mounts => Mounts;
     blockers() -> [String] = Query::Blockers => Texts;
-    running() -> Option<TargetId> = Query::Running => Running;
+    running() -> Running = Query::Running => Running;
+    boot_failure() -> Option<String> = Query::BootFailure => Reason;
     staged_now() -> Offer = Query::Staged => Staged;
     install_under_way(hold: Timestamp) -> bool = Query::Installing(hold) => Answer;
 }

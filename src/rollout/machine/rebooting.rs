@@ -55,7 +55,7 @@ impl Pass<'_> {
             let stowaway = self.memory.offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway
         } else {
-            self.staged_now()?.includes(&hold.work.id)
+            self.staged_now()?.has_ready(&hold.work.id)
         };
         if wanted { Ok(()) } else { self.give_way(hold, format!("{} is no longer pending", hold.work), Retry::AtOnce) }
     }

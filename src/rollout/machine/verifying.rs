@@ -1,13 +1,13 @@
 //! After the boot or the install: the intended version, a steadily healthy node, recovered workloads. Or a halt.
 
-use super::{Flow, POLL, Pass, SLOW_POLL, checkpoint::Verdict, save, seat::Seat};
+use super::{Flow, POLL, Pass, SLOW_POLL, checkpoint::Verdict, seat::Seat};
 use crate::rollout::{
     footprint::{Edit, REBOOT},
     health::ready_in,
     memory::{Attempt, Job, Run},
     policy::Checkpoint,
     record::Progress,
-    state::{BootCause, Fallback, Hold, Outcome, Stage, State},
+    state::{BootCause, Hold, Outcome, Stage},
     target::Kind,
     text::{few, one_line},
     wait::Wait,
@@ -16,11 +16,10 @@ use crate::rollout::{
 impl Pass<'_> {
     pub(super) fn booted(&mut self, hold: &Hold, cause: BootCause) -> Flow {
         let was_asked = cause == BootCause::Requested && hold.failure.is_none() && hold.work.is_release();
-        let fell_back =
-            was_asked && self.running()?.as_ref() != Some(&hold.work.id) && *self.running()? == hold.previous;
+        let fell_back = was_asked && !self.running()?.is(&hold.work.id) && self.runs_previous(hold)?;
         if fell_back {
             // First, since once the mark moves on, only the disk knows that this reboot was ours.
-            self.ban(hold)?;
+            self.ban(hold, self.boot_failure()?.as_deref())?;
         }
         if hold.pool.is_some() {
             let rebooted = hold.boot != self.identity.boot;
@@ -28,8 +27,7 @@ impl Pass<'_> {
             self.show(hold, Progress::Verifying, edit)?;
         }
         if let Some(failure) = &hold.failure {
-            let rolled_back =
-                if *self.running()? == hold.previous { "it was rolled back" } else { "rolling back failed" };
+            let rolled_back = if self.runs_previous(hold)? { "it was rolled back" } else { "rolling back failed" };
             return self
                 .enter(&Hold { failure: Some(format!("{failure}; {rolled_back}")), ..hold.clone() }, Stage::Failed);
         }
@@ -38,15 +36,15 @@ impl Pass<'_> {
             return self.fail_verification(hold, "it keeps rebooting by itself");
         }
         let outcome = if hold.work.is_release() {
-            match (self.running()?, cause) {
-                (Some(running), _) if *running == hold.work.id => Outcome::Upgraded,
-                _ if fell_back => Outcome::FellBack,
+            match cause {
+                _ if self.running()?.is(&hold.work.id) => Outcome::Upgraded,
+                _ if fell_back => Outcome::FellBack { reason: self.boot_failure()?.clone() },
                 // A power cut and a release that crashes look the same from here, so an admin decides.
-                (_, BootCause::Relapse) => {
+                BootCause::Relapse => {
                     return self
                         .fail(hold, format!("it booted {}, then rebooted unasked into another release", hold.work));
                 }
-                (_, BootCause::Requested | BootCause::Unasked) => Outcome::Interrupted,
+                BootCause::Requested | BootCause::Unasked => Outcome::Interrupted,
             }
         } else if cause == BootCause::Unasked && hold.work.is_install() {
             Outcome::Interrupted
@@ -56,14 +54,9 @@ impl Pass<'_> {
         self.enter(hold, Stage::Verifying { outcome })
     }
 
-    fn ban(&self, hold: &Hold) -> Flow<()> {
-        let mut retries = 0;
-        if hold.pool.is_some() {
-            self.edit_record(|record| record.ban(&hold.work.id, &hold.holder.node.name))?;
-            retries = self.record()?.retries;
-        }
-        let fallback = Some(Fallback { release: hold.work.id.clone(), retries });
-        if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
+    fn runs_previous(&self, hold: &Hold) -> Flow<bool> {
+        let running = self.running()?;
+        Ok(hold.previous.as_ref().is_some_and(|previous| running.is(previous)))
     }
 
     pub(super) fn verifying(&mut self, hold: &Hold, outcome: &Outcome) -> Flow {
@@ -114,9 +107,10 @@ impl Pass<'_> {
 
     fn fail_verification<T>(&mut self, hold: &Hold, problem: &str) -> Flow<T> {
         let reason = format!("it was not healthy after {}: {problem}", hold.work);
-        let can_roll_back = self.policy.health.rollback && self.identity.can_roll_back && hold.previous.is_some();
-        if can_roll_back && hold.work.is_release() && *self.running()? != hold.previous {
-            self.ban(hold)?;
+        let can_roll_back =
+            self.policy.health.rollback && self.identity.source.can_roll_back && hold.previous.is_some();
+        if can_roll_back && hold.work.is_release() && !self.runs_previous(hold)? {
+            self.ban(hold, None)?;
             self.memory.attempt = Attempt::NotYet;
             return self.enter(&Hold { failure: Some(reason), asked: Vec::new(), ..hold.clone() }, Stage::Rebooting);
         }

@@ -23,7 +23,7 @@ fn make_masters(world: &mut World) {
 }
 
 /// Runs one host until it waits, and returns the kind of the wait.
-fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
+pub fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
     let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, luck: 0 });
     world.run(0, &policy, now).map_or("nothing", |wait| wait.kind())
 }
@@ -121,7 +121,7 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
         ("", |world| world.hosts[0].pods = vec![labelled("skip")], "reboot"),
         ("", |world| world.hosts[0].node.cordoned = true, "cordon"),
         ("", |world| world.lease.pause = Some(Pause { reason: String::new(), until: None }), "pause"),
-        ("", |world| world.record_mut().ban(&TargetId::new("new"), &Default::default()), "banned"),
+        ("", |world| world.record_mut().ban(&TargetId::new("new"), &Default::default(), None), "banned"),
         ("", |world| world.hosts[0].memory.disk_fault = Some("full".into()), "disk"),
         ("window.deny = ['2000-01-01..2999-01-01']", |_| {}, "window"),
     ];

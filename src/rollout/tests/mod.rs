@@ -5,5 +5,6 @@ mod machine;
 mod model;
 mod rules;
 mod simulation;
+mod sources;
 mod time;
 mod world;

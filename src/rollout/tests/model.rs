@@ -1,6 +1,6 @@
 //! Every interleaving of three daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::world::{Host, Next, Power, START, World, bump, policy};
+use super::world::{Host, Next, Power, START, Staged, World, bump, policy};
 use crate::rollout::{
     facts::{Fact, Query},
     machine::Action,
@@ -20,6 +20,7 @@ struct Rollout {
     slots: usize,
     faults: u8,
     release_is_bad: bool,
+    staged: Staged,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -191,7 +192,7 @@ impl Rollout {
         // The other gates are opened wide, so that the lock alone must keep the promise.
         let policy =
             policy(&format!("rollout.max-unavailable = {slots}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'"));
-        Self { policy, nodes, slots, faults, release_is_bad }
+        Self { policy, nodes, slots, faults, release_is_bad, staged: Staged::Installed }
     }
 
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
@@ -208,11 +209,13 @@ impl Rollout {
                 }
                 world.hosts[index].report_boot();
             }
+            let is_banned = !world.record().failed.is_empty();
             let mut hosts = world.hosts.iter().filter(|host| !host.is_deleted);
             if hosts.all(|host| {
                 host.state.hold.is_none()
                     && !host.is_out()
                     && (host.is_upgraded || host.is_cordoned_by_admin || self.release_is_bad)
+                    && !(is_banned && host.staged == Staged::Locked)
             }) {
                 return world.broken.is_none();
             }
@@ -243,6 +246,7 @@ impl Model for Rollout {
 
     fn init_states(&self) -> Vec<Moment> {
         let world = World::new(self.nodes, self.release_is_bad);
+        let world = if self.staged == Staged::Locked { world.with_locked_staging() } else { world };
         vec![Moment { world, decided: vec![None; self.nodes], in_flight: None, faults: 0 }]
     }
 
@@ -325,6 +329,11 @@ fn three_nodes_keep_the_promises() {
 #[test]
 fn two_nodes_keep_them_through_any_fault() {
     Rollout::new(2, 1, 1, false).check();
+}
+
+#[test]
+fn a_banned_release_ends_up_unstaged_on_every_node_through_any_fault() {
+    Rollout { staged: Staged::Locked, ..Rollout::new(2, 1, 1, true) }.check();
 }
 
 #[test]

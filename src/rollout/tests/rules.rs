@@ -77,7 +77,7 @@ fn without_a_version_each_round_has_a_first_node_and_a_soak_and_nothing_is_banne
     for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
         assert_eq!(record.soak_end(&trigger(HOUR), own_soak), Some(after(START, MINUTE + end)));
     }
-    record.ban(&TargetId::new("proven"), &NodeName::new("a"));
+    record.ban(&TargetId::new("proven"), &NodeName::new("a"), None);
     assert!(record.ban_on(&trigger(HOUR).target).is_none() && record.ban_on(&worker("a").target).is_some());
 }
 
@@ -87,7 +87,7 @@ fn the_record_stays_bounded() {
     for number in 0..1000 {
         let node = with(&format!("n{number}"), |it| it.target.id = TargetId::new(number.to_string()));
         record.release(&node.name, None);
-        record.ban(&node.target.id, &node.name);
+        record.ban(&node.target.id, &node.name, None);
         record.prove(&node, START, HOUR);
         record.enqueue(place(node));
     }

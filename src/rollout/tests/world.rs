@@ -5,13 +5,14 @@ use crate::rollout::{
     facts::{Fact, Facts, Query},
     footprint::{CLAIM, Changes},
     machine::{Action, Identity, Situation, Step, decide},
-    memory::{JobResult, Memory, Run},
+    memory::{Job, JobResult, Memory, Run},
     names::{BootId, NodeName, TargetId, Uid},
     objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
     policy::Policy,
     record::{Lease, Record},
+    source::{Capabilities, Look, Offer, Running, Withheld},
     state::State,
-    target::{Kind, Offer, Target},
+    target::{Kind, Target},
     time::Now,
     wait::Wait,
 };
@@ -39,6 +40,7 @@ pub struct Host {
     pub power: Power,
     pub identity: Identity,
     pub is_upgraded: bool,
+    pub staged: Staged,
     pub reboots: u8,
     pub state: State,
     pub memory: Memory,
@@ -50,6 +52,14 @@ pub enum Power {
     Up,
     /// A reboot has been requested. The daemon runs until it happens.
     GoingDown,
+}
+
+/// How its source holds the new release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Staged {
+    Installed,
+    Locked,
+    Discarded,
 }
 
 pub enum Next {
@@ -102,7 +112,29 @@ fn change(map: &mut Labels, changes: &Changes) {
 
 impl Host {
     fn offer(&self) -> Offer {
-        Offer::Known((!self.is_upgraded).then(|| Target::new(Kind::Release, "new", "new")).into_iter().collect())
+        let new = |kind| Target::new(kind, "new", "new");
+        match self.staged {
+            _ if self.is_upgraded => Offer::Known(Vec::new()),
+            Staged::Installed => Offer::Known(vec![new(Kind::Release)]),
+            Staged::Locked => Offer::Known(vec![new(Kind::LockedRelease)]),
+            Staged::Discarded => Offer::Withheld(new(Kind::LockedRelease), Withheld::Discarded),
+        }
+    }
+
+    /// Every job succeeds at once.
+    fn run_job(&mut self, job: Job, now: Now) {
+        let is_banned = Look::new(&self.state, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+        let staged = match (job, self.staged) {
+            (Job::Discard, Staged::Locked) => Staged::Discarded,
+            (Job::Look, Staged::Discarded) if !is_banned => Staged::Locked,
+            (_, staged) => staged,
+        };
+        if std::mem::replace(&mut self.staged, staged) != staged {
+            self.memory.offer = self.offer();
+            self.facts.remove(&Query::Staged);
+        }
+        self.memory.requests.check &= job != Job::Look;
+        self.memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
     }
 
     pub fn restart_daemon(&mut self) {
@@ -124,7 +156,7 @@ impl Host {
 impl World {
     pub fn new(size: usize, release_is_bad: bool) -> Self {
         let host = |index| {
-            let identity = Identity { boot: BootId::new("0"), hash: index as u64, can_roll_back: false };
+            let identity = Identity { boot: BootId::new("0"), hash: index as u64, source: Capabilities::default() };
             let mut host = Host {
                 node: ready_node(&format!("n{index}")),
                 is_deleted: false,
@@ -134,6 +166,7 @@ impl World {
                 state: State { boot: identity.boot.clone(), ..State::default() },
                 identity,
                 is_upgraded: false,
+                staged: Staged::Installed,
                 reboots: 0,
                 memory: Memory::default(),
                 facts: Facts::new(),
@@ -147,6 +180,15 @@ impl World {
             pause: None,
         };
         Self { lease, hosts: (0..size).map(host).collect(), release_is_bad, broken: None }
+    }
+
+    /// As with rpm-ostree.
+    pub fn with_locked_staging(mut self) -> Self {
+        for host in &mut self.hosts {
+            host.staged = Staged::Locked;
+            host.restart_daemon();
+        }
+        self
     }
 
     pub fn record(&self) -> &Record {
@@ -193,7 +235,11 @@ impl World {
             Query::Workloads(_) => Fact::Workloads([].into()),
             Query::Volumes(_) | Query::Blockers => Fact::Texts(Vec::new()),
             Query::Mounts => Fact::Mounts(Vec::new()),
-            Query::Running => Fact::Running(Some(TargetId::new(if host.is_upgraded { "new" } else { "old" }))),
+            Query::Running => {
+                let release = Some(TargetId::new(if host.is_upgraded { "new" } else { "old" }));
+                Fact::Running(Running { release, ..Running::default() })
+            }
+            Query::BootFailure => Fact::Reason(None),
             Query::Staged => Fact::Staged(host.offer()),
         })
     }
@@ -214,9 +260,7 @@ impl World {
                     *state = *next;
                 }
                 Step::Act(action) => match *action {
-                    Action::Start(job) => {
-                        drop(memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime }))
-                    }
+                    Action::Start(job) => self.hosts[index].run_job(job, now),
                     action => return Next::Act(action),
                 },
                 Step::Wait { wait, within } => return Next::Wait(wait.map(|wait| *wait), within),

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
-# The .rpm, and the real dnf 4 against a repository inside the guest. The guest is Debian with its own RPM database.
+# The .rpm, and the real dnf 4 and dnf 5 against a repository inside the guest. The guest is Debian with its own RPM database.
 
-# publish_rpm KIND NAME VERSION [REQUIRES]
+# publish_rpm KIND NAME VERSION [REQUIRES] [OBSOLETES]
 publish_rpm() { guest repository rpm "$@"; }
 has_rpm() { [[ $(guest rpm --query --queryformat '%{VERSION}' "$1" </dev/null) == "$2" ]]; }
 
@@ -19,6 +19,7 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   printf '[lab]\nname=Lab\nbaseurl=http://127.0.0.1:8080/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' | put /etc/yum.repos.d/lab.repo
   # Debian turns this plugin on, and its repository is broken until something has been installed.
   put /etc/dnf/plugins/local.conf <<<$'[main]\nenabled = false'
+  put /etc/dnf/libdnf5-plugins/local.conf <<<$'[main]\nname = local\nenabled = false'
   put /etc/dnf/vars/releasever <<<12
   # needs-restarting compares install times with the boot time, which in a container is the host's.
   guest env SOURCE_DATE_EPOCH=1000000000 sh -c 'rpm --install /srv/rpm/*.rpm' 2>/dev/null
@@ -45,10 +46,53 @@ a_dead_repository_and_a_missing_plugin_are_reported() {
   guest host-upgrader check >/dev/null
   shows 'the check for updates failed: dnf makecache.*Failed to download metadata'
   guest systemctl start mirror
-  guest sh -c 'mv /usr/lib/python3/dist-packages/dnf-plugins/needs_restarting.py /root'
+  guest mv "$plugin" /root/plugin
   guest host-upgrader check >/dev/null
   shows 'Idle.*no needs-restarting plugin'
-  guest sh -c 'mv /root/needs_restarting.py /usr/lib/python3/dist-packages/dnf-plugins'
+  guest mv /root/plugin "$plugin"
+  look
+  shows 'Idle: up to date'
+}
+
+a_downloaded_set_does_not_wait_for_a_dead_repository() {
+  guest host-upgrader pause >/dev/null
+  publish_rpm security extra 3
+  look
+  shows 'packages extra\).*paused'
+  guest systemctl stop mirror
+  guest host-upgrader check >/dev/null
+  shows 'packages extra\).*paused.*the check for updates failed: dnf makecache'
+  guest host-upgrader resume >/dev/null
+  retry 120 has_had_turns 2
+  has_rpm extra 3
+  guest systemctl start mirror
+  look
+}
+
+an_empty_cache_is_filled_without_waiting_for_the_next_check() {
+  guest "$dnf" --quiet clean all >/dev/null
+  guest systemctl restart host-upgrader
+  shows 'Idle: up to date'
+}
+
+a_package_that_obsoletes_another_is_installed() {
+  configure 'update.source = "dnf"' 'packages.scope = "all"'
+  guest systemctl reload host-upgrader
+  publish_rpm bugfix successor 1 '' 'extra < 9'
+  look
+  retry 120 has_had_turns 3
+  has_rpm successor 1
+  configure 'update.source = "dnf"'
+  guest systemctl reload host-upgrader
+  shows 'Idle: up to date'
+}
+
+an_admin_at_the_prompt_of_dnf_5_is_waited_for_by_name() {
+  guest systemd-run --quiet --unit prompt sh -c "sleep 600 | $dnf remove tool >/root/prompt 2>&1"
+  retry 60 guest grep -q 'Is this ok' /root/prompt
+  guest host-upgrader check >/dev/null
+  shows 'a package manager, which holds /var/lib/dnf/system-repo.lock'
+  guest systemctl stop prompt
   look
   shows 'Idle: up to date'
 }
@@ -87,12 +131,27 @@ next_rpm() {
   echo "$run"/rpmbuild/RPMS/*/*.rpm
 }
 
-test_dnf() {
+check_either_generation() {
   new_guest
   serve_repositories
   check the_rpm_installs_and_enables_nothing
   check security_updates_are_installed_live_and_the_rest_are_left
   check a_dead_repository_and_a_missing_plugin_are_reported
+  check a_downloaded_set_does_not_wait_for_a_dead_repository
+  check an_empty_cache_is_filled_without_waiting_for_the_next_check
+  check a_package_that_obsoletes_another_is_installed
   check a_dependency_on_glibc_means_a_drain_and_then_a_reboot
+}
+
+test_dnf() {
+  local dnf=dnf plugin=/usr/lib/python3/dist-packages/dnf-plugins/needs_restarting.py
+  check_either_generation
   check upgrading_the_rpm_restarts_the_daemon_and_erasing_it_withdraws
+}
+
+test_dnf5() {
+  local dnf=dnf5 plugin=/usr/lib/x86_64-linux-gnu/dnf5/plugins/needs_restarting_cmd_plugin.so
+  local -x LAB_IMAGE=$LAB_SID_IMAGE
+  check_either_generation
+  check an_admin_at_the_prompt_of_dnf_5_is_waited_for_by_name
 }

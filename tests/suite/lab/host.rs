@@ -2,10 +2,10 @@
 //! the bus of the machine that runs the tests.
 
 use super::{
-    Background, RUNTIME,
+    AnyHost, Background, RUNTIME,
     api::{Api, text},
     eventually, kubelet,
-    machine::{Inner, Machine, NEW, Reboot},
+    machine::{Inner, Machine, NEW},
     process::{Process, scratch, tool},
     proxy::Proxy,
     services,
@@ -24,6 +24,8 @@ use std::{
 pub static BINARY: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOST_UPGRADER").unwrap_or(env!("CARGO_BIN_EXE_host-upgrader").into()));
 pub const STATE: &str = "var/lib/host-upgrader/state.json";
+pub const BASE_CONFIGURATION: &str =
+    "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\n";
 static DBUS_DAEMON: LazyLock<std::path::PathBuf> = LazyLock::new(|| tool("dbus-daemon"));
 
 pub struct Host {
@@ -96,8 +98,18 @@ fn start_bus(machine: &Machine) -> Process {
     bus
 }
 
+/// The program with a clock that says the machine has just booted, if the test has asked for that.
+fn program(machine: &Machine) -> Command {
+    let Some(uptime) = machine.lock().uptime_at_boot else { return Process::command(Path::new(&*BINARY)) };
+    let real = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).unwrap().tv_sec();
+    let mut command = Process::command(Path::new("unshare"));
+    command.args(["--map-current-user", "--time", "--fork", "--kill-child"]);
+    command.arg(format!("--boottime={}", i64::from(uptime) - real)).arg(&*BINARY);
+    command
+}
+
 fn command(machine: &Machine, arguments: &[&str]) -> Command {
-    let mut command = Process::command(Path::new(&*BINARY));
+    let mut command = program(machine);
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
@@ -130,7 +142,7 @@ async fn restart_services(machine: &Arc<Machine>, services: &Mutex<Services>) {
 }
 
 /// The lab's own watches can lag behind the daemon's, so the API is asked how things stand, if it answers.
-async fn witness(api: Option<&Api>, machine: &Machine) -> Option<()> {
+pub async fn witness(api: Option<&Api>, machine: &Machine) -> Option<()> {
     let (api, name) = (api?, &machine.name);
     let read = async |path: String| {
         let answer = tokio::time::timeout(Duration::from_secs(5), api.send(reqwest::Method::GET, &path, None)).await;
@@ -176,8 +188,7 @@ impl Host {
     pub fn new(name: &str, api: Option<&Api>, configuration: &str) -> Self {
         let directory = scratch();
         let machine = Arc::new(Machine::new(name.into(), directory.path().into()));
-        let base = "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\n";
-        machine.write("etc/host-upgrader.toml", &format!("{base}{configuration}"));
+        machine.write("etc/host-upgrader.toml", &format!("{BASE_CONFIGURATION}{configuration}"));
         let (bus, services) = (Mutex::new(start_bus(&machine)), Arc::default());
         RUNTIME.block_on(restart_services(&machine, &services));
         let power = Background::spawn(power_cycle(machine.clone(), services.clone(), api.cloned()));
@@ -189,10 +200,6 @@ impl Host {
         let host = Self::new("alone", None, "kube.enabled = false\n");
         host.configure(configuration);
         host
-    }
-
-    pub fn configure(&self, configuration: &str) {
-        self.write("etc/host-upgrader.d/test.toml", configuration);
     }
 
     pub fn reload(&self, configuration: &str) {
@@ -212,30 +219,12 @@ impl Host {
         self.set(|machine| machine.available = Some(version.into()))
     }
 
-    /// Also restarts it, as after a crash.
-    pub fn start(&self) -> &Self {
-        self.services.lock().unwrap().is_enabled = true;
-        start_daemon(&self.machine);
-        self
-    }
-
     pub fn upgrade(&self) -> &Self {
         self.offer(NEW).start()
     }
 
-    pub fn kill(&self) {
-        self.lock().daemon = None;
-    }
-
     pub fn signal(&self, signal: Signal) {
         self.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(signal));
-    }
-
-    pub fn cut_power(&self) {
-        self.kill();
-        let boots = self.lock().boots;
-        self.shutdown.notify_one();
-        eventually("the boot", || self.lock().boots > boots);
     }
 
     pub fn stop_engine(&self) {
@@ -246,6 +235,15 @@ impl Host {
         self.stop_engine();
         let engine = RUNTIME.block_on(services::start_engine(&address(self), &self.machine));
         self.services.lock().unwrap().engine = Some(engine);
+    }
+
+    /// As `update_engine_client` does.
+    pub fn call_engine(&self, method: &str) {
+        RUNTIME.block_on(async {
+            let bus = zbus::connection::Builder::address(address(self).as_str()).build().await.unwrap();
+            let (service, interface) = (Some("com.coreos.update1"), Some("com.coreos.update1.Manager"));
+            bus.call_method(service, "/com/coreos/update1", interface, method, &()).await.ok();
+        });
     }
 
     pub fn restart_bus(&self) {
@@ -263,75 +261,37 @@ impl Host {
         command(self, arguments)
     }
 
-    pub fn run(&self, arguments: &[&str]) -> Output {
-        Output::of(&mut self.command(arguments))
-    }
-
-    pub fn log(&self) -> String {
-        self.read("daemon.log")
-    }
-
-    pub fn status(&self) -> Value {
-        serde_json::from_str(&self.read("run/host-upgrader/status.json")).unwrap_or_default()
-    }
-
-    pub fn history(&self) -> Vec<Value> {
-        let history: Value = serde_json::from_str(&self.read("var/lib/host-upgrader/history.json")).unwrap_or_default();
-        history["entries"].as_array().cloned().unwrap_or_default()
-    }
-
-    pub fn reboots(&self) -> Vec<Reboot> {
-        self.lock().reboots.clone()
-    }
-
-    pub fn version(&self) -> String {
-        self.lock().version.clone()
-    }
-
     pub fn calls(&self, name: &str) -> usize {
         self.lock().calls.iter().filter(|call| *call == name).count()
     }
+}
 
-    pub fn is_waiting_for(&self, words: &str) -> bool {
-        self.status()["waiting"]["text"].as_str().is_some_and(|text| text.contains(words))
+impl AnyHost for Host {
+    fn run(&self, arguments: &[&str]) -> Output {
+        Output::of(&mut self.command(arguments))
     }
 
-    #[track_caller]
-    pub fn waits_for(&self, words: &str) -> &Self {
-        eventually(&format!("{} to wait for {words:?}", self.name), || self.is_waiting_for(words));
+    fn start(&self) -> &Self {
+        self.services.lock().unwrap().is_enabled = true;
+        start_daemon(&self.machine);
         self
     }
 
-    #[track_caller]
-    pub fn logs(&self, words: &str) -> &Self {
-        eventually(&format!("{} to log {words:?}", self.name), || self.log().contains(words));
-        self
+    fn kill(&self) {
+        self.lock().daemon = None;
     }
 
-    pub fn is_idle(&self) -> bool {
-        let status = self.status();
-        status["phase"] == "idle" && status["waiting"].is_null() && !status["last_check"].is_null()
+    fn cut_power(&self) {
+        self.kill();
+        let boots = self.lock().boots;
+        self.shutdown.notify_one();
+        eventually("the boot", || self.lock().boots > boots);
     }
 
-    #[track_caller]
-    pub fn becomes_idle(&self) -> &Self {
-        eventually(&format!("{} to be idle", self.name), || self.is_idle());
-        self
-    }
-
-    /// Waits until it has rebooted exactly so often, and is done.
-    #[track_caller]
-    pub fn finishes(&self, reboots: usize) -> &Self {
-        let is_back = || self.reboots().iter().filter(|reboot| reboot.back.is_some()).count() >= reboots;
-        eventually(&format!("{} to finish", self.name), || is_back() && self.is_idle());
-        assert_eq!(self.reboots().len(), reboots, "{}'s reboots", self.name);
-        self
-    }
-
-    #[track_caller]
-    pub fn has_not_rebooted(&self) -> &Self {
-        assert!(self.reboots().is_empty(), "{} rebooted", self.name);
-        self
+    fn reboot_by_hand(&self) {
+        let boots = self.lock().boots;
+        self.request_reboot();
+        eventually("the boot", || self.lock().boots > boots);
     }
 }
 
@@ -346,15 +306,6 @@ impl Drop for Host {
     fn drop(&mut self) {
         self.lock().is_down = true;
         self.kill();
-        if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!(
-                "--- {}: {}\n{}",
-                self.name,
-                self.status()["waiting"],
-                lines[lines.len().saturating_sub(25)..].join("\n")
-            );
-        }
+        self.show_if_failing();
     }
 }

@@ -1,6 +1,6 @@
 //! A simulated machine: what its stand-ins share, and what a reboot does to it.
 
-use super::process::Process;
+use super::{flatcar::Omaha, ostree::Sysroot, process::Process};
 use std::{
     collections::BTreeMap,
     fs,
@@ -27,13 +27,19 @@ pub struct Inner {
     pub boots: usize,
     pub version: String,
     pub os_release: &'static str,
-    /// What the update server offers.
+    /// A guest has a real one.
+    pub boot_id: Option<String>,
+    /// In seconds. Without it the host has the uptime of the machine that runs the tests.
+    pub uptime_at_boot: Option<u32>,
+    /// What update_engine is offered, unless the test gives it a server.
     pub available: Option<String>,
-    pub staged: Option<Staged>,
-    /// The deployment that a rollback would boot.
-    pub previous: Option<String>,
-    /// What the next boot starts, if not the running or the staged release.
-    pub default: Option<String>,
+    pub omaha: Option<Omaha>,
+    /// The release that update_engine has installed.
+    pub next_boot: Option<String>,
+    /// On a host with rpm-ostree.
+    pub sysroot: Option<Sysroot>,
+    /// What `journalctl` prints.
+    pub journal: String,
     pub is_going_down: bool,
     pub is_down: bool,
     pub reboots: Vec<Reboot>,
@@ -44,8 +50,6 @@ pub struct Inner {
     pub boot_time: Duration,
     pub logind: Logind,
     pub update_server_fails: bool,
-    pub other_transaction: bool,
-    pub uses_images: bool,
     pub broken_release: Option<String>,
     pub stays_down: bool,
     pub kubelet: Kubelet,
@@ -53,12 +57,6 @@ pub struct Inner {
     pub pods: BTreeMap<String, serde_json::Value>,
     pub niceness: u8,
     pub is_cordoned: bool,
-}
-
-#[derive(Clone)]
-pub struct Staged {
-    pub version: String,
-    pub is_locked: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -120,7 +118,8 @@ impl Machine {
     }
 
     pub fn boot_id(&self) -> String {
-        format!("{}-boot-{}", self.name, self.lock().boots)
+        let inner = self.lock();
+        inner.boot_id.clone().unwrap_or_else(|| format!("{}-boot-{}", self.name, inner.boots))
     }
 
     /// A second request during a shutdown changes nothing.
@@ -138,20 +137,18 @@ impl Machine {
         fs::remove_dir_all(self.root.join("run")).ok();
         fs::create_dir_all(self.root.join("run")).unwrap();
         let mut inner = self.lock();
-        let staged = inner.staged.take().filter(|staged| !staged.is_locked).map(|staged| staged.version);
-        if let Some(next) = staged.or(inner.default.take()).filter(|next| Some(next) != inner.broken_release.as_ref()) {
-            inner.previous = Some(std::mem::replace(&mut inner.version, next));
+        if let Some(next) = inner.next_boot.take().filter(|next| Some(next) != inner.broken_release.as_ref()) {
+            inner.version = next;
+        }
+        if let Some(sysroot) = &mut inner.sysroot {
+            let journal = sysroot.boot(self);
+            let booted = sysroot.booted().release.clone();
+            (inner.version, inner.os_release, inner.journal) = (booted.version, booted.system.os_release(), journal);
         }
         inner.boots += 1;
         (inner.is_going_down, inner.is_down) = (false, false);
         self.write("etc/os-release", &format!("{}\nVERSION=\"{}\"\n", inner.os_release, inner.version));
         drop(inner);
         self.write("proc/sys/kernel/random/boot_id", &self.boot_id());
-    }
-}
-
-impl Inner {
-    pub fn newer_release(&self) -> Option<String> {
-        self.available.clone().filter(|available| *available != self.version)
     }
 }

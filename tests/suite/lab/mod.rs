@@ -1,10 +1,14 @@
 //! The lab: a real control plane, simulated hosts that run the real binary, and an observer of what is out at once.
 
+mod any_host;
 pub mod api;
 pub mod control_plane;
+pub mod flatcar;
+pub mod guest;
 pub mod host;
 pub mod kubelet;
 pub mod machine;
+pub mod ostree;
 pub mod pki;
 pub mod process;
 pub mod proxy;
@@ -12,12 +16,14 @@ mod services;
 pub mod web;
 mod workloads;
 
+pub use any_host::AnyHost;
 pub use host::{Host, Output};
 pub use machine::{NEW, OLD};
 pub use serde_json::{Value, json};
 
 use api::{Api, text};
 use control_plane::ControlPlane;
+use machine::Machine;
 use std::{
     process::Command,
     sync::{
@@ -76,7 +82,7 @@ pub struct Lab {
     /// Also the namespace of its pods, and the prefix of its nodes' names.
     pub pool: String,
     pub api: Api,
-    machines: Arc<Mutex<Vec<Arc<machine::Machine>>>>,
+    machines: Arc<Mutex<Vec<Arc<Machine>>>>,
     most_cordoned: Arc<AtomicUsize>,
     _observer: Background,
     pub plane: Arc<ControlPlane>,
@@ -98,8 +104,7 @@ impl Lab {
     }
 
     pub fn named(pool: &str, plane: Arc<ControlPlane>, manifest_options: &[&str]) -> Self {
-        let (machines, most_cordoned) =
-            (Arc::<Mutex<Vec<Arc<machine::Machine>>>>::default(), Arc::<AtomicUsize>::default());
+        let (machines, most_cordoned) = (Arc::<Mutex<Vec<Arc<Machine>>>>::default(), Arc::<AtomicUsize>::default());
         let (api, known, most, path) = (
             plane.api.clone(),
             machines.clone(),
@@ -152,8 +157,23 @@ impl Lab {
     }
 
     pub fn host(&self, configuration: &str) -> Host {
-        let number = self.machines.lock().unwrap().len() + 1;
-        self.host_named(&format!("{}-{number}", self.pool), configuration)
+        self.host_named(&self.next_name(), configuration)
+    }
+
+    pub fn next_name(&self) -> String {
+        format!("{}-{}", self.pool, self.machines.lock().unwrap().len() + 1)
+    }
+
+    /// Gives a guest its Node and its kubelet's credentials.
+    pub fn join(&self, guest: &Arc<Machine>) {
+        let (pem, authority) = (format!("/{CERTIFICATE}"), "var/lib/kubelet/pki/ca.crt");
+        let user = json!({ "client-certificate": pem, "client-key": pem });
+        let kubeconfig = control_plane::kubeconfig(self.plane.port, format!("/{authority}").as_ref(), user);
+        guest.write(authority, &self.plane.authority.pem());
+        guest.write(CERTIFICATE, &self.plane.authority.issue_to_node(&guest.name));
+        guest.write(KUBECONFIG, &kubeconfig.to_string());
+        self.machines.lock().unwrap().push(guest.clone());
+        self.register(guest);
     }
 
     pub fn host_named(&self, name: &str, configuration: &str) -> Host {
@@ -176,7 +196,7 @@ impl Lab {
         )
     }
 
-    pub fn register(&self, host: &Host) {
+    pub fn register(&self, host: &Machine) {
         let status = json!({
             "nodeInfo": { "bootID": host.boot_id() }, "conditions": [kubelet::condition("Ready", true)],
             "capacity": { "cpu": "64", "memory": "256Gi", "pods": "300" },
@@ -186,27 +206,27 @@ impl Lab {
             .create("/api/v1/nodes", json!({ "metadata": { "name": host.name, "labels": labels }, "status": status }));
     }
 
-    pub fn node(&self, host: &Host) -> Value {
+    pub fn node(&self, host: &Machine) -> Value {
         self.api.get(&node_path(host))
     }
 
-    pub fn label(&self, host: &Host, key: &str, value: &str) {
+    pub fn label(&self, host: &Machine, key: &str, value: &str) {
         self.api.patch(&node_path(host), json!({ "metadata": { "labels": { key: value } } }));
     }
 
-    pub fn annotate(&self, host: &Host, key: &str, value: &str) {
+    pub fn annotate(&self, host: &Machine, key: &str, value: &str) {
         self.api.patch(&node_path(host), json!({ "metadata": { "annotations": { key: value } } }));
     }
 
-    pub fn cordon(&self, host: &Host, cordoned: bool) {
+    pub fn cordon(&self, host: &Machine, cordoned: bool) {
         self.api.patch(&node_path(host), json!({ "spec": { "unschedulable": cordoned } }));
     }
 
-    pub fn set_status(&self, host: &Host, status: Value) {
+    pub fn set_status(&self, host: &Machine, status: Value) {
         self.api.patch(&format!("{}/status", node_path(host)), json!({ "status": status }));
     }
 
-    pub fn set_ready(&self, host: &Host, ready: bool) {
+    pub fn set_ready(&self, host: &Machine, ready: bool) {
         self.set_status(
             host,
             json!({ "nodeInfo": { "bootID": host.boot_id() }, "conditions": [kubelet::condition("Ready", ready)] }),
@@ -221,7 +241,7 @@ impl Lab {
         assert_eq!(requests.iter().find(|request| !is_right(request)), None);
     }
 
-    pub fn is_cordoned(&self, host: &Host) -> bool {
+    pub fn is_cordoned(&self, host: &Machine) -> bool {
         self.node(host)["spec"]["unschedulable"] == true
     }
 
@@ -258,7 +278,7 @@ impl Lab {
 
     /// Each has rebooted once into the new release, drained and one at a time, and left nothing behind.
     #[track_caller]
-    pub fn all_upgrade(&self, hosts: &[&Host]) {
+    pub fn all_upgrade(&self, hosts: &[&impl AnyHost]) {
         for host in hosts {
             let reboot = host.finishes(1).reboots().remove(0);
             assert!(reboot.was_cordoned && reboot.pods.is_empty(), "{} rebooted as {reboot:?}", host.name);
@@ -269,7 +289,7 @@ impl Lab {
     }
 
     #[track_caller]
-    pub fn is_untouched(&self, host: &Host) {
+    pub fn is_untouched(&self, host: &Machine) {
         let node = self.node(host);
         let metadata = format!("{} {}", node["metadata"]["labels"], node["metadata"]["annotations"]);
         let traces = [
@@ -288,7 +308,7 @@ impl Lab {
     }
 }
 
-pub fn node_path(host: &Host) -> String {
+pub fn node_path(host: &Machine) -> String {
     format!("/api/v1/nodes/{}", host.name)
 }
 

@@ -81,6 +81,15 @@ impl Process {
         }
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// `None` while it runs, and `Some(None)` if a signal ended it.
+    pub fn exit_code(&mut self) -> Option<Option<i32>> {
+        self.0.try_wait().unwrap().map(|status| status.code())
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.0.try_wait().unwrap().is_none()
     }

@@ -16,11 +16,14 @@ pub struct Web {
     _task: Background,
 }
 
+/// From the path and the body of a request to the code and the body of its answer.
+type Handler = Box<dyn Fn(&str, &str) -> (u16, Vec<u8>) + Send>;
+
 #[derive(Default)]
 struct Shared {
     /// `None` never answers.
     answer: Option<(u16, String)>,
-    files: Option<PathBuf>,
+    handler: Option<Handler>,
     tunnels: bool,
     requests: Vec<(String, String)>,
 }
@@ -46,8 +49,14 @@ impl Web {
     }
 
     pub fn serving(files: PathBuf) -> Self {
+        Self::handling(move |path, _| {
+            std::fs::read(files.join(&path[1..])).map_or((404, Vec::new()), |bytes| (200, bytes))
+        })
+    }
+
+    pub fn handling(handler: impl Fn(&str, &str) -> (u16, Vec<u8>) + Send + 'static) -> Self {
         let web = Self::silent();
-        web.shared.lock().unwrap().files = Some(files);
+        web.shared.lock().unwrap().handler = Some(Box::new(handler));
         web
     }
 
@@ -56,6 +65,10 @@ impl Web {
         let web = Self::silent();
         web.shared.lock().unwrap().tunnels = true;
         web
+    }
+
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().unwrap().parse().unwrap()
     }
 
     pub fn answer(&self, code: u16, body: impl ToString) {
@@ -78,12 +91,10 @@ async fn serve(stream: TcpStream, shared: Arc<Mutex<Shared>>) -> std::io::Result
     let target = first.split(' ').nth(1).unwrap_or_default().to_owned();
     let (tunnels, answer) = {
         let mut shared = shared.lock().unwrap();
-        shared.requests.push((first, String::from_utf8_lossy(&body).into()));
-        let file = shared
-            .files
-            .as_ref()
-            .map(|files| std::fs::read(files.join(&target[1..])).map_or((404, Vec::new()), |bytes| (200, bytes)));
-        (shared.tunnels, file.or(shared.answer.clone().map(|(code, body)| (code, body.into()))))
+        let body = String::from_utf8_lossy(&body);
+        let handled = shared.handler.as_ref().map(|handler| handler(&target, &body));
+        shared.requests.push((first, body.into()));
+        (shared.tunnels, handled.or(shared.answer.clone().map(|(code, body)| (code, body.into()))))
     };
     if tunnels && target.starts_with("127.0.0.1:") {
         stream.write_all(b"HTTP/1.1 200 Lab\r\n\r\n").await?;

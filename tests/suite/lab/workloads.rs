@@ -1,6 +1,6 @@
 //! Pods, their controllers and their budgets, in the lab's namespace.
 
-use super::{Host, Lab, Value, api::text, eventually, json};
+use super::{Lab, Value, api::text, eventually, json, machine::Machine};
 use reqwest::Method;
 
 /// Lays `extra` over `base`, object by object.
@@ -31,7 +31,7 @@ impl Lab {
     }
 
     /// Returns once it runs. Its `app` label is its name.
-    pub fn pod(&self, host: &Host, name: &str, extra: Value) -> Value {
+    pub fn pod(&self, host: &Machine, name: &str, extra: Value) -> Value {
         let pod = merged(
             self.template(name, &json!({ "metadata": { "name": name }, "spec": { "nodeName": host.name } })),
             &extra,
@@ -44,7 +44,7 @@ impl Lab {
         pod
     }
 
-    pub fn slow_pod(&self, host: &Host, name: &str, seconds: u32) {
+    pub fn slow_pod(&self, host: &Machine, name: &str, seconds: u32) {
         self.pod(
             host,
             name,
@@ -52,13 +52,13 @@ impl Lab {
         );
     }
 
-    pub fn static_pod(&self, host: &Host, namespace: &str, name: &str) {
+    pub fn static_pod(&self, host: &Machine, namespace: &str, name: &str) {
         let annotations = json!({ "kubernetes.io/config.mirror": "hash" });
         self.pod(host, name, json!({ "metadata": { "namespace": namespace, "annotations": annotations } }));
     }
 
     /// A pod that a budget protects until `unprotect`.
-    pub fn protected_pod(&self, host: &Host, name: &str) {
+    pub fn protected_pod(&self, host: &Machine, name: &str) {
         self.pod(host, name, json!({}));
         self.budget(name, 1);
     }

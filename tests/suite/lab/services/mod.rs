@@ -83,6 +83,6 @@ pub async fn start_others(address: &str, machine: &Arc<Machine>) -> [Background;
     [
         Background::spawn(logind::serve(Calls::to(address, "org.freedesktop.login1").await, machine.clone())),
         Background::spawn(ostree::serve(Calls::to(address, "org.projectatomic.rpmostree1").await, machine.clone())),
-        Background::spawn(systemd::serve(Calls::to(address, "org.freedesktop.systemd1").await)),
+        Background::spawn(systemd::serve(Calls::to(address, "org.freedesktop.systemd1").await, machine.clone())),
     ]
 }

@@ -2,12 +2,16 @@
 //! failures arrive in `Finished`.
 
 use super::{Call, Calls};
-use crate::lab::machine::{Inner, Machine, Staged};
+use crate::lab::{
+    json,
+    machine::Machine,
+    ostree::{Deployment, Lock, Place, Sysroot},
+};
 use std::{collections::HashMap, sync::Arc};
 use tokio::net::UnixListener;
 use zbus::{OwnedObjectPath, OwnedVariant, Variant, connection::Builder};
 
-const OS: &str = "/org/projectatomic/rpmostree1/fedora_coreos";
+const OS: &str = "/org/projectatomic/rpmostree1/lab";
 const GLIB_ERROR: &str = "org.gtk.GDBus.UnmappedGError.Quark._g_2dio_2derror_2dquark.Code0";
 
 type Options = HashMap<String, OwnedVariant>;
@@ -20,82 +24,77 @@ fn flag(options: &Options, key: &str) -> bool {
     options.get(key).is_some_and(|value| value.downcast_ref::<bool>().unwrap_or(false))
 }
 
-fn checksum(inner: &Inner, version: &str) -> String {
-    format!("{}-{version}", if inner.uses_images { "sha256:digest" } else { "commit" })
-}
+type Keys = HashMap<&'static str, Variant<'static>>;
 
-fn deployments(inner: &Inner) -> Vec<HashMap<&'static str, Variant<'static>>> {
-    let describe = |version: &String, staged: bool| {
-        let mut keys = HashMap::from([
-            ("version", Variant::from(version.clone())),
-            ("checksum", format!("layered-{version}").into()),
-            ("booted", (*version == inner.version).into()),
-            ("staged", staged.into()),
+/// There is no `finalization-locked`, even when it is locked.
+fn describe(deployment: &Deployment, is_staged: bool, is_booted: bool) -> Keys {
+    let (release, origin) = (&deployment.release, Variant::from(deployment.origin.clone()));
+    let mut keys = Keys::from([
+        ("id", format!("lab-{}.{}", deployment.checksum(), deployment.serial).into()),
+        ("osname", "lab".into()),
+        ("checksum", deployment.checksum().into()),
+        ("serial", deployment.serial.into()),
+        ("version", release.version.clone().into()),
+        ("timestamp", deployment.built.into()),
+        ("booted", is_booted.into()),
+        ("staged", is_staged.into()),
+    ]);
+    if release.place == Place::Ref {
+        keys.insert("origin", origin);
+    } else {
+        let map =
+            |pair: Option<&'static str>| pair.iter().filter_map(|it| it.split_once('=')).collect::<HashMap<_, _>>();
+        let metadata = Keys::from([
+            ("ostree.container.image-config", json!({ "config": { "Labels": map(release.label) } }).to_string().into()),
+            ("ostree.manifest", json!({ "annotations": map(release.annotation) }).to_string().into()),
         ]);
-        let (id, origin) = match inner.uses_images {
-            true => (
-                "container-image-reference-digest",
-                ("container-image-reference", "ostree-remote-image:fedora:docker://example.com/coreos:stable"),
-            ),
-            false => ("base-checksum", ("origin", "fedora:fedora/x86_64/coreos/stable")),
-        };
-        keys.extend([(id, checksum(inner, version).into()), (origin.0, origin.1.into())]);
-        keys
-    };
-    let rest =
-        inner.default.iter().chain([&inner.version]).chain(inner.previous.iter().filter(|_| inner.default.is_none()));
-    inner
-        .staged
-        .iter()
-        .map(|staged| describe(&staged.version, true))
-        .chain(rest.map(|version| describe(version, false)))
-        .collect()
+        keys.extend([
+            ("container-image-reference", origin),
+            ("container-image-reference-digest", deployment.source.clone().into()),
+            ("base-commit-meta", metadata.into()),
+        ]);
+    }
+    keys
 }
 
-fn execute(request: &Call, machine: &Machine) -> Result<(), &'static str> {
+fn deployments(sysroot: &Sysroot) -> Vec<Keys> {
+    let staged = sysroot.staged.iter().map(|(staged, _)| describe(staged, true, false));
+    staged.chain(sysroot.kept.iter().map(|kept| describe(kept, false, kept == sysroot.booted()))).collect()
+}
+
+fn execute(request: &Call, machine: &Machine) -> Result<(), String> {
     let mut inner = machine.lock();
-    let mut stage = |version: Option<String>, options: &Options| {
-        if inner.update_server_fails {
-            return Err("While pulling: Could not resolve hostname");
-        }
-        if let Some(version) = version.or(inner.newer_release()) {
-            inner.staged = Some(Staged { version, is_locked: flag(options, "lock-finalization") });
-        }
-        Ok(())
-    };
+    let sysroot = inner.sysroot.as_mut().unwrap();
+    let lock = |options: &Options| if flag(options, "lock-finalization") { Lock::Locked } else { Lock::Unlocked };
     match request.name().as_str() {
-        "Upgrade" => stage(None, &request.arguments()),
+        "Upgrade" => sysroot.deploy(machine, None, None, lock(&request.arguments())),
         "UpdateDeployment" => {
             let (modifiers, options): (Options, Options) = request.arguments();
-            match text(&modifiers, "set-revision") {
-                Some(revision) if revision.is_empty() => {
-                    inner.calls.extend(text(&options, "register-driver").map(|driver| format!("driver {driver}")));
-                    Ok(())
-                }
-                revision => stage(revision.map(|revision| revision.rsplit('-').next().unwrap().into()), &options),
+            let revision = text(&modifiers, "set-revision");
+            if revision.as_deref() == Some("") {
+                sysroot.has_driver |= text(&options, "register-driver").is_some();
+                return Ok(());
             }
+            let revision = revision.as_deref().map(|revision| revision.trim_start_matches("revision="));
+            sysroot.deploy(machine, text(&modifiers, "set-refspec").as_deref(), revision, lock(&options))
         }
         "FinalizeDeployment" => {
-            let (options, staged): (Options, _) =
-                (request.arguments(), inner.staged.clone().ok_or("No pending staged deployment found")?);
-            if text(&options, "checksum") != Some(checksum(&inner, &staged.version)) {
-                return Err("Expected staged base checksum differs");
+            let options: Options = request.arguments();
+            let (staged, lock) = sysroot.staged.clone().ok_or("No pending staged deployment found")?;
+            if text(&options, "checksum").as_ref() != Some(&staged.source) {
+                return Err("Expected staged base checksum differs".into());
             }
-            if !staged.is_locked && !flag(&options, "allow-unlocked") {
-                return Err("Staged deployment already unlocked");
+            if lock == Lock::Unlocked && !flag(&options, "allow-unlocked") {
+                return Err("Staged deployment already unlocked".into());
             }
-            inner.staged = Some(Staged { is_locked: false, ..staged });
+            sysroot.set_staged(machine, Some((staged, Lock::Unlocked)));
             drop(inner);
             machine.request_reboot();
             Ok(())
         }
-        "Rollback" if inner.staged.is_some() => Err("Staged deployment: run cleanup first"),
-        "Rollback" => {
-            inner.default = if inner.default.is_some() { None } else { inner.previous.clone() };
-            Ok(())
-        }
+        "Rollback" => sysroot.roll_back(machine),
         _ => {
-            inner.staged = None;
+            sysroot.clean_up_pending(machine);
             Ok(())
         }
     }
@@ -108,6 +107,9 @@ async fn transaction(listener: UnixListener, request: Call, machine: Arc<Machine
     while let Some(call) = calls.next().await {
         assert_eq!(call.name(), "Start");
         let result = execute(&request, &machine);
+        if machine.lock().sysroot.as_ref()?.is_mute {
+            continue;
+        }
         // Before the reply, to catch a client that subscribes late.
         let finished = (result.is_ok(), result.err().unwrap_or_default());
         call.connection
@@ -122,13 +124,21 @@ async fn transaction(listener: UnixListener, request: Call, machine: Arc<Machine
 pub async fn serve(mut calls: Calls, machine: Arc<Machine>) {
     let mut open = tokio::task::JoinSet::new();
     while let Some(call) = calls.next().await {
-        let is_busy = machine.lock().other_transaction;
+        if machine.lock().sysroot.is_none() {
+            call.fail("org.freedesktop.DBus.Error.ServiceUnknown", "The name is not activatable").await;
+            continue;
+        }
+        let is_busy = machine.lock().sysroot.as_ref().unwrap().has_other_transaction;
         machine.lock().calls.push(call.name());
         match call.name().as_str() {
-            "RegisterClient" | "Reload" => call.reply(&()).await,
+            name @ ("RegisterClient" | "UnregisterClient") => {
+                machine.lock().sysroot.as_mut().unwrap().has_client = name == "RegisterClient";
+                call.reply(&()).await;
+            }
+            "Reload" => call.reply(&()).await,
             "Booted" => call.property(OwnedObjectPath::try_from(OS).unwrap()).await,
             "Deployments" => {
-                let deployments = deployments(&machine.lock());
+                let deployments = deployments(machine.lock().sysroot.as_ref().unwrap());
                 call.property(deployments).await;
             }
             "ActiveTransaction" => call.property(if is_busy { ("PkgChange", ":1.99", OS) } else { ("", "", "") }).await,

@@ -1,6 +1,7 @@
 //! systemd's transient units. It runs only the shell commands that tests configure, and never a package manager.
 
 use super::Calls;
+use crate::lab::machine::Machine;
 use std::{
     collections::HashMap,
     fs::File,
@@ -19,11 +20,17 @@ fn path_of(unit: &str) -> OwnedObjectPath {
     format!("/org/freedesktop/systemd1/unit/{}", unit.replace('-', "_2d").replace('.', "_2e")).try_into().unwrap()
 }
 
-async fn run(properties: Properties, exit: Exit) {
+async fn run(properties: Properties, exit: Exit, machine: Arc<Machine>) {
     let mut properties: HashMap<_, _> = properties.into_iter().collect();
     let start: Vec<(String, Vec<String>, bool)> = properties.remove("ExecStart").unwrap().try_into().unwrap();
-    let ["env", "/bin/sh", "-c", script] = start[0].1.iter().map(String::as_str).collect::<Vec<_>>()[..] else {
-        return exit.set(Some(203)).unwrap();
+    let script = match start[0].1.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["env", "/bin/sh", "-c", script] => script,
+        ["env", "journalctl", ..] => {
+            let file = String::try_from(properties.remove("StandardOutputFile").unwrap()).unwrap();
+            std::fs::write(file, &machine.lock().journal).unwrap();
+            return exit.set(Some(0)).unwrap();
+        }
+        _ => return exit.set(Some(203)).unwrap(),
     };
     let environment: Vec<String> = properties.remove("Environment").unwrap().try_into().unwrap();
     let timeout = Duration::from_micros(properties.remove("TimeoutStartUSec").unwrap().try_into().unwrap());
@@ -39,7 +46,7 @@ async fn run(properties: Properties, exit: Exit) {
     exit.set(status.ok().and_then(|status| status.unwrap().code())).unwrap();
 }
 
-pub async fn serve(mut calls: Calls) {
+pub async fn serve(mut calls: Calls, machine: Arc<Machine>) {
     let (mut units, mut running) = (HashMap::<String, Exit>::new(), JoinSet::new());
     while let Some(call) = calls.next().await {
         let exit = units.get(&call.path()).map(|exit| exit.get().copied());
@@ -51,7 +58,11 @@ pub async fn serve(mut calls: Calls) {
                     call.fail("org.freedesktop.systemd1.UnitExists", "Unit already exists").await;
                     continue;
                 }
-                running.spawn(run(properties, units.entry(path_of(&unit).to_string()).or_default().clone()));
+                running.spawn(run(
+                    properties,
+                    units.entry(path_of(&unit).to_string()).or_default().clone(),
+                    machine.clone(),
+                ));
                 call.reply(&path_of("job")).await;
             }
             ("GetUnit", _) => match path_of(&call.arguments::<String>()) {

@@ -1,0 +1,75 @@
+//! Releases that have failed: banning one, keeping it off this host, and trying it again when an admin says so.
+
+use super::{Action, Flow, Pass, act, save};
+use crate::rollout::{
+    memory::{Job, Run},
+    source::{Offer, Withheld},
+    state::{Fallback, Hold, State},
+    target::{Kind, Target},
+    time::MINUTE,
+    wait::Wait,
+};
+
+impl Pass<'_> {
+    pub(super) fn ban(&self, hold: &Hold, reason: Option<&str>) -> Flow<()> {
+        let mut retries = 0;
+        if hold.pool.is_some() {
+            self.edit_record(|record| record.ban(&hold.work.id, &hold.holder.node.name, reason))?;
+            retries = self.record()?.retries;
+        }
+        let fallback = Some(Fallback { release: hold.work.id.clone(), retries, reason: reason.map(Into::into) });
+        if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
+    }
+
+    pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
+        let by_pool = if self.is_clustered() { self.record()?.ban_on(target) } else { None };
+        let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
+        let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
+        let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));
+        Ok(ban.map(|(by, reason)| Wait::Banned { target: target.clone(), by, reason }))
+    }
+
+    /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
+    pub(super) fn keep_own_ban(&mut self) -> Flow<()> {
+        let asked = std::mem::take(&mut self.memory.requests.retry);
+        let Some(fallback) = &self.state.fallback else { return Ok(()) };
+        if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
+            let last_look = self.state.last_look.filter(|_| self.memory.offer.has_ready(&fallback.release));
+            let retry = Some(fallback.release.clone());
+            return save(State { fallback: None, retry, last_look, ..self.state.clone() });
+        }
+        if self.policy.pool.is_none() || !self.memory.offer.includes(&fallback.release) {
+            return Ok(());
+        }
+        let name = &self.node()?.name;
+        self.edit_record(|record| {
+            record.ban(&fallback.release, name, fallback.reason.as_deref());
+            record.retries = fallback.retries;
+        })
+    }
+
+    /// A locked release is unstaged while it is banned, since an admin's next change would build on it and unlock it.
+    pub(super) fn follow_ban_on_offer(&mut self) -> Flow<()> {
+        let offered = self.state.pending.as_ref().map(|pending| &pending.target);
+        let is_banned = offered.map_or(Ok(None), |target| self.ban_on(target))?.is_some();
+        self.memory.banned_offer = offered.filter(|_| is_banned).map(|target| target.id.clone());
+        let Some(target) = offered.filter(|_| !self.is_staging()) else { return Ok(()) };
+        if is_banned && target.kind == Kind::LockedRelease && self.memory.offer.has_ready(&target.id) {
+            return self.discard();
+        }
+        let was_discarded = matches!(self.memory.offer, Offer::Withheld(_, Withheld::Discarded));
+        if !is_banned && was_discarded && self.state.last_look.is_some() {
+            return save(State { last_look: None, ..self.state.clone() });
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self) -> Flow<()> {
+        let is_due = match self.memory.jobs.get(&Job::Discard) {
+            Some(&Run::Ended { at, .. }) => self.has_uptime(at + MINUTE),
+            Some(Run::Running) => false,
+            None => true,
+        };
+        if is_due { act(Action::Start(Job::Discard)) } else { Ok(()) }
+    }
+}

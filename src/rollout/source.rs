@@ -1,0 +1,127 @@
+//! What the decisions know of an update source, and what they tell it.
+
+use super::{
+    memory::Memory,
+    names::TargetId,
+    state::State,
+    target::Target,
+    time::{DAY, between},
+};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// How one kind of source differs from the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Capabilities {
+    pub can_roll_back: bool,
+    /// The uptime before which it must not be asked to look.
+    pub earliest_look: Duration,
+}
+
+/// What a source has to offer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Offer {
+    /// The source has not answered, which says nothing about what is staged.
+    #[default]
+    Unknown,
+    Staging,
+    /// All that is pending, in the order to do it. Empty on a host that is up to date.
+    Known(Vec<Target>),
+    /// The host is not up to date, yet there is nothing to take a turn for.
+    Withheld(Target, Withheld),
+}
+
+/// Why an update gets no turn.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Withheld {
+    /// It is not staged, because it was banned.
+    Discarded,
+    /// It is not staged, because this host has run it and gone back.
+    RolledBack,
+    /// The update server keeps it for later, with this answer.
+    ByServer(String),
+    /// Any reboot boots it, and that looks like a mistake. The text names the cause and the fix.
+    Doubtful(String),
+}
+
+impl Offer {
+    /// Those that are withheld too.
+    pub fn targets(&self) -> &[Target] {
+        match self {
+            Self::Unknown | Self::Staging => &[],
+            Self::Known(targets) => targets,
+            Self::Withheld(target, _) => std::slice::from_ref(target),
+        }
+    }
+
+    pub fn includes(&self, id: &TargetId) -> bool {
+        self.targets().iter().any(|target| target.id == *id)
+    }
+
+    /// A turn can apply it now.
+    pub fn has_ready(&self, id: &TargetId) -> bool {
+        matches!(self, Self::Known(_)) && self.includes(id)
+    }
+
+    /// There is an update, but no reboot would apply it.
+    pub fn is_unstaged(&self) -> bool {
+        matches!(self, Self::Withheld(_, Withheld::Discarded | Withheld::RolledBack | Withheld::ByServer(_)))
+    }
+}
+
+/// What the host has booted. It has no ids where releases cannot be compared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Running {
+    pub release: Option<TargetId>,
+    /// Tells apart two deployments of one release, as before and after a change of kernel arguments.
+    pub deployment: Option<TargetId>,
+    /// For people.
+    pub label: String,
+}
+
+impl Running {
+    pub fn is(&self, id: &TargetId) -> bool {
+        self.release.iter().chain(&self.deployment).any(|own| own == id)
+    }
+
+    /// The id that will no longer run once the target does.
+    pub fn replaced_by(&self, target: &Target) -> Option<TargetId> {
+        if target.id.is_deployment() { self.deployment.clone() } else { self.release.clone() }
+    }
+}
+
+/// What one look may and may not do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Look {
+    /// Must not be left staged.
+    pub banned: Vec<TargetId>,
+    /// May be staged although this host has gone back from it.
+    pub retry: Option<TargetId>,
+    pub installed: Installed,
+}
+
+/// What to do about an installed release, where the source looks no further while it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Installed {
+    Keep,
+    Reset,
+}
+
+impl Look {
+    pub fn new(state: &State, memory: &Memory, now: Timestamp) -> Self {
+        let is_unwanted =
+            memory.banned_offer.is_some() || matches!(memory.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
+        // A reset costs a whole download, and the update server counts it as a failed update.
+        let is_first_of_its_day = state.pending.as_ref().zip(state.last_look).is_some_and(|(pending, last)| {
+            let day = |at| between(pending.since, at).as_secs() / DAY.as_secs();
+            day(last) < day(now)
+        });
+        let resets = is_unwanted && (memory.requests.check || is_first_of_its_day);
+        let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
+        Self {
+            banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
+            retry: state.retry.clone(),
+            installed: if resets { Installed::Reset } else { Installed::Keep },
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Tables for what the decisions make of a source's offer, and what they ask of it.
+
+use super::{
+    machine::waits,
+    world::{START, Staged, World},
+};
+use crate::rollout::{
+    footprint::Timing,
+    memory::Memory,
+    names::TargetId,
+    source::{Installed, Look, Offer, Withheld},
+    state::{Pending, State},
+    target::{Kind, Target},
+    time::{HOUR, MINUTE, SECOND, after},
+};
+
+#[test]
+fn what_is_withheld_gets_no_turn_and_a_requested_reboot_waits_only_if_it_would_boot_it() {
+    for (why, kind, when_requested) in [
+        (Withheld::RolledBack, "rolled-back", "reboot"),
+        (Withheld::ByServer("later".into()), "update-server", "reboot"),
+        (Withheld::Doubtful("odd".into()), "doubtful-boot", "doubtful-boot"),
+    ] {
+        let mut world = World::new(2, false);
+        let would_boot = matches!(why, Withheld::Doubtful(_));
+        let target = Target::new(if would_boot { Kind::Release } else { Kind::LockedRelease }, "new", "new");
+        world.hosts[0].memory.offer = Offer::Withheld(target, why);
+        assert_eq!(waits(&mut world, "", MINUTE), kind);
+        assert!(world.record().holders.is_empty() && world.record().queue.is_empty());
+        world.hosts[0].memory.requests.reboot = Some(Timing::InWindow);
+        assert_eq!(waits(&mut world, "", 2 * MINUTE), when_requested);
+    }
+}
+
+#[test]
+fn a_release_is_unstaged_when_another_node_bans_it_and_staged_again_when_the_ban_is_lifted() {
+    let mut world = World::new(2, false).with_locked_staging();
+    world.record_mut().ban(&TargetId::new("new"), &Default::default(), None);
+    assert_eq!((waits(&mut world, "", MINUTE), world.hosts[0].staged), ("banned", Staged::Discarded));
+    world.record_mut().failed.clear();
+    assert_eq!((waits(&mut world, "", 2 * MINUTE), world.hosts[0].staged), ("reboot", Staged::Locked));
+}
+
+#[test]
+fn no_look_comes_before_the_source_allows_it_even_on_request() {
+    let mut world = World::new(1, false);
+    let host = &mut world.hosts[0];
+    (host.is_upgraded, host.identity.source.earliest_look) = (true, MINUTE);
+    host.restart_daemon();
+    host.memory.requests.check = true;
+    assert_eq!((waits(&mut world, "", MINUTE - SECOND), world.hosts[0].state.last_look), ("staging", None));
+    assert_eq!(waits(&mut world, "", MINUTE), "nothing");
+    assert!(world.hosts[0].state.last_look.is_some());
+}
+
+#[test]
+fn a_banned_release_is_reset_once_a_day_and_on_request() {
+    let target = Target::new(Kind::Release, "new", "new");
+    let resets = |is_banned: bool, check, hour: u32| {
+        let mut memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
+        memory.requests.check = check;
+        let pending = Some(Pending { target: target.clone(), since: START });
+        let state = State { pending, last_look: Some(after(START, HOUR * (hour - 6))), ..State::default() };
+        Look::new(&state, &memory, after(START, HOUR * hour)).installed == Installed::Reset
+    };
+    let scheduled: Vec<_> = (6..=72).step_by(6).filter(|&hour| resets(true, false, hour)).collect();
+    assert_eq!(scheduled, [24, 48, 72]);
+    assert!(resets(true, true, 6) && !resets(false, true, 24));
+}

@@ -1,0 +1,66 @@
+//! What the spare partition holds while update_engine says "idle". A reset is no undo: the next boot still starts the
+//! installed release, until a new download overwrites it.
+
+use crate::host::{
+    files::{self, Durability},
+    places::Places,
+};
+use std::{io, path::PathBuf};
+
+/// Made by Flatcar's post-install step, and left by a reset.
+const SENTINEL: &str = "run/reboot-required";
+const PREFERENCES: &str = "var/lib/update_engine/prefs";
+
+#[derive(PartialEq, Eq)]
+pub enum Spare {
+    /// The next boot does not start it.
+    Unused,
+    /// With its version, if that is known.
+    Installed(Option<String>),
+}
+
+pub struct Partition {
+    places: Places,
+    installed: PathBuf,
+    overwritten: PathBuf,
+}
+
+impl Partition {
+    pub fn new(places: Places) -> Self {
+        let file = |name| places.runtime.join(name);
+        Self { installed: file("discarded-release"), overwritten: file("overwritten-release"), places }
+    }
+
+    pub fn note_installed(&self, version: Option<&str>) -> io::Result<()> {
+        if let Some(version) = version.filter(|version| self.noted_version().as_deref() != Some(version)) {
+            files::replace(&self.installed, version, Durability::Volatile)?;
+        }
+        files::remove(&self.overwritten).map(drop)
+    }
+
+    pub fn note_overwritten(&self) -> io::Result<()> {
+        if !self.overwritten.try_exists()? {
+            files::replace(&self.overwritten, "", Durability::Volatile)?;
+        }
+        files::remove(&self.installed).map(drop)
+    }
+
+    pub fn noted_version(&self) -> Option<String> {
+        files::read_text(&self.installed).ok()?
+    }
+
+    pub fn spare(&self) -> Spare {
+        match self.noted_version() {
+            _ if self.overwritten.exists() || self.has_unfinished_download() => Spare::Unused,
+            None if !self.places.has(SENTINEL) => Spare::Unused,
+            version => Spare::Installed(version),
+        }
+    }
+
+    /// For a download that began while we did not listen. A finished install clears both.
+    fn has_unfinished_download(&self) -> bool {
+        let preference = |name| self.places.read(&format!("{PREFERENCES}/{name}")).unwrap_or_default();
+        !preference("update-check-response-hash").is_empty()
+            || !["", "0"].contains(&&*preference("delta-update-failures"))
+    }
+}

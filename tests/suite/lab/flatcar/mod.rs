@@ -1,0 +1,54 @@
+//! What the contract scenarios need of a host with update_engine, from the stand-in and the real one.
+
+mod omaha;
+mod real;
+
+pub use omaha::{Answer, Event, Flaw, Omaha, Payload};
+pub use real::Real;
+
+use super::{AnyHost, Host, Lab, eventually};
+
+pub trait Flatcar: Sized {
+    type Host: AnyHost;
+
+    fn new(omaha: &Omaha) -> Self;
+    /// A host that runs `OLD`. Without a lab it is standalone.
+    fn install(&self, lab: Option<&Lab>) -> Self::Host;
+
+    /// As update_engine does on its own schedule. Returns once the release is installed.
+    fn update_unasked(host: &Self::Host);
+    /// `update_engine_client -reset_status`.
+    fn reset(host: &Self::Host);
+    fn restart_engine(host: &Self::Host);
+}
+
+pub struct StandIn(Omaha);
+
+impl Flatcar for StandIn {
+    type Host = Host;
+
+    fn new(omaha: &Omaha) -> Self {
+        Self(omaha.clone())
+    }
+
+    fn install(&self, lab: Option<&Lab>) -> Host {
+        let host = lab.map_or_else(|| Host::alone(""), |lab| lab.host(""));
+        host.set(|machine| machine.omaha = Some(self.0.clone()));
+        host
+    }
+
+    fn update_unasked(host: &Host) {
+        host.call_engine("AttemptUpdate");
+    }
+
+    fn reset(host: &Host) {
+        eventually("the reset", || {
+            host.call_engine("ResetStatus");
+            !host.root.join("run/update_engine_autoupdate_completed").exists()
+        });
+    }
+
+    fn restart_engine(host: &Host) {
+        host.restart_engine();
+    }
+}
