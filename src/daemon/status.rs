@@ -41,8 +41,9 @@ impl Daemon {
                 needs_admin: wait.needs_admin(),
             }
         });
-        // The lock that is in the way during an install is our own, and early in a boot the source may not be up yet.
-        let is_expected = phase == Phase::Installing || clock::uptime() < self.identity.source.earliest_look;
+        // The lock that is in the way during an install is our own, and around a reboot the source goes and comes.
+        let is_expected = matches!(phase, Phase::Installing | Phase::Rebooting)
+            || clock::uptime() < self.identity.source.earliest_look;
         let problem = (report.look_error.as_ref())
             .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))
             .or(report.finding.problem.as_ref().filter(|_| !is_expected));

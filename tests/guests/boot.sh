@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# boot.sh ARGUMENT...: one boot of a guest, with these arguments for systemd-nspawn. Status 133: it asked for a reboot.
+# boot.sh ARGUMENT...: one run of systemd-nspawn with these arguments. Status 133: it asked for a reboot.
 # GUEST_UPTIME is the uptime in seconds that it starts with. When this script is ended, the guest loses power.
 set -euo pipefail
 
@@ -13,6 +13,7 @@ finish() {
 }
 trap finish EXIT
 trap exit TERM INT
+export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1
 read -r uptime _ </proc/uptime
 (
   echo $BASHPID >"$cgroup/cgroup.procs"
@@ -23,7 +24,7 @@ read -r uptime _ </proc/uptime
       mount -t cgroup2 cgroup2 /sys/fs/cgroup
       mkdir -p /run/systemd/nspawn
       mount -t tmpfs tmpfs /run/systemd/nspawn
-      exec systemd-nspawn --quiet --boot --register=no --keep-unit --resolv-conf=off --timezone=off --link-journal=no \
+      exec systemd-nspawn --quiet --register=no --keep-unit --resolv-conf=off --timezone=off --link-journal=no \
         --console=passive "$@"' sh "$@"
 ) &
 wait $!

@@ -37,41 +37,35 @@ mount -t tmpfs lab /mnt
 export TMPDIR=/mnt/scratch
 mkdir "$TMPDIR"
 
-# system NAME ROOT: the guest image over the program's root, with our package installed. Its /usr is every guest's.
+# system NAME ROOT SCRIPT: the guest image over the program's root, after SCRIPT has installed our package in it.
+# Its /usr is every guest's.
 system() {
   root=/mnt/$1/root
   mkdir -p "/mnt/$1"/{upper,work,root}
   mount -t overlay overlay -o "lowerdir=$LAB_IMAGE/root:$(realpath "$2"),upperdir=/mnt/$1/upper,workdir=/mnt/$1/work" "$root"
+  cp -r "$here/updaters/common/." "$here/updaters/$1/." "$root/"
+  cp "$project"/target/packages/*{_amd64.deb,.x86_64.rpm} "$root/root/"
+  "$here/boot.sh" --directory "$root" --console=pipe sh -ec \
+    "$3; systemctl --quiet enable lab-log; systemctl --quiet disable ssh lab-network" >/dev/null
+  [[ -z ${HOST_UPGRADER:-} ]] || cp "$HOST_UPGRADER" "$root/usr/bin/host-upgrader"
+  # For the tools that make releases and serve them.
   mount -t proc proc "$root/proc"
   mount --rbind /dev "$root/dev"
   mount --mkdir --bind "$TMPDIR" "$root$TMPDIR"
-  cp -r "$here/updaters/common/." "$here/updaters/$1/." "$root/"
-  systemctl --quiet --root="$root" enable lab-log.service
-  systemctl --quiet --root="$root" disable ssh.service lab-network.service
-  cp "$project"/target/packages/*{_amd64.deb,.x86_64.rpm} "$root/root/"
-}
-
-# Scripts of the package run in a container, away from this machine's systemd.
-inside() {
-  SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=0 systemd-nspawn --quiet --register=no --keep-unit --pipe --resolv-conf=off \
-    --timezone=off --directory "$root" sh -ec "$1" >/dev/null
-  [[ -z ${HOST_UPGRADER:-} ]] || cp "$HOST_UPGRADER" "$root/usr/bin/host-upgrader"
 }
 
 modules=()
 if [[ -n ${RPM_OSTREE:-} ]]; then
-  system rpm-ostree "$RPM_OSTREE"
-  inside 'rpm --install --nodeps /root/*.rpm 2>/dev/null; useradd --system rpm-ostree; systemctl enable ostree-boot-complete'
+  system rpm-ostree "$RPM_OSTREE" 'rpm --install --nodeps /root/*.rpm 2>/dev/null; systemd-sysusers --inline "u rpm-ostree" 2>/dev/null'
   export LAB_RPM_OSTREE=$root
   modules+=(ostree graph)
 fi
 if [[ -n ${UPDATE_ENGINE:-} ]]; then
-  system update-engine "$UPDATE_ENGINE"
+  system update-engine "$UPDATE_ENGINE" 'dpkg --install /root/*.deb; systemctl --quiet enable update-engine'
   cc -shared -fPIC -o "$root/usr/lib/lab-disk.so" "$here/updaters/disk.c"
   openssl genrsa -out "$root/root/payload.key" 2048
   mkdir -p "$root"/usr/share/{update_engine,flatcar}
   openssl rsa -in "$root/root/payload.key" -pubout -out "$root/usr/share/update_engine/update-payload-key.pub.pem" 2>/dev/null
-  inside 'dpkg --install /root/*.deb; systemctl enable update-engine'
   export LAB_UPDATE_ENGINE=$root
   modules+=(engine)
 fi

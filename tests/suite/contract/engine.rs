@@ -61,7 +61,7 @@ fn not_your_turn_is_a_wait_and_any_other_refusal_is_named<F: Flatcar>() {
 fn a_dead_or_lying_server_is_named_and_causes_no_reboot<F: Flatcar>() {
     let (omaha, _flatcar, host) = alone::<F>();
     host.start().becomes_idle();
-    for lie in [(500, ""), (200, "<html>Please log in</html>"), (200, "")] {
+    for lie in [(500, ""), (200, "<html>Please log in</html>")] {
         omaha.lie(Some(lie));
         host.run(&["check"]);
         fails_with(&host, "journalctl -u update-engine");

@@ -88,7 +88,7 @@ fn power_on(machine: &Machine, system: &Path, boot_loader: &BootLoader) -> Proce
     machine.write(&GUARD[1..], "");
     let mut command = Process::command(&project().join("tests/guests/boot.sh"));
     command.envs(machine.lock().uptime_at_boot.map(|uptime| ("GUEST_UPTIME", uptime.to_string())));
-    command.args(boot_loader(machine)).arg(format!("--machine={}", machine.name));
+    command.arg("--boot").args(boot_loader(machine)).arg(format!("--machine={}", machine.name));
     command.arg(format!("--bind-ro={}/usr:/usr", system.display()));
     command.args(SHARED.map(|path| bind(&machine.root.join(path), &format!("/{path}"))));
     Process::spawn(command, &machine.root.join("container.log"))
@@ -233,7 +233,7 @@ impl Drop for Guest {
     fn drop(&mut self) {
         self.show_if_failing();
         if let Some(init) = self.power.lock().unwrap().init.filter(|_| std::thread::panicking()) {
-            let journal = inside(init, &["journalctl", "--lines=60", "--output=short-monotonic"]).output().unwrap();
+            let journal = inside(init, &["journalctl", "--lines=25", "--output=short-monotonic"]).output().unwrap();
             eprintln!("{}", String::from_utf8_lossy(&journal.stdout));
         }
         self.power.lock().unwrap().is_off = true;

@@ -105,6 +105,7 @@ impl Flatcar for Real {
         Guest::new(self.system.clone(), lab, |machine| {
             let tree = machine.root.join("system");
             machine.write("system/usr/lib/os-release", "");
+            machine.write("system/boot/flatcar/vmlinuz-a", "a kernel");
             let parts = ["etc", "bin", "sbin", "lib", "lib64"].map(|name| self.system.join(name));
             Output::of(Command::new("cp").arg("-a").args(parts).arg(&tree)).expect(0, "");
             machine.write("system/etc/machine-id", &format!("{:032x}\n", fastrand::u128(..)));
