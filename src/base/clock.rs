@@ -16,5 +16,5 @@ pub fn uptime() -> Duration {
 }
 
 pub fn now() -> Now {
-    Now { wall: wall(), uptime: uptime(), luck: fastrand::u16(..) }
+    Now { wall: wall(), uptime: uptime(), random: fastrand::u16(..) }
 }

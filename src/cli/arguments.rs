@@ -4,8 +4,8 @@ use super::output::Format;
 use crate::{
     kube::manifest::Grant,
     rollout::{
-        footprint::Timing,
         names::{NodeName, Pool},
+        node::edit::Timing,
     },
 };
 use clap::{Args, Parser, Subcommand};
@@ -81,7 +81,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "example")]
         check: bool,
     },
-    /// Check this host and its access, and say how to mend each fault
+    /// Check this host and its access, and say how to fix each fault
     #[command(after_help = "Example:\n  host-upgrader doctor && systemctl enable --now host-upgrader")]
     Doctor {
         #[command(flatten)]

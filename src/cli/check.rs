@@ -1,13 +1,10 @@
 //! `check`
 
-use super::{
-    Exit, Outcome, done,
-    output::{self},
-};
+use super::{Exit, Outcome, done, output};
 use crate::host::{
     instance::Instance,
     places::Places,
-    requests::{Mailbox, Nudge},
+    requests::{Mailbox, OneShotRequest},
 };
 
 pub fn run(places: &Places) -> Outcome {
@@ -18,6 +15,6 @@ pub fn run(places: &Places) -> Outcome {
         );
         return Ok(Exit::Unreachable);
     }
-    Mailbox(places).nudge(Nudge::Check)?;
+    Mailbox(places).request(OneShotRequest::Check)?;
     done("The daemon will look now, or after any upgrade under way. `host-upgrader status` shows the result.")
 }

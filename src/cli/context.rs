@@ -6,7 +6,7 @@ use crate::{
     host::places::Places,
     kube::{self, cluster::Cluster},
     report::status::Status,
-    rollout::{names::NodeName, objects::Node},
+    rollout::{names::NodeName, observe::objects::Node},
 };
 use std::{env, path::PathBuf};
 

@@ -16,13 +16,16 @@ use crate::{
     },
     report::{node::CONDITIONS, status::Status},
     rollout::{
-        drain::{Eviction, Removal},
-        footprint::{CLAIM, Edit},
         names::{NodeName, Uid},
-        objects::{Condition, Namespaced, Owner, OwnerKind},
+        node::{
+            drain::{Eviction, Removal},
+            edit::Edit,
+            mark::CLAIM,
+        },
+        observe::objects::{Condition, Namespaced, Owner, OwnerKind},
         text::{few, one_line},
     },
-    update::{Advice, Host, Source, rivals},
+    update::{Advice, Host, Source, other_updaters},
 };
 use serde::Serialize;
 
@@ -41,7 +44,8 @@ struct Check {
     name: &'static str,
     verdict: Verdict,
     detail: String,
-    mend: Option<String>,
+    #[serde(rename = "mend")]
+    fix: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -83,32 +87,32 @@ impl Check {
             self.name,
             one_line(&self.detail)
         ));
-        self.mend.iter().for_each(|mend| output::raw(&format!("{:20} mend: {}\n", "", one_line(mend))));
+        self.fix.iter().for_each(|fix| output::raw(&format!("{:20} mend: {}\n", "", one_line(fix))));
     }
 }
 
 impl Examination {
-    fn add(&mut self, verdict: Verdict, name: &'static str, detail: impl ToString, mend: Option<&str>) {
-        self.checks.push(Check { name, verdict, detail: detail.to_string(), mend: mend.map(Into::into) });
+    fn add(&mut self, verdict: Verdict, name: &'static str, detail: impl ToString, fix: Option<&str>) {
+        self.checks.push(Check { name, verdict, detail: detail.to_string(), fix: fix.map(Into::into) });
     }
 
     fn ok(&mut self, name: &'static str, detail: impl ToString) {
         self.add(Verdict::Ok, name, detail, None);
     }
 
-    fn warn(&mut self, name: &'static str, detail: impl ToString, mend: &str) {
-        self.add(Verdict::Warning, name, detail, Some(mend));
+    fn warn(&mut self, name: &'static str, detail: impl ToString, fix: &str) {
+        self.add(Verdict::Warning, name, detail, Some(fix));
     }
 
-    fn fault(&mut self, name: &'static str, detail: impl ToString, mend: &str) {
-        self.add(Verdict::Fault, name, detail, Some(mend));
+    fn fault(&mut self, name: &'static str, detail: impl ToString, fix: &str) {
+        self.add(Verdict::Fault, name, detail, Some(fix));
     }
 
     fn tried<T>(&mut self, name: &'static str, success: &str, result: Result<T, Error>) -> Option<T> {
         match &result {
             Ok(_) => self.ok(name, success),
             Err(error) => {
-                self.fault(name, error, error.mend().unwrap_or("check that this host can reach a working API server"))
+                self.fault(name, error, error.fix().unwrap_or("check that this host can reach a working API server"))
             }
         }
         result.ok()
@@ -166,12 +170,12 @@ impl Examination {
             Some(Advice::Fault { detail, fix }) => self.fault("staging", detail, &fix),
             None => {}
         }
-        if rivals::is_on(&host, "health-checker.service").await {
+        if other_updaters::is_on(&host, "health-checker.service").await {
             let detail = "health-checker.service can reboot again, or go back a snapshot, when a check fails at boot";
             self.warn("rival", detail, "keep it if you want that: the node is drained until it is verified");
         }
-        for rival in rivals::find(&host, source.name()).await {
-            self.fault("rival", &rival, &rival.mend);
+        for rival in other_updaters::find(&host, source.name()).await {
+            self.fault("rival", &rival, &rival.fix);
         }
         match logind::blocking_inhibitors(&host.systemd.bus).await {
             Ok(inhibitors) if inhibitors.is_empty() => self.ok("logind", "answers, and nothing inhibits a reboot"),

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     host::{places::Places, store::Store},
-    rollout::{history::Entry, state::Phase, time::show_instant},
+    rollout::{node::state::Phase, status::history::Entry, time::show_instant},
 };
 use serde_json::json;
 use std::time::Duration;
@@ -25,18 +25,18 @@ pub fn run(places: &Places, format: Format) -> Outcome {
 }
 
 fn row(entry: &Entry) -> [String; 9] {
-    let spent = |phase| {
+    let handled = |phase| {
         entry.seconds.get(&phase).and_then(|&it| Duration::try_from_secs_f64(it).ok()).map_or("-".into(), rounded)
     };
     [
         show_instant(entry.started),
         json!(entry.result).as_str().unwrap_or_default().into(),
-        spent(Phase::Waiting),
-        spent(Phase::Draining),
-        spent(Phase::Installing),
-        spent(Phase::Rebooting),
-        spent(Phase::Verifying),
-        spent(Phase::Recovering),
+        handled(Phase::Waiting),
+        handled(Phase::Draining),
+        handled(Phase::Installing),
+        handled(Phase::Rebooting),
+        handled(Phase::Verifying),
+        handled(Phase::Recovering),
         entry.reason.as_ref().map_or_else(|| entry.target.clone(), |reason| format!("{} ({reason})", entry.target)),
     ]
 }

@@ -50,7 +50,7 @@ enum Exit {
 enum Failure {
     #[error(transparent)]
     Configuration(#[from] Mistakes),
-    #[error("{}", .0.with_mend())]
+    #[error("{}", .0.with_fix())]
     Cluster(#[from] kube::error::Error),
     #[error("{0}{hint}", hint = if .0.kind() == io::ErrorKind::PermissionDenied { "; run this as root" } else { "" })]
     Host(#[from] io::Error),

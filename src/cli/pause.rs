@@ -9,17 +9,19 @@ use super::{
 };
 use crate::{
     base::clock,
-    host::requests::{Mailbox, Nudge},
+    host::requests::{Mailbox, OneShotRequest},
     kube::{
         cluster::{Cluster, Effect},
         error::Error,
     },
     report::{node::STATUS, status::Status},
     rollout::{
-        footprint::Edit,
         names::NodeName,
-        pause::{PAUSE, PAUSE_UNTIL, Pause},
-        record::{Holder, Progress},
+        node::edit::Edit,
+        pool::{
+            pause::{PAUSE, PAUSE_UNTIL, Pause},
+            record::{Holder, Progress},
+        },
         text::{few, one_line},
         time::{after, parse_duration},
     },
@@ -143,8 +145,8 @@ pub async fn resume_pool(context: &Context, retry: bool, keep_pause: bool) -> Ou
         if kept.is_none() {
             mailbox.unpause()?;
         }
-        mailbox.nudge(Nudge::Resume)?;
-        retry.then(|| mailbox.nudge(Nudge::Retry)).transpose()?;
+        mailbox.request(OneShotRequest::Resume)?;
+        retry.then(|| mailbox.request(OneShotRequest::Retry)).transpose()?;
         return done(&kept.map_or("This host is resumed.".into(), |pause| format!("This host is still {pause}.")));
     };
     let (pause, failed) = (cluster.lease().await?.pause, failed_nodes(&cluster).await?);

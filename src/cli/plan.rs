@@ -7,20 +7,20 @@ use super::{
 };
 use crate::{
     base::clock,
-    daemon::rehearsal::{Forecast, forecast},
+    daemon::forecast::{Forecast, forecast},
     host::store::Store,
     kube::cluster::Cluster,
     report::{node::PENDING, status::Status},
     rollout::{
-        drain::{Eviction, Removal, Treatment},
         names::NodeName,
-        objects::{Life, Namespaced, Node, Pod},
-        pause::Pause,
+        node::drain::{Eviction, Removal, Treatment},
+        observe::objects::{Life, Namespaced, Node, Pod},
         policy::DrainPolicy,
+        pool::pause::Pause,
         source::{Offer, Withheld},
+        status::wait::Wait,
         target::{Kind, Target},
         text::few,
-        wait::Wait,
     },
     update::{Host, Source},
 };
@@ -95,11 +95,11 @@ impl Plan {
         let lease = cluster.lease().await?;
         let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(clock::wall()));
         let halt = lease.record.ok().and_then(|record| record.halt.clone());
-        let hold = Wait::for_pool(halt.as_ref(), in_force(lease.pause))
+        let stop = Wait::for_pool(halt.as_ref(), in_force(lease.pause))
             .or(in_force(Pause::read(&node.annotations)).map(Wait::NodePaused));
-        self.blocked |= hold.is_some();
+        self.blocked |= stop.is_some();
         self.pending = node.annotations.get(PENDING).cloned();
-        self.forecast = hold.map(|wait| format!("it would wait for {wait}"));
+        self.forecast = stop.map(|wait| format!("it would wait for {wait}"));
         Ok(())
     }
 

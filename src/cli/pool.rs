@@ -7,12 +7,11 @@ use crate::{
     report::node::{PENDING, PHASE, RUNNING, STATUS},
     rollout::{
         names::{NodeName, Pool, TargetId},
-        objects::Node,
-        pause::Pause,
-        record::Progress,
-        state::Phase,
+        node::state::Phase,
+        observe::objects::Node,
+        pool::{pause::Pause, record::Progress},
+        status::wait::Wait,
         text::{few, one_line},
-        wait::Wait,
     },
 };
 use jiff::Timestamp;

@@ -3,8 +3,7 @@
 use super::{
     Failure, Outcome,
     context::{Context, accessible_node},
-    done,
-    output::{self},
+    done, output,
     steer::warn_if_too_late,
 };
 use crate::{
@@ -12,9 +11,9 @@ use crate::{
     kube::cluster::Effect,
     report::node::STATUS,
     rollout::{
-        footprint::{Edit, REBOOT, Timing},
         names::NodeName,
-        wait::Wait,
+        node::edit::{Edit, REBOOT, Timing},
+        status::wait::Wait,
     },
 };
 

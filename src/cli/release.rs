@@ -7,7 +7,7 @@ use super::{
     output::{self, say},
     steer::{change_record, unmark},
 };
-use crate::rollout::{footprint::Edit, names::NodeName, objects::Node};
+use crate::rollout::{names::NodeName, node::edit::Edit, observe::objects::Node};
 use std::io::{BufRead, IsTerminal, Read};
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
@@ -40,16 +40,16 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         say("Nothing was changed.");
         return Ok(Exit::Failure);
     }
-    let hold = holder.map(|holder| holder.since);
+    let turn = holder.map(|holder| holder.since);
     let is_halted = change_record(&cluster, |record| {
-        // A hold that began while the admin was thinking is not the one they meant.
-        if record.holder(name).is_none_or(|entry| Some(entry.since) == hold) {
-            record.release(name, hold);
+        // A turn that began while the admin was thinking is not the one they meant.
+        if record.holder(name).is_none_or(|entry| Some(entry.since) == turn) {
+            record.release(name, turn);
         }
         record.halt.is_some()
     });
     let is_halted = is_halted.await?;
-    unmark(&cluster, name, hold, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
+    unmark(&cluster, name, turn, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
     done(&format!(
         "Released {name}.{}",
         if is_halted { " The pool is still halted; `host-upgrader resume` lifts that." } else { "" }

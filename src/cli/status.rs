@@ -73,7 +73,7 @@ impl View {
             let Some(cluster) = cluster else { return Ok(None) };
             PoolView::read(cluster).await.map(Some)
         };
-        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error.with_mend())), |pool| (pool, None));
+        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error.with_fix())), |pool| (pool, None));
         let node = Status::read(places);
         let is_node = node.is_some()
             || context.config.policy.pool.is_none()

@@ -1,17 +1,13 @@
 //! The changes to the record and to marks that commands share.
 
-use super::{
-    Failure,
-    context::NEEDS_ADMIN,
-    output::{self},
-};
+use super::{Failure, context::NEEDS_ADMIN, output};
 use crate::{
     kube::cluster::{Cluster, Effect},
     rollout::{
-        footprint::Edit,
         names::NodeName,
-        objects::Node,
-        record::{Progress, Record},
+        node::edit::Edit,
+        observe::objects::Node,
+        pool::record::{Progress, Record},
     },
 };
 use jiff::Timestamp;
@@ -36,11 +32,11 @@ pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) ->
     Err(Failure::Other("the Lease keeps changing; try again".into()))
 }
 
-/// Clears the mark of a hold that has been released. With a node's credentials another's mark stays, and is ignored.
+/// Clears the mark of a turn that has been released. With a node's credentials another's mark stays, and is ignored.
 pub async fn unmark(
     cluster: &Cluster,
     name: &NodeName,
-    hold: Option<Timestamp>,
+    turn: Option<Timestamp>,
     also: impl Fn(&Node) -> Edit,
 ) -> Result<(), Failure> {
     while cluster.node.as_ref().is_none_or(|own| own == name) {
@@ -48,8 +44,8 @@ pub async fn unmark(
             Err(error) if error.is_missing("nodes") => break,
             node => node?,
         };
-        let is_another_hold = matches!(node.mark(), Some(Ok(mark)) if Some(mark.holder.since) != hold);
-        let Some(edit) = also(&node).mark(None).against(&node).filter(|_| !is_another_hold) else { break };
+        let is_another_turn = matches!(node.mark(), Some(Ok(mark)) if Some(mark.holder.since) != turn);
+        let Some(edit) = also(&node).mark(None).against(&node).filter(|_| !is_another_turn) else { break };
         match cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await {
             Err(error) if error.code() == Some(409) => {}
             edited => return Ok(edited.map(drop)?),

@@ -7,8 +7,8 @@ use crate::{
     kube::cluster::{Cluster, Effect},
     report::node,
     rollout::{
-        record::Progress,
-        state::{Stage, State},
+        node::state::{Stage, State},
+        pool::record::Progress,
     },
 };
 
@@ -18,29 +18,29 @@ pub async fn run(context: &Context) -> Outcome {
     let Some(state) = store.peek().unwrap_or(Some(State::default())) else {
         return done("The daemon has never run here.");
     };
-    let hold = state.hold.as_ref();
-    let Some(pool) = hold.map_or(&context.config.policy.pool, |hold| &hold.pool).clone() else {
+    let turn = state.turn.as_ref();
+    let Some(pool) = turn.map_or(&context.config.policy.pool, |turn| &turn.pool).clone() else {
         return done("This host is in no cluster.");
     };
-    let has_not_begun = hold.is_none_or(|hold| {
-        hold.installed.is_none() && matches!(hold.stage, Stage::Claiming | Stage::Draining { .. })
-            || matches!(hold.stage, Stage::Leaving { .. })
+    let has_not_begun = turn.is_none_or(|turn| {
+        turn.installed.is_none() && matches!(turn.stage, Stage::Claiming | Stage::Draining { .. })
+            || matches!(turn.stage, Stage::Leaving { .. })
     });
     let access = Access { pool: pool.clone(), ..context.config.access.clone() };
     let result = match has_not_begun {
-        true => leave(&access, hold.is_some()).await,
+        true => leave(&access, turn.is_some()).await,
         false => Err(Failure::Other("its upgrade has not been verified".into())),
     };
-    match (result, hold) {
+    match (result, turn) {
         (Ok(()), _) => {
-            // A state that could not be read has no hold, and is left as it is.
-            if hold.is_some() {
-                store.save(&State { hold: None, ..state.clone() }).await?;
+            // A state that could not be read has no turn, and is left as it is.
+            if turn.is_some() {
+                store.save(&State { turn: None, ..state.clone() }).await?;
             }
             done("Withdrawn. This node now has no cordon, slot or label of host-upgrader's.")
         }
-        (Err(why), Some(hold)) => {
-            let name = &hold.holder.node.name;
+        (Err(why), Some(turn)) => {
+            let name = &turn.holder.node.name;
             output::complain("warning", &format!("{name} keeps its slot and any cordon, since {why}"));
             output::complain(
                 "warning",
@@ -52,15 +52,15 @@ pub async fn run(context: &Context) -> Outcome {
     }
 }
 
-async fn leave(access: &Access, disk_knows_hold: bool) -> Result<(), Failure> {
+async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
     let cluster = Cluster::connect(access).await?;
     let name = cluster.own_node()?;
     loop {
         let node = cluster.node(name).await?;
-        if !disk_knows_hold && matches!(node.mark(), Some(Ok(mark)) if mark.holder.progress != Progress::Draining) {
-            let mend = format!("host-upgrader release {name} --pool {} --uncordon", access.pool);
+        if !disk_knows_turn && matches!(node.mark(), Some(Ok(mark)) if mark.holder.progress != Progress::Draining) {
+            let fix = format!("host-upgrader release {name} --pool {} --uncordon", access.pool);
             return Err(Failure::Other(format!(
-                "{name} is in the middle of an upgrade; once it is healthy, run as an admin: {mend}"
+                "{name} is in the middle of an upgrade; once it is healthy, run as an admin: {fix}"
             )));
         }
         match cluster

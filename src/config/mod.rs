@@ -14,9 +14,8 @@ use crate::{
     },
     rollout::{
         names::Pool,
-        policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share},
+        policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
         time::MINUTE,
-        window::Windows,
     },
 };
 use jiff::tz::TimeZone;

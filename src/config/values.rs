@@ -7,13 +7,15 @@ use crate::{
     },
     rollout::{
         names::{Pool, is_label_key},
-        policy::{Compatibility, Share},
-        record::MAX_HOLDERS,
-        schedule::Schedule,
-        selector::Selector,
+        policy::{
+            Compatibility, Share,
+            schedule::Schedule,
+            selector::Selector,
+            window::{Freeze, Window},
+        },
+        pool::record::MAX_HOLDERS,
         text::suggestion,
         time::{parse_duration, show_duration},
-        window::{Freeze, Window},
     },
 };
 use jiff::tz::TimeZone;

@@ -1,6 +1,6 @@
 //! Performs the decision's actions and reports each result back, as a fact or into memory.
 
-use super::{Daemon, Fault, gates, link::Link, observer::Standard};
+use super::{Daemon, Fault, gates, link::Link, observer::Freshness};
 use crate::{
     base::clock,
     host::{
@@ -10,14 +10,16 @@ use crate::{
     kube::{cluster::Effect, error::Error},
     report::{journal, messages},
     rollout::{
-        drain::{Eviction, Removal},
-        facts::{Fact, Query},
         machine::{Action, Reboot},
-        memory::{Job, JobResult, Run},
-        notice::Topic,
+        node::{
+            drain::{Eviction, Removal},
+            memory::{Job, JobResult, Run},
+            state::{Outcome, Stage},
+        },
+        observe::facts::{Fact, Query},
         policy::Hook,
-        source::Look,
-        state::{Outcome, Stage},
+        source::Check,
+        status::notice::Topic,
         text::one_line,
     },
     update,
@@ -55,7 +57,7 @@ impl Daemon {
             }
             Action::Reboot(reboot) => return self.reboot(&reboot).await,
         };
-        self.observer.demand(Standard::Fresh);
+        self.observer.demand(Freshness::Fresh);
         match written {
             Ok(fact) => {
                 self.observer.learn(query, fact, asked);
@@ -71,7 +73,7 @@ impl Daemon {
 
     async fn remove(&mut self, evictions: &[Eviction]) -> Result<(), Fault> {
         let cluster = self.linked()?.cluster.clone();
-        self.observer.demand(Standard::Hearsay);
+        self.observer.demand(Freshness::Cached);
         let requests =
             stream::iter(evictions).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));
         let mut answers = requests.buffer_unordered(EVICTIONS_AT_ONCE);
@@ -98,18 +100,18 @@ impl Daemon {
 
     fn start(&mut self, job: Job) {
         let work = match job {
-            Job::Look => {
-                let look = Look::new(&self.state, &self.memory, clock::wall());
+            Job::Check => {
+                let check = Check::new(&self.state, &self.memory, clock::wall());
                 self.memory.requests.check = false;
-                self.updater.look(look).boxed_local()
+                self.updater.check(check).boxed_local()
             }
             Job::Discard => {
                 let Some(release) = self.memory.banned_offer.clone() else { return };
                 self.updater.discard(release).boxed_local()
             }
             Job::Install => {
-                let Some(hold) = &self.state.hold else { return };
-                self.updater.install(hold.work.clone(), hold.holder.since).boxed_local()
+                let Some(turn) = &self.state.turn else { return };
+                self.updater.install(turn.work.clone(), turn.holder.since).boxed_local()
             }
             Job::Gates => {
                 gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()
@@ -127,8 +129,8 @@ impl Daemon {
 
     /// The environment of hooks and of the gate command.
     fn context(&self) -> Vec<String> {
-        let (status, hold) = (self.reporter.status(), self.state.hold.as_ref());
-        let reason = hold.and_then(|hold| match &hold.stage {
+        let (status, turn) = (self.reporter.status(), self.state.turn.as_ref());
+        let reason = turn.and_then(|turn| match &turn.stage {
             Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } } => Some(reason.clone()),
             _ => None,
         });

@@ -9,7 +9,7 @@ use crate::{
         messages::{self, Severity},
         webhook::{self, Format},
     },
-    rollout::{notice::Notice, text::one_line, time::SECOND},
+    rollout::{status::notice::Notice, text::one_line, time::SECOND},
 };
 use tokio::task::JoinHandle;
 

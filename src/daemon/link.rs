@@ -5,12 +5,13 @@ use crate::{
     config::Config,
     kube::{cluster::Cluster, error::Error, watch::Mirror},
     rollout::{
-        drain::DrainMemory,
-        facts::{Fact, Facts, Query},
         names::NodeName,
-        objects::{Budget, Namespaced, Node, Pod, Revision},
-        record::Lease,
-        state::State,
+        node::{drain::DrainMemory, state::State},
+        observe::{
+            facts::{Fact, Facts, Query},
+            objects::{Budget, Namespaced, Node, Pod, Revision},
+        },
+        pool::record::Lease,
     },
 };
 use std::{collections::BTreeMap, rc::Rc};
@@ -31,9 +32,9 @@ pub struct Link {
     seen_open: BTreeMap<Namespaced, Revision>,
 }
 
-/// `None` outside a cluster. A hold keeps its pool.
+/// `None` outside a cluster. A turn keeps its pool.
 pub fn access(config: &Config, state: &State) -> Option<Access> {
-    let pool = state.hold.as_ref().and_then(|hold| hold.pool.clone()).or_else(|| config.policy.pool.clone())?;
+    let pool = state.turn.as_ref().and_then(|turn| turn.pool.clone()).or_else(|| config.policy.pool.clone())?;
     Some(Access { pool, ..config.access.clone() })
 }
 
@@ -79,7 +80,7 @@ impl Link {
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
         if facts.contains_key(&Query::Pods) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
-        } else if state.hold.is_none() {
+        } else if state.turn.is_none() {
             self.pods = None;
         }
         let blocking = drain.blocking_budgets();

@@ -5,11 +5,11 @@
 
 mod acts;
 mod announce;
+pub mod forecast;
 mod gates;
 mod link;
 mod observer;
 mod reads;
-pub mod rehearsal;
 mod reporter;
 mod service;
 mod status;
@@ -24,19 +24,19 @@ use crate::{
     kube::{self, backoff::Backoff},
     report::{journal, messages},
     rollout::{
-        drain::Removal,
-        history::Entry,
         machine::{Action, Identity, Situation, Step, decide},
-        memory::{Job, JobResult, Memory, Run},
-        notice,
-        state::{Stage, State},
+        node::{
+            drain::Removal,
+            memory::{Job, JobResult, Memory, Run},
+            state::{Stage, State},
+        },
+        status::{history::Entry, notice, wait::Wait},
         time::SECOND,
-        wait::Wait,
     },
     update::{self, Host},
 };
 use link::Link;
-use observer::{Observer, Standard};
+use observer::{Freshness, Observer};
 use reporter::{Moment, Reporter};
 use std::{
     cell::{Cell, RefCell},
@@ -98,7 +98,7 @@ struct Rest {
 }
 
 impl Daemon {
-    async fn turn(&mut self) -> Rest {
+    async fn run_once(&mut self) -> Rest {
         if let Some(since) = self.outage_since.take() {
             self.memory.suffered_outage(clock::uptime().saturating_sub(since));
         }
@@ -141,14 +141,14 @@ impl Daemon {
             Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
             Fault::Api(error) => error,
         };
-        self.refused_since = error.mend().map(|_| self.refused_since.unwrap_or_else(Instant::now));
+        self.refused_since = error.fix().map(|_| self.refused_since.unwrap_or_else(Instant::now));
         if self.refused_since.is_some_and(|since| since.elapsed() >= LASTING) {
             let is_starting = match &self.link {
                 Some(link) => matches!(link.cluster.is_ready().await, Ok(false)),
                 None => false,
             };
             if !is_starting {
-                return Wait::Access(error.with_mend());
+                return Wait::Access(error.with_fix());
             }
         }
         Wait::Api(error.to_string())
@@ -163,13 +163,13 @@ impl Daemon {
         }
         self.collect_news();
         for _ in 0..MOST_STEPS {
-            let before = self.observer.has_hearsay().then(|| self.memory.clone());
+            let before = self.observer.has_cached().then(|| self.memory.clone());
             let (identity, policy, facts) = (&self.identity, &self.config.policy, self.observer.facts());
             let step =
                 decide(&Situation { identity, policy, state: &self.state, facts, now: clock::now() }, &mut self.memory);
             if let Some(before) = before.filter(|_| needs_fresh_facts(&step)) {
                 self.memory = before;
-                self.observer.demand(Standard::Fresh);
+                self.observer.demand(Freshness::Fresh);
                 self.collect_news();
                 continue;
             }
@@ -178,7 +178,7 @@ impl Daemon {
             }
             match step {
                 // Most passes read only what the watches show, and every node of a pool makes one for each Lease write.
-                Step::Read(query) if self.overhear(&query).await => continue,
+                Step::Read(query) if self.read_cached(&query).await => continue,
                 Step::Read(query) => self.read(query).await?,
                 Step::Save(state) => self.change_state(*state).await,
                 Step::Act(action) => self.perform(*action).await?,
@@ -196,8 +196,8 @@ impl Daemon {
             self.reporter.configure(&config);
             self.config = config;
         }
-        // A hold ends with the source it began with.
-        if self.state.hold.is_none() && self.memory.jobs.get(&Job::Look) != Some(&Run::Running) {
+        // A turn ends with the source it began with.
+        if self.state.turn.is_none() && self.memory.jobs.get(&Job::Check) != Some(&Run::Running) {
             self.updater.configure(&self.host, &self.config.update, &self.state);
             self.identity.source = self.updater.source().capabilities();
         }
@@ -208,16 +208,16 @@ impl Daemon {
         self.memory.offer = self.updater.report().finding.offer.clone();
         let mailbox = Mailbox(&self.host.places);
         mailbox.read_standing(&self.identity.boot, &mut self.memory.requests);
-        mailbox.exchange_nudges(&mut self.memory);
+        mailbox.exchange_one_shots(&mut self.memory);
         if let Some(link) = &mut self.link {
             link.opened_budgets().iter().for_each(|budget| self.memory.drain.budget_opened(budget));
         }
     }
 
     async fn change_state(&mut self, state: State) {
-        if let Some(hold) = self.state.hold.as_ref().filter(|_| state.hold.is_none())
-            && let Stage::Leaving { outcome } = &hold.stage
-            && let Some(entry) = Entry::new(hold, outcome, clock::wall())
+        if let Some(turn) = self.state.turn.as_ref().filter(|_| state.turn.is_none())
+            && let Stage::Leaving { outcome } = &turn.stage
+            && let Some(entry) = Entry::new(turn, outcome, clock::wall())
         {
             self.reporter.remember(&entry);
             self.unrecorded.push_back(entry);
@@ -229,7 +229,7 @@ impl Daemon {
         self.memory.state_changed(&old, &self.state);
         self.persist().await;
         self.report(Moment::Busy);
-        let is_in = |state: &State, stage| state.hold.as_ref().is_some_and(|hold| hold.stage == stage);
+        let is_in = |state: &State, stage| state.turn.as_ref().is_some_and(|turn| turn.stage == stage);
         if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.memory.disk_fault.is_none()
         {
             self.updater.source().forget_install().await;
@@ -266,14 +266,14 @@ impl Daemon {
     }
 }
 
-/// An eviction names its pod's UID and respects budgets, so it is safe on hearsay, and quicker.
+/// An eviction names its pod's UID and respects budgets, so it is safe on cached facts, and quicker.
 fn needs_fresh_facts(step: &Step) -> bool {
     match step {
         Step::Read(_) | Step::Wait { .. } => false,
         Step::Save(_) => true,
         Step::Act(action) => match &**action {
             Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
-            Action::Start(Job::Look | Job::Gates) => false,
+            Action::Start(Job::Check | Job::Gates) => false,
             Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) | Action::Reboot(_) => true,
         },
     }

@@ -3,9 +3,9 @@
 use crate::{
     base::clock,
     rollout::{
-        facts::{Fact, Facts, Query},
         names::NodeName,
-        record::Lease,
+        observe::facts::{Fact, Facts, Query},
+        pool::record::Lease,
         time::SECOND,
     },
 };
@@ -17,10 +17,10 @@ const POLL_LIFETIME: Duration = SECOND;
 const LAST_LOOK_LIFETIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Standard {
+pub enum Freshness {
     /// What a watch shows will do.
     #[default]
-    Hearsay,
+    Cached,
     Fresh,
 }
 
@@ -36,7 +36,7 @@ enum Origin {
 pub struct Observer {
     facts: Facts,
     origins: BTreeMap<Query, Origin>,
-    standard: Standard,
+    standard: Freshness,
     holders: Vec<NodeName>,
 }
 
@@ -55,7 +55,7 @@ impl Observer {
     }
 
     pub fn begin_pass(&mut self) {
-        self.standard = Standard::Hearsay;
+        self.standard = Freshness::Cached;
         for origin in self.origins.values_mut() {
             if let Origin::ThisPass(asked) = *origin {
                 *origin = Origin::EarlierPass(asked);
@@ -68,13 +68,13 @@ impl Observer {
         });
     }
 
-    pub fn has_hearsay(&self) -> bool {
+    pub fn has_cached(&self) -> bool {
         self.origins.values().any(|origin| !matches!(origin, Origin::ThisPass(_)))
     }
 
-    pub fn demand(&mut self, standard: Standard) {
+    pub fn demand(&mut self, standard: Freshness) {
         self.standard = standard;
-        if standard == Standard::Fresh {
+        if standard == Freshness::Fresh {
             self.retain(|_, origin| matches!(origin, Origin::ThisPass(_)));
         }
     }
@@ -97,11 +97,11 @@ impl Observer {
         self.facts.len() == before
     }
 
-    pub fn accepts_hearsay(&self) -> bool {
-        self.standard == Standard::Hearsay
+    pub fn accepts_cached(&self) -> bool {
+        self.standard == Freshness::Cached
     }
 
-    pub fn overhear(&mut self, query: Query, fact: Fact) {
+    pub fn read_cached(&mut self, query: Query, fact: Fact) {
         self.keep(query, fact, Origin::Watch);
     }
 
@@ -132,11 +132,11 @@ mod tests {
         let lease = |record| Fact::Lease(Lease { revision: Default::default(), record: Ok(record), pause: None });
         let held = || lease(decode(include_str!("../../tests/formats/record-1.json")).unwrap());
         let mut observer = Observer::default();
-        observer.overhear(Query::Lease, held());
+        observer.read_cached(Query::Lease, held());
         observer.learn(Query::Marks, Fact::Nodes(Vec::new()), clock::uptime() + MINUTE);
         for (lease, is_reused) in [(held(), true), (lease(Default::default()), false)] {
             observer.begin_pass();
-            observer.overhear(Query::Lease, lease);
+            observer.read_cached(Query::Lease, lease);
             assert_eq!(observer.has(&Query::Marks), is_reused);
         }
     }

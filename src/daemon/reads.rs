@@ -9,8 +9,8 @@ use crate::{
     host::{mounts, places::Places},
     kube::{cluster::Cluster, error::Error},
     rollout::{
-        facts::{Fact, Query},
         names::NodeName,
+        observe::facts::{Fact, Query},
         time::MINUTE,
     },
     update::{self, Source},
@@ -19,9 +19,9 @@ use futures_util::future::join_all;
 
 impl Daemon {
     /// Answers from a watch, if that will do.
-    pub(super) async fn overhear(&mut self, query: &Query) -> bool {
-        let Some(link) = self.link.as_ref().filter(|_| self.observer.accepts_hearsay()) else { return false };
-        link.watched(query).await.map(|fact| self.observer.overhear(query.clone(), fact)).is_some()
+    pub(super) async fn read_cached(&mut self, query: &Query) -> bool {
+        let Some(link) = self.link.as_ref().filter(|_| self.observer.accepts_cached()) else { return false };
+        link.watched(query).await.map(|fact| self.observer.read_cached(query.clone(), fact)).is_some()
     }
 
     pub(super) async fn read(&mut self, query: Query) -> Result<(), Fault> {
@@ -33,7 +33,7 @@ impl Daemon {
         let companions = if self.backoff.is_retrying() { &[] } else { companions(&query) };
         let mut unknown = Vec::new();
         for companion in companions {
-            if !self.observer.has(companion) && !self.overhear(companion).await {
+            if !self.observer.has(companion) && !self.read_cached(companion).await {
                 unknown.push(companion);
             }
         }
@@ -101,6 +101,6 @@ pub async fn ask(
             let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
         }
-        Query::Installing(hold) => Fact::Answer(source.install_under_way(*hold).await?),
+        Query::Installing(turn) => Fact::Answer(source.install_under_way(*turn).await?),
     })
 }

@@ -12,12 +12,11 @@ use crate::{
         unit,
     },
     rollout::{
-        facts::{Fact, Query},
         format::encode,
-        history::Entry,
-        state::Phase,
+        node::state::Phase,
+        observe::facts::{Fact, Query},
+        status::{history::Entry, wait::Wait},
         time::SECOND,
-        wait::Wait,
     },
 };
 use jiff::Timestamp;
@@ -125,8 +124,8 @@ impl Daemon {
             Moment::Resting(wait) => self.current_status(wait),
             Moment::Busy => {
                 let status = self.current_status(None);
-                // Passing states are not worth showing, but a hold's next phase is.
-                if self.state.hold.is_none() || status.phase == self.reporter.status().phase {
+                // Passing states are not worth showing, but a turn's next phase is.
+                if self.state.turn.is_none() || status.phase == self.reporter.status().phase {
                     return;
                 }
                 status

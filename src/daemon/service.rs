@@ -8,11 +8,11 @@ use crate::{
     report::{journal, messages, unit},
     rollout::{
         machine::Identity,
-        memory::{Job, JobResult, Memory, Run},
+        node::memory::{Job, JobResult, Memory, Run},
+        status::wait::Wait,
         time::{MINUTE, SECOND, between},
-        wait::Wait,
     },
-    update::{Host, rivals},
+    update::{Host, other_updaters},
 };
 use std::{io, rc::Rc};
 use tokio::{
@@ -40,7 +40,7 @@ pub async fn run(places: Places, origin: Origin, config: Config, mode: Mode) -> 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let mut daemon = Daemon::new(Host::new(places.clone()), config)?;
-    daemon.state.last_look.take_if(|_| mode == Mode::Once);
+    daemon.state.last_check.take_if(|_| mode == Mode::Once);
     let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
     journal::say(
         messages::RUNNING,
@@ -48,8 +48,8 @@ pub async fn run(places: Places, origin: Origin, config: Config, mode: Mode) -> 
     );
     warn_about(&daemon.config);
     let _rivals = Task::spawn(async move {
-        for rival in rivals::find(&host, source).await {
-            journal::say(messages::RIVAL, &format!("{rival}; stop that with `{}`", rival.mend));
+        for rival in other_updaters::find(&host, source).await {
+            journal::say(messages::RIVAL, &format!("{rival}; stop that with `{}`", rival.fix));
         }
     });
     unit::status("Starting");
@@ -102,8 +102,8 @@ impl Daemon {
             journal::say(messages::STATE_LOST, &format!("Starting without saved state: {problem}"));
             None
         });
-        let mut memory = Memory { amnesia: loaded.is_none(), ..Memory::default() };
-        Mailbox(&host.places).recall_nudges(&mut memory.requests);
+        let mut memory = Memory { state_lost: loaded.is_none(), ..Memory::default() };
+        Mailbox(&host.places).recall_one_shots(&mut memory.requests);
         let (state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
         inbox.heartbeat.set(clock::uptime());
         let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());
@@ -136,7 +136,7 @@ impl Daemon {
 
     async fn work(&mut self, mode: Mode) -> Ending {
         loop {
-            let rest = self.turn().await;
+            let rest = self.run_once().await;
             if let Some(ending) = self.ending_of_once(&rest).filter(|_| mode == Mode::Once) {
                 // Lets the last Event and webhooks leave.
                 tokio::time::sleep(SECOND / 2).await;
@@ -154,14 +154,14 @@ impl Daemon {
     fn ending_of_once(&self, rest: &Rest) -> Option<Ending> {
         let now = clock::wall();
         let check_failed = self.reporter.status().check_error.is_some();
-        let look_deferred =
-            matches!(self.memory.jobs.get(&Job::Look), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
+        let check_deferred =
+            matches!(self.memory.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
         match &rest.wait {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
-            _ if self.state.hold.is_some() || self.memory.jobs.get(&Job::Look) == Some(&Run::Running) => None,
-            None | Some(Wait::Source) if check_failed && !look_deferred => Some(Ending::Failed),
-            None if !look_deferred => Some(Ending::UpToDate),
+            _ if self.state.turn.is_some() || self.memory.jobs.get(&Job::Check) == Some(&Run::Running) => None,
+            None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
+            None if !check_deferred => Some(Ending::UpToDate),
             Some(Wait::Backoff { until, .. }) if between(now, *until) > 5 * SECOND => Some(Ending::HeldUp),
             Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
             Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),

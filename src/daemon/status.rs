@@ -7,12 +7,14 @@ use super::{
 use crate::{
     base::clock,
     report::status::{Pending, Status, Waiting},
-    rollout::{pause::Pause, schedule, state::Phase, target::Target, text::one_line, wait::Wait},
+    rollout::{
+        node::state::Phase, policy::schedule, pool::pause::Pause, status::wait::Wait, target::Target, text::one_line,
+    },
 };
 
 impl Daemon {
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
-        let (now, policy, hold) = (clock::wall(), &self.config.policy, self.state.hold.as_ref());
+        let (now, policy, turn) = (clock::wall(), &self.config.policy, self.state.turn.as_ref());
         let (old, report) = (self.reporter.status(), self.updater.report());
         let is_unstaged = |target: &Target| self.memory.offer.is_unstaged() && self.memory.offer.includes(&target.id);
         let pending = |target: &Target, since| Pending {
@@ -20,16 +22,16 @@ impl Daemon {
             since,
             needs_reboot: !target.is_install() && !is_unstaged(target),
         };
-        let pending = hold
-            .map(|hold| {
-                pending(&hold.work, self.state.pending.as_ref().map_or(hold.holder.node.waiting_since, |it| it.since))
+        let pending = turn
+            .map(|turn| {
+                pending(&turn.work, self.state.pending.as_ref().map_or(turn.holder.node.waiting_since, |it| it.since))
             })
             .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
             .or_else(|| self.memory.request_seen.map(|since| pending(&Target::requested(), since)));
-        let phase = match hold {
-            Some(hold) => hold.phase(),
+        let phase = match turn {
+            Some(turn) => turn.phase(),
             None if pending.is_some() => Phase::Waiting,
-            None if matches!(wait, Some(Wait::Staging | Wait::EarliestLook)) => Phase::Staging,
+            None if matches!(wait, Some(Wait::Staging | Wait::EarliestCheck)) => Phase::Staging,
             None => Phase::Idle,
         };
         let waiting = wait.map(|wait| {
@@ -43,8 +45,8 @@ impl Daemon {
         });
         // The lock that is in the way during an install is our own, and around a reboot the source goes and comes.
         let is_expected = matches!(phase, Phase::Installing | Phase::Rebooting)
-            || clock::uptime() < self.identity.source.earliest_look;
-        let problem = (report.look_error.as_ref())
+            || clock::uptime() < self.identity.source.earliest_check;
+        let problem = (report.check_error.as_ref())
             .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))
             .or(report.finding.problem.as_ref().filter(|_| !is_expected));
         let annotated = self
@@ -54,9 +56,9 @@ impl Daemon {
             .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
         let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
         let offset = schedule::offset(self.identity.hash, policy.splay);
-        let next_check = policy.schedule.next_look(self.state.last_look, now, &policy.windows.zone, offset);
+        let next_check = policy.schedule.next_check(self.state.last_check, now, &policy.windows.zone, offset);
         let phase_began =
-            hold.and_then(|hold| hold.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
+            turn.and_then(|turn| turn.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
         Status {
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool: link::access(&self.config, &self.state).map(|access| access.pool),
@@ -72,14 +74,14 @@ impl Daemon {
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,
             held_back: report.finding.held_back.clone(),
-            packages_changed: hold
-                .and_then(|hold| hold.installed.clone())
+            packages_changed: turn
+                .and_then(|turn| turn.installed.clone())
                 .unwrap_or_else(|| self.reporter.last_packages.clone()),
-            last_check: self.state.last_look,
+            last_check: self.state.last_check,
             next_check: (next_check > now).then_some(next_check),
             check_error: problem.map(|problem| one_line(problem)),
             next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
-            rebooted: old.rebooted || hold.is_some_and(|hold| hold.boot != self.identity.boot),
+            rebooted: old.rebooted || turn.is_some_and(|turn| turn.boot != self.identity.boot),
             // An outage does not lift a halt.
             pool_halted: record.as_ref().map_or(old.pool_halted, |record| record.halt.is_some()),
             overdue_holders: record.map_or_else(

@@ -3,10 +3,9 @@
 use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
-        memory::JobResult,
         names::TargetId,
-        source::{Look, Offer},
-        state::State,
+        node::{memory::JobResult, state::State},
+        source::{Check, Offer},
         target::Target,
         time::{MINUTE, SECOND},
     },
@@ -23,7 +22,7 @@ use tokio::sync::{Mutex, Notify};
 pub struct Report {
     pub finding: Finding,
     pub running: Option<String>,
-    pub look_error: Option<String>,
+    pub check_error: Option<String>,
     pub discard_error: Option<String>,
 }
 
@@ -80,11 +79,11 @@ impl Updater {
         self.shared.report.borrow_mut().finding.offer = offer.clone();
     }
 
-    pub fn look(&self, look: Look) -> impl Future<Output = JobResult> + use<> {
+    pub fn check(&self, check: Check) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
-            let result = shared.source.look(&look).await;
-            shared.report.borrow_mut().look_error = result.as_ref().err().map(ToString::to_string);
+            let result = shared.source.check(&check).await;
+            shared.report.borrow_mut().check_error = result.as_ref().err().map(ToString::to_string);
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
         }
@@ -101,10 +100,10 @@ impl Updater {
         }
     }
 
-    pub fn install(&self, target: Target, hold: Timestamp) -> impl Future<Output = JobResult> + use<> {
+    pub fn install(&self, target: Target, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
-            let result = shared.source.install(&target, hold).await;
+            let result = shared.source.install(&target, turn).await;
             shared.refresh_or_retry().await;
             result
         }

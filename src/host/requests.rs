@@ -6,22 +6,24 @@ use super::{
     places::Places,
 };
 use crate::rollout::{
-    footprint::Timing,
-    memory::{Job, Memory, Requests},
     names::BootId,
-    pause::Pause,
+    node::{
+        edit::Timing,
+        memory::{Job, Memory, Requests},
+    },
+    pool::pause::Pause,
 };
 use std::{fs, io, path::PathBuf};
 
 /// A request that is used up by being carried out.
 #[derive(Clone, Copy)]
-pub enum Nudge {
+pub enum OneShotRequest {
     Check,
     Resume,
     Retry,
 }
 
-impl Nudge {
+impl OneShotRequest {
     const ALL: [Self; 3] = [Self::Check, Self::Resume, Self::Retry];
 
     fn flag(self, requests: &mut Requests) -> &mut bool {
@@ -44,26 +46,26 @@ impl Mailbox<'_> {
         self.0.runtime.join("reboot.json")
     }
 
-    fn nudge_file(&self, nudge: Nudge) -> PathBuf {
-        self.0.runtime.join(match nudge {
-            Nudge::Check => "check",
-            Nudge::Resume => "resume",
-            Nudge::Retry => "retry",
+    fn request_file(&self, request: OneShotRequest) -> PathBuf {
+        self.0.runtime.join(match request {
+            OneShotRequest::Check => "check",
+            OneShotRequest::Resume => "resume",
+            OneShotRequest::Retry => "retry",
         })
     }
 
     /// Where a nudge is kept from being read until it is carried out, so that a crash between the two cannot lose it.
-    fn taken_file(&self, nudge: Nudge) -> PathBuf {
-        self.nudge_file(nudge).with_extension("taken")
+    fn taken_file(&self, request: OneShotRequest) -> PathBuf {
+        self.request_file(request).with_extension("taken")
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        let nudges = Nudge::ALL.map(|nudge| self.nudge_file(nudge));
-        [self.pause_file(), self.reboot_file()].into_iter().chain(nudges).collect()
+        let requests_made = OneShotRequest::ALL.map(|request| self.request_file(request));
+        [self.pause_file(), self.reboot_file()].into_iter().chain(requests_made).collect()
     }
 
-    pub fn nudge(&self, nudge: Nudge) -> io::Result<()> {
-        files::replace(&self.nudge_file(nudge), "", Durability::Volatile)
+    pub fn request(&self, request: OneShotRequest) -> io::Result<()> {
+        files::replace(&self.request_file(request), "", Durability::Volatile)
     }
 
     pub fn pause(&self, pause: &Pause) -> io::Result<()> {
@@ -102,18 +104,18 @@ impl Mailbox<'_> {
     }
 
     /// What an earlier process took and did not carry out.
-    pub fn recall_nudges(&self, requests: &mut Requests) {
-        Nudge::ALL.into_iter().for_each(|nudge| *nudge.flag(requests) = self.taken_file(nudge).exists());
+    pub fn recall_one_shots(&self, requests: &mut Requests) {
+        OneShotRequest::ALL.into_iter().for_each(|request| *request.flag(requests) = self.taken_file(request).exists());
     }
 
     /// Takes new nudges, and drops those that have been carried out.
-    pub fn exchange_nudges(&self, memory: &mut Memory) {
-        for nudge in Nudge::ALL {
-            let is_under_way = matches!(nudge, Nudge::Check) && memory.jobs.contains_key(&Job::Look);
-            let is_asked = nudge.flag(&mut memory.requests);
-            *is_asked |= fs::rename(self.nudge_file(nudge), self.taken_file(nudge)).is_ok();
+    pub fn exchange_one_shots(&self, memory: &mut Memory) {
+        for request in OneShotRequest::ALL {
+            let is_under_way = matches!(request, OneShotRequest::Check) && memory.jobs.contains_key(&Job::Check);
+            let is_asked = request.flag(&mut memory.requests);
+            *is_asked |= fs::rename(self.request_file(request), self.taken_file(request)).is_ok();
             if !*is_asked && !is_under_way {
-                files::remove(&self.taken_file(nudge)).ok();
+                files::remove(&self.taken_file(request)).ok();
             }
         }
     }

@@ -9,8 +9,8 @@ use crate::{
     base::clock,
     rollout::{
         format::{decode, encode},
-        history::Entry,
-        state::State,
+        node::state::State,
+        status::history::Entry,
     },
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

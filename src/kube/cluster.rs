@@ -9,11 +9,11 @@ use super::{
 use crate::{
     base::settings::Access,
     rollout::{
-        footprint::{Changes, Edit},
         format,
         names::{NodeName, Pool},
-        objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
-        record::{self, Lease, Record},
+        node::edit::{Changes, Edit},
+        observe::objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
+        pool::record::{self, Lease, Record},
     },
 };
 use jiff::Timestamp;

@@ -72,7 +72,7 @@ impl Error {
     }
 
     /// What to do if this refusal lasts. A server that is starting gives the same ones for a moment.
-    pub fn mend(&self) -> Option<&'static str> {
+    pub fn fix(&self) -> Option<&'static str> {
         match self.code()? {
             401 => Some("the credentials are expired or from another cluster; check kube.kubeconfig and the kubelet"),
             404 if self.is_missing("nodes") => Some("this host has no Node; check that the kubelet is running"),
@@ -83,8 +83,8 @@ impl Error {
         }
     }
 
-    pub fn with_mend(&self) -> String {
-        self.mend().map_or_else(|| self.to_string(), |mend| format!("{self}; {mend}"))
+    pub fn with_fix(&self) -> String {
+        self.fix().map_or_else(|| self.to_string(), |fix| format!("{self}; {fix}"))
     }
 }
 

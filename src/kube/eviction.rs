@@ -6,8 +6,8 @@ use super::{
     error::{Error, Status},
 };
 use crate::rollout::{
-    drain::{Eviction, Refusal, Removal},
-    objects::Namespaced,
+    node::drain::{Eviction, Refusal, Removal},
+    observe::objects::Namespaced,
     time::SECOND,
 };
 use serde_json::json;

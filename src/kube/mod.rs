@@ -3,11 +3,11 @@
 pub mod backoff;
 pub mod client;
 pub mod cluster;
+pub mod cluster_reads;
 mod credentials;
 pub mod error;
 mod eviction;
 mod exec;
-pub mod fleet;
 pub mod kubeconfig;
 pub mod manifest;
 mod tls;

@@ -7,7 +7,7 @@ use super::{
     error::Error,
     wire::Watched,
 };
-use crate::{base::task::Task, rollout::objects::Namespaced};
+use crate::{base::task::Task, rollout::observe::objects::Namespaced};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};

@@ -2,8 +2,8 @@
 
 use crate::rollout::{
     names::{BootId, NodeName, Uid},
-    objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
-    record,
+    observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
+    pool::record,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};

@@ -1,6 +1,6 @@
 //! Every kind of journal message, with its stable MESSAGE_ID and the text that `journalctl -x` adds.
 
-use crate::rollout::notice::Topic;
+use crate::rollout::status::notice::Topic;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
@@ -96,7 +96,7 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::RebootLate => REBOOT_LATE,
         Topic::PeerOverdue => PEER_OVERDUE,
         Topic::SlotReclaimed => SLOT_RECLAIMED,
-        Topic::HoldRecovered => HOLD_RECOVERED,
+        Topic::TurnRecovered => HOLD_RECOVERED,
     }
 }
 

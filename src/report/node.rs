@@ -7,9 +7,8 @@ use crate::{
         error::Error,
     },
     rollout::{
-        footprint::{Edit, POOL},
-        objects::{Condition, Node, Truth},
-        state::Phase,
+        node::{edit::Edit, mark::POOL, state::Phase},
+        observe::objects::{Condition, Node, Truth},
     },
 };
 use jiff::Timestamp;

@@ -5,8 +5,8 @@ use crate::{
     rollout::{
         format::decode,
         names::{NodeName, Pool},
-        pause::Pause,
-        state::Phase,
+        node::state::Phase,
+        pool::pause::Pause,
         text::{few, one_line},
         time::show_instant,
     },

@@ -5,7 +5,7 @@ use crate::{
     base::secret::Endpoint,
     host::http,
     rollout::{
-        notice::{Notice, Topic},
+        status::notice::{Notice, Topic},
         text::one_line,
         time::SECOND,
     },
@@ -21,7 +21,7 @@ pub enum Format {
 
 /// `None` for a notice that is not worth a message.
 pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Timestamp) -> Option<Value> {
-    if matches!(notice.topic, Topic::Rebooting | Topic::PodOverstayed | Topic::HoldRecovered) {
+    if matches!(notice.topic, Topic::Rebooting | Topic::PodOverstayed | Topic::TurnRecovered) {
         return None;
     }
     let text = one_line(&notice.text);

@@ -1,9 +1,8 @@
 //! What the decisions know of an update source, and what they tell it.
 
 use super::{
-    memory::Memory,
     names::TargetId,
-    state::State,
+    node::{memory::Memory, state::State},
     target::Target,
     time::{DAY, between},
 };
@@ -15,7 +14,7 @@ use std::time::Duration;
 pub struct Capabilities {
     pub can_roll_back: bool,
     /// The uptime before which it must not be asked to look.
-    pub earliest_look: Duration,
+    pub earliest_check: Duration,
 }
 
 /// What a source has to offer.
@@ -90,9 +89,9 @@ impl Running {
     }
 }
 
-/// What one look may and may not do.
+/// What one check may and may not do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Look {
+pub struct Check {
     /// Must not be left staged.
     pub banned: Vec<TargetId>,
     /// May be staged although this host has gone back from it.
@@ -107,12 +106,12 @@ pub enum Installed {
     Reset,
 }
 
-impl Look {
+impl Check {
     pub fn new(state: &State, memory: &Memory, now: Timestamp) -> Self {
         let is_unwanted =
             memory.banned_offer.is_some() || matches!(memory.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
         // A reset costs a whole download, and the update server counts it as a failed update.
-        let is_first_of_its_day = state.pending.as_ref().zip(state.last_look).is_some_and(|(pending, last)| {
+        let is_first_of_its_day = state.pending.as_ref().zip(state.last_check).is_some_and(|(pending, last)| {
             let day = |at| between(pending.since, at).as_secs() / DAY.as_secs();
             day(last) < day(now)
         });

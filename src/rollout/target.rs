@@ -41,7 +41,7 @@ pub enum Proof<'a> {
 impl Target {
     pub fn new(kind: Kind, id: impl Into<String>, label: &str) -> Self {
         // Targets are copied into the Lease, whose size is bounded.
-        Self { id: TargetId::new(id), label: super::text::one_line(label).chars().take(120).collect(), kind }
+        Self { id: TargetId::new(id), label: crate::rollout::text::one_line(label).chars().take(120).collect(), kind }
     }
 
     pub fn requested() -> Self {

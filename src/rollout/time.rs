@@ -16,12 +16,12 @@ pub struct Now {
     /// For deadlines. It never steps, and means nothing in another boot.
     pub uptime: Duration,
     /// A fresh random number.
-    pub luck: u16,
+    pub random: u16,
 }
 
 /// Luck as a number in (0, 1].
-pub fn fraction(luck: u16) -> f64 {
-    (f64::from(luck) + 1.0) / 65_536.0
+pub fn fraction(random: u16) -> f64 {
+    (f64::from(random) + 1.0) / 65_536.0
 }
 
 pub fn after(start: Timestamp, duration: Duration) -> Timestamp {

@@ -1,6 +1,6 @@
 //! How this host is updated, judged by its files. An image may contain apt or dnf, so those are considered last.
 
-use super::{Advice, Host, rivals};
+use super::{Advice, Host, other_updaters};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
     host::places::Places,
@@ -60,8 +60,8 @@ impl HostKind {
     /// Who stages the updates on a host where we cannot.
     pub async fn advice(self, host: &Host, source: SourceName, settings: &UpdateSettings) -> Option<Advice> {
         let (program, timer) = match self {
-            Self::Bootc(_) => ("bootc", rivals::BOOTC_TIMER),
-            Self::Transactional => ("transactional-update", rivals::TRANSACTIONAL_TIMER),
+            Self::Bootc(_) => ("bootc", other_updaters::BOOTC_TIMER),
+            Self::Transactional => ("transactional-update", other_updaters::TRANSACTIONAL_TIMER),
             Self::RpmOstree | Self::Flatcar | Self::Apt | Self::Dnf | Self::Other => return None,
         };
         Some(if source != SourceName::Sentinel {
@@ -79,7 +79,7 @@ impl HostKind {
                         .into(),
                 },
             }
-        } else if rivals::is_on(host, timer).await {
+        } else if other_updaters::is_on(host, timer).await {
             Advice::Note(format!("{program} stages the updates, run by {timer}"))
         } else {
             Advice::Warning {

@@ -6,8 +6,8 @@ mod engine;
 mod host_kind;
 mod kernel;
 mod ostree;
+pub mod other_updaters;
 mod packages;
-pub mod rivals;
 mod sentinel;
 mod tools;
 
@@ -22,9 +22,9 @@ use crate::{
     },
     rollout::{
         machine::Reboot,
-        memory::JobResult,
         names::TargetId,
-        source::{Capabilities, Look, Offer, Running},
+        node::memory::JobResult,
+        source::{Capabilities, Check, Offer, Running},
         target::{Kind, Target},
     },
 };
@@ -124,7 +124,7 @@ impl Source {
 
     pub fn capabilities(&self) -> Capabilities {
         match &self.backend {
-            Backend::Engine(_) => Capabilities { earliest_look: engine::EARLIEST_LOOK, ..Capabilities::default() },
+            Backend::Engine(_) => Capabilities { earliest_check: engine::EARLIEST_CHECK, ..Capabilities::default() },
             Backend::Ostree(_) => Capabilities { can_roll_back: true, ..Capabilities::default() },
             Backend::Packages(_) | Backend::Sentinel(_) => Capabilities::default(),
         }
@@ -175,11 +175,11 @@ impl Source {
     }
 
     /// Checks for an update and stages it, disturbing nothing that runs.
-    pub async fn look(&self, look: &Look) -> Result<(), Error> {
+    pub async fn check(&self, check: &Check) -> Result<(), Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.look(look.installed).await,
-            Backend::Ostree(ostree) => ostree.look(look).await,
-            Backend::Packages(packages) => packages.look().await,
+            Backend::Engine(engine) => engine.check(check.installed).await,
+            Backend::Ostree(ostree) => ostree.check(check).await,
+            Backend::Packages(packages) => packages.check().await,
             Backend::Sentinel(_) => Ok(()),
         }
     }
@@ -209,9 +209,9 @@ impl Source {
         }
     }
 
-    /// A hold is known by its start.
-    pub async fn install_under_way(&self, hold: Timestamp) -> Result<bool, Error> {
-        packages::has_install(&self.host.systemd, hold).await
+    /// A turn is known by its start.
+    pub async fn install_under_way(&self, turn: Timestamp) -> Result<bool, Error> {
+        packages::has_install(&self.host.systemd, turn).await
     }
 
     /// For when the result is saved.
@@ -222,9 +222,9 @@ impl Source {
         }
     }
 
-    pub async fn install(&self, target: &Target, hold: Timestamp) -> JobResult {
+    pub async fn install(&self, target: &Target, turn: Timestamp) -> JobResult {
         match &self.backend {
-            Backend::Packages(packages) => packages.install(target, hold).await.unwrap_or_else(Error::into_result),
+            Backend::Packages(packages) => packages.install(target, turn).await.unwrap_or_else(Error::into_result),
             Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => {
                 JobResult::Deferred(format!("update.source is now {}, which installs no packages", self.name))
             }

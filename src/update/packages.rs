@@ -11,12 +11,11 @@ use super::{
 use crate::{
     base::settings::{UpdateSettings, matches_any},
     host::{
-        file_watch,
-        files::{self},
+        file_watch, files,
         systemd::{Exit, Output, Program, Systemd, unit_name},
     },
     rollout::{
-        memory::JobResult,
+        node::memory::JobResult,
         target::{Kind, Target},
         text::{few, stable_hash},
     },
@@ -26,7 +25,7 @@ use std::{collections::BTreeSet, time::SystemTime};
 use tokio::sync::{Mutex, Notify};
 
 pub const INSTALL: &str = "install";
-/// Names the hold that started the install.
+/// Names the turn that started the install.
 const INSTALL_OWNER: &str = "install-owner";
 
 /// When one of these changes, what was worked out no longer holds.
@@ -140,7 +139,7 @@ impl Packages {
     }
 
     /// One dead mirror is reported, but does not hold back what the others offer.
-    pub async fn look(&self) -> Result<(), Error> {
+    pub async fn check(&self) -> Result<(), Error> {
         let mut cached = self.survey.lock().await;
         self.tools.require_locks()?;
         *cached = None;
@@ -162,9 +161,9 @@ impl Packages {
         self.tools.output("listing packages", command.map(Into::into).into()).await
     }
 
-    async fn begin_install(&self, target: &Target, hold: Timestamp) -> Result<(), Error> {
+    async fn begin_install(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
         self.tools.host.systemd.outwait(INSTALL).await?;
-        self.tools.write(INSTALL_OWNER, &hold.to_string())?;
+        self.tools.write(INSTALL_OWNER, &turn.to_string())?;
         let plan = self.plan().await?;
         // Another set may need a drain that this one did not.
         if self.install_target(&plan).is_none_or(|now| now.id != target.id) {
@@ -179,13 +178,13 @@ impl Packages {
 
     /// Attaches to an install that an earlier daemon started, as after upgrading our own package. The unit is left for
     /// `Source::forget_install`, so that a daemon that dies before saving the result finds it again.
-    pub async fn install(&self, target: &Target, hold: Timestamp) -> Result<JobResult, Error> {
+    pub async fn install(&self, target: &Target, turn: Timestamp) -> Result<JobResult, Error> {
         let mut cached = self.survey.lock().await;
         *cached = None;
         let systemd = &self.tools.host.systemd;
-        if !has_install(systemd, hold).await.map_err(|error| Error::Busy(error.to_string()))?
-            && let Err(error) = self.begin_install(target, hold).await
-            && !has_install(systemd, hold).await.unwrap_or(true)
+        if !has_install(systemd, turn).await.map_err(|error| Error::Busy(error.to_string()))?
+            && let Err(error) = self.begin_install(target, turn).await
+            && !has_install(systemd, turn).await.unwrap_or(true)
         {
             return Ok(JobResult::Deferred(error.to_string()));
         }
@@ -204,11 +203,11 @@ impl Packages {
     }
 }
 
-/// Whether this hold's install is under way, or has ended without being forgotten.
-pub async fn has_install(systemd: &Systemd, hold: Timestamp) -> Result<bool, Error> {
+/// Whether this turn's install is under way, or has ended without being forgotten.
+pub async fn has_install(systemd: &Systemd, turn: Timestamp) -> Result<bool, Error> {
     let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER)).map_err(|error| error.to_string())?;
     // An older release names no owner, and may have started the install that brought this one.
-    Ok(systemd.has_run(INSTALL).await? && owner.is_none_or(|owner| owner == hold.to_string()))
+    Ok(systemd.has_run(INSTALL).await? && owner.is_none_or(|owner| owner == turn.to_string()))
 }
 
 /// A line of an inventory is a name and a version, and after a tab any state.

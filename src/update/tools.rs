@@ -4,8 +4,7 @@ use super::{Error, Host};
 use crate::{
     base::settings::UpdateSettings,
     host::{
-        files::{self},
-        package_locks,
+        files, package_locks,
         systemd::{Ended, Output, Program},
     },
     rollout::time::HOUR,

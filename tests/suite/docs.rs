@@ -76,7 +76,7 @@ fn every_json_field_and_every_metric_is_documented() {
 
 #[test]
 fn every_wait_message_label_and_hook_variable_is_documented() {
-    let (waits, sources) = (read("src/rollout/wait.rs"), sources(""));
+    let (waits, sources) = (read("src/rollout/status/wait.rs"), sources(""));
     names_all("holds", between(waits.split("pub fn needs_admin").next().unwrap(), "=> \"", '"'));
     let directory = process::scratch();
     Host::alone("").run(&["generate", directory.path().to_str().unwrap()]).expect(0, "");

@@ -1,21 +1,23 @@
 //! From wanting an update to having the right to disturb the node: this node's own conditions, its turn, the gates, and
 //! then the slot, the mark and the count, in that order.
 
-use super::{Flow, POLL, Pass, seat::Seat};
+use super::{Flow, POLL, Pass, slot::SlotStatus};
 use crate::rollout::{
-    drain::Treatment,
-    footprint::{Edit, Timing},
-    health::Baseline,
     names::{Uid, Zone},
-    objects::Role,
+    node::{
+        drain::Treatment,
+        edit::{Edit, Timing},
+        health::Baseline,
+        state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
+    },
+    observe::objects::Role,
     policy::Share,
-    record::{Applicant, Holder, MAX_HOLDERS, Progress, Unknown},
+    pool::record::{Candidate, Holder, MAX_HOLDERS, Progress, Unknown},
     source::Offer,
-    state::{Company, DrainStep, Hold, Outcome, Pending, Stage},
+    status::wait::Wait,
     target::{Kind, Target},
     text::few,
     time::{DAY, MINUTE, after, between},
-    wait::Wait,
 };
 use std::collections::BTreeMap;
 
@@ -24,25 +26,25 @@ const EXTRA_REQUESTS: usize = 10;
 
 impl Pass<'_> {
     pub(super) fn apply(&mut self, pending: &Pending, timing: Timing) -> Flow {
-        if let Some(obstacle) = self.own_obstacle(&pending.target)? {
+        if let Some(blocker) = self.local_blocker(&pending.target)? {
             self.leave_queue()?;
-            return self.wait(obstacle);
+            return self.wait(blocker);
         }
-        let mut applicant = self.applicant(pending)?;
+        let mut candidate = self.candidate(pending)?;
         if self.policy.pool.is_some() {
-            self.await_turn(&applicant, timing)?;
-            applicant.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
+            self.await_slot(&candidate, timing)?;
+            candidate.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
         } else if let Some(wait) = self.closed_window(timing) {
             return self.wait(wait);
         }
-        self.pass_gates(&applicant)?;
+        self.pass_gates(&candidate)?;
         // Some changes come without a signal, and a drain is a dear way to find out.
         if pending.target.kind != Kind::Request && !self.staged_now()?.has_ready(&pending.target.id) {
             return self.poll(Wait::Source, POLL);
         }
         let uid = if self.policy.pool.is_some() { self.node()?.revision.uid.clone() } else { Uid::default() };
         let holder = Holder {
-            node: applicant,
+            node: candidate,
             uid,
             since: self.now.wall,
             progress: Progress::Draining,
@@ -52,23 +54,23 @@ impl Pass<'_> {
             unknown: Unknown::new(),
         };
         let previous = self.running()?.replaced_by(&pending.target);
-        let hold = Hold::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
-        self.enter(&hold, Stage::Claiming)
+        let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
+        self.enter(&turn, Stage::Claiming)
     }
 
-    pub(super) fn claiming(&mut self, hold: &Hold) -> Flow {
-        let outrun = Stage::Leaving { outcome: Outcome::Outrun };
-        if self.memory.disk_fault.is_some() || self.objection(hold)?.is_some() {
-            return self.enter(hold, outrun);
+    pub(super) fn claiming(&mut self, turn: &Turn) -> Flow {
+        let lost_race = Stage::Leaving { outcome: Outcome::LostRace };
+        if self.memory.disk_fault.is_some() || self.stop_reason(turn)?.is_some() {
+            return self.enter(turn, lost_race);
         }
-        let mut hold = hold.clone();
-        if hold.pool.is_some() {
-            let (record, node, me) = (self.record()?, self.node()?, &hold.holder);
-            if !self.is_in_lease(&hold)? && !self.is_marked(&hold)? {
+        let mut turn = turn.clone();
+        if turn.pool.is_some() {
+            let (record, node, me) = (self.record()?, self.node()?, &turn.holder);
+            if !self.is_in_lease(&turn)? && !self.is_marked(&turn)? {
                 // The gates were read moments ago, unless the daemon has restarted or stalled since.
-                let stale = self.memory.slot_free.is_none() || self.elapsed(&hold) > MINUTE;
+                let stale = self.memory.slot_free.is_none() || self.elapsed(&turn) > MINUTE;
                 if stale || record.was_released(me) || record.conflict_with_holders(&me.node).is_some() {
-                    return self.enter(&hold, outrun);
+                    return self.enter(&turn, lost_race);
                 }
                 self.edit_record(|record| {
                     // Whoever let a head start pass is dead or held up, and queues again if alive.
@@ -77,30 +79,31 @@ impl Pass<'_> {
                     record.enter(self.entry(me));
                 })?;
             }
-            if self.seat(&hold)? == Seat::Lost {
-                return self.enter(&hold, outrun);
+            if self.slot_status(&turn)? == SlotStatus::Lost {
+                return self.enter(&turn, lost_race);
             }
-            self.edit_node(Edit::default().mark(self.mark(&hold, Progress::Draining).as_ref()))?;
+            self.edit_node(Edit::default().mark(self.mark(&turn, Progress::Draining).as_ref()))?;
             // Counted after marking: of two nodes that a recreated Lease let in, at least one sees the other.
             if self.conflict_with_marks(&me.node)?.is_some() {
-                return self.enter(&hold, outrun);
+                return self.enter(&turn, lost_race);
             }
             let pods = self.pods()?;
             // The pool has usually just been read, and is not read again for this.
             let has_peers = self.members().is_ok_and(|members| members.len() > 1) || *self.has_peers()?;
-            hold.company = if has_peers { Company::Peers } else { Company::Alone };
-            let owners = if hold.company == Company::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
+            turn.drain_mode = if has_peers { DrainMode::Peers } else { DrainMode::Alone };
+            let owners =
+                if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
             let none = BTreeMap::new();
-            hold.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
+            turn.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
         }
-        self.enter(&hold, Stage::Draining { step: DrainStep::BeforeDrain })
+        self.enter(&turn, Stage::Draining { step: DrainStep::BeforeDrain })
     }
 
-    fn applicant(&self, pending: &Pending) -> Flow<Applicant> {
+    fn candidate(&self, pending: &Pending) -> Flow<Candidate> {
         let node = self.policy.pool.as_ref().map(|_| self.node()).transpose()?;
         // After giving way, others go first.
         let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
-        Ok(Applicant {
+        Ok(Candidate {
             name: node.map(|node| node.name.clone()).unwrap_or_default(),
             role: node.map_or(Role::Worker, |node| node.role()),
             zone: node.and_then(|node| node.labels.get(&self.policy.zone_label)).map(Zone::new),
@@ -115,7 +118,7 @@ impl Pass<'_> {
     }
 
     /// What holds back this node and no other. Such a node keeps out of the queue.
-    fn own_obstacle(&mut self, target: &Target) -> Flow<Option<Wait>> {
+    fn local_blocker(&mut self, target: &Target) -> Flow<Option<Wait>> {
         if let Some(fault) = &self.memory.disk_fault {
             return Ok(Some(Wait::Disk(fault.clone())));
         }

@@ -2,22 +2,24 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
-    memory::{Job, Run},
+    node::{
+        memory::{Job, Run},
+        state::{Fallback, State, Turn},
+    },
     source::{Offer, Withheld},
-    state::{Fallback, Hold, State},
+    status::wait::Wait,
     target::{Kind, Target},
     time::MINUTE,
-    wait::Wait,
 };
 
 impl Pass<'_> {
-    pub(super) fn ban(&self, hold: &Hold, reason: Option<&str>) -> Flow<()> {
+    pub(super) fn ban(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
         let mut retries = 0;
-        if hold.pool.is_some() {
-            self.edit_record(|record| record.ban(&hold.work.id, &hold.holder.node.name, reason))?;
+        if turn.pool.is_some() {
+            self.edit_record(|record| record.ban(&turn.work.id, &turn.holder.node.name, reason))?;
             retries = self.record()?.retries;
         }
-        let fallback = Some(Fallback { release: hold.work.id.clone(), retries, reason: reason.map(Into::into) });
+        let fallback = Some(Fallback { release: turn.work.id.clone(), retries, reason: reason.map(Into::into) });
         if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
     }
 
@@ -34,9 +36,9 @@ impl Pass<'_> {
         let asked = std::mem::take(&mut self.memory.requests.retry);
         let Some(fallback) = &self.state.fallback else { return Ok(()) };
         if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
-            let last_look = self.state.last_look.filter(|_| self.memory.offer.has_ready(&fallback.release));
+            let last_check = self.state.last_check.filter(|_| self.memory.offer.has_ready(&fallback.release));
             let retry = Some(fallback.release.clone());
-            return save(State { fallback: None, retry, last_look, ..self.state.clone() });
+            return save(State { fallback: None, retry, last_check, ..self.state.clone() });
         }
         if self.policy.pool.is_none() || !self.memory.offer.includes(&fallback.release) {
             return Ok(());
@@ -58,8 +60,8 @@ impl Pass<'_> {
             return self.discard();
         }
         let was_discarded = matches!(self.memory.offer, Offer::Withheld(_, Withheld::Discarded));
-        if !is_banned && was_discarded && self.state.last_look.is_some() {
-            return save(State { last_look: None, ..self.state.clone() });
+        if !is_banned && was_discarded && self.state.last_check.is_some() {
+            return save(State { last_check: None, ..self.state.clone() });
         }
         Ok(())
     }

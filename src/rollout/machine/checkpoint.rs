@@ -2,11 +2,13 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    footprint::{CHECKPOINT, Edit},
-    memory::{Job, JobResult},
+    node::{
+        edit::{CHECKPOINT, Edit},
+        memory::{Job, JobResult},
+        state::Turn,
+    },
     policy::{Checkpoint, Hook},
-    state::Hold,
-    wait::Wait,
+    status::wait::Wait,
 };
 
 pub enum Verdict {
@@ -17,17 +19,17 @@ pub enum Verdict {
 }
 
 impl Pass<'_> {
-    pub(super) fn is_attended(&self, hold: &Hold, checkpoint: Checkpoint) -> bool {
+    pub(super) fn is_attended(&self, turn: &Turn, checkpoint: Checkpoint) -> bool {
         self.policy.hooks.contains(&Hook::At(checkpoint))
-            || hold.pool.is_some() && self.policy.protocol.acknowledgements.contains_key(&checkpoint)
+            || turn.pool.is_some() && self.policy.protocol.acknowledgements.contains_key(&checkpoint)
     }
 
-    pub(super) fn checkpoint(&mut self, hold: &Hold, checkpoint: Checkpoint) -> Flow<Verdict> {
-        if !self.is_attended(hold, checkpoint) {
+    pub(super) fn checkpoint(&mut self, turn: &Turn, checkpoint: Checkpoint) -> Flow<Verdict> {
+        if !self.is_attended(turn, checkpoint) {
             return Ok(Verdict::Unattended);
         }
         let protocol = &self.policy.protocol;
-        if let Some(keys) = protocol.acknowledgements.get(&checkpoint).filter(|_| hold.pool.is_some()) {
+        if let Some(keys) = protocol.acknowledgements.get(&checkpoint).filter(|_| turn.pool.is_some()) {
             let node = self.node()?;
             if node.labels.get(CHECKPOINT).is_none_or(|open| open != checkpoint.name()) {
                 self.edit_node(Edit::default().open_checkpoint(node, checkpoint, protocol))?;
@@ -36,7 +38,7 @@ impl Pass<'_> {
             let missing: Vec<_> = unanswered.cloned().collect();
             if !missing.is_empty() {
                 let wait = Wait::Acknowledgement { checkpoint, missing };
-                if self.has_lasted(hold, protocol.timeout) {
+                if self.has_lasted(turn, protocol.timeout) {
                     return Ok(Verdict::Refused(format!("protocol.timeout passed while waiting for {wait}")));
                 }
                 return self.wait(wait);
@@ -55,7 +57,7 @@ impl Pass<'_> {
         self.job(Job::Hook(hook))?.map_or_else(|| self.wait(Wait::Hook(hook)), Ok)
     }
 
-    /// A hook runs only while the slot is held, so the hold outlasts it.
+    /// A hook runs only while the slot is held, so the turn outlasts it.
     pub(super) fn await_running_hook(&self) -> Flow<()> {
         Checkpoint::ALL
             .map(Hook::At)

@@ -3,112 +3,113 @@
 
 use super::{Action, Flow, POLL, Pass, act, checkpoint::Verdict};
 use crate::rollout::{
-    drain::{Eviction, Removal, Treatment, is_volume},
-    footprint::Edit,
-    notice::Topic,
-    objects::{Life, Pod},
+    node::{
+        drain::{Eviction, Removal, Treatment, is_volume},
+        edit::Edit,
+        state::{DrainMode, DrainStep, Retry, Stage, Turn},
+    },
+    observe::objects::{Life, Pod},
     policy::Checkpoint,
-    state::{Company, DrainStep, Hold, Retry, Stage},
+    status::{notice::Topic, wait::Wait},
     target::Kind,
     text::few,
     time::show_duration,
-    wait::Wait,
 };
 use std::{collections::BTreeSet, time::Duration};
 
 impl Pass<'_> {
-    pub(super) fn draining(&mut self, hold: &Hold, step: DrainStep) -> Flow {
-        self.confirm_right_of_way(hold)?;
-        if !self.memory.offer.has_ready(&hold.work.id) {
-            self.confirm_still_wanted(hold)?;
+    pub(super) fn draining(&mut self, turn: &Turn, step: DrainStep) -> Flow {
+        self.confirm_right_of_way(turn)?;
+        if !self.memory.offer.has_ready(&turn.work.id) {
+            self.confirm_still_wanted(turn)?;
         }
-        if hold.work.kind != Kind::LivePackages {
+        if turn.work.kind != Kind::LivePackages {
             if step == DrainStep::BeforeDrain {
-                self.pass(hold, Checkpoint::BeforeDrain, DrainStep::Cordon)?;
+                self.pass(turn, Checkpoint::BeforeDrain, DrainStep::Cordon)?;
             }
-            if hold.company == Company::Peers {
-                self.cordon(hold, step)?;
-                self.empty_node(hold)?;
+            if turn.drain_mode == DrainMode::Peers {
+                self.cordon(turn, step)?;
+                self.empty_node(turn)?;
             }
-            if step <= DrainStep::BeforeReboot && self.is_attended(hold, Checkpoint::BeforeReboot) {
-                self.reach(hold, DrainStep::BeforeReboot)?;
-                self.pass(hold, Checkpoint::BeforeReboot, DrainStep::LastLook)?;
+            if step <= DrainStep::BeforeReboot && self.is_attended(turn, Checkpoint::BeforeReboot) {
+                self.reach(turn, DrainStep::BeforeReboot)?;
+                self.pass(turn, Checkpoint::BeforeReboot, DrainStep::LastLook)?;
             }
         }
-        self.commit(hold)
+        self.commit(turn)
     }
 
-    fn pass(&mut self, hold: &Hold, checkpoint: Checkpoint, next: DrainStep) -> Flow<()> {
-        match self.checkpoint(hold, checkpoint)? {
+    fn pass(&mut self, turn: &Turn, checkpoint: Checkpoint, next: DrainStep) -> Flow<()> {
+        match self.checkpoint(turn, checkpoint)? {
             Verdict::Unattended => Ok(()),
-            Verdict::Passed => self.reach(hold, next),
-            Verdict::Refused(reason) => self.give_way(hold, reason, Retry::LATER),
+            Verdict::Passed => self.reach(turn, next),
+            Verdict::Refused(reason) => self.give_way(turn, reason, Retry::LATER),
         }
     }
 
-    pub(super) fn reach(&self, hold: &Hold, next: DrainStep) -> Flow<()> {
-        match hold.stage {
-            Stage::Draining { step } if step < next => self.enter(hold, Stage::Draining { step: next }),
+    pub(super) fn reach(&self, turn: &Turn, next: DrainStep) -> Flow<()> {
+        match turn.stage {
+            Stage::Draining { step } if step < next => self.enter(turn, Stage::Draining { step: next }),
             _ => Ok(()),
         }
     }
 
-    fn cordon(&mut self, hold: &Hold, step: DrainStep) -> Flow<()> {
+    fn cordon(&mut self, turn: &Turn, step: DrainStep) -> Flow<()> {
         let node = self.node()?;
         if step <= DrainStep::Cordon {
             if node.cordoned_by_admin() && !self.policy.upgrade_cordoned {
-                return self.give_way(hold, "someone else cordoned it", Retry::AtOnce);
+                return self.give_way(turn, "someone else cordoned it", Retry::AtOnce);
             }
             self.edit_node(Edit::default().close_checkpoint(node).take_out(node))?;
-            self.reach(hold, DrainStep::Cordoned)?;
+            self.reach(turn, DrainStep::Cordoned)?;
         }
         if !node.cordoned {
-            return self.give_way(hold, "someone uncordoned it during the drain", Retry::LATER);
+            return self.give_way(turn, "someone uncordoned it during the drain", Retry::LATER);
         }
-        if step == DrainStep::Cordoned && !self.has_lasted(hold, self.policy.drain.load_balancer_delay) {
+        if step == DrainStep::Cordoned && !self.has_lasted(turn, self.policy.drain.load_balancer_delay) {
             return self.wait(Wait::LoadBalancers);
         }
         Ok(())
     }
 
     /// Returns only if no pod is left that should have gone.
-    pub(super) fn empty_node(&mut self, hold: &Hold) -> Flow<()> {
+    pub(super) fn empty_node(&mut self, turn: &Turn) -> Flow<()> {
         let (policy, pods) = (&self.policy.drain, self.pods()?);
         self.memory.drain.observe(pods, policy, self.now.uptime);
         let blocking = policy.pods(pods, Treatment::Block);
         if !blocking.is_empty() {
             let wait = Wait::BlockingPods(names(&blocking));
-            return self.abandon(hold, format!("it has to wait for {wait}"), Retry::AtOnce, wait);
+            return self.abandon(turn, format!("it has to wait for {wait}"), Retry::AtOnce, wait);
         }
         let (ending, working): (Vec<_>, Vec<_>) =
             policy.pods(pods, Treatment::Wait).into_iter().partition(|pod| pod.life == Life::Terminating);
         if !working.is_empty() {
-            self.reach(hold, DrainStep::Jobs)?;
+            self.reach(turn, DrainStep::Jobs)?;
             let wait = Wait::Jobs(names(&working));
-            return self.time_out(hold, ("drain.wait-timeout", policy.wait_timeout), wait, &[]);
+            return self.time_out(turn, ("drain.wait-timeout", policy.wait_timeout), wait, &[]);
         }
 
         let (mut clients, last) = (policy.pods(pods, Treatment::Evict), policy.pods(pods, Treatment::Last));
         clients.extend(ending);
         // Some budgets open only once the other pods have left, so now and then everything is tried again.
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.attempts % 4 != 0) {
-            let stubborn = |pod: &&&Pod| backoff.stubborn.contains(pod.family());
-            let first = clients.iter().filter(stubborn).map(|pod| (*pod, Removal::Evict));
+            let refused = |pod: &&&Pod| backoff.refused.contains(pod.family());
+            let first = clients.iter().filter(refused).map(|pod| (*pod, Removal::Evict));
             // What has to go last cannot be evicted early, but it can be asked.
-            let asked = last.iter().filter(stubborn).filter(|_| !policy.force).map(|pod| (*pod, Removal::Probe));
-            self.remove(hold, DrainStep::Stubborn, first.chain(asked).collect())?;
+            let asked = last.iter().filter(refused).filter(|_| !policy.force).map(|pod| (*pod, Removal::Probe));
+            self.remove(turn, DrainStep::RefusedBefore, first.chain(asked).collect())?;
         }
         for (step, wave, staying) in [(DrainStep::Clients, &clients, &last[..]), (DrainStep::Last, &last, &[])] {
-            self.remove(hold, step, wave.iter().map(|pod| (*pod, Removal::Evict)).collect())?;
+            self.remove(turn, step, wave.iter().map(|pod| (*pod, Removal::Evict)).collect())?;
             self.await_ends(wave)?;
-            self.await_unmounts(hold, staying)?;
+            self.await_unmounts(turn, staying)?;
         }
         self.memory.drain.unmounting_since = None;
         Ok(())
     }
 
     /// Returns once every pod's removal has been accepted.
-    fn remove(&mut self, hold: &Hold, step: DrainStep, mut pods: Vec<(&Pod, Removal)>) -> Flow<()> {
+    fn remove(&mut self, turn: &Turn, step: DrainStep, mut pods: Vec<(&Pod, Removal)>) -> Flow<()> {
         let drain = &self.memory.drain;
         pods.retain(|(pod, removal)| {
             !(drain.ending.contains_key(&pod.uid) || *removal == Removal::Probe && drain.probed.contains(&pod.uid))
@@ -116,18 +117,18 @@ impl Pass<'_> {
         if pods.is_empty() {
             return Ok(());
         }
-        self.reach(hold, step)?;
+        self.reach(turn, step)?;
         if let Some((pod, _)) = pods.iter().find(|(pod, _)| drain.keeps_returning(pod)) {
             if self.policy.drain.force {
                 pods.retain(|(pod, _)| !drain.keeps_returning(pod));
-                return self.remove(hold, step, pods);
+                return self.remove(turn, step, pods);
             }
             let reason = format!("pod {} tolerates the cordon and keeps coming back", pod.id);
-            let retry = Retry::Later { stubborn: BTreeSet::from([pod.family().clone()]) };
-            return self.abandon(hold, reason.clone(), retry, Wait::Eviction(reason));
+            let retry = Retry::Later { refused: BTreeSet::from([pod.family().clone()]) };
+            return self.abandon(turn, reason.clone(), retry, Wait::Eviction(reason));
         }
         let limit = self.policy.drain.timeout;
-        let timed_out = self.has_lasted(hold, limit);
+        let timed_out = self.has_lasted(turn, limit);
         let (mut due, mut refusals) = (Vec::new(), Vec::new());
         for &(pod, removal) in &pods {
             let eviction = |removal| Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal };
@@ -138,7 +139,7 @@ impl Pass<'_> {
             refusals.push(format!("{} ({})", pod.id, refusal.reason));
             let forcing = timed_out && self.policy.drain.force;
             // Past the deadline a refusal stands, except for a node that can no longer give way.
-            if (forcing || !timed_out || hold.stage == Stage::Rebooting) && self.has_uptime(retry_at) {
+            if (forcing || !timed_out || turn.stage == Stage::Rebooting) && self.has_uptime(retry_at) {
                 due.push(eviction(if forcing { Removal::Delete } else { removal }));
             }
         }
@@ -149,7 +150,7 @@ impl Pass<'_> {
         if self.policy.drain.force {
             return self.wait(wait);
         }
-        self.time_out(hold, ("drain.timeout", limit), wait, &pods.iter().map(|(pod, _)| *pod).collect::<Vec<_>>())
+        self.time_out(turn, ("drain.timeout", limit), wait, &pods.iter().map(|(pod, _)| *pod).collect::<Vec<_>>())
     }
 
     fn await_ends(&mut self, pods: &[&Pod]) -> Flow<()> {
@@ -172,7 +173,7 @@ impl Pass<'_> {
     }
 
     /// The volumes of pods that stay, or that leave `later`, are not waited for.
-    fn await_unmounts(&mut self, hold: &Hold, later: &[&Pod]) -> Flow<()> {
+    fn await_unmounts(&mut self, turn: &Turn, later: &[&Pod]) -> Flow<()> {
         let mut mounted: Vec<_> = self.node()?.volumes_in_use.iter().collect();
         if !mounted.is_empty() {
             let stays = self.policy.drain.pods(self.pods()?, Treatment::Stay);
@@ -201,26 +202,26 @@ impl Pass<'_> {
         if self.policy.drain.force {
             return Ok(());
         }
-        self.abandon(hold, format!("drain.volume-timeout passed while waiting for {wait}"), Retry::LATER, wait)
+        self.abandon(turn, format!("drain.volume-timeout passed while waiting for {wait}"), Retry::LATER, wait)
     }
 
     pub(super) fn time_out<T>(
         &mut self,
-        hold: &Hold,
+        turn: &Turn,
         (setting, limit): (&str, Duration),
         wait: Wait,
-        stubborn: &[&Pod],
+        refused: &[&Pod],
     ) -> Flow<T> {
-        if !self.has_lasted(hold, limit) {
+        if !self.has_lasted(turn, limit) {
             return self.wait(wait);
         }
-        let retry = Retry::Later { stubborn: stubborn.iter().map(|pod| pod.family().clone()).collect() };
-        self.abandon(hold, format!("{setting} passed while waiting for {wait}"), retry, wait)
+        let retry = Retry::Later { refused: refused.iter().map(|pod| pod.family().clone()).collect() };
+        self.abandon(turn, format!("{setting} passed while waiting for {wait}"), retry, wait)
     }
 
     /// Gives way, unless a reboot may have been requested. Then all that is left is to wait.
-    pub(super) fn abandon<T>(&mut self, hold: &Hold, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
-        if hold.stage == Stage::Rebooting { self.hold_back(hold, wait) } else { self.give_way(hold, reason, retry) }
+    pub(super) fn abandon<T>(&mut self, turn: &Turn, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
+        if turn.stage == Stage::Rebooting { self.hold_back(turn, wait) } else { self.give_way(turn, reason, retry) }
     }
 }
 

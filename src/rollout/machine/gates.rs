@@ -2,14 +2,14 @@
 
 use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
-    health::control_plane_problem,
-    memory::{GateHistory, Job, JobResult, Run},
     names::NodeName,
-    objects::Role,
-    queue::HEAD_START,
-    record::Applicant,
-    slots::Conflict,
-    wait::Wait,
+    node::{
+        health::control_plane_problem,
+        memory::{GateHistory, Job, JobResult, Run},
+    },
+    observe::objects::Role,
+    pool::{queue::HEAD_START, record::Candidate, slots::Conflict},
+    status::wait::Wait,
 };
 use std::time::Duration;
 
@@ -17,8 +17,8 @@ use std::time::Duration;
 const GATE_VERDICT: Duration = Duration::from_secs(5);
 
 impl Pass<'_> {
-    pub(super) fn pass_gates(&mut self, applicant: &Applicant) -> Flow<()> {
-        let cluster = if self.policy.pool.is_some() { self.closed_cluster_gate(applicant)? } else { None };
+    pub(super) fn pass_gates(&mut self, candidate: &Candidate) -> Flow<()> {
+        let cluster = if self.policy.pool.is_some() { self.closed_cluster_gate(candidate)? } else { None };
         if let Some(wait) = cluster.map_or_else(|| self.closed_gate(), |wait| Ok(Some(wait)))? {
             // A gate that has merely not answered yet has held nobody up.
             if !matches!(wait, Wait::Gate(_)) || self.memory.gate_verdict.is_some() {
@@ -32,7 +32,7 @@ impl Pass<'_> {
         // Head starts ran out while the gate was closed, and those ahead may not have polled since it opened.
         if let (GateHistory::ReopenedAt(since), Some(_)) = (self.memory.gates, &self.policy.pool) {
             let record = self.record()?;
-            let ahead = record.place(&applicant.name).map(|place| record.ahead_of(place, self.now.wall));
+            let ahead = record.place(&candidate.name).map(|place| record.ahead_of(place, self.now.wall));
             if let Some(ahead) = ahead.filter(|ahead| !ahead.is_empty())
                 && !self.has_uptime(since + SLOW_POLL + HEAD_START * ahead.len() as u32)
             {
@@ -42,26 +42,26 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn closed_cluster_gate(&mut self, applicant: &Applicant) -> Flow<Option<Wait>> {
+    fn closed_cluster_gate(&mut self, candidate: &Candidate) -> Flow<Option<Wait>> {
         let record = self.record()?;
-        if let Some(conflict) = record.conflict_with_holders(applicant) {
-            self.patrol(SLOW_POLL)?;
+        if let Some(conflict) = record.conflict_with_holders(candidate) {
+            self.check_holders(SLOW_POLL)?;
             return Ok(Some(Wait::Slot { holders: record.holder_names(), conflict }));
         }
         if !*self.api_ready()? {
             return Ok(Some(Wait::ApiReady));
         }
-        match self.conflict_with_marks(applicant)?.or(self.too_many_down()?) {
-            None => self.control_plane_gate(applicant),
+        match self.conflict_with_marks(candidate)?.or(self.too_many_down()?) {
+            None => self.control_plane_gate(candidate),
             closed => Ok(closed),
         }
     }
 
-    pub(super) fn conflict_with_marks(&self, applicant: &Applicant) -> Flow<Option<Wait>> {
+    pub(super) fn conflict_with_marks(&self, candidate: &Candidate) -> Flow<Option<Wait>> {
         let record = self.record()?;
-        let pool = self.state.hold.as_ref().map_or(&self.policy.pool, |hold| &hold.pool);
+        let pool = self.state.turn.as_ref().map_or(&self.policy.pool, |turn| &turn.pool);
         let mut out = Vec::new();
-        for node in self.marked_nodes()?.iter().filter(|node| node.name != applicant.name) {
+        for node in self.marked_nodes()?.iter().filter(|node| node.name != candidate.name) {
             let same_pool = node.claimed_pool().as_ref() == pool.as_ref();
             let blocked = |conflict| Ok(Some(Wait::Slot { holders: vec![node.name.clone()], conflict }));
             match node.mark() {
@@ -71,15 +71,15 @@ impl Pass<'_> {
                     None => out.push(mark.holder.node),
                 },
                 // A mark that cannot be read could say anything.
-                Some(Err(_)) if same_pool && !record.is_excused(&node.name) => return blocked(Conflict::Full),
-                _ if !same_pool && [applicant.role, node.role()] == [Role::ControlPlane; 2] => {
+                Some(Err(_)) if same_pool && !record.is_exempt(&node.name) => return blocked(Conflict::Full),
+                _ if !same_pool && [candidate.role, node.role()] == [Role::ControlPlane; 2] => {
                     return blocked(Conflict::ControlPlaneAlone);
                 }
                 _ => {}
             }
         }
         let holders = out.iter().map(|other| other.name.clone()).collect();
-        Ok(record.conflict(applicant, out.iter()).map(|conflict| Wait::Slot { holders, conflict }))
+        Ok(record.conflict(candidate, out.iter()).map(|conflict| Wait::Slot { holders, conflict }))
     }
 
     fn too_many_down(&self) -> Flow<Option<Wait>> {
@@ -90,15 +90,15 @@ impl Pass<'_> {
         }
         let members = self.members()?;
         let accounted_for =
-            |name: &NodeName| *name == node.name || record.holder(name).is_some() || record.is_excused(name);
+            |name: &NodeName| *name == node.name || record.holder(name).is_some() || record.is_exempt(name);
         let down = members.iter().filter(|member| member.down && !accounted_for(&member.name));
         let nodes: Vec<_> = down.map(|member| member.name.clone()).collect();
         let tolerated = self.policy.tolerate_down.of(members.len());
         Ok((nodes.len() > tolerated).then_some(Wait::NodesDown { nodes, tolerated }))
     }
 
-    pub(super) fn control_plane_gate(&self, applicant: &Applicant) -> Flow<Option<Wait>> {
-        if applicant.role != Role::ControlPlane {
+    pub(super) fn control_plane_gate(&self, candidate: &Candidate) -> Flow<Option<Wait>> {
+        if candidate.role != Role::ControlPlane {
             return Ok(None);
         }
         Ok(control_plane_problem(self.control_plane()?, self.now.wall, self.policy.health.settle)

@@ -1,11 +1,13 @@
-//! Ending a hold, and when to try again.
+//! Ending a turn, and when to try again.
 
-use super::{Flow, Pass, save, seat::Seat};
+use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
-    footprint::Edit,
-    memory::JobResult,
+    node::{
+        edit::Edit,
+        memory::JobResult,
+        state::{Backoff, Outcome, Retry, Stage, State, Turn},
+    },
     policy::Hook,
-    state::{Backoff, Hold, Outcome, Retry, Stage, State},
     time::{HOUR, after, fraction},
 };
 use std::time::Duration;
@@ -14,30 +16,30 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * HOUR.as_secs());
 const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
-    pub(super) fn give_way<T>(&self, hold: &Hold, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+    pub(super) fn give_way<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
         let outcome = Outcome::GaveWay { reason: reason.into(), retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
         self.enter(
-            hold,
-            if hold.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
+            turn,
+            if turn.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
         )
     }
 
     /// The reverse of claiming: back into service, unmark, release.
-    pub(super) fn leaving(&mut self, hold: &Hold, outcome: &Outcome) -> Flow {
+    pub(super) fn leaving(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
         self.await_running_hook()?;
         let has_hook = matches!(outcome, Outcome::GaveWay { .. }) && self.policy.hooks.contains(&Hook::GiveWay);
-        if has_hook && self.counted_seat(hold)? == Seat::Held {
-            if hold.pool.is_some() {
+        if has_hook && self.counted_slot(turn)? == SlotStatus::Held {
+            if turn.pool.is_some() {
                 self.edit_node(Edit::default().undo(self.node()?))?;
             }
             // Its failure is reported where it runs, and must not keep the slot.
             let _: JobResult = self.run_hook(Hook::GiveWay)?;
         }
-        if hold.pool.is_some() {
-            let me = &hold.holder.node;
+        if turn.pool.is_some() {
+            let me = &turn.holder.node;
             self.edit_node(Edit::default().undo(self.node()?).mark(None))?;
-            if self.is_in_lease(hold)? {
+            if self.is_in_lease(turn)? {
                 self.edit_record(|record| {
                     if *outcome == Outcome::Upgraded {
                         record.prove(me, self.now.wall, self.policy.soak);
@@ -46,24 +48,24 @@ impl Pass<'_> {
                 })?;
             }
         }
-        let mut state = State { hold: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
+        let mut state = State { turn: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
         match outcome {
             Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::Failed => {
                 (state.pending, state.backoff) = (None, None)
             }
             Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}
-            Outcome::Outrun => {
-                let until = after(self.now.wall, LONGEST_JITTER.mul_f64(fraction(self.now.luck)));
-                let (attempts, stubborn) = state.backoff.map(|old| (old.attempts, old.stubborn)).unwrap_or_default();
+            Outcome::LostRace => {
+                let until = after(self.now.wall, LONGEST_JITTER.mul_f64(fraction(self.now.random)));
+                let (attempts, refused) = state.backoff.map(|old| (old.attempts, old.refused)).unwrap_or_default();
                 let reason = "it could not take the slot".into();
-                state.backoff = Some(Backoff { attempts, from: self.now.wall, until, reason, stubborn });
+                state.backoff = Some(Backoff { attempts, from: self.now.wall, until, reason, refused });
             }
-            Outcome::GaveWay { reason, retry: Retry::Later { stubborn } } => {
+            Outcome::GaveWay { reason, retry: Retry::Later { refused } } => {
                 let attempts = state.backoff.map_or(0, |old| old.attempts).saturating_add(1);
                 let first = self.policy.drain.retry_after;
                 let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
-                let (from, reason, stubborn) = (self.now.wall, reason.clone(), stubborn.clone());
-                state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, stubborn });
+                let (from, reason, refused) = (self.now.wall, reason.clone(), refused.clone());
+                state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, refused });
             }
         }
         save(state)

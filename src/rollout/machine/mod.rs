@@ -6,35 +6,40 @@
 
 mod admission;
 mod bans;
+mod checking;
 mod checkpoint;
 mod draining;
 mod gates;
+mod idle;
+mod installing;
+mod last_look;
 mod leaving;
-mod looking;
-mod objections;
-mod patrol;
-mod pending;
+mod peers;
+mod queueing;
 mod reads;
 mod rebooting;
-mod seat;
-mod turn;
+mod slot;
+mod stops;
 mod verifying;
 
 use super::{
-    drain::Eviction,
-    facts::{Facts, Query},
-    footprint::Edit,
-    memory::{Job, JobResult, Memory, Run},
     names::{BootId, TargetId},
-    notice::Notice,
-    objects::Revision,
+    node::{
+        drain::Eviction,
+        edit::Edit,
+        memory::{Job, JobResult, Memory, Run},
+        state::{BootCause, Outcome, Retry, Stage, State, Turn},
+    },
+    observe::{
+        facts::{Facts, Query},
+        objects::Revision,
+    },
     policy::Policy,
-    record::Record,
+    pool::record::Record,
     source::Capabilities,
-    state::{BootCause, Hold, Outcome, Retry, Stage, State},
+    status::{notice::Notice, wait::Wait},
     target::Target,
     time::{Now, SECOND, between},
-    wait::Wait,
 };
 use jiff::Timestamp;
 use std::{convert::Infallible, time::Duration};
@@ -133,20 +138,20 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn run(&mut self) -> Flow {
         self.notice_new_boot()?;
-        let Some(hold) = &self.state.hold else { return self.unheld() };
-        self.suspend_deadlines(hold)?;
-        self.bound_host_fault(hold)?;
-        match &hold.stage {
-            Stage::Claiming => self.claiming(hold),
-            Stage::Draining { step } => self.draining(hold, *step),
-            Stage::Installing => self.installing(hold),
-            Stage::Rebooting => self.rebooting(hold),
-            Stage::Booted { cause } => self.booted(hold, *cause),
-            Stage::Verifying { outcome } => self.verifying(hold, outcome),
-            Stage::Confirming { outcome } => self.confirming(hold, outcome),
-            Stage::Recovering { outcome } => self.recovering(hold, outcome),
-            Stage::Failed => self.failed(hold),
-            Stage::Leaving { outcome } => self.leaving(hold, outcome),
+        let Some(turn) = &self.state.turn else { return self.idle() };
+        self.suspend_deadlines(turn)?;
+        self.bound_host_fault(turn)?;
+        match &turn.stage {
+            Stage::Claiming => self.claiming(turn),
+            Stage::Draining { step } => self.draining(turn, *step),
+            Stage::Installing => self.installing(turn),
+            Stage::Rebooting => self.rebooting(turn),
+            Stage::Booted { cause } => self.booted(turn, *cause),
+            Stage::Verifying { outcome } => self.verifying(turn, outcome),
+            Stage::Confirming { outcome } => self.confirming(turn, outcome),
+            Stage::Recovering { outcome } => self.recovering(turn, outcome),
+            Stage::Failed => self.failed(turn),
+            Stage::Leaving { outcome } => self.leaving(turn, outcome),
         }
     }
 
@@ -158,16 +163,16 @@ impl Pass<'_> {
         let mut state = State { boot: self.identity.boot.clone(), ..self.state.clone() };
         if state.pending.is_some() {
             // What was staged may not have survived, and what was applied may have a successor.
-            state.last_look = None;
+            state.last_check = None;
         }
-        if let Some(hold) = &self.state.hold {
-            let stage = match &hold.stage {
-                Stage::Claiming => Stage::Leaving { outcome: Outcome::Outrun },
+        if let Some(turn) = &self.state.turn {
+            let stage = match &turn.stage {
+                Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting => {
                     state.reboots.push(self.now.wall);
-                    state.retry.take_if(|release| *release == hold.work.id);
-                    state.spent.extend(hold.work.can_stick().then(|| hold.work.id.clone()));
+                    state.retry.take_if(|release| *release == turn.work.id);
+                    state.handled.extend(turn.work.can_stick().then(|| turn.work.id.clone()));
                     Stage::Booted { cause: BootCause::Requested }
                 }
                 Stage::Verifying { outcome } | Stage::Confirming { outcome } | Stage::Recovering { outcome }
@@ -180,44 +185,45 @@ impl Pass<'_> {
                 | Stage::Confirming { .. }
                 | Stage::Recovering { .. }
                 | Stage::Failed
-                | Stage::Leaving { .. } => hold.stage.clone(),
+                | Stage::Leaving { .. } => turn.stage.clone(),
             };
-            let relapses = hold.relapses + u32::from(stage == Stage::Booted { cause: BootCause::Relapse });
-            state.hold = Some(self.staged(Hold { relapses, ..hold.clone() }, stage));
+            let unexpected_reboots =
+                turn.unexpected_reboots + u32::from(stage == Stage::Booted { cause: BootCause::Relapse });
+            state.turn = Some(self.staged(Turn { unexpected_reboots, ..turn.clone() }, stage));
         }
         save(state)
     }
 
     /// Saved now and then, so that a restart during a long outage does not use up a deadline.
-    fn suspend_deadlines(&mut self, hold: &Hold) -> Flow<()> {
+    fn suspend_deadlines(&mut self, turn: &Turn) -> Flow<()> {
         if self.memory.outage < 30 * SECOND {
             return Ok(());
         }
-        let clock = hold.clock + std::mem::take(&mut self.memory.outage);
-        self.save_hold(Hold { clock, ..hold.clone() })
+        let clock = turn.clock + std::mem::take(&mut self.memory.outage);
+        self.save_turn(Turn { clock, ..turn.clone() })
     }
 
     /// A read that keeps failing ends every pass before any deadline is looked at, and would keep the slot for ever.
-    fn bound_host_fault(&self, hold: &Hold) -> Flow<()> {
+    fn bound_host_fault(&self, turn: &Turn) -> Flow<()> {
         let Some((fault, since)) = &self.memory.host_fault else { return Ok(()) };
         let (lasted, reason) = (self.now.uptime.saturating_sub(*since), format!("this host does not answer: {fault}"));
-        let may_give_way = matches!(hold.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(hold);
+        let may_give_way = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
         if may_give_way && lasted >= self.policy.drain.timeout {
-            self.give_way(hold, reason, Retry::LATER)
-        } else if matches!(hold.stage, Stage::Booted { .. }) && lasted >= self.policy.health.timeout {
-            self.fail(hold, reason)
+            self.give_way(turn, reason, Retry::LATER)
+        } else if matches!(turn.stage, Stage::Booted { .. }) && lasted >= self.policy.health.timeout {
+            self.fail(turn, reason)
         } else {
             Ok(())
         }
     }
 
-    fn elapsed(&self, hold: &Hold) -> Duration {
-        self.now.uptime.saturating_sub(hold.clock + self.memory.outage)
+    fn elapsed(&self, turn: &Turn) -> Duration {
+        self.now.uptime.saturating_sub(turn.clock + self.memory.outage)
     }
 
     /// Whether the stage has lasted this long. If not, the node wakes when it has.
-    fn has_lasted(&mut self, hold: &Hold, limit: Duration) -> bool {
-        self.is_over(limit.saturating_sub(self.elapsed(hold)))
+    fn has_lasted(&mut self, turn: &Turn, limit: Duration) -> bool {
+        self.is_over(limit.saturating_sub(self.elapsed(turn)))
     }
 
     fn has_uptime(&mut self, uptime: Duration) -> bool {
@@ -248,19 +254,19 @@ impl Pass<'_> {
         self.wait(wait)
     }
 
-    fn staged(&self, mut hold: Hold, stage: Stage) -> Hold {
-        if let Some(phase) = stage.phase().filter(|&phase| phase != hold.phase()) {
-            hold.timeline.push((phase, self.now.wall));
+    fn staged(&self, mut turn: Turn, stage: Stage) -> Turn {
+        if let Some(phase) = stage.phase().filter(|&phase| phase != turn.phase()) {
+            turn.timeline.push((phase, self.now.wall));
         }
-        Hold { stage, clock: self.now.uptime.saturating_sub(self.memory.outage), ..hold }
+        Turn { stage, clock: self.now.uptime.saturating_sub(self.memory.outage), ..turn }
     }
 
-    fn enter<T>(&self, hold: &Hold, stage: Stage) -> Flow<T> {
-        self.save_hold(self.staged(hold.clone(), stage))
+    fn enter<T>(&self, turn: &Turn, stage: Stage) -> Flow<T> {
+        self.save_turn(self.staged(turn.clone(), stage))
     }
 
-    fn save_hold<T>(&self, hold: Hold) -> Flow<T> {
-        save(State { hold: Some(hold), ..self.state.clone() })
+    fn save_turn<T>(&self, turn: Turn) -> Flow<T> {
+        save(State { turn: Some(turn), ..self.state.clone() })
     }
 
     /// Starts the job if need be. `None` while it runs.

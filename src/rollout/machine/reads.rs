@@ -2,12 +2,14 @@
 
 use super::{Flow, Pass, Step};
 use crate::rollout::{
-    facts::{Fact, Query},
     names::{NodeName, Uid},
-    objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
-    record::{Lease, Record},
+    observe::{
+        facts::{Fact, Query},
+        objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
+    },
+    pool::record::{Lease, Record},
     source::{Offer, Running},
-    wait::Wait,
+    status::wait::Wait,
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -43,7 +45,7 @@ reads! {
     running() -> Running = Query::Running => Running;
     boot_failure() -> Option<String> = Query::BootFailure => Reason;
     staged_now() -> Offer = Query::Staged => Staged;
-    install_under_way(hold: Timestamp) -> bool = Query::Installing(hold) => Answer;
+    install_under_way(turn: Timestamp) -> bool = Query::Installing(turn) => Answer;
 }
 
 impl<'a> Pass<'a> {

@@ -3,16 +3,20 @@
 use super::world::{START, World, policy};
 use crate::{
     rollout::{
-        footprint::{CLAIM, HOLD, Mark},
         format::{Unreadable, decode, encode},
-        history::Entry,
-        policy::Policy,
-        record::Record,
-        schedule::Schedule,
-        selector::Selector,
-        state::State,
+        node::{
+            mark::{CLAIM, HOLD, Mark},
+            state::State,
+        },
+        policy::{
+            Policy,
+            schedule::Schedule,
+            selector::Selector,
+            window::{Freeze, Window},
+        },
+        pool::record::Record,
+        status::history::Entry,
         time::{HOUR, Now, parse_duration},
-        window::{Freeze, Window},
     },
     testing::{mutated, mutated_json, seeded},
 };
@@ -73,7 +77,7 @@ fn decides(change: impl FnOnce(&mut World)) {
     static POLICY: LazyLock<Policy> = LazyLock::new(|| policy(""));
     let mut world = World::new(2, false);
     change(&mut world);
-    world.run(0, &POLICY, Now { wall: START, uptime: HOUR, luck: 0 });
+    world.run(0, &POLICY, Now { wall: START, uptime: HOUR, random: 0 });
 }
 
 proptest! {

@@ -2,12 +2,10 @@
 
 use super::world::{START, World, pod, policy};
 use crate::rollout::{
-    memory::{Job, JobResult, Run},
     names::TargetId,
-    objects::{Life, Pod, ROLE_LABELS},
-    pause::Pause,
-    queue::PLACES,
-    record::Record,
+    node::memory::{Job, JobResult, Run},
+    observe::objects::{Life, Pod, ROLE_LABELS},
+    pool::{pause::Pause, queue::PLACES, record::Record},
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
 };
 use std::time::Duration;
@@ -24,7 +22,7 @@ fn make_masters(world: &mut World) {
 
 /// Runs one host until it waits, and returns the kind of the wait.
 pub fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
-    let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, luck: 0 });
+    let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, random: 0 });
     world.run(0, &policy, now).map_or("nothing", |wait| wait.kind())
 }
 
@@ -79,10 +77,10 @@ fn a_failed_look_is_repeated_soon_then_less_often_until_one_succeeds() {
     for pauses in [&[1, 1, 2, 4, 8, 15, 15][..], &[1, 1, 2]] {
         for pause in pauses {
             let failure = Run::Ended { result: JobResult::Failed("no network".into()), at: minute * MINUTE };
-            world.hosts[0].memory.jobs.insert(Job::Look, failure.clone());
+            world.hosts[0].memory.jobs.insert(Job::Check, failure.clone());
             minute += pause;
             waits(&mut world, "", minute * MINUTE - SECOND);
-            assert_eq!(world.hosts[0].memory.jobs.get(&Job::Look), Some(&failure), "too soon at minute {minute}");
+            assert_eq!(world.hosts[0].memory.jobs.get(&Job::Check), Some(&failure), "too soon at minute {minute}");
             // On a copy, since every look succeeds in this world.
             let mut copy = world.clone();
             waits(&mut copy, "", minute * MINUTE);
@@ -226,7 +224,7 @@ fn a_dead_waiter_costs_only_its_head_start() {
 #[test]
 fn outsiders_stagger_their_bids_from_the_moment_a_place_is_free() {
     let (mut world, policy, outsider) = (World::new(PLACES + 1, false), policy(""), PLACES);
-    let at = |seconds| Now { wall: after(START, SECOND * seconds), uptime: SECOND * seconds, luck: u16::MAX / 2 };
+    let at = |seconds| Now { wall: after(START, SECOND * seconds), uptime: SECOND * seconds, random: u16::MAX / 2 };
     world.lease.pause = Some(Pause { reason: String::new(), until: None });
     (0..=outsider).for_each(|index| _ = world.run(index, &policy, at(60)));
     world.lease.pause = None;

@@ -2,13 +2,14 @@
 
 use super::world::{Host, Next, Power, START, Staged, World, bump, policy};
 use crate::rollout::{
-    facts::{Fact, Query},
     machine::Action,
-    objects::Revision,
-    pause::Pause,
+    node::state::{Stage, State},
+    observe::{
+        facts::{Fact, Query},
+        objects::Revision,
+    },
     policy::Policy,
-    record::Lease,
-    state::{Stage, State},
+    pool::{pause::Pause, record::Lease},
     time::{MINUTE, Now, after},
 };
 use stateright::{Checker, Model, Property};
@@ -56,7 +57,7 @@ enum Fault {
 }
 
 fn now(minutes: u32) -> Now {
-    Now { wall: after(START, MINUTE * minutes), uptime: MINUTE * (minutes + 1), luck: 0 }
+    Now { wall: after(START, MINUTE * minutes), uptime: MINUTE * (minutes + 1), random: 0 }
 }
 
 impl Moment {
@@ -102,14 +103,15 @@ impl Moment {
     /// that some timing would.
     fn think(&mut self, index: usize, policy: &Policy) {
         let (holders, host) = (self.world.record().holder_names(), &mut self.world.hosts[index]);
-        if host.state.hold.is_none() {
-            (host.memory.slot_free, host.memory.next_patrol) = (Some((holders, Duration::ZERO)), Some(Duration::ZERO));
+        if host.state.turn.is_none() {
+            (host.memory.slot_free, host.memory.next_holder_check) =
+                (Some((holders, Duration::ZERO)), Some(Duration::ZERO));
         }
         let next = self.world.think(index, policy, now(index as u32));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
-        (memory.lineup, memory.next_patrol, memory.gates, state.backoff) = Default::default();
-        memory.slot_free = memory.slot_free.take().and(state.hold.as_ref()).map(|_| Default::default());
-        if state.hold.is_none() {
+        (memory.lineup, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
+        memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
+        if state.turn.is_none() {
             facts.retain(|query, _| matches!(query, Query::Lease | Query::Node));
         }
         match next {
@@ -134,11 +136,11 @@ impl Moment {
         let world = &mut self.world;
         match fault {
             Fault::Crash(index) | Fault::LoseDisk(index) => {
-                world.hosts[index].state.hold.as_ref()?;
+                world.hosts[index].state.turn.as_ref()?;
                 world.hosts[index].restart_daemon();
                 self.decided[index] = None;
                 if fault == Fault::LoseDisk(index) {
-                    (world.hosts[index].state, world.hosts[index].memory.amnesia) = (State::default(), true);
+                    (world.hosts[index].state, world.hosts[index].memory.state_lost) = (State::default(), true);
                 }
             }
             Fault::CrashAfterActing(index) => {
@@ -159,7 +161,7 @@ impl Moment {
             }
             Fault::AdminCordons(index) => {
                 let host =
-                    Some(&mut world.hosts[index]).filter(|host| !host.node.cordoned && host.state.hold.is_some())?;
+                    Some(&mut world.hosts[index]).filter(|host| !host.node.cordoned && host.state.turn.is_some())?;
                 (host.node.cordoned, host.is_cordoned_by_admin) = (true, true);
                 bump(&mut host.node.revision);
             }
@@ -212,7 +214,7 @@ impl Rollout {
             let is_banned = !world.record().failed.is_empty();
             let mut hosts = world.hosts.iter().filter(|host| !host.is_deleted);
             if hosts.all(|host| {
-                host.state.hold.is_none()
+                host.state.turn.is_none()
                     && !host.is_out()
                     && (host.is_upgraded || host.is_cordoned_by_admin || self.release_is_bad)
                     && !(is_banned && host.staged == Staged::Locked)
@@ -285,7 +287,7 @@ impl Model for Rollout {
                 Some(action) => {
                     world.perform(index, &action, now(index as u32));
                     // Others can come between a write and the next decision only where that reads shared state.
-                    let stage = world.hosts[index].state.hold.as_ref().map(|hold| &hold.stage);
+                    let stage = world.hosts[index].state.turn.as_ref().map(|turn| &turn.stage);
                     if stage.is_some_and(|stage| *stage != Stage::Claiming) {
                         moment.think(index, &self.policy);
                     }

@@ -2,34 +2,38 @@
 
 use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
-    drain::{DrainMemory, Eviction, Removal, Treatment, is_volume},
-    footprint::Edit,
-    health::{Baseline, control_plane_problem},
     names::{BootId, NodeName, TargetId, Zone},
-    objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Replicas, Role, Truth},
+    node::{
+        drain::{DrainMemory, Eviction, Removal, Treatment, is_volume},
+        edit::Edit,
+        health::{Baseline, control_plane_problem},
+    },
+    observe::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Replicas, Role, Truth},
     policy::Share,
-    queue::{PLACES, stagger},
-    record::{Applicant, Place, Record},
-    slots::Conflict,
+    pool::{
+        queue::{PLACES, stagger},
+        record::{Candidate, QueueEntry, Record},
+        slots::Conflict,
+    },
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };
 use jiff::Timestamp;
 use std::time::Duration;
 
-fn worker(name: &str) -> Applicant {
+fn worker(name: &str) -> Candidate {
     let target = Target::new(Kind::Release, "proven", "");
-    Applicant { name: NodeName::new(name), role: Role::Worker, zone: None, target, limit: 3, waiting_since: START }
+    Candidate { name: NodeName::new(name), role: Role::Worker, zone: None, target, limit: 3, waiting_since: START }
 }
 
-fn with(name: &str, change: impl FnOnce(&mut Applicant)) -> Applicant {
-    let mut applicant = worker(name);
-    change(&mut applicant);
-    applicant
+fn with(name: &str, change: impl FnOnce(&mut Candidate)) -> Candidate {
+    let mut candidate = worker(name);
+    change(&mut candidate);
+    candidate
 }
 
-fn place(node: Applicant) -> Place {
-    Place { node, opens: None, unknown: [].into() }
+fn place(node: Candidate) -> QueueEntry {
+    QueueEntry { node, opens: None, unknown: [].into() }
 }
 
 #[test]
@@ -38,7 +42,7 @@ fn who_may_be_out_together() {
     record.prove(&worker("first"), START, Duration::ZERO);
     let master = |name| with(name, |it| it.role = Role::ControlPlane);
     let untried = |name| with(name, |it| it.target.id = TargetId::new("untried"));
-    for (applicant, out, expected) in [
+    for (candidate, out, expected) in [
         (master("a"), vec![], None),
         (worker("a"), vec![worker("b"), worker("c")], None),
         (worker("a"), vec![worker("a"), worker("b"), worker("c")], None),
@@ -52,7 +56,7 @@ fn who_may_be_out_together() {
         (with("a", |it| it.target = Target::requested()), vec![worker("b")], None),
         (with("a", |it| it.zone = Some(Zone::new("east"))), vec![worker("b")], Some(Conflict::OtherZone)),
     ] {
-        assert_eq!(record.conflict(&applicant, out.iter()), expected, "{applicant:?} beside {out:?}");
+        assert_eq!(record.conflict(&candidate, out.iter()), expected, "{candidate:?} beside {out:?}");
     }
 }
 
@@ -92,7 +96,7 @@ fn the_record_stays_bounded() {
         record.enqueue(place(node));
     }
     assert_eq!(
-        [record.excused.len(), record.failed.len(), record.proven.len(), record.queue.len()],
+        [record.exemptions.len(), record.failed.len(), record.proven.len(), record.queue.len()],
         [64, 8, 8, PLACES]
     );
 }
@@ -103,14 +107,16 @@ fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
     let mut record = Record::default();
     (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32)));
     assert_eq!(record.ahead_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
-    let closed = |place| Place { opens: Some(Timestamp::MAX), ..place };
+    let closed = |place| QueueEntry { opens: Some(Timestamp::MAX), ..place };
     for (outsider, patience) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)] {
         assert_eq!(record.patience(&outsider, START), SECOND * patience);
     }
     record.queue = record.queue.into_iter().map(closed).collect();
     assert_eq!(record.patience(&since("a", MINUTE), START), Duration::ZERO);
     assert_eq!(record.patience(&closed(since("missed the last window", DAY)), START), Duration::ZERO);
-    assert!((0..=u16::MAX).filter(|&luck| stagger(luck) < SECOND / 2).count() < 200 && stagger(u16::MAX) <= 2 * SECOND);
+    assert!(
+        (0..=u16::MAX).filter(|&random| stagger(random) < SECOND / 2).count() < 200 && stagger(u16::MAX) <= 2 * SECOND
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::world::{Next, Power, World, ZONE, policy};
 use crate::rollout::{
     machine::Action,
-    objects::{ROLE_LABELS, Role},
+    observe::objects::{ROLE_LABELS, Role},
     time::{DAY, Now, SECOND, after},
 };
 use jiff::Timestamp;
@@ -61,7 +61,7 @@ impl Scenario {
             let (time, index) = agenda.pop_first().unwrap();
             assert!(time < DAY, "{self:?} is stuck: {:?}", world.record());
             let now =
-                Now { wall: after(Timestamp::constant(20_000 * 86_400, 0), time), uptime: time, luck: dice.u16(..) };
+                Now { wall: after(Timestamp::constant(20_000 * 86_400, 0), time), uptime: time, random: dice.u16(..) };
             let mut latency = || Duration::from_millis(dice.u64(2..20));
             let mut pause = latency();
             watching.remove(&index);

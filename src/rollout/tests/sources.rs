@@ -5,11 +5,13 @@ use super::{
     world::{START, Staged, World},
 };
 use crate::rollout::{
-    footprint::Timing,
-    memory::Memory,
     names::TargetId,
-    source::{Installed, Look, Offer, Withheld},
-    state::{Pending, State},
+    node::{
+        edit::Timing,
+        memory::Memory,
+        state::{Pending, State},
+    },
+    source::{Check, Installed, Offer, Withheld},
     target::{Kind, Target},
     time::{HOUR, MINUTE, SECOND, after},
 };
@@ -45,12 +47,12 @@ fn a_release_is_unstaged_when_another_node_bans_it_and_staged_again_when_the_ban
 fn no_look_comes_before_the_source_allows_it_even_on_request() {
     let mut world = World::new(1, false);
     let host = &mut world.hosts[0];
-    (host.is_upgraded, host.identity.source.earliest_look) = (true, MINUTE);
+    (host.is_upgraded, host.identity.source.earliest_check) = (true, MINUTE);
     host.restart_daemon();
     host.memory.requests.check = true;
-    assert_eq!((waits(&mut world, "", MINUTE - SECOND), world.hosts[0].state.last_look), ("staging", None));
+    assert_eq!((waits(&mut world, "", MINUTE - SECOND), world.hosts[0].state.last_check), ("staging", None));
     assert_eq!(waits(&mut world, "", MINUTE), "nothing");
-    assert!(world.hosts[0].state.last_look.is_some());
+    assert!(world.hosts[0].state.last_check.is_some());
 }
 
 #[test]
@@ -60,8 +62,8 @@ fn a_banned_release_is_reset_once_a_day_and_on_request() {
         let mut memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
         memory.requests.check = check;
         let pending = Some(Pending { target: target.clone(), since: START });
-        let state = State { pending, last_look: Some(after(START, HOUR * (hour - 6))), ..State::default() };
-        Look::new(&state, &memory, after(START, HOUR * hour)).installed == Installed::Reset
+        let state = State { pending, last_check: Some(after(START, HOUR * (hour - 6))), ..State::default() };
+        Check::new(&state, &memory, after(START, HOUR * hour)).installed == Installed::Reset
     };
     let scheduled: Vec<_> = (6..=72).step_by(6).filter(|&hour| resets(true, false, hour)).collect();
     assert_eq!(scheduled, [24, 48, 72]);

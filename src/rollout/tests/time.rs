@@ -2,9 +2,11 @@
 
 use crate::{
     rollout::{
-        schedule::{Schedule, offset},
+        policy::{
+            schedule::{Schedule, offset},
+            window::{Window, Windows},
+        },
         time::{DAY, HOUR, MINUTE, after, parse_duration, show_duration},
-        window::{Window, Windows},
     },
     testing::seeded,
 };
@@ -115,7 +117,7 @@ fn durations_mean_what_people_type() {
 fn a_look_is_due_first_at_start_then_on_schedule_and_at_once_after_downtime_or_a_clock_step() {
     let (zone, now) = (TimeZone::get("Europe/Berlin").unwrap(), at("2026-03-28T12:00+01:00"));
     let next = |schedule: &str, last: Option<Timestamp>| {
-        schedule.parse::<Schedule>().unwrap().next_look(last, now, &zone, 7 * MINUTE)
+        schedule.parse::<Schedule>().unwrap().next_check(last, now, &zone, 7 * MINUTE)
     };
     assert_eq!(next("@DAILY", None), now);
     assert_eq!(next("@daily", Some(at("2026-03-28T00:07+01:00"))), at("2026-03-29T00:07+01:00"));

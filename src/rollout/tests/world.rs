@@ -2,19 +2,24 @@
 //! daemon's loop around the real `decide`. It records the first promise it sees broken.
 
 use crate::rollout::{
-    facts::{Fact, Facts, Query},
-    footprint::{CLAIM, Changes},
     machine::{Action, Identity, Situation, Step, decide},
-    memory::{Job, JobResult, Memory, Run},
     names::{BootId, NodeName, TargetId, Uid},
-    objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
+    node::{
+        edit::Changes,
+        mark::CLAIM,
+        memory::{Job, JobResult, Memory, Run},
+        state::State,
+    },
+    observe::{
+        facts::{Fact, Facts, Query},
+        objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
+    },
     policy::Policy,
-    record::{Lease, Record},
-    source::{Capabilities, Look, Offer, Running, Withheld},
-    state::State,
+    pool::record::{Lease, Record},
+    source::{Capabilities, Check, Offer, Running, Withheld},
+    status::wait::Wait,
     target::{Kind, Target},
     time::Now,
-    wait::Wait,
 };
 use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
@@ -123,17 +128,17 @@ impl Host {
 
     /// Every job succeeds at once.
     fn run_job(&mut self, job: Job, now: Now) {
-        let is_banned = Look::new(&self.state, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+        let is_banned = Check::new(&self.state, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
         let staged = match (job, self.staged) {
             (Job::Discard, Staged::Locked) => Staged::Discarded,
-            (Job::Look, Staged::Discarded) if !is_banned => Staged::Locked,
+            (Job::Check, Staged::Discarded) if !is_banned => Staged::Locked,
             (_, staged) => staged,
         };
         if std::mem::replace(&mut self.staged, staged) != staged {
             self.memory.offer = self.offer();
             self.facts.remove(&Query::Staged);
         }
-        self.memory.requests.check &= job != Job::Look;
+        self.memory.requests.check &= job != Job::Check;
         self.memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
     }
 

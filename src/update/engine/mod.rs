@@ -21,7 +21,7 @@ use std::{cell::RefCell, time::Duration};
 use tokio::sync::{Mutex, Notify};
 
 /// update_engine marks a new release as good 45 s after it starts, or at the first check if that comes sooner.
-pub const EARLIEST_LOOK: Duration = Duration::from_secs(60);
+pub const EARLIEST_CHECK: Duration = Duration::from_secs(60);
 
 /// The path in the shipped introspection data is wrong.
 const MANAGER: Object =
@@ -66,9 +66,9 @@ pub struct Engine {
     partition: Partition,
     /// The release that was pending when the daemon last ran in this boot.
     remembered: Option<String>,
-    /// Why its last check failed, if that was one of its own. A look reports its own failure.
+    /// Why its last check failed, if that was one of its own. A check reports its own failure.
     own_failure: RefCell<Option<String>>,
-    looking: Mutex<()>,
+    checking: Mutex<()>,
 }
 
 impl Engine {
@@ -79,7 +79,7 @@ impl Engine {
             host,
             remembered,
             own_failure: RefCell::new(None),
-            looking: Mutex::new(()),
+            checking: Mutex::new(()),
         }
     }
 
@@ -220,7 +220,7 @@ impl Engine {
         let mut last = None;
         while let Some(Ok(operation)) = messages.next().await {
             match (last, operation) {
-                (_, Some(Operation::Failing)) if self.looking.try_lock().is_ok() => {
+                (_, Some(Operation::Failing)) if self.checking.try_lock().is_ok() => {
                     let clears_itself = Response::last(&self.host.places).refusal == Some(Refusal::InProgress);
                     *self.own_failure.borrow_mut() = self.failure().filter(|_| !clears_itself);
                 }
@@ -238,8 +238,8 @@ impl Engine {
         Ok(())
     }
 
-    pub async fn look(&self, installed: Installed) -> Result<(), Error> {
-        let _alone = self.looking.lock().await;
+    pub async fn check(&self, installed: Installed) -> Result<(), Error> {
+        let _alone = self.checking.lock().await;
         if self.note(&self.status().await?)? == Operation::Installed {
             if installed == Installed::Keep {
                 return Ok(());
@@ -247,16 +247,16 @@ impl Engine {
             // It fetches no newer release while one is pending.
             self.host.systemd.bus.call::<()>(MANAGER, "ResetStatus", &()).await?;
         }
-        let mut ending = self.check().await?;
+        let mut ending = self.attempt_update().await?;
         if ending == Ending::Failed && Response::last(&self.host.places).refusal == Some(Refusal::InProgress) {
-            ending = self.check().await?;
+            ending = self.attempt_update().await?;
         }
         self.own_failure.take();
         self.failure().filter(|_| ending == Ending::Failed).map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Returns once it is at rest, since it ignores a request while it reports an error.
-    async fn check(&self) -> Result<Ending, Error> {
+    async fn attempt_update(&self) -> Result<Ending, Error> {
         let mut messages = self.operations().await?;
         let mut ending =
             if self.status().await?.operation == Operation::Failing { Ending::Failed } else { Ending::Done };

@@ -85,8 +85,8 @@ impl Ostree {
     fn offer(&self, sysroot: &Sysroot) -> Result<Offer, Error> {
         let withheld = |deployment, why| Ok(Offer::Withheld(sysroot.target(deployment), why));
         if let Some(rejected) = self.rejected(sysroot)? {
-            let is_looking = self.changing.try_lock().is_err();
-            return if is_looking { Ok(Offer::Staging) } else { withheld(rejected, Withheld::Discarded) };
+            let is_checking = self.changing.try_lock().is_err();
+            return if is_checking { Ok(Offer::Staging) } else { withheld(rejected, Withheld::Discarded) };
         }
         if let Some(next) = sysroot.next_boot().filter(|_| sysroot.locked().is_none())
             && let Some(doubt) = self.doubt_about(next, sysroot)?
@@ -100,7 +100,7 @@ impl Ostree {
             _ if !pending.is_empty() => Ok(Offer::Known(pending)),
             (Some(target), _) => Ok(Offer::Withheld(target, Withheld::Discarded)),
             (None, Some(left)) => {
-                // Only a look can bring it back, and a look stages locked.
+                // Only a check can bring it back, and a check stages locked.
                 Ok(Offer::Withheld(Target { kind: Kind::LockedRelease, ..sysroot.target(left) }, Withheld::RolledBack))
             }
             (None, None) => Ok(Offer::Known(pending)),

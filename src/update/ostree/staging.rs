@@ -1,4 +1,4 @@
-//! A look. It leaves staged only a release that rpm-ostree has accepted and that may be booted, and it builds on nobody's
+//! A check. It leaves staged only a release that rpm-ostree has accepted and that may be booted, and it builds on nobody's
 //! pending change.
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     rollout::{
         names::TargetId,
-        source::Look,
+        source::Check,
         target::{Kind, Target},
         time::{HOUR, SECOND},
     },
@@ -27,11 +27,11 @@ enum Request {
 }
 
 impl Ostree {
-    pub async fn look(&self, look: &Look) -> Result<(), Error> {
+    pub async fn check(&self, check: &Check) -> Result<(), Error> {
         let _alone = self.changing.lock().await;
         let give_up = Instant::now() + HOUR;
         loop {
-            match self.stage(look).await {
+            match self.stage(check).await {
                 Err(Error::Busy(_)) if Instant::now() < give_up => sleep(2 * SECOND).await,
                 staged => return staged,
             }
@@ -50,20 +50,20 @@ impl Ostree {
         Ok(self.client.clean_up_pending().await?)
     }
 
-    async fn stage(&self, look: &Look) -> Result<(), Error> {
+    async fn stage(&self, check: &Check) -> Result<(), Error> {
         let sysroot = self.without_rejected().await?;
         let skipped = match sysroot.next_boot().map(|next| sysroot.target(next)) {
             // Our deployment would take over the change, and then a plain reboot would lose it.
-            Some(next) if !look.banned.contains(&next.id) => None,
+            Some(next) if !check.banned.contains(&next.id) => None,
             Some(next) if sysroot.unlocked().is_some() => {
                 return Err(format!(
                     "someone has staged {next}, which is banned; remove it with `rpm-ostree cleanup -p`"
                 )
                 .into());
             }
-            Some(_) | None => self.stage_newest(&sysroot, look).await?,
+            Some(_) | None => self.stage_newest(&sysroot, check).await?,
         };
-        let banned = skipped.filter(|skipped| look.banned.contains(&skipped.id));
+        let banned = skipped.filter(|skipped| check.banned.contains(&skipped.id));
         Ok(self.notes.set_discarded(banned.as_ref()).map_err(noting)?)
     }
 
@@ -84,22 +84,22 @@ impl Ostree {
     }
 
     /// Returns the newest release if it must be skipped.
-    async fn stage_newest(&self, sysroot: &Sysroot, look: &Look) -> Result<Option<Target>, Error> {
-        let Some(server) = self.graph() else { return self.deploy(sysroot, Request::Upgrade, look).await };
+    async fn stage_newest(&self, sysroot: &Sysroot, check: &Check) -> Result<Option<Target>, Error> {
+        let Some(server) = self.graph() else { return self.deploy(sysroot, Request::Upgrade, check).await };
         let booted = Booted::of(sysroot.booted())?;
         let Some(next) = graph::next_release(server, &booted, self.host.places.host_hash()).await? else {
             return Ok(None);
         };
-        if must_skip(&next.release, sysroot, look) {
+        if must_skip(&next.release, sysroot, check) {
             return Ok(Some(Target::new(Kind::LockedRelease, next.release.to_string(), &next.version)));
         }
         if sysroot.locked().is_some_and(|locked| locked.release() == next.release) {
             return Ok(None);
         }
-        self.deploy(sysroot, Request::Deploy(modifiers(sysroot, &next)), look).await
+        self.deploy(sysroot, Request::Deploy(modifiers(sysroot, &next)), check).await
     }
 
-    async fn deploy(&self, before: &Sysroot, request: Request, look: &Look) -> Result<Option<Target>, Error> {
+    async fn deploy(&self, before: &Sysroot, request: Request, check: &Check) -> Result<Option<Target>, Error> {
         // Asking the graph can take a minute.
         if !self.sysroot().await?.is_same_as(before) {
             return Err(Error::Busy("another client of rpm-ostree, which has changed the deployments".into()));
@@ -125,7 +125,7 @@ impl Ostree {
         };
         let after = self.sysroot().await?;
         let new = self.notes.unaccepted(&after).map_err(noting)?.map(|new| after.target(new));
-        let unwanted = new.filter(|new| failure.is_some() || must_skip(&new.id, before, look));
+        let unwanted = new.filter(|new| failure.is_some() || must_skip(&new.id, before, check));
         if unwanted.is_some() {
             self.client.clean_up_pending().await?;
         }
@@ -141,8 +141,8 @@ impl Ostree {
 }
 
 /// A release that is on the disk and does not run was rolled back from.
-fn must_skip(release: &TargetId, sysroot: &Sysroot, look: &Look) -> bool {
-    look.banned.contains(release) || sysroot.has_left(release) && look.retry.as_ref() != Some(release)
+fn must_skip(release: &TargetId, sysroot: &Sysroot, check: &Check) -> bool {
+    check.banned.contains(release) || sysroot.has_left(release) && check.retry.as_ref() != Some(release)
 }
 
 fn modifiers(sysroot: &Sysroot, next: &Next) -> Options<'static> {

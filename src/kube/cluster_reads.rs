@@ -1,0 +1,153 @@
+//! Reads across the cluster, each in the smallest form the API offers.
+
+use super::{
+    client::{Client, Request},
+    cluster::{Cluster, nodes, on_node},
+    error::Error,
+    wire,
+};
+use crate::rollout::{
+    names::{NodeName, Uid},
+    node::mark::{CLAIM, POOL},
+    observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
+
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+/// Whole Nodes are about 10 kB each.
+const NODES_A_PAGE: usize = 100;
+
+impl Cluster {
+    /// `None` if the admin has left out the grant. A server that is starting refuses too, so a refusal is believed only
+    /// when it is repeated by a ready one.
+    async fn if_granted<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<Option<T>, Error> {
+        let forbidden = |result: &Result<T, Error>| result.as_ref().is_err_and(|error| error.code() == Some(403));
+        let first = read().await;
+        if !forbidden(&first) || !self.is_ready().await? {
+            return first.map(Some);
+        }
+        let second = read().await;
+        if forbidden(&second) { Ok(None) } else { second.map(Some) }
+    }
+
+    /// `None` if the object is gone or not ours to read.
+    pub(super) async fn optional<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        request: &Request,
+    ) -> Result<Option<T>, Error> {
+        match self.if_granted(|| client.json(request)).await {
+            Err(error)
+                if error.status().is_some_and(|status| {
+                    error.is_missing(&status.details.kind) && !status.details.kind.is_empty()
+                }) =>
+            {
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+
+    fn pool_nodes(&self) -> Request {
+        nodes().with("labelSelector", format!("{POOL}={}", self.pool))
+    }
+
+    pub async fn has_peers(&self, me: &NodeName) -> Result<bool, Error> {
+        let page: wire::List<wire::Stub> = self.agent.json(&nodes().accept(METADATA).with("limit", 2)).await?;
+        let names: Vec<NodeName> = page.items.into_iter().flatten().map(Into::into).collect();
+        Ok(names != [me.clone()] || !page.metadata.next.is_empty())
+    }
+
+    /// As the table that `kubectl get nodes` shows, a fortieth the size of the Nodes.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        let (mut members, mut columns) = (Vec::new(), None);
+        let request = self.pool_nodes().accept(TABLE).with("includeObject", "None").with("limit", 1000);
+        let each = |page: wire::List<wire::Row>| {
+            let column = |name| page.column_definitions.iter().flatten().position(|column| column.name == name);
+            columns = column("Name").zip(column("Status")).or(columns);
+            members.extend(page.items.iter().flatten().map(|row| {
+                let cell = |index: usize| row.cells.get(index)?.as_str();
+                let (name, status) = columns?;
+                Some(Member { name: NodeName::new(cell(name)?), down: cell(status)? != "Ready" })
+            }));
+        };
+        self.agent.pages(&request, each).await?;
+        members
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::Malformed("the Node table has no status".into()))
+    }
+
+    /// Calls `each` with every Node of the pool, without holding them all.
+    pub async fn each_pool_node(&self, mut each: impl FnMut(Node)) -> Result<(), Error> {
+        let page = |page: wire::List<wire::Node>| page.items.into_iter().flatten().for_each(|node| each(node.into()));
+        self.agent.pages(&self.pool_nodes().with("limit", NODES_A_PAGE), page).await.map(drop)
+    }
+
+    async fn labelled(&self, label: &str) -> Result<Vec<Node>, Error> {
+        self.agent.list::<wire::Node, _>(&nodes().with("labelSelector", label).with("limit", NODES_A_PAGE)).await
+    }
+
+    pub async fn marked_nodes(&self) -> Result<Vec<Node>, Error> {
+        self.labelled(CLAIM).await
+    }
+
+    pub async fn peer(&self, name: &NodeName) -> Result<Option<Uid>, Error> {
+        match self.agent.json::<wire::Node>(&nodes().join(name)).await {
+            Err(error) if error.is_missing("nodes") => Ok(None),
+            found => Ok(Some(Node::from(found?).revision.uid)),
+        }
+    }
+
+    pub async fn system_pods(&self, node: &NodeName) -> Result<Option<Vec<Pod>>, Error> {
+        let request = on_node(Request::to("api/v1").within("kube-system", "pods"), node);
+        self.if_granted(|| self.agent.list::<wire::Pod, _>(&request)).await
+    }
+
+    pub async fn other_control_plane(&self, me: &NodeName) -> Result<Vec<(Node, Vec<Pod>)>, Error> {
+        let mut others: Vec<(Node, Vec<Pod>)> = Vec::new();
+        for label in ROLE_LABELS {
+            for node in self.labelled(label).await? {
+                let is_new = node.name != *me && others.iter().all(|(known, _)| known.name != node.name);
+                if is_new && node.role() == Role::ControlPlane {
+                    let pods = self.system_pods(&node.name).await?.unwrap_or_default();
+                    others.push((node, pods));
+                }
+            }
+        }
+        Ok(others)
+    }
+
+    fn workload(owner: &Owner) -> Request {
+        let resource = if owner.kind == OwnerKind::StatefulSet { "statefulsets" } else { "replicasets" };
+        Request::to("apis/apps/v1").within(&owner.id.namespace, resource).join(&owner.id.name).join("status")
+    }
+
+    pub async fn workloads(&self, owners: &[Owner]) -> Result<BTreeMap<Owner, Replicas>, Error> {
+        let read = async |owner: &Owner| {
+            let workload = self.optional::<wire::Workload>(&self.agent, &Self::workload(owner)).await?;
+            Ok::<_, Error>(workload.map(|workload| (owner.clone(), workload.into())))
+        };
+        let found: Vec<_> = stream::iter(owners).map(read).buffer_unordered(16).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    pub async fn may_read_workload(&self, owner: &Owner) -> Result<bool, Error> {
+        let request = Self::workload(owner);
+        match self.if_granted(|| self.agent.bytes(&request)).await {
+            Err(error) if error.code() == Some(404) => Ok(true),
+            other => Ok(other?.is_some()),
+        }
+    }
+
+    pub async fn budgets(&self) -> Result<Option<Vec<Budget>>, Error> {
+        let request = Request::to("apis/policy/v1/poddisruptionbudgets");
+        self.if_granted(|| self.agent.list::<wire::Budget, _>(&request)).await
+    }
+}

@@ -1,0 +1,60 @@
+//! When to look for updates.
+
+use super::{Action, Flow, Pass, act, save};
+use crate::rollout::{
+    node::{
+        memory::{Job, JobResult, Run},
+        state::State,
+    },
+    policy::schedule,
+    source::Offer,
+    status::wait::Wait,
+    time::MINUTE,
+};
+use std::time::Duration;
+
+/// A failed check is not left until the next scheduled one, which may be a week away. The first repeats come sooner,
+/// since the usual cause is a service or a network that is not up yet.
+const CHECK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
+
+impl Pass<'_> {
+    pub(super) fn is_staging(&self) -> bool {
+        let is_running = |job| self.memory.jobs.get(&job) == Some(&Run::Running);
+        self.memory.offer == Offer::Staging || is_running(Job::Check) || is_running(Job::Discard)
+    }
+
+    /// Returns what holds up a check that is due.
+    pub(super) fn check_on_schedule(&mut self) -> Flow<Option<Wait>> {
+        let retry_at = match self.memory.jobs.get(&Job::Check) {
+            Some(Run::Running) => return Ok(None),
+            Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
+                self.memory.jobs.remove(&Job::Check);
+                self.memory.checks_failing_since = None;
+                return save(State { last_check: Some(self.now.wall), ..self.state.clone() });
+            }
+            Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
+            Some(Run::Ended { result: JobResult::Failed(_), at }) => {
+                let since = *self.memory.checks_failing_since.get_or_insert(*at);
+                Some(*at + at.saturating_sub(since).clamp(MINUTE, CHECK_AGAIN_AT_LATEST))
+            }
+            None => None,
+        };
+        let due = match retry_at {
+            Some(uptime) => self.has_uptime(uptime),
+            None => {
+                let (policy, last) = (self.policy, self.state.last_check);
+                let offset = schedule::offset(self.identity.hash, policy.splay);
+                self.has_reached(policy.schedule.next_check(last, self.now.wall, &policy.windows.zone, offset))
+            }
+        };
+        if !due && !self.memory.requests.check {
+            return Ok(None);
+        }
+        if !self.has_uptime(self.identity.source.earliest_check) {
+            return Ok(Some(Wait::EarliestCheck));
+        }
+        // What it stages may need discarding at once.
+        self.memory.jobs.retain(|job, run| *job != Job::Discard || *run == Run::Running);
+        act(Action::Start(Job::Check))
+    }
+}

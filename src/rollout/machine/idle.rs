@@ -1,0 +1,102 @@
+//! A node without a slot: work out whether an update is wanted.
+
+use super::{Flow, Pass, Step, save};
+use crate::rollout::{
+    node::{
+        edit::Timing,
+        state::{Backoff, Pending, State},
+    },
+    source::Offer,
+    status::wait::Wait,
+    target::{Kind, Target},
+};
+
+impl Pass<'_> {
+    pub(super) fn idle(&mut self) -> Flow {
+        self.forget_cleared_trigger()?;
+        self.track_offer()?;
+        self.end_backoff_on_request()?;
+        if self.policy.pool.is_some() && self.memory.state_lost {
+            // A check makes update-engine bless the running release, which may still be on trial.
+            self.adopt_mark()?;
+            self.memory.state_lost = false;
+        }
+        let late_check = self.check_on_schedule()?;
+        if self.policy.pool.is_some() {
+            self.adopt_mark()?;
+            self.tidy_up()?;
+            self.report_overdue_peers()?;
+        }
+        self.keep_own_ban()?;
+        self.follow_ban_on_offer()?;
+        match self.wanted()? {
+            Some((pending, timing)) => self.apply(&pending, timing),
+            None => self.rest(late_check),
+        }
+    }
+
+    fn rest(&mut self, late_check: Option<Wait>) -> Flow {
+        self.leave_queue()?;
+        if self.policy.pool.is_some() {
+            self.check_overdue_holders()?;
+        }
+        if let Some(wait) = late_check {
+            return self.wait(wait);
+        }
+        match &self.memory.offer {
+            _ if self.is_staging() => self.wait(Wait::Staging),
+            Offer::Unknown => self.wait(Wait::Source),
+            offer => match offer.targets().first() {
+                Some(stuck) => self.wait(Wait::StuckTrigger(stuck.clone())),
+                None => Err(Step::Wait { wait: None, within: self.within }),
+            },
+        }
+    }
+
+    /// Not before verification is over: a boot script may set the trigger again just after we have seen it clear.
+    fn forget_cleared_trigger(&self) -> Flow<()> {
+        let offer = &self.memory.offer;
+        if matches!(offer, Offer::Unknown | Offer::Staging) || self.state.handled.iter().all(|id| offer.includes(id)) {
+            return Ok(());
+        }
+        let handled = self.state.handled.iter().filter(|id| offer.includes(id)).cloned().collect();
+        save(State { handled, ..self.state.clone() })
+    }
+
+    fn track_offer(&self) -> Flow<()> {
+        let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.memory.offer else { return Ok(()) };
+        // A newer update does not send a node to the back of the queue.
+        let since = self.state.pending.as_ref().map_or(self.now.wall, |pending| pending.since);
+        let target = offer.targets().iter().find(|target| !self.state.handled.contains(&target.id));
+        let pending = target.map(|target| Pending { target: target.clone(), since });
+        if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
+    }
+
+    /// An admin who asks for a check or a reboot has fixed the cause, or is in a hurry.
+    fn end_backoff_on_request(&self) -> Flow<()> {
+        let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.until > backoff.from) else {
+            return Ok(());
+        };
+        if !self.memory.requests.check && self.memory.request_seen.is_none_or(|seen| seen <= backoff.from) {
+            return Ok(());
+        }
+        save(State { backoff: Some(Backoff { until: backoff.from, ..backoff.clone() }), ..self.state.clone() })
+    }
+
+    /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
+    pub(super) fn wanted(&mut self) -> Flow<Option<(Pending, Timing)>> {
+        let staged = self.state.pending.clone();
+        let Some(timing) = self.reboot_request()? else {
+            self.memory.request_seen = None;
+            return Ok(staged.map(|pending| (pending, Timing::InWindow)));
+        };
+        let since = *self.memory.request_seen.get_or_insert(self.now.wall);
+        let rides_along = |pending: &Pending| match pending.target.kind {
+            _ if self.memory.offer.is_unstaged() => false,
+            Kind::Release | Kind::Trigger => true,
+            Kind::LockedRelease => self.memory.banned_offer.is_none(),
+            Kind::Request | Kind::Packages | Kind::LivePackages => false,
+        };
+        Ok(Some((staged.filter(rides_along).unwrap_or(Pending { target: Target::requested(), since }), timing)))
+    }
+}

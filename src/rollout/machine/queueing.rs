@@ -1,0 +1,71 @@
+//! Joining the queue, and waiting for the head start of those in front to pass.
+
+use super::{Flow, Pass, SLOW_POLL};
+use crate::rollout::{
+    node::{edit::Timing, memory::QueueSnapshot},
+    pool::{
+        queue::HEAD_START,
+        record::{Candidate, QueueEntry, Unknown},
+    },
+    status::wait::Wait,
+};
+use std::time::Duration;
+
+impl Pass<'_> {
+    pub(super) fn leave_queue(&mut self) -> Flow<()> {
+        (self.memory.lineup, self.memory.slot_free) = (None, None);
+        if self.policy.pool.is_none() {
+            return Ok(());
+        }
+        let name = &self.node()?.name;
+        self.edit_record(|record| record.dequeue(name))
+    }
+
+    pub(super) fn await_slot(&mut self, candidate: &Candidate, timing: Timing) -> Flow<()> {
+        let (record, now) = (self.record()?, self.now.wall);
+        let closed = self.closed_window(timing);
+        let opens = closed.as_ref().map(|_| self.policy.windows.next_opening(now).unwrap_or(jiff::Timestamp::MAX));
+        let place = QueueEntry { node: candidate.clone(), opens, unknown: Unknown::new() };
+        let soak = record.soak_end(candidate, self.policy.soak).filter(|&end| !self.has_reached(end));
+        let held_up = self.pool_stop()?.or(closed).or(soak.map(Wait::Soak));
+
+        let Some(queued) = record.place(&candidate.name) else {
+            self.memory.slot_free = None;
+            self.join_queue(place, held_up.is_some())?;
+            return self.wait(held_up.unwrap_or(Wait::Queue));
+        };
+        if queued.node != place.node || queued.opens.filter(|&opens| opens > now) != opens {
+            self.edit_record(|record| record.enqueue(place.clone()))?;
+        }
+        self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
+        let holders = record.holder_names();
+        let taken =
+            record.conflict_with_holders(candidate).map(|conflict| Wait::Slot { holders: holders.clone(), conflict });
+        if let Some(wait) = held_up.or(taken) {
+            self.memory.slot_free = None;
+            self.check_holders(SLOW_POLL)?;
+            return self.wait(wait);
+        }
+        self.memory.slot_free.take_if(|(beside, _)| *beside != holders);
+        let since = self.memory.slot_free.get_or_insert((holders, self.now.uptime)).1;
+        let ahead = record.ahead_of(&place, now);
+        if self.has_uptime(since + HEAD_START * ahead.len() as u32) { Ok(()) } else { self.wait(Wait::Turn(ahead)) }
+    }
+
+    fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
+        let record = self.record()?;
+        let patience = record.patience(&place, self.now.wall);
+        let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
+        let is_unchanged = |known: &QueueSnapshot| known.names == new.names && known.patience == patience;
+        let lineup = match self.memory.lineup.take() {
+            // A queue that has a reason not to move is not dead.
+            Some(known) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
+            // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
+            Some(_) => QueueSnapshot { stagger: record.bid_delay(&place, self.now.wall, self.now.random), ..new },
+            None => new,
+        };
+        let due = lineup.since + patience + lineup.stagger;
+        self.memory.lineup = Some(lineup);
+        if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place)) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,126 @@
+//! A slot as the Lease and the Node's mark record it: showing it there, and finding it again.
+
+use super::{Flow, Pass, save};
+use crate::rollout::{
+    node::{
+        edit::Edit,
+        mark::Mark,
+        state::{BootCause, Stage, State, Turn},
+    },
+    policy::Policy,
+    pool::record::{Holder, Progress},
+    status::{notice::Topic, wait::Wait},
+    time::{HOUR, after},
+};
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlotStatus {
+    Held,
+    /// An admin released it, the Node was replaced, or an etcd restore erased it.
+    Lost,
+}
+
+impl Pass<'_> {
+    pub(super) fn is_in_lease(&self, turn: &Turn) -> Flow<bool> {
+        Ok(self.record()?.holder(&turn.holder.node.name).is_some_and(|entry| entry.since == turn.holder.since))
+    }
+
+    pub(super) fn is_marked(&self, turn: &Turn) -> Flow<bool> {
+        Ok(matches!(self.node()?.mark(), Some(Ok(mark)) if mark.holder.since == turn.holder.since))
+    }
+
+    /// A marked node that a recreated Lease has forgotten enters itself again.
+    pub(super) fn slot_status(&self, turn: &Turn) -> Flow<SlotStatus> {
+        if turn.pool.is_none() {
+            return Ok(SlotStatus::Held);
+        }
+        if self.record()?.was_released(&turn.holder) || self.node()?.revision.uid != turn.holder.uid {
+            return Ok(SlotStatus::Lost);
+        }
+        if self.is_in_lease(turn)? {
+            return Ok(SlotStatus::Held);
+        }
+        match self.node()?.mark() {
+            Some(Ok(mark)) if self.is_marked(turn)? => {
+                self.edit_record(|record| record.enter(self.entry(&mark.holder))).map(|()| SlotStatus::Held)
+            }
+            _ => Ok(SlotStatus::Lost),
+        }
+    }
+
+    /// Before a disruption, a slot whose mark has gone is lost too: others may have counted without it.
+    pub(super) fn counted_slot(&self, turn: &Turn) -> Flow<SlotStatus> {
+        if turn.pool.is_some() && !self.is_marked(turn)? { Ok(SlotStatus::Lost) } else { self.slot_status(turn) }
+    }
+
+    pub(super) fn mark(&self, turn: &Turn, progress: Progress) -> Option<Mark> {
+        Some(Mark {
+            pool: turn.pool.clone()?,
+            holder: Holder { progress, ..turn.holder.clone() },
+            boot: turn.boot.clone(),
+            previous: turn.previous.clone(),
+            failure: turn.failure.clone(),
+        })
+    }
+
+    /// When a live holder would have moved on, whatever it met.
+    fn due(&self, progress: Progress) -> Option<Timestamp> {
+        let Policy { drain, health, protocol, .. } = self.policy;
+        let wave = drain.timeout + drain.grace_period + drain.volume_timeout;
+        let allowance = match progress {
+            Progress::Draining => drain.load_balancer_delay + drain.wait_timeout + 3 * wave + 2 * protocol.timeout,
+            Progress::Installing => 2 * HOUR,
+            Progress::Rebooting => health.timeout,
+            Progress::Verifying => 2 * health.timeout + health.settle + protocol.timeout,
+            Progress::Failed => return None,
+        };
+        Some(after(self.now.wall, allowance))
+    }
+
+    pub(super) fn entry(&self, holder: &Holder) -> Holder {
+        Holder { due: self.due(holder.progress), ..holder.clone() }
+    }
+
+    /// Writes the turn's progress to its Node, together with `edit`, and to the Lease.
+    pub(super) fn show(&self, turn: &Turn, progress: Progress, edit: Edit) -> Flow<()> {
+        let Some(mark) = self.mark(turn, progress) else { return Ok(()) };
+        if self.slot_status(turn)? == SlotStatus::Lost {
+            return self.edit_node(edit.mark(None));
+        }
+        self.edit_node(edit.mark(Some(&mark)))?;
+        self.edit_record(|record| {
+            if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
+                (entry.progress, entry.due, entry.overdue) = (progress, self.due(progress), false);
+            }
+        })
+    }
+
+    /// Carries on from the Node's mark when the disk knows of no turn.
+    pub(super) fn adopt_mark(&mut self) -> Flow<()> {
+        let mark = match self.node()?.mark() {
+            None => return Ok(()),
+            Some(Ok(mark)) => mark,
+            Some(Err(why)) => return self.wait(Wait::Record(why)),
+        };
+        let stage = match mark.holder.progress {
+            // It may not have been counted yet.
+            Progress::Draining if mark.boot == self.identity.boot => Stage::Claiming,
+            Progress::Draining | Progress::Installing => Stage::Installing,
+            Progress::Rebooting => Stage::Rebooting,
+            Progress::Verifying => Stage::Booted { cause: BootCause::Unasked },
+            Progress::Failed => Stage::Failed,
+        };
+        let text = format!("Carrying on with {} from the record on this Node", mark.holder.node.target);
+        let installed = (mark.holder.node.target.is_install() && stage != Stage::Claiming).then(Vec::new);
+        let handled = mark.holder.progress == Progress::Verifying && mark.holder.node.target.can_stick();
+        let handled = handled.then(|| mark.holder.node.target.id.clone()).into_iter().collect();
+        // Dating the state from the mark's boot lets a reboot since then be noticed in the ordinary way.
+        let boot = if mark.holder.progress == Progress::Verifying { &self.identity.boot } else { &mark.boot }.clone();
+        let holder = Holder { progress: Progress::Draining, ..mark.holder };
+        let turn =
+            Turn { failure: mark.failure, installed, ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous) };
+        self.memory.notices.insert(Topic::TurnRecovered.says(text));
+        save(State { boot, handled, turn: Some(self.staged(turn, stage)), ..self.state.clone() })
+    }
+}

@@ -1,0 +1,163 @@
+//! Which pods leave, in which order, and what has been tried on each.
+
+use crate::rollout::{
+    names::Uid,
+    observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
+    policy::{DrainPolicy, selector::any_matches},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+/// A family of pods that has been replaced on the cordoned node this often will not stop.
+const RETURNS: usize = 3;
+/// How long an accepted eviction may take to show on its pod.
+const WATCH_LAG: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Treatment {
+    Block,
+    Wait,
+    Evict,
+    Last,
+    Stay,
+}
+
+impl DrainPolicy {
+    pub fn treatment(&self, pod: &Pod) -> Treatment {
+        let chosen = |selectors| any_matches(selectors, &pod.labels);
+        if pod.life == Life::Finished {
+            Treatment::Stay
+        } else if chosen(&self.block) {
+            Treatment::Block
+        } else if pod.is_tied_to_node() || chosen(&self.skip) {
+            Treatment::Stay
+        } else if chosen(&self.wait) {
+            Treatment::Wait
+        } else if chosen(&self.last) {
+            Treatment::Last
+        } else {
+            Treatment::Evict
+        }
+    }
+
+    pub fn pods<'a>(&self, pods: &'a [Pod], treatment: Treatment) -> Vec<&'a Pod> {
+        pods.iter().filter(|pod| self.treatment(pod) == treatment).collect()
+    }
+
+    /// The workloads that lose a pod to the drain and whose readiness we know how to read.
+    pub fn workloads(&self, pods: &[Pod]) -> Vec<Owner> {
+        let evicted = pods.iter().filter(|pod| matches!(self.treatment(pod), Treatment::Evict | Treatment::Last));
+        let owners = evicted.filter_map(|pod| pod.owner.clone());
+        let known = owners.filter(|owner| matches!(owner.kind, OwnerKind::ReplicaSet | OwnerKind::StatefulSet));
+        known.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Removal {
+    Evict,
+    /// Asks whether an eviction would be accepted.
+    Probe,
+    /// Ignores budgets.
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Eviction {
+    pub pod: Namespaced,
+    pub uid: Uid,
+    pub removal: Removal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    pub reason: String,
+    pub budget: Option<Namespaced>,
+    pub retry_in: Duration,
+}
+
+/// Keyed by UID throughout: a pod with the same name and a new UID is another pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct DrainMemory {
+    /// The uptime at which each pod was first known to be ending.
+    pub ending: BTreeMap<Uid, Duration>,
+    pub refused: BTreeMap<Uid, (Refusal, Duration)>,
+    pub probed: BTreeSet<Uid>,
+    pub overstayed: BTreeSet<Uid>,
+    pub unmounting_since: Option<Duration>,
+    original: Option<BTreeSet<Uid>>,
+    arrivals: BTreeMap<Namespaced, BTreeSet<Uid>>,
+}
+
+impl DrainMemory {
+    pub fn observe(&mut self, pods: &[Pod], policy: &DrainPolicy, uptime: Duration) {
+        let original = self.original.get_or_insert_with(|| pods.iter().map(|pod| pod.uid.clone()).collect());
+        for pod in pods.iter().filter(|pod| policy.treatment(pod) != Treatment::Stay) {
+            if pod.life == Life::Terminating {
+                self.ending.entry(pod.uid.clone()).or_insert(uptime);
+            } else if self.ending.get(&pod.uid).is_some_and(|&at| uptime >= at + WATCH_LAG.min(policy.grace_period)) {
+                // An etcd restore has taken the eviction back, or a webhook has made it a dry run.
+                self.ending.remove(&pod.uid);
+                let reason = "its eviction was accepted, but has had no effect".into();
+                self.refused.insert(pod.uid.clone(), (Refusal { reason, budget: None, retry_in: WATCH_LAG }, uptime));
+            }
+            if !original.contains(&pod.uid) {
+                self.arrivals.entry(pod.family().clone()).or_default().insert(pod.uid.clone());
+            }
+        }
+        self.refused.retain(|uid, _| !self.ending.contains_key(uid) && pods.iter().any(|pod| pod.uid == *uid));
+    }
+
+    /// Arrived after pods of its family had been evicted, and arrived again.
+    pub fn keeps_returning(&self, pod: &Pod) -> bool {
+        let Some(arrivals) = self.arrivals.get(pod.family()).filter(|arrivals| arrivals.contains(&pod.uid)) else {
+            return false;
+        };
+        !self.ending.contains_key(&pod.uid)
+            && arrivals.iter().filter(|uid| self.ending.contains_key(uid)).count() >= RETURNS
+    }
+
+    pub fn answered(&mut self, eviction: &Eviction, refusal: Option<Refusal>, uptime: Duration) {
+        let uid = eviction.uid.clone();
+        self.refused.remove(&uid);
+        if let Some(refusal) = refusal {
+            let retry_at = uptime + refusal.retry_in;
+            self.refused.insert(uid, (refusal, retry_at));
+        } else if eviction.removal == Removal::Probe {
+            self.probed.insert(uid);
+        } else {
+            self.ending.entry(uid).or_insert(uptime);
+            self.unmounting_since = None;
+        }
+    }
+
+    pub fn budget_opened(&mut self, budget: &Namespaced) {
+        for (refusal, retry_at) in self.refused.values_mut() {
+            if refusal.budget.as_ref() == Some(budget) {
+                *retry_at = Duration::ZERO;
+            }
+        }
+    }
+
+    pub fn blocking_budgets(&self) -> BTreeSet<Namespaced> {
+        self.refused.values().filter_map(|(refusal, _)| refusal.budget.clone()).collect()
+    }
+
+    /// A kubelet that cannot reach the API has not begun to stop the pod, so an outage uses up no grace.
+    pub fn postpone(&mut self, outage: Duration) {
+        for since in self.ending.values_mut().chain(&mut self.unmounting_since) {
+            *since += outage;
+        }
+    }
+}
+
+/// Whether a name in a Node's `volumesInUse` is the volume that has this handle.
+pub fn is_volume(name: &str, handle: &str) -> bool {
+    match name.split_once('^') {
+        Some((_driver, own)) => own == handle || own.rsplit('/').next() == Some(handle),
+        None => name.contains(handle),
+    }
+}

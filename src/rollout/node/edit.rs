@@ -1,0 +1,164 @@
+//! Everything a turn leaves on its Node. What was changed is recorded in the same write, so that exactly that is undone.
+
+use super::mark::{CLAIM, HOLD, Mark};
+use crate::rollout::{
+    format,
+    observe::objects::{Labels, Node},
+    policy::{Checkpoint, Compatibility, Protocol},
+};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const CHECKPOINT: &str = "host-upgrader/checkpoint";
+pub const REBOOT: &str = "host-upgrader/reboot";
+const OWNS: &str = "host-upgrader/owns";
+const OWNS_CORDON: &str = "cordon";
+const NO_LOAD_BALANCER: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const FLUO: &str = "flatcar-linux-update.v1.flatcar-linux.net";
+const CLUO: &str = "container-linux-update.v1.coreos.com";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    InWindow,
+    IgnoreWindow,
+}
+
+impl Timing {
+    /// The value of the annotation that asks for a reboot.
+    pub fn request(self) -> &'static str {
+        match self {
+            Self::InWindow => "true",
+            Self::IgnoreWindow => "ignore-window",
+        }
+    }
+}
+
+impl Node {
+    fn owned(&self) -> Vec<&str> {
+        self.annotations.get(OWNS).map_or_else(Vec::new, |list| list.split(',').collect())
+    }
+
+    pub fn cordoned_by_us(&self) -> bool {
+        self.cordoned && self.owned().contains(&OWNS_CORDON)
+    }
+
+    pub fn cordoned_by_admin(&self) -> bool {
+        self.cordoned && !self.cordoned_by_us()
+    }
+
+    pub fn reboot_request(&self) -> Option<Timing> {
+        let value = self.annotations.get(REBOOT)?;
+        [Timing::InWindow, Timing::IgnoreWindow].into_iter().find(|timing| value.eq_ignore_ascii_case(timing.request()))
+    }
+}
+
+/// `None` removes a key.
+pub type Changes = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Edit {
+    pub labels: Changes,
+    pub annotations: Changes,
+    pub cordon: Option<bool>,
+}
+
+impl Edit {
+    pub fn label(mut self, key: &str, value: Option<&str>) -> Self {
+        self.labels.insert(key.into(), value.map(Into::into));
+        self
+    }
+
+    pub fn annotate(mut self, key: &str, value: Option<&str>) -> Self {
+        self.annotations.insert(key.into(), value.map(Into::into));
+        self
+    }
+
+    pub fn mark(self, mark: Option<&Mark>) -> Self {
+        self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(format::encode).as_deref())
+    }
+
+    /// Takes the node out of service, claiming only what nobody else had set.
+    pub fn take_out(mut self, node: &Node) -> Self {
+        let mut owned = node.owned();
+        if !node.cordoned {
+            self.cordon = Some(true);
+            owned.push(OWNS_CORDON);
+        }
+        if !node.labels.contains_key(NO_LOAD_BALANCER) {
+            self = self.label(NO_LOAD_BALANCER, Some("true"));
+            owned.push(NO_LOAD_BALANCER);
+        }
+        if !node.annotations.contains_key(NO_SCALE_DOWN) {
+            self = self.annotate(NO_SCALE_DOWN, Some("true"));
+            owned.push(NO_SCALE_DOWN);
+        }
+        owned.sort_unstable();
+        owned.dedup();
+        self.owning(&owned)
+    }
+
+    /// Lets pods and traffic back. The autoscaler stays off, since a node that was just emptied is its first choice.
+    pub fn put_back(mut self, node: &Node) -> Self {
+        let owned = node.owned();
+        if owned.contains(&OWNS_CORDON) {
+            self.cordon = Some(false);
+        }
+        if owned.contains(&NO_LOAD_BALANCER) {
+            self = self.label(NO_LOAD_BALANCER, None);
+        }
+        self.annotate(OWNS, owned.contains(&NO_SCALE_DOWN).then_some(NO_SCALE_DOWN))
+    }
+
+    /// Once someone has lifted our cordon, the next one is theirs.
+    pub fn disown_lifted_cordon(self, node: &Node) -> Self {
+        let kept: Vec<_> = node.owned().into_iter().filter(|owned| node.cordoned || *owned != OWNS_CORDON).collect();
+        self.owning(&kept)
+    }
+
+    fn owning(self, owned: &[&str]) -> Self {
+        self.annotate(OWNS, Some(owned.join(",")).filter(|list| !list.is_empty()).as_deref())
+    }
+
+    /// Removes every trace of a turn but its mark.
+    pub fn undo(mut self, node: &Node) -> Self {
+        if node.owned().contains(&NO_SCALE_DOWN) {
+            self = self.annotate(NO_SCALE_DOWN, None);
+        }
+        self.put_back(node).annotate(OWNS, None).close_checkpoint(node)
+    }
+
+    /// Calls on participants, clearing stale answers in the same write.
+    pub fn open_checkpoint(mut self, node: &Node, checkpoint: Checkpoint, protocol: &Protocol) -> Self {
+        self = self.close_checkpoint(node).label(CHECKPOINT, Some(checkpoint.name()));
+        for key in protocol.acknowledgements.get(&checkpoint).into_iter().flatten() {
+            self = self.annotate(key, None);
+        }
+        let name = if checkpoint == Checkpoint::AfterReboot { "after-reboot" } else { "before-reboot" };
+        match protocol.compatibility {
+            Compatibility::None => self,
+            Compatibility::Fluo => self.label(&format!("{FLUO}/{name}"), Some("true")),
+            Compatibility::Cluo => self.label(&format!("{CLUO}/{name}"), Some("true")),
+        }
+    }
+
+    pub fn close_checkpoint(mut self, node: &Node) -> Self {
+        if node.labels.contains_key(CHECKPOINT) {
+            for prefix in [FLUO, CLUO] {
+                self = self.label(&format!("{prefix}/before-reboot"), None);
+                self = self.label(&format!("{prefix}/after-reboot"), None);
+            }
+        }
+        self.label(CHECKPOINT, None)
+    }
+
+    /// The part of the edit that would change the node, if any.
+    pub fn against(mut self, node: &Node) -> Option<Self> {
+        let differs = |now: &Labels, key: &String, wanted: &Option<String>| now.get(key) != wanted.as_ref();
+        self.labels.retain(|key, wanted| differs(&node.labels, key, wanted));
+        self.annotations.retain(|key, wanted| differs(&node.annotations, key, wanted));
+        self.cordon = self.cordon.filter(|&wanted| wanted != node.cordoned);
+        (self != Self::default()).then_some(self)
+    }
+}

@@ -1,0 +1,120 @@
+//! Verdicts on this node, the control plane and evicted workloads. Each compares with what was true before, so that
+//! nothing waits for what was already broken or what the cluster does not have.
+
+use crate::rollout::{
+    names::{BootId, Uid},
+    observe::objects::{Life, Node, Owner, OwnerKind, Pod, Replicas},
+    policy::selector::{Selector, any_matches},
+    time::between,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+const PRESSURES: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Baseline {
+    /// Static pods and DaemonSets that were ready here.
+    #[serde(rename = "residents")]
+    pub node_pods: BTreeSet<Owner>,
+    pub devices: BTreeMap<String, u64>,
+    /// How many replicas of each evicted workload were ready.
+    pub workloads: Vec<(Owner, u32)>,
+}
+
+/// Changes with any flap, even one that was over before we looked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HealthSnapshot {
+    conditions: Vec<Option<Timestamp>>,
+    pods: Vec<(Uid, u32, Option<Timestamp>)>,
+}
+
+impl Baseline {
+    pub fn new(node: &Node, pods: &[Pod], workloads: &BTreeMap<Owner, Replicas>) -> Self {
+        let node_pods = pods.iter().filter(|pod| pod.is_tied_to_node() && pod.ready && pod.life == Life::Alive);
+        Self {
+            node_pods: node_pods.filter_map(|pod| pod.owner.clone()).collect(),
+            devices: node.devices.clone(),
+            workloads: workloads.iter().map(|(owner, replicas)| (owner.clone(), replicas.ready)).collect(),
+        }
+    }
+
+    pub fn examine(
+        &self,
+        node: &Node,
+        pods: &[Pod],
+        boot: &BootId,
+        ignore: &[Selector],
+    ) -> Result<HealthSnapshot, String> {
+        ready_in(node, boot)?;
+        if let Some(pressure) = PRESSURES.iter().find(|pressure| node.has(pressure)) {
+            return Err(format!("the Node reports {pressure}"));
+        }
+        for (device, &before) in &self.devices {
+            let now = node.devices.get(device).copied().unwrap_or(0);
+            if now < before {
+                return Err(format!("{now} of {before} {device} are back"));
+            }
+        }
+        let mut watched = Vec::new();
+        for owner in &self.node_pods {
+            let own = || pods.iter().filter(|pod| pod.owner.as_ref() == Some(owner));
+            // A DaemonSet's pod outlives a reboot, so its absence means the DaemonSet no longer wants this node.
+            if owner.kind == OwnerKind::Static && own().next().is_none() {
+                return Err(format!("static pod {} is missing", owner.id));
+            }
+            // A node that was shut down gracefully leaves finished pods beside their replacements.
+            let replaced = |pod: &Pod| pod.life != Life::Alive && own().any(|other| other.life == Life::Alive);
+            for pod in own().filter(|pod| !any_matches(ignore, &pod.labels) && !replaced(pod)) {
+                if !pod.ready {
+                    return Err(format!("pod {} is not ready", pod.id));
+                }
+                watched.push((pod.uid.clone(), pod.restarts, pod.ready_changed));
+            }
+        }
+        let changed = |name: &&str| node.conditions.get(*name).and_then(|condition| condition.changed);
+        Ok(HealthSnapshot { conditions: ["Ready"].iter().chain(&PRESSURES).map(changed).collect(), pods: watched })
+    }
+
+    /// The workloads with fewer ready replicas than the lesser of what they had and what they want now.
+    pub fn lagging(&self, now: &BTreeMap<Owner, Replicas>) -> Vec<String> {
+        let lags = |(owner, before): &(Owner, u32)| {
+            let replicas = now.get(owner)?;
+            let needed = replicas.wanted.min(*before);
+            (replicas.ready < needed).then(|| format!("{owner} has {} of {needed}", replicas.ready))
+        };
+        self.workloads.iter().filter_map(lags).collect()
+    }
+}
+
+/// Ready alone can be left over from before the reboot.
+pub fn ready_in(node: &Node, boot: &BootId) -> Result<(), String> {
+    if node.boot != *boot {
+        Err("the kubelet has not reported this boot".into())
+    } else if !node.is_ready() {
+        Err("the Node is not Ready".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Why the control plane could not spare another node.
+pub fn control_plane_problem(others: &[(Node, Vec<Pod>)], now: Timestamp, settle: Duration) -> Option<String> {
+    others.iter().find_map(|(node, pods)| {
+        if !node.is_ready() {
+            return Some(format!("{} is not Ready", node.name));
+        }
+        let mut statics = pods.iter().filter(|pod| pod.is_owned_by(OwnerKind::Static) && pod.life != Life::Finished);
+        statics.find_map(|pod| {
+            if !pod.ready {
+                return Some(format!("pod {} is not ready", pod.id));
+            }
+            let fresh = pod.started.is_some_and(|started| between(started, now) < settle);
+            fresh.then(|| format!("pod {} has only just restarted", pod.id))
+        })
+    })
+}

@@ -1,0 +1,35 @@
+//! The mark: a turn as its Node shows it.
+
+use crate::rollout::{
+    format::{self, Unreadable},
+    names::{BootId, Pool, TargetId},
+    observe::objects::Node,
+    pool::record::Holder,
+};
+use serde::{Deserialize, Serialize};
+
+pub const POOL: &str = "host-upgrader/pool";
+pub const CLAIM: &str = "host-upgrader/claim";
+pub const HOLD: &str = "host-upgrader/hold";
+
+/// A turn as its Node shows it: enough to count it without the Lease, and to carry on without the disk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mark {
+    pub pool: Pool,
+    pub holder: Holder,
+    pub boot: BootId,
+    /// The release that ran before.
+    pub previous: Option<TargetId>,
+    pub failure: Option<String>,
+}
+
+impl Node {
+    pub fn mark(&self) -> Option<Result<Mark, Unreadable>> {
+        self.labels.get(CLAIM)?;
+        Some(format::decode(self.annotations.get(HOLD).map_or("", String::as_str)))
+    }
+
+    pub fn claimed_pool(&self) -> Option<Pool> {
+        self.labels.get(CLAIM).map(Pool::new)
+    }
+}

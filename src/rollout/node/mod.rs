@@ -1,0 +1,8 @@
+//! What one node keeps: on its disk, in memory and on its Node.
+
+pub mod drain;
+pub mod edit;
+pub mod health;
+pub mod mark;
+pub mod memory;
+pub mod state;

@@ -1,0 +1,276 @@
+//! What a node remembers across restarts and reboots. It is saved before the act it describes.
+
+use super::health::Baseline;
+use crate::rollout::{
+    names::{BootId, Pool, TargetId},
+    observe::objects::Namespaced,
+    pool::record::Holder,
+    target::Target,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, fmt, time::Duration};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct State {
+    /// The boot in which this was written.
+    pub boot: BootId,
+    #[serde(rename = "last_look")]
+    pub last_check: Option<Timestamp>,
+    pub pending: Option<Pending>,
+    #[serde(rename = "hold")]
+    pub turn: Option<Turn>,
+    pub backoff: Option<Backoff>,
+    /// Triggers that have had their reboot or install. Each is ignored until it has been seen clear.
+    #[serde(rename = "spent")]
+    pub handled: BTreeSet<TargetId>,
+    /// A release that failed here, remembered in case the Lease forgets.
+    pub fallback: Option<Fallback>,
+    /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<TargetId>,
+    /// The reboots of the last day.
+    pub reboots: Vec<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pending {
+    pub target: Target,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Backoff {
+    pub attempts: u32,
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub reason: String,
+    /// Families of pods that would not leave. They are tried before any other pod is disturbed.
+    #[serde(rename = "stubborn")]
+    pub refused: BTreeSet<Namespaced>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fallback {
+    pub release: TargetId,
+    /// The record's count of lifted bans at the time.
+    pub retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// One turn, from asking for a slot to giving it back.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Turn {
+    /// `None` outside a cluster. A turn ends in the pool it began in, whatever the configuration says by then.
+    pub pool: Option<Pool>,
+    pub holder: Holder,
+    /// The boot and the release that the node is leaving.
+    pub boot: BootId,
+    pub previous: Option<TargetId>,
+    /// What is left to do: the holder's target, or the reboot that installing it called for.
+    pub work: Target,
+    pub stage: Stage,
+    /// The uptime at which the stage began, moved forward by every outage since.
+    pub clock: Duration,
+    #[serde(rename = "company")]
+    pub drain_mode: DrainMode,
+    pub baseline: Baseline,
+    /// `Some` once packages may have changed.
+    pub installed: Option<Vec<String>>,
+    /// Why the update failed. While the stage is `Rebooting`, the node is rolling back.
+    pub failure: Option<String>,
+    /// The uptime of each reboot request that was accepted.
+    pub asked: Vec<Duration>,
+    /// Reboots that nobody asked for since the update.
+    #[serde(rename = "relapses")]
+    pub unexpected_reboots: u32,
+    pub timeline: Vec<(Phase, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DrainMode {
+    /// No cluster, or its only Node: pods have nowhere to go.
+    Alone,
+    Peers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "kebab-case")]
+pub enum Stage {
+    /// Take the slot, mark the Node, count the marks.
+    Claiming,
+    Draining {
+        step: DrainStep,
+    },
+    Installing,
+    /// A reboot may have been requested. There is no giving way from here.
+    Rebooting,
+    Booted {
+        cause: BootCause,
+    },
+    Verifying {
+        outcome: Outcome,
+    },
+    /// Healthy and still cordoned, at the after-reboot checkpoint.
+    Confirming {
+        outcome: Outcome,
+    },
+    Recovering {
+        outcome: Outcome,
+    },
+    Failed,
+    Leaving {
+        outcome: Outcome,
+    },
+}
+
+/// In order. The stage's clock restarts when the drain reaches a later step, and never when it has to go back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DrainStep {
+    BeforeDrain,
+    Cordon,
+    Cordoned,
+    Jobs,
+    #[serde(rename = "stubborn")]
+    RefusedBefore,
+    Clients,
+    Last,
+    BeforeReboot,
+    LastLook,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BootCause {
+    Requested,
+    /// A power cut or someone else's reboot, before ours.
+    Unasked,
+    /// The same, while the update was being verified.
+    Relapse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "kebab-case")]
+pub enum Outcome {
+    Upgraded,
+    FellBack {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    /// It booted, but not into the target and not through our fault or the target's.
+    Interrupted,
+    /// It failed, and an admin has resumed the pool.
+    Failed,
+    /// Another node won the race for the slot. Nothing was disturbed.
+    #[serde(rename = "outrun")]
+    LostRace,
+    GaveWay {
+        reason: String,
+        retry: Retry,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "when", rename_all = "kebab-case")]
+pub enum Retry {
+    /// The cause lies outside the node and holds it back by itself.
+    AtOnce,
+    Later {
+        #[serde(rename = "stubborn")]
+        refused: BTreeSet<Namespaced>,
+    },
+}
+
+impl Retry {
+    pub const LATER: Self = Self::Later { refused: BTreeSet::new() };
+}
+
+/// The stages as operators see them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Idle,
+    Staging,
+    Waiting,
+    Draining,
+    Installing,
+    Rebooting,
+    Verifying,
+    Recovering,
+    Failed,
+}
+
+impl Phase {
+    pub const ALL: [Self; 9] = [
+        Self::Idle,
+        Self::Staging,
+        Self::Waiting,
+        Self::Draining,
+        Self::Installing,
+        Self::Rebooting,
+        Self::Verifying,
+        Self::Recovering,
+        Self::Failed,
+    ];
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Idle => "idle",
+            Self::Staging => "staging",
+            Self::Waiting => "waiting",
+            Self::Draining => "draining",
+            Self::Installing => "installing",
+            Self::Rebooting => "rebooting",
+            Self::Verifying => "verifying",
+            Self::Recovering => "recovering",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+impl Stage {
+    /// `None` for a stage that only finishes the phase before it.
+    pub fn phase(&self) -> Option<Phase> {
+        match self {
+            Self::Claiming => Some(Phase::Waiting),
+            Self::Draining { .. } => Some(Phase::Draining),
+            Self::Installing => Some(Phase::Installing),
+            Self::Rebooting => Some(Phase::Rebooting),
+            Self::Booted { .. } | Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
+            Self::Recovering { .. } => Some(Phase::Recovering),
+            Self::Failed => Some(Phase::Failed),
+            Self::Leaving { .. } => None,
+        }
+    }
+}
+
+impl Turn {
+    pub fn new(pool: Option<Pool>, holder: Holder, boot: BootId, previous: Option<TargetId>) -> Self {
+        Self {
+            drain_mode: if pool.is_some() { DrainMode::Peers } else { DrainMode::Alone },
+            work: holder.node.target.clone(),
+            timeline: vec![(Phase::Waiting, holder.node.waiting_since)],
+            pool,
+            holder,
+            boot,
+            previous,
+            stage: Stage::Claiming,
+            clock: Duration::ZERO,
+            baseline: Baseline::default(),
+            installed: None,
+            failure: None,
+            asked: Vec::new(),
+            unexpected_reboots: 0,
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.timeline.last().map_or(Phase::Waiting, |(phase, _)| *phase)
+    }
+}

@@ -1,0 +1,4 @@
+//! What a node knows of the world, and how far it can trust that.
+
+pub mod facts;
+pub mod objects;

@@ -1,0 +1,182 @@
+//! Cluster objects, reduced to what decisions need.
+
+use crate::rollout::names::{BootId, NodeName, Uid};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+pub type Labels = BTreeMap<String, String>;
+
+pub const ROLE_LABELS: [&str; 3] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
+
+/// The version of an object that a write was decided on. The write fails if the object has moved on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Revision {
+    pub uid: Uid,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub name: NodeName,
+    pub revision: Revision,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub cordoned: bool,
+    pub boot: BootId,
+    pub conditions: BTreeMap<String, Condition>,
+    /// Extended resources, such as GPUs, of which some are allocatable.
+    pub devices: BTreeMap<String, u64>,
+    pub volumes_in_use: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Condition {
+    pub status: Truth,
+    pub reason: String,
+    pub message: String,
+    pub changed: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Truth {
+    True,
+    False,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Worker,
+    /// Runs the API server or etcd.
+    ControlPlane,
+}
+
+impl Node {
+    pub fn has(&self, condition: &str) -> bool {
+        self.conditions.get(condition).is_some_and(|condition| condition.status == Truth::True)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.has("Ready")
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.cordoned || !self.is_ready()
+    }
+
+    pub fn role(&self) -> Role {
+        let has_role = |label: &&str| self.labels.get(*label).is_some_and(|value| value != "false");
+        if ROLE_LABELS.iter().any(has_role) { Role::ControlPlane } else { Role::Worker }
+    }
+}
+
+/// A node of the pool, in the least detail that the API offers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    pub name: NodeName,
+    pub down: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Namespaced {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Namespaced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pod {
+    pub id: Namespaced,
+    pub uid: Uid,
+    pub labels: Labels,
+    pub owner: Option<Owner>,
+    pub life: Life,
+    pub ready: bool,
+    pub ready_changed: Option<Timestamp>,
+    pub restarts: u32,
+    /// When its youngest container started.
+    pub started: Option<Timestamp>,
+    pub claims: Vec<Namespaced>,
+    pub empty_dirs: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Life {
+    #[default]
+    Alive,
+    Terminating,
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: OwnerKind,
+    pub id: Namespaced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum OwnerKind {
+    /// The kubelet itself. The pod in the API is only a mirror.
+    Static,
+    DaemonSet,
+    ReplicaSet,
+    StatefulSet,
+    Other,
+}
+
+impl Pod {
+    pub fn is_owned_by(&self, kind: OwnerKind) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    pub fn is_tied_to_node(&self) -> bool {
+        self.is_owned_by(OwnerKind::Static) || self.is_owned_by(OwnerKind::DaemonSet)
+    }
+
+    /// What a replacement for this pod would have in common with it.
+    pub fn family(&self) -> &Namespaced {
+        self.owner.as_ref().map_or(&self.id, |owner| &owner.id)
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.kind, self.id)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Replicas {
+    pub wanted: u32,
+    pub ready: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Budget {
+    pub id: Namespaced,
+    /// Changes even when the budget has closed and opened again between two looks.
+    pub revision: Revision,
+    pub allowed: u32,
+    pub expected: u32,
+    pub required: u32,
+}
+
+impl Budget {
+    /// It would refuse an eviction even with every pod healthy.
+    pub fn never_opens(&self) -> bool {
+        self.expected > 0 && self.required >= self.expected
+    }
+}

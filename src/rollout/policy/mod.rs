@@ -1,0 +1,147 @@
+//! The validated settings that decisions depend on.
+
+pub mod schedule;
+pub mod selector;
+pub mod window;
+
+use super::names::Pool;
+use schedule::Schedule;
+use selector::Selector;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+    time::Duration,
+};
+use window::Windows;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// `None` for a host outside any cluster.
+    pub pool: Option<Pool>,
+    pub schedule: Schedule,
+    pub splay: Duration,
+    pub windows: Windows,
+    pub finish_after_window: bool,
+    pub max_unavailable: Share,
+    pub tolerate_down: Share,
+    pub soak: Duration,
+    pub reclaim_after: Duration,
+    pub zone_label: String,
+    pub upgrade_cordoned: bool,
+    pub drain: DrainPolicy,
+    pub reboot_timeout: Duration,
+    pub max_reboots_per_day: usize,
+    pub health: HealthPolicy,
+    pub has_gates: bool,
+    pub hooks: BTreeSet<Hook>,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug)]
+pub struct DrainPolicy {
+    pub timeout: Duration,
+    pub grace_period: Duration,
+    pub wait_timeout: Duration,
+    pub volume_timeout: Duration,
+    pub retry_after: Duration,
+    pub load_balancer_delay: Duration,
+    pub force: bool,
+    pub skip: Vec<Selector>,
+    pub last: Vec<Selector>,
+    pub wait: Vec<Selector>,
+    pub block: Vec<Selector>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HealthPolicy {
+    pub settle: Duration,
+    pub timeout: Duration,
+    pub ignore: Vec<Selector>,
+    pub rollback: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Protocol {
+    /// Node annotations that must be "true" before a checkpoint is passed.
+    pub acknowledgements: BTreeMap<Checkpoint, Vec<String>>,
+    pub timeout: Duration,
+    pub compatibility: Compatibility,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compatibility {
+    None,
+    Fluo,
+    Cluo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Checkpoint {
+    BeforeDrain,
+    BeforeReboot,
+    AfterReboot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Hook {
+    At(Checkpoint),
+    GiveWay,
+}
+
+impl Checkpoint {
+    pub const ALL: [Self; 3] = [Self::BeforeDrain, Self::BeforeReboot, Self::AfterReboot];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeDrain => "before-drain",
+            Self::BeforeReboot => "before-reboot",
+            Self::AfterReboot => "after-reboot",
+        }
+    }
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::At(checkpoint) => checkpoint.name(),
+            Self::GiveWay => "give-way",
+        }
+    }
+}
+
+/// A number of nodes, outright or as a share of the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Nodes(usize),
+    Percent(usize),
+}
+
+impl Share {
+    pub fn of(self, pool_size: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes,
+            Self::Percent(percent) => pool_size.saturating_mul(percent) / 100,
+        }
+    }
+}
+
+impl FromStr for Share {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let share = match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().filter(|&percent| percent <= 100).map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Nodes),
+        };
+        share.ok_or_else(|| "write a whole number of nodes, as in 2, or a share up to \"100%\", as in \"10%\"".into())
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(nodes) => write!(f, "{nodes}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
+//! writes, and a record it cannot read is never overwritten.
+
+use super::pause::Pause;
+use crate::rollout::{
+    format::{Unreadable, decode},
+    names::{NodeName, TargetId, Uid, Zone},
+    observe::objects::{Labels, Revision, Role},
+    target::Target,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+pub const RECORD: &str = "host-upgrader/record";
+pub const MAX_HOLDERS: usize = 64;
+
+pub type Unknown = BTreeMap<String, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lease {
+    pub revision: Revision,
+    /// Shared, since every waiter reads it at every change.
+    pub record: Result<Arc<Record>, Unreadable>,
+    pub pause: Option<Pause>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub holders: Vec<Holder>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queue: Vec<QueueEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proven: Vec<Proven>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<Ban>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "excused")]
+    pub exemptions: Vec<Exemption>,
+    /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
+    pub retries: u32,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// A node that wants or has a slot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Candidate {
+    pub name: NodeName,
+    pub role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Zone>,
+    pub target: Target,
+    /// Its own `max-unavailable`, in nodes.
+    pub limit: usize,
+    pub waiting_since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Holder {
+    #[serde(flatten)]
+    pub node: Candidate,
+    pub uid: Uid,
+    /// Also tells this turn from the same node's others.
+    pub since: Timestamp,
+    pub progress: Progress,
+    /// When its peers report it overdue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overdue: bool,
+    /// When a peer first found its Node deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_since: Option<Timestamp>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Progress {
+    Draining,
+    Installing,
+    Rebooting,
+    Verifying,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct QueueEntry {
+    #[serde(flatten)]
+    pub node: Candidate,
+    /// When its window opens, if it was closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opens: Option<Timestamp>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Halt {
+    pub node: NodeName,
+    pub reason: String,
+    pub since: Timestamp,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Proven {
+    /// `None` for a round of updates without a version.
+    pub release: Option<TargetId>,
+    pub first: Timestamp,
+    pub latest: Timestamp,
+    pub soaked: Timestamp,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ban {
+    pub release: TargetId,
+    pub node: NodeName,
+    /// Why it did not boot, if its host could tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// An admin's word that the pool need not wait for a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Exemption {
+    pub name: NodeName,
+    /// The turn that was ended, whose mark no longer counts.
+    #[serde(rename = "hold")]
+    pub turn: Option<Timestamp>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Lease {
+    pub fn new(revision: Revision, annotations: &Labels) -> Self {
+        let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode(text));
+        Self { revision, record: record.map(Arc::new), pause: Pause::read(annotations) }
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Draining => "draining",
+            Self::Installing => "installing",
+            Self::Rebooting => "rebooting",
+            Self::Verifying => "verifying",
+            Self::Failed => "failed",
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! One finished turn, as `host-upgrader history` shows it.
+
+use crate::rollout::{
+    node::state::{Outcome, Phase, Turn},
+    time::between,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub started: Timestamp,
+    pub finished: Timestamp,
+    pub target: String,
+    pub result: Ending,
+    pub reason: Option<String>,
+    pub packages: Vec<String>,
+    pub seconds: BTreeMap<Phase, f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Upgraded,
+    FellBack,
+    Interrupted,
+    Failed,
+    GaveWay,
+}
+
+impl Entry {
+    /// `None` for a turn that never began.
+    pub fn new(turn: &Turn, outcome: &Outcome, finished: Timestamp) -> Option<Self> {
+        let (result, reason) = match outcome {
+            Outcome::LostRace => return None,
+            Outcome::Upgraded => (Ending::Upgraded, None),
+            Outcome::FellBack { reason } => (Ending::FellBack, reason.clone()),
+            Outcome::Interrupted => (Ending::Interrupted, None),
+            Outcome::Failed => (Ending::Failed, turn.failure.clone()),
+            Outcome::GaveWay { reason, .. } => (Ending::GaveWay, Some(reason.clone())),
+        };
+        let ends = turn.timeline.iter().skip(1).map(|(_, start)| *start).chain([finished]);
+        let mut seconds = BTreeMap::new();
+        for ((phase, start), end) in turn.timeline.iter().zip(ends) {
+            *seconds.entry(*phase).or_default() += between(*start, end).as_millis() as f64 / 1000.0;
+        }
+        let (target, packages) = (turn.holder.node.target.label.clone(), turn.installed.clone().unwrap_or_default());
+        Some(Self { started: turn.holder.since, finished, target, result, reason, packages, seconds })
+    }
+}

@@ -1,0 +1,71 @@
+//! Things that happen once and that people are told about.
+
+use crate::rollout::{
+    node::state::{Outcome, Stage, State},
+    text::few,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Notice {
+    pub topic: Topic,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Topic {
+    Started,
+    Rebooting,
+    Finished,
+    GaveWay,
+    FellBack,
+    Failed,
+    PodOverstayed,
+    Forced,
+    RebootLate,
+    PeerOverdue,
+    SlotReclaimed,
+    TurnRecovered,
+}
+
+impl Topic {
+    pub fn says(self, text: impl Into<String>) -> Notice {
+        Notice { topic: self, text: text.into() }
+    }
+}
+
+/// What a change of state has to tell.
+pub fn of_change(old: &State, new: &State) -> Option<Notice> {
+    let before = old.turn.as_ref()?;
+    let target = &before.holder.node.target;
+    let Some(after) = &new.turn else {
+        let Stage::Leaving { outcome } = &before.stage else { return None };
+        let text = match (outcome, before.installed.as_deref()) {
+            (Outcome::Upgraded, Some(changed @ [_, ..])) => format!("Finished; installed {}", few(changed)),
+            (Outcome::Upgraded, _) => format!("Finished {target}"),
+            (Outcome::FellBack { .. } | Outcome::Interrupted, _) => format!("Back in service without {target}"),
+            (Outcome::Failed, _) => "Back in service after its failure".into(),
+            (Outcome::LostRace | Outcome::GaveWay { .. }, _) => return None,
+        };
+        return Some(Topic::Finished.says(text));
+    };
+    match (&before.stage, &after.stage) {
+        (from, to) if from == to => None,
+        (Stage::Claiming, Stage::Draining { .. }) => Some(Topic::Started.says(format!("Starting on {target}"))),
+        (_, Stage::Rebooting) => Some(match &after.failure {
+            Some(failure) => Topic::Rebooting.says(format!("Rolling back, since {failure}")),
+            None => Topic::Rebooting.says(format!("Rebooting for {}", after.work)),
+        }),
+        (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
+            let text = format!("Fell back from {target}, which no node of the pool will try again");
+            Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
+        }
+        (_, Stage::Failed) => {
+            let failure = after.failure.as_deref().unwrap_or_default();
+            Some(Topic::Failed.says(format!("Failed, and upgrades are halted until `host-upgrader resume`: {failure}")))
+        }
+        (_, Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } }) => {
+            Some(Topic::GaveWay.says(format!("Giving way: {reason}")))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,244 @@
+//! Every reason a node can have for standing still. These are the words of every view.
+
+use crate::rollout::{
+    format::Unreadable,
+    names::NodeName,
+    policy::{Checkpoint, Hook},
+    pool::{pause::Pause, record::Halt, slots::Conflict},
+    source::Withheld,
+    target::{Kind, Target},
+    text::few,
+    time::show_instant,
+};
+use jiff::Timestamp;
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Wait {
+    Api(String),
+    /// A refusal that has lasted while the API was ready, with its fix.
+    Access(String),
+    Credentials(String),
+    ApiReady,
+    Host(String),
+    Disk(String),
+    Record(Unreadable),
+    Stopped,
+    Staging,
+    /// A check is due, but the boot is too young for it.
+    EarliestCheck,
+    Source,
+    StuckTrigger(Target),
+    Banned {
+        target: Target,
+        by: String,
+        reason: Option<String>,
+    },
+    Withheld(Target, Withheld),
+    RebootLimit(Timestamp),
+    Backoff {
+        until: Timestamp,
+        reason: String,
+    },
+    /// When it next opens, as the configured zone writes it.
+    Window(Option<String>),
+    PoolPaused(Pause),
+    NodePaused(Pause),
+    Halted {
+        node: NodeName,
+        reason: String,
+    },
+    Cordoned,
+    BlockingPods(String),
+    Blockers(Vec<String>),
+    /// Names nobody, or every hand-over would make every waiter rewrite its status.
+    Queue,
+    Turn(Vec<NodeName>),
+    Slot {
+        holders: Vec<NodeName>,
+        conflict: Conflict,
+    },
+    Soak(Timestamp),
+    NodesDown {
+        nodes: Vec<NodeName>,
+        tolerated: usize,
+    },
+    ControlPlane(String),
+    Gate(String),
+    Acknowledgement {
+        checkpoint: Checkpoint,
+        missing: Vec<String>,
+    },
+    Hook(Hook),
+    LoadBalancers,
+    Jobs(String),
+    Eviction(String),
+    PodsEnding(String),
+    Volumes(String),
+    Install,
+    Reboot,
+    RebootLate(String),
+    Health(String),
+    Settle,
+    Workloads(String),
+    Failed(String),
+}
+
+impl Wait {
+    /// A stable word for metrics and scripts.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Api(_) | Self::ApiReady => "api",
+            Self::Access(_) => "access",
+            Self::Credentials(_) => "credentials",
+            Self::Host(_) => "host",
+            Self::Disk(_) => "disk",
+            Self::Record(_) => "record",
+            Self::Stopped => "stopped",
+            Self::Staging | Self::EarliestCheck | Self::Withheld(_, Withheld::Discarded) => "staging",
+            Self::Source => "source",
+            Self::StuckTrigger(_) => "stuck-trigger",
+            Self::Banned { .. } => "banned",
+            Self::Withheld(_, Withheld::RolledBack) => "rolled-back",
+            Self::Withheld(_, Withheld::ByServer(_)) => "update-server",
+            Self::Withheld(_, Withheld::Doubtful(_)) => "doubtful-boot",
+            Self::RebootLimit(_) => "reboot-limit",
+            Self::Backoff { .. } => "backoff",
+            Self::Window(_) => "window",
+            Self::PoolPaused(_) | Self::NodePaused(_) => "pause",
+            Self::Halted { .. } => "halt",
+            Self::Cordoned => "cordon",
+            Self::BlockingPods(_) => "blocking-pod",
+            Self::Blockers(_) => "inhibitor",
+            Self::Queue | Self::Turn(_) | Self::Slot { .. } => "slot",
+            Self::Soak(_) => "soak",
+            Self::NodesDown { .. } => "nodes-down",
+            Self::ControlPlane(_) => "control-plane",
+            Self::Gate(_) => "gate",
+            Self::Acknowledgement { .. } => "acknowledgement",
+            Self::Hook(_) => "hook",
+            Self::LoadBalancers => "load-balancers",
+            Self::Jobs(_) => "job",
+            Self::Eviction(_) => "eviction",
+            Self::PodsEnding(_) => "pods",
+            Self::Volumes(_) => "volumes",
+            Self::Install => "install",
+            Self::Reboot => "reboot",
+            Self::RebootLate(_) => "reboot-late",
+            Self::Health(_) | Self::Settle => "health",
+            Self::Workloads(_) => "workloads",
+            Self::Failed(_) => "failed",
+        }
+    }
+
+    /// A halt is named before a pause.
+    pub fn for_pool(halt: Option<&Halt>, pause: Option<Pause>) -> Option<Self> {
+        halt.map(|halt| Self::Halted { node: halt.node.clone(), reason: halt.reason.clone() })
+            .or(pause.map(Self::PoolPaused))
+    }
+
+    /// Nothing is known of the cluster meanwhile.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Api(_) | Self::Access(_) | Self::Credentials(_) | Self::ApiReady)
+    }
+
+    /// It will not end, or not soon, unless someone acts.
+    pub fn needs_admin(&self) -> bool {
+        matches!(
+            self,
+            Self::Access(_)
+                | Self::Disk(_)
+                | Self::Record(_)
+                | Self::StuckTrigger(_)
+                | Self::Banned { .. }
+                | Self::Withheld(_, Withheld::Doubtful(_))
+                | Self::RebootLimit(_)
+                | Self::Window(None)
+                | Self::Halted { .. }
+                | Self::Cordoned
+                | Self::RebootLate(_)
+                | Self::Failed(_)
+        )
+    }
+}
+
+/// Completes "waiting for …".
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Api(error) => write!(f, "the API server: {error}"),
+            Self::Access(problem) => write!(f, "access to the cluster: {problem}"),
+            Self::Credentials(problem) => write!(f, "the kubelet's credentials: {problem}"),
+            Self::ApiReady => write!(f, "the API server to be ready"),
+            Self::Host(error) => write!(f, "this host to answer: {error}"),
+            Self::Disk(error) => write!(f, "a writable state directory, without which it will not reboot: {error}"),
+            Self::Record(why) => write!(f, "a record it can read: {why}"),
+            Self::Stopped => write!(f, "its daemon, which has been stopped"),
+            Self::Staging => write!(f, "the update source to check and download"),
+            Self::EarliestCheck => {
+                write!(f, "the first minute of this boot to pass: a check would mark the boot as good")
+            }
+            Self::Source => write!(f, "the update source to answer"),
+            Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
+            Self::Banned { target, by, reason } => {
+                write!(f, "a newer release or `host-upgrader resume --retry`: {target} failed on {by}")?;
+                if let Some(reason) = reason {
+                    write!(f, " ({reason})")?;
+                }
+                if target.kind == Kind::Release {
+                    write!(f, ", and any reboot of this host boots it")?;
+                }
+                Ok(())
+            }
+            Self::Withheld(target, why) => match why {
+                Withheld::Discarded => write!(f, "the update source to stage {target} again"),
+                Withheld::RolledBack => write!(f, "a newer release: this host was rolled back from {target}"),
+                Withheld::ByServer(answer) => write!(f, "the update server to give this host its turn: {answer}"),
+                Withheld::Doubtful(doubt) => write!(f, "an admin, since any reboot boots {target}: {doubt}"),
+            },
+            Self::RebootLimit(until) => write!(f, "{}: reboot.max-per-day is used up", show_instant(*until)),
+            Self::Backoff { until, reason } => write!(f, "its next try at {}: {reason}", show_instant(*until)),
+            Self::Window(Some(opens)) => write!(f, "the window, which opens {opens}"),
+            Self::Window(None) => write!(f, "a window, but none will ever open: check window.deny"),
+            Self::PoolPaused(pause) => write!(f, "`host-upgrader resume`: the pool is {pause}"),
+            Self::NodePaused(pause) => write!(f, "`host-upgrader resume --node`: this node is {pause}"),
+            Self::Halted { node, reason } => write!(f, "`host-upgrader resume`: {node} halted the pool: {reason}"),
+            Self::Cordoned => write!(f, "an uncordon or rollout.upgrade-cordoned: someone else cordoned this node"),
+            Self::BlockingPods(pods) => write!(f, "blocking pods to finish: {pods}"),
+            Self::Blockers(blockers) => write!(f, "{}", few(blockers)),
+            Self::Queue => write!(f, "a slot: other nodes are ahead"),
+            Self::Turn(ahead) => write!(f, "a slot: it is offered to {} first", few(ahead)),
+            Self::Slot { holders, conflict } => {
+                let rule = match conflict {
+                    Conflict::Full => "",
+                    Conflict::ControlPlaneAlone => ", and a control-plane node goes alone",
+                    Conflict::FirstAlone => ", and the first node on an update goes alone",
+                    Conflict::OtherZone => " in another zone",
+                };
+                write!(f, "a slot: held by {}{rule}", few(holders))
+            }
+            Self::Soak(until) => write!(f, "the first node to soak until {}", show_instant(*until)),
+            Self::NodesDown { nodes, tolerated } => {
+                write!(f, "nodes that are NotReady or cordoned: {} (tolerate-down allows {tolerated})", few(nodes))
+            }
+            Self::ControlPlane(problem) => write!(f, "the control plane: {problem}"),
+            Self::Gate(reason) => write!(f, "a gate: {reason}"),
+            Self::Acknowledgement { checkpoint, missing } => {
+                write!(f, "{} acknowledgements: {}", checkpoint.name(), few(missing))
+            }
+            Self::Hook(hook) => write!(f, "the {} hook", hook.name()),
+            Self::LoadBalancers => write!(f, "load balancers to drop this node"),
+            Self::Jobs(pods) => write!(f, "pods to finish their work: {pods}"),
+            Self::Eviction(refusals) => write!(f, "evictions to be accepted: {refusals}"),
+            Self::PodsEnding(pods) => write!(f, "evicted pods to end: {pods}"),
+            Self::Volumes(volumes) => write!(f, "volumes to unmount: {volumes}"),
+            Self::Install => write!(f, "the package manager to finish"),
+            Self::Reboot => write!(f, "the host to go down"),
+            Self::RebootLate(why) => write!(f, "a reboot that has not happened, keeping its slot: {why}"),
+            Self::Health(problem) => write!(f, "the node to be healthy: {problem}"),
+            Self::Settle => write!(f, "the node to stay healthy for health.settle"),
+            Self::Workloads(workloads) => write!(f, "evicted workloads to be ready: {workloads}"),
+            Self::Failed(reason) => write!(f, "`host-upgrader resume`: {reason}"),
+        }
+    }
+}

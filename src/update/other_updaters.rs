@@ -1,0 +1,143 @@
+//! Other updaters that would install or reboot behind our back.
+
+use super::Host;
+use crate::{
+    base::settings::SourceName,
+    host::{files::setting, places::Places},
+};
+
+pub const BOOTC_TIMER: &str = "bootc-fetch-apply-updates.timer";
+pub const TRANSACTIONAL_TIMER: &str = "transactional-update.timer";
+const BOOTC_SERVICE: &str = "bootc-fetch-apply-updates.service";
+const MOST_DROP_INS: usize = 1000;
+
+pub struct OtherUpdater {
+    pub unit: &'static str,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Harm {
+    Reboots,
+    Installs,
+    Nothing,
+}
+
+pub async fn find(host: &Host, source: SourceName) -> Vec<OtherUpdater> {
+    let places = &host.places;
+    let locksmith = places.read("etc/flatcar/update.conf").and_then(|text| setting(&text, "REBOOT_STRATEGY"));
+    let ostree = places.read("etc/rpm-ostreed.conf").and_then(|text| setting(&text, "AutomaticUpdatePolicy"));
+    let when = |harmful: bool, harm| if harmful { harm } else { Harm::Nothing };
+    let zincati =
+        last_setting(places, drop_ins(places, "etc/zincati/config.d", |name| name.ends_with(".toml")), "enabled");
+    let is_read_by_apt = |name: &str| !name.ends_with('~') && (!name.contains('.') || name.ends_with(".conf"));
+    let apt = |key| {
+        let files =
+            drop_ins(places, "etc/apt/apt.conf.d", is_read_by_apt).into_iter().chain(["etc/apt/apt.conf".into()]);
+        last_setting(places, files, key).map(|value| value.to_lowercase())
+    };
+    let apt_installs = apt("APT::Periodic::Unattended-Upgrade").is_some_and(|days| days != "0");
+    let apt_reboots = apt("Unattended-Upgrade::Automatic-Reboot")
+        .is_some_and(|value| ["1", "yes", "true", "with", "on", "enable"].contains(&value.as_str()));
+    let dnf_reboots =
+        last_setting(places, ["etc/dnf/automatic.conf".into()], "reboot").is_some_and(|when| when != "never");
+    let dnf = if dnf_reboots { Harm::Reboots } else { Harm::Installs };
+    let candidates = [
+        ("locksmithd.service", when(locksmith.as_deref() != Some("off"), Harm::Reboots)),
+        ("zincati.service", when(zincati.as_deref() != Some("false"), Harm::Reboots)),
+        ("rpm-ostreed-automatic.timer", when(matches!(ostree.as_deref(), Some("stage" | "apply")), Harm::Reboots)),
+        (BOOTC_TIMER, if bootc_reboots(places) { Harm::Reboots } else { Harm::Installs }),
+        (TRANSACTIONAL_TIMER, if transactional_update_reboots(places) { Harm::Reboots } else { Harm::Installs }),
+        ("rebootmgr.service", Harm::Reboots),
+        ("apt-daily-upgrade.timer", when(apt_installs, if apt_reboots { Harm::Reboots } else { Harm::Installs })),
+        ("dnf-automatic.timer", dnf),
+        ("dnf-automatic-install.timer", dnf),
+        ("dnf5-automatic.timer", dnf),
+        ("yum-cron.service", Harm::Installs),
+    ];
+    let mut rivals = Vec::new();
+    for (unit, harm) in candidates {
+        // With a sentinel, installing is meant to be someone else's job.
+        let matters = harm == Harm::Reboots || harm == Harm::Installs && source != SourceName::Sentinel;
+        if matters && is_on(host, unit).await {
+            rivals.push(OtherUpdater { unit, fix: fix(unit, source) });
+        }
+    }
+    rivals
+}
+
+/// Whether it runs now, or will after the next boot.
+pub async fn is_on(host: &Host, unit: &str) -> bool {
+    let root = &host.places.root;
+    let is_masked = root.join("etc/systemd/system").join(unit).is_symlink();
+    // Images enable their units under /usr.
+    let is_wanted = ["etc", "usr/lib"].iter().any(|prefix| {
+        let wants = |target| root.join(format!("{prefix}/systemd/system/{target}.target.wants/{unit}")).is_symlink();
+        ["multi-user", "timers", "default"].iter().any(wants)
+    });
+    is_wanted && !is_masked || host.systemd.is_active(unit).await.unwrap_or(false)
+}
+
+/// Beside a sentinel these timers must go on staging, so they lose only their reboot.
+fn fix(unit: &str, source: SourceName) -> String {
+    match (unit, source) {
+        (BOOTC_TIMER, SourceName::Sentinel) => format!(
+            "printf '[Service]\\nExecStart=\\nExecStart=/usr/bin/bootc upgrade --quiet\\n' | install -D -m 644 /dev/stdin \
+             /etc/systemd/system/{BOOTC_SERVICE}.d/stage-only.conf && systemctl daemon-reload"
+        ),
+        (TRANSACTIONAL_TIMER, SourceName::Sentinel) => {
+            "printf '\\nREBOOT_METHOD=none\\n' >>/etc/transactional-update.conf".into()
+        }
+        _ => format!("systemctl mask --now {unit}"),
+    }
+}
+
+/// As shipped it does. An empty `ExecStart=` drops the commands before it.
+fn bootc_reboots(places: &Places) -> bool {
+    let unit = |prefix| format!("{prefix}/systemd/system/{BOOTC_SERVICE}");
+    let main = places.read(&unit("etc")).or_else(|| places.read(&unit("usr/lib")));
+    let mut drop_ins = ["usr/lib", "etc"]
+        .map(|prefix| drop_ins(places, &format!("{}.d", unit(prefix)), |name| name.ends_with(".conf")))
+        .concat();
+    drop_ins.sort_by_key(|path| path.rsplit('/').next().map(String::from));
+    let shipped = main.is_none();
+    let texts: Vec<_> = main.into_iter().chain(drop_ins.iter().filter_map(|file| places.read(file))).collect();
+    let commands = texts.iter().flat_map(|text| text.lines()).filter_map(|line| {
+        let (key, command) = line.split_once('=')?;
+        (key.trim() == "ExecStart").then(|| command.trim())
+    });
+    commands.fold(shipped, |reboots, command| !command.is_empty() && (reboots || command.contains("--apply")))
+}
+
+/// By default it does.
+fn transactional_update_reboots(places: &Places) -> bool {
+    let shipped = "usr/etc/transactional-update.conf";
+    let files = [vec![shipped.into()], drop_ins(places, &format!("{shipped}.d"), |_| true)].concat();
+    let method =
+        last_setting(places, files.into_iter().chain(["etc/transactional-update.conf".into()]), "REBOOT_METHOD");
+    !matches!(method.as_deref(), Some("none" | "kured"))
+}
+
+fn drop_ins(places: &Places, directory: &str, counts: impl Fn(&str) -> bool) -> Vec<String> {
+    let entries = std::fs::read_dir(places.root.join(directory)).into_iter().flatten().take(MOST_DROP_INS);
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut paths: Vec<_> = names.filter(|name| counts(name)).map(|name| format!("{directory}/{name}")).collect();
+    paths.sort();
+    paths
+}
+
+/// The value that the last of these files gives a key, in apt's syntax or TOML's.
+fn last_setting(places: &Places, files: impl IntoIterator<Item = String>, key: &str) -> Option<String> {
+    let values = files.into_iter().filter_map(|file| {
+        let text = places.read(&file)?;
+        let rest = text.lines().rev().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix([' ', '\t', '=']))?;
+        rest.split(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).map(Into::into)
+    });
+    values.last()
+}
+
+impl std::fmt::Display for OtherUpdater {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} can install updates or reboot without a drain", self.unit)
+    }
+}
