@@ -19,6 +19,12 @@ pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// UTF-8, or the UTF-16 that some editors save with a byte order mark.
+pub fn text_of(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, &'static str> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed { Err("not UTF-8 text; save it as UTF-8") } else { Ok(text) }
+}
+
 /// `None` if it is longer than `limit`.
 pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
     let mut body = Vec::new();

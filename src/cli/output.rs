@@ -3,7 +3,7 @@
 use crate::{
     base::clock,
     rollout::{
-        format::encode,
+        format::encode_output,
         text::one_line,
         time::{HOUR, between, show_duration},
     },
@@ -54,7 +54,7 @@ pub fn complain(level: &str, line: &str) {
 }
 
 pub fn json(value: &impl Serialize) {
-    raw(&(encode(value) + "\n"));
+    raw(&(encode_output(value) + "\n"));
 }
 
 pub fn paint(tone: Tone, text: &str) -> String {

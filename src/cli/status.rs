@@ -11,6 +11,7 @@ use crate::{
     kube::cluster::Cluster,
     report::status::Status,
     rollout::{
+        format::encode_output,
         text::{few, one_line},
         time::{SECOND, show_instant},
     },
@@ -42,7 +43,7 @@ pub async fn run(context: &Context, format: Format, watch: bool, all: bool) -> O
         let started = Instant::now();
         let view = View::read(context, &mut cluster).await;
         let text = match format {
-            Format::Json => crate::rollout::format::encode(&view) + "\n",
+            Format::Json => encode_output(&view) + "\n",
             Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }),
         };
         if !watch {

@@ -1,6 +1,6 @@
 //! Finding the configuration's files and decoding them, however an editor saved them.
 
-use crate::base::bounded::read_limited;
+use crate::base::bounded::{read_limited, text_of};
 use std::{io, path::Path};
 
 const LIMIT: u64 = 1 << 20;
@@ -69,14 +69,5 @@ impl Found {
 }
 
 pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.clone()).ok(),
-    };
-    let text = text.ok_or("not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text_of(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -1,6 +1,6 @@
 //! Performs the decision's actions and reports each result back, as a fact or into memory.
 
-use super::{Daemon, Fault, gates, link::Link, observer::Freshness};
+use super::{Daemon, Fault, gates, link::Link, reads::since};
 use crate::{
     base::clock,
     host::{
@@ -13,7 +13,7 @@ use crate::{
         machine::{Action, Reboot},
         node::{
             drain::{Eviction, Removal},
-            memory::{Job, JobResult, Run},
+            inputs::{Job, JobResult, Run},
             state::{Outcome, Stage},
         },
         observe::facts::{Fact, Query},
@@ -35,7 +35,7 @@ impl Daemon {
 
     pub(super) async fn perform(&mut self, action: Action) -> Result<(), Fault> {
         let asked = clock::uptime();
-        self.observer.forget(action.outdates());
+        action.outdate(&mut self.facts);
         let (query, written, notice) = match action {
             Action::WriteRecord { base, record, notice } => {
                 let lease = self.linked()?.cluster.write_record(&base, &record, Effect::Real).await;
@@ -50,21 +50,19 @@ impl Daemon {
                 )
             }
             Action::Remove(evictions) => return self.remove(&evictions).await,
-            Action::Start(Job::Install) | Action::Reboot(_) if !self.observer.confirm_last_look() => return Ok(()),
             Action::Start(job) => {
                 self.start(job);
                 return Ok(());
             }
             Action::Reboot(reboot) => return self.reboot(&reboot).await,
         };
-        self.observer.demand(Freshness::Fresh);
         match written {
             Ok(fact) => {
-                self.observer.learn(query, fact, asked);
+                self.facts.learn(query, fact, since(asked));
                 notice.inspect(|notice| drop(self.announce(notice)));
             }
             // Whoever changed the Node may have lifted the cordon for a moment.
-            Err(error) if error.code() == Some(409) && query == Query::Node => self.observer.forget(&[Query::Pods]),
+            Err(error) if error.code() == Some(409) && query == Query::Node => self.facts.forget(&[Query::Pods]),
             Err(error) if error.code() == Some(409) => {}
             Err(error) => return Err(error.into()),
         }
@@ -73,7 +71,6 @@ impl Daemon {
 
     async fn remove(&mut self, evictions: &[Eviction]) -> Result<(), Fault> {
         let cluster = self.linked()?.cluster.clone();
-        self.observer.demand(Freshness::Cached);
         let requests =
             stream::iter(evictions).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));
         let mut answers = requests.buffer_unordered(EVICTIONS_AT_ONCE);
@@ -101,8 +98,8 @@ impl Daemon {
     fn start(&mut self, job: Job) {
         let work = match job {
             Job::Check => {
-                let check = Check::new(&self.state, &self.memory, clock::wall());
-                self.memory.requests.check = false;
+                let check = Check::new(&self.state, &self.inputs, &self.memory, clock::wall());
+                self.inputs.requests.check = false;
                 self.updater.check(check).boxed_local()
             }
             Job::Discard => {
@@ -118,7 +115,7 @@ impl Daemon {
             }
             Job::Hook(hook) => self.hook(hook).boxed_local(),
         };
-        self.memory.jobs.insert(job, Run::Running);
+        self.inputs.jobs.insert(job, Run::Running);
         let inbox = self.inbox.clone();
         tokio::task::spawn_local(async move {
             let result = work.await;

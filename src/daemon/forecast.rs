@@ -1,7 +1,10 @@
 //! Runs the real decision against the real cluster, with every change made only in memory, to learn what this node
 //! would do with an update now.
 
-use super::{MOST_STEPS, reads};
+use super::{
+    MOST_STEPS,
+    reads::{self, since},
+};
 use crate::{
     base::clock,
     config::Config,
@@ -10,10 +13,15 @@ use crate::{
     rollout::{
         machine::{Action, Identity, Situation, Step, decide},
         node::{
-            memory::{JobResult, Memory, Run},
+            inputs::{Inputs, JobResult, Run},
+            memory::Memory,
             state::{Phase, State},
         },
-        observe::facts::{Fact, Facts, Query},
+        observe::{
+            facts::{Fact, Query},
+            freshness::{Facts, Freshness},
+        },
+        pool::record::Lease,
         source::Offer,
         status::wait::Wait,
     },
@@ -44,29 +52,36 @@ pub async fn forecast(
     if let Some(turn) = &state.turn {
         return Ok(Forecast::UnderWay(turn.phase()));
     }
-    let mut memory = Memory { offer, ..Memory::default() };
-    Mailbox(places).read_standing(&identity.boot, &mut memory.requests);
+    let (mut inputs, mut memory) = (Inputs { offer, ..Inputs::default() }, Memory::default());
+    Mailbox(places).read_standing(&identity.boot, &mut inputs.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
     // Asking the source could run a package manager.
-    let mut facts = Facts::from([(Query::Staged, Fact::Staged(memory.offer.clone()))]);
+    let mut facts = Facts::default();
+    facts.learn(Query::Staged, Fact::Staged(inputs.offer.clone()), since(clock::uptime()));
     for _ in 0..MOST_STEPS {
-        match decide(
-            &Situation { identity: &identity, policy: &config.policy, state: &state, facts: &facts, now: clock::now() },
-            &mut memory,
-        ) {
+        let (identity, policy, now) = (&identity, &config.policy, clock::now());
+        let decision =
+            decide(&Situation { identity, policy, state: &state, inputs: &inputs, facts: &facts, now }, &mut memory);
+        inputs.forget(&decision.used);
+        match decision.step {
             Step::Read(query) => {
                 let fact = reads::ask(&query, node, source, places).await.map_err(|fault| fault.to_string())?;
-                facts.insert(query, fact);
+                facts.learn(query, fact, since(now.uptime));
             }
+            Step::Reread(queries) => facts.forget(&queries),
+            Step::DropCached => facts.demand(Freshness::Fresh),
             Step::Save(next) if next.turn.is_some() => return Ok(Forecast::Starts),
             Step::Save(next) => state = *next,
             Step::Wait { wait, .. } => {
                 return wait.map(|wait| Forecast::Waits(*wait)).ok_or("it would stay idle".into());
             }
-            Step::Act(action) => match (*action, facts.get_mut(&Query::Lease)) {
-                (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => lease.record = Ok(record.into()),
+            Step::Act(action) => match (*action, facts.get(&Query::Lease).cloned()) {
+                (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => {
+                    let lease = Lease { record: Ok(record.into()), ..lease };
+                    facts.learn(Query::Lease, Fact::Lease(lease), since(now.uptime));
+                }
                 (Action::Start(job), _) => {
-                    drop(memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() }))
+                    drop(inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() }))
                 }
                 _ => return Err("it would first clear what an earlier upgrade left on the Node".into()),
             },

@@ -7,7 +7,7 @@ use crate::{
         http,
         systemd::{Program, Systemd},
     },
-    rollout::{node::memory::JobResult, text::few},
+    rollout::{node::inputs::JobResult, text::few},
 };
 use serde::Deserialize;
 use std::collections::BTreeSet;

@@ -8,7 +8,8 @@ use crate::{
         names::NodeName,
         node::{drain::DrainMemory, state::State},
         observe::{
-            facts::{Fact, Facts, Query},
+            facts::{Fact, Query},
+            freshness::Facts,
             objects::{Budget, Namespaced, Node, Pod, Revision},
         },
         pool::record::Lease,
@@ -78,7 +79,7 @@ impl Link {
     pub fn follow(&mut self, facts: &Facts, state: &State, drain: &DrainMemory) {
         self.lease.get_or_insert_with(|| self.cluster.watch_lease(self.wake.clone()));
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
-        if facts.contains_key(&Query::Pods) {
+        if facts.has(&Query::Pods) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;

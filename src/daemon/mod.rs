@@ -1,14 +1,12 @@
 //! The loop: observe, decide, act.
 //!
-//! A pass calls `decide` until it says to wait. Watches and recent polls are good enough to go on waiting; as soon as a
-//! decision would save or change something, it is made again on fresh reads.
+//! A pass calls `decide` until it says to wait.
 
 mod acts;
 mod announce;
 pub mod forecast;
 mod gates;
 mod link;
-mod observer;
 mod reads;
 mod reporter;
 mod service;
@@ -24,19 +22,19 @@ use crate::{
     kube::{self, backoff::Backoff},
     report::{journal, messages},
     rollout::{
-        machine::{Action, Identity, Situation, Step, decide},
+        machine::{Decision, Identity, Situation, Step, decide},
         node::{
-            drain::Removal,
-            memory::{Job, JobResult, Memory, Run},
+            inputs::{Inputs, Job, JobResult, Run},
+            memory::Memory,
             state::{Stage, State},
         },
+        observe::freshness::{Facts, Freshness},
         status::{history::Entry, notice, wait::Wait},
         time::SECOND,
     },
     update::{self, Host},
 };
 use link::Link;
-use observer::{Freshness, Observer};
 use reporter::{Moment, Reporter};
 use std::{
     cell::{Cell, RefCell},
@@ -78,11 +76,12 @@ struct Daemon {
     state: State,
     /// Finished turns that the history has had no room for, oldest first.
     unrecorded: VecDeque<Entry>,
+    inputs: Inputs,
     memory: Memory,
     inbox: Rc<Inbox>,
     updater: Updater,
     link: Option<Link>,
-    observer: Observer,
+    facts: Facts,
     reporter: Reporter,
     backoff: Backoff,
     /// The uptime up to which an outage has been accounted for.
@@ -106,11 +105,11 @@ impl Daemon {
         let mut rest = match self.pass().await {
             Ok((wait, within)) => {
                 self.backoff.reset();
-                (self.refused_since, self.memory.host_fault) = (None, None);
+                (self.refused_since, self.inputs.read_fault) = (None, None);
                 Rest { wait, until: Instant::now() + within, is_backoff: false }
             }
             Err(fault) => {
-                self.observer.forget_all();
+                self.facts = Facts::default();
                 let retry_after = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
                 let until = self.backoff.failed(started, retry_after);
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
@@ -120,7 +119,7 @@ impl Daemon {
             self.outage_since = Some(self.inbox.heartbeat.get());
         }
         if let Some(link) = self.link.as_mut().filter(|_| !rest.is_backoff) {
-            link.follow(self.observer.facts(), &self.state, &self.memory.drain);
+            link.follow(&self.facts, &self.state, &self.memory.drain);
         }
         self.report(Moment::Resting(rest.wait.as_ref()));
         if !rest.is_backoff
@@ -134,9 +133,8 @@ impl Daemon {
     async fn explain(&mut self, fault: Fault) -> Wait {
         let error = match fault {
             Fault::Host(error) => {
-                let since = self.memory.host_fault.take().map_or_else(clock::uptime, |(_, since)| since);
-                self.memory.host_fault = Some((error.to_string(), since));
-                return Wait::Host(error.to_string());
+                let since = self.inputs.read_fault.take().map_or_else(clock::uptime, |(_, since)| since);
+                return self.inputs.read_fault.insert((Wait::Host(error.to_string()), since)).0.clone();
             }
             Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
             Fault::Api(error) => error,
@@ -155,31 +153,28 @@ impl Daemon {
     }
 
     async fn pass(&mut self) -> Result<(Option<Wait>, Duration), Fault> {
-        self.observer.begin_pass();
+        self.facts.begin_pass(clock::uptime());
         // A failure was logged when the turn ended.
         self.record_turns().await.ok();
-        if self.memory.disk_fault.is_some() {
+        if self.inputs.disk_fault.is_some() {
             self.persist().await;
         }
         self.collect_news();
         for _ in 0..MOST_STEPS {
-            let before = self.observer.has_cached().then(|| self.memory.clone());
-            let (identity, policy, facts) = (&self.identity, &self.config.policy, self.observer.facts());
-            let step =
-                decide(&Situation { identity, policy, state: &self.state, facts, now: clock::now() }, &mut self.memory);
-            if let Some(before) = before.filter(|_| needs_fresh_facts(&step)) {
-                self.memory = before;
-                self.observer.demand(Freshness::Fresh);
-                self.collect_news();
-                continue;
-            }
-            for notice in std::mem::take(&mut self.memory.notices) {
+            let Self { identity, state, inputs, facts, memory, .. } = self;
+            let situation =
+                Situation { identity, policy: &self.config.policy, state, inputs, facts, now: clock::now() };
+            let Decision { step, notices, used } = decide(&situation, memory);
+            self.inputs.forget(&used);
+            for notice in notices {
                 self.announce(&notice);
             }
             match step {
                 // Most passes read only what the watches show, and every node of a pool makes one for each Lease write.
                 Step::Read(query) if self.read_cached(&query).await => continue,
                 Step::Read(query) => self.read(query).await?,
+                Step::Reread(queries) => self.reread(&queries).await?,
+                Step::DropCached => self.facts.demand(Freshness::Fresh),
                 Step::Save(state) => self.change_state(*state).await,
                 Step::Act(action) => self.perform(*action).await?,
                 Step::Wait { wait, within } => return Ok((wait.map(|wait| *wait), within)),
@@ -197,18 +192,18 @@ impl Daemon {
             self.config = config;
         }
         // A turn ends with the source it began with.
-        if self.state.turn.is_none() && self.memory.jobs.get(&Job::Check) != Some(&Run::Running) {
+        if self.state.turn.is_none() && !self.inputs.is_running(Job::Check) {
             self.updater.configure(&self.host, &self.config.update, &self.state);
             self.identity.source = self.updater.source().capabilities();
         }
         self.link.take_if(|link| link::access(&self.config, &self.state).as_ref() != Some(&link.access));
         for (job, result) in self.inbox.ended.take() {
-            self.memory.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
+            self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }
-        self.memory.offer = self.updater.report().finding.offer.clone();
+        self.inputs.offer = self.updater.report().finding.offer.clone();
         let mailbox = Mailbox(&self.host.places);
-        mailbox.read_standing(&self.identity.boot, &mut self.memory.requests);
-        mailbox.exchange_one_shots(&mut self.memory);
+        mailbox.read_standing(&self.identity.boot, &mut self.inputs.requests);
+        mailbox.exchange_one_shots(&mut self.inputs);
         if let Some(link) = &mut self.link {
             link.opened_budgets().iter().for_each(|budget| self.memory.drain.budget_opened(budget));
         }
@@ -226,16 +221,17 @@ impl Daemon {
             }
         }
         let old = std::mem::replace(&mut self.state, state);
+        self.inputs.state_changed(&old, &self.state);
         self.memory.state_changed(&old, &self.state);
         self.persist().await;
         self.report(Moment::Busy);
         let is_in = |state: &State, stage| state.turn.as_ref().is_some_and(|turn| turn.stage == stage);
-        if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.memory.disk_fault.is_none()
+        if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.inputs.disk_fault.is_none()
         {
             self.updater.source().forget_install().await;
         }
-        let is_rebooting = is_in(&self.state, Stage::Rebooting);
-        if is_rebooting && self.memory.disk_fault.is_some() {
+        let is_rebooting = self.state.stage().is_some_and(Stage::may_be_rebooting);
+        if is_rebooting && self.inputs.disk_fault.is_some() {
             return;
         }
         let event = notice::of_change(&old, &self.state).and_then(|notice| self.announce(&notice));
@@ -256,25 +252,12 @@ impl Daemon {
     /// A failure does not undo the change. It becomes a fact, which forbids disruption and allows the way back.
     async fn persist(&mut self) {
         let fault = self.store.save(&self.state).await.err().map(|error| error.to_string());
-        if let Some(fault) = fault.as_ref().filter(|_| self.memory.disk_fault.is_none()) {
+        if let Some(fault) = fault.as_ref().filter(|_| self.inputs.disk_fault.is_none()) {
             journal::say(
                 messages::SAVE_FAILED,
                 &format!("Cannot save the state, so this host will not reboot: {fault}"),
             );
         }
-        self.memory.disk_fault = fault;
-    }
-}
-
-/// An eviction names its pod's UID and respects budgets, so it is safe on cached facts, and quicker.
-fn needs_fresh_facts(step: &Step) -> bool {
-    match step {
-        Step::Read(_) | Step::Wait { .. } => false,
-        Step::Save(_) => true,
-        Step::Act(action) => match &**action {
-            Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
-            Action::Start(Job::Check | Job::Gates) => false,
-            Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) | Action::Reboot(_) => true,
-        },
+        self.inputs.disk_fault = fault;
     }
 }

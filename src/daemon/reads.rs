@@ -10,18 +10,25 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
         names::NodeName,
-        observe::facts::{Fact, Query},
+        observe::{
+            facts::{Fact, Query},
+            freshness::ReadTime,
+        },
         time::MINUTE,
     },
     update::{self, Source},
 };
 use futures_util::future::join_all;
+use std::time::Duration;
 
 impl Daemon {
     /// Answers from a watch, if that will do.
     pub(super) async fn read_cached(&mut self, query: &Query) -> bool {
-        let Some(link) = self.link.as_ref().filter(|_| self.observer.accepts_cached()) else { return false };
-        link.watched(query).await.map(|fact| self.observer.read_cached(query.clone(), fact)).is_some()
+        let Some(link) = self.link.as_ref().filter(|_| self.facts.accepts_cached()) else { return false };
+        link.watched(query)
+            .await
+            .map(|fact| self.facts.learn_from_watch(query.clone(), fact, clock::uptime()))
+            .is_some()
     }
 
     pub(super) async fn read(&mut self, query: Query) -> Result<(), Fault> {
@@ -33,7 +40,7 @@ impl Daemon {
         let companions = if self.backoff.is_retrying() { &[] } else { companions(&query) };
         let mut unknown = Vec::new();
         for companion in companions {
-            if !self.observer.has(companion) && !self.read_cached(companion).await {
+            if !self.facts.has(companion) && !self.read_cached(companion).await {
                 unknown.push(companion);
             }
         }
@@ -44,13 +51,34 @@ impl Daemon {
         if let Fact::Staged(offer) = &fact {
             self.updater.correct(offer);
         }
-        self.observer.learn(query, fact, asked);
+        self.facts.learn(query, fact, since(asked));
         // A companion that failed is asked again if it turns out to matter.
         for (query, fact) in unknown.into_iter().zip(ahead) {
-            fact.into_iter().for_each(|fact| self.observer.learn(query.clone(), fact, asked));
+            fact.into_iter().for_each(|fact| self.facts.learn(query.clone(), fact, since(asked)));
         }
         Ok(())
     }
+
+    pub(super) async fn reread(&mut self, queries: &[Query]) -> Result<(), Fault> {
+        self.facts.forget(queries);
+        let mut unknown = Vec::new();
+        for query in queries {
+            if !self.read_cached(query).await {
+                unknown.push(query);
+            }
+        }
+        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
+        let reads = unknown.iter().map(|query| ask(query, node, self.updater.source(), &self.host.places));
+        for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
+            self.facts.learn((*query).clone(), fact, since(asked));
+        }
+        Ok(())
+    }
+}
+
+/// For a read that has just been answered.
+pub fn since(asked: Duration) -> ReadTime {
+    ReadTime { asked, answered: clock::uptime() }
 }
 
 /// What the decision asks for next, and may be read at the same time. Pods are never among them: they are listed after

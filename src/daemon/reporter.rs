@@ -1,6 +1,6 @@
 //! Hands each change of the status to the views.
 
-use super::Daemon;
+use super::{Daemon, reads::since};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
@@ -152,7 +152,7 @@ impl Daemon {
     /// Brings the Node up to date with the status, or says when to try again.
     pub(super) async fn publish(&mut self) -> Option<Instant> {
         let (link, status) = (self.link.as_ref()?, self.reporter.status().clone());
-        let node = match self.observer.facts().get(&Query::Node) {
+        let node = match self.facts.get(&Query::Node) {
             Some(Fact::Node(node)) => node.clone(),
             _ => link.node()?,
         };
@@ -168,7 +168,7 @@ impl Daemon {
         let written = node::publish(&link.cluster, &status, &node, clock::wall()).await;
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
-            Ok(node) => self.observer.learn(Query::Node, Fact::Node(node), asked),
+            Ok(node) => self.facts.learn(Query::Node, Fact::Node(node), since(asked)),
             // The next turn accounts for the outage, and finds out whether it lasts.
             Err(Error::Unreachable(_)) => {
                 self.outage_since.get_or_insert(asked);

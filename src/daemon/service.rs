@@ -8,7 +8,10 @@ use crate::{
     report::{journal, messages, unit},
     rollout::{
         machine::Identity,
-        node::memory::{Job, JobResult, Memory, Run},
+        node::{
+            inputs::{Inputs, Job, JobResult, Run},
+            memory::Memory,
+        },
         status::wait::Wait,
         time::{MINUTE, SECOND, between},
     },
@@ -102,8 +105,9 @@ impl Daemon {
             journal::say(messages::STATE_LOST, &format!("Starting without saved state: {problem}"));
             None
         });
-        let mut memory = Memory { state_lost: loaded.is_none(), ..Memory::default() };
-        Mailbox(&host.places).recall_one_shots(&mut memory.requests);
+        let memory = Memory { state_lost: loaded.is_none(), ..Memory::default() };
+        let mut inputs = Inputs::default();
+        Mailbox(&host.places).recall_one_shots(&mut inputs.requests);
         let (state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
         inbox.heartbeat.set(clock::uptime());
         let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());
@@ -122,11 +126,12 @@ impl Daemon {
             store,
             state,
             unrecorded: Default::default(),
+            inputs,
             memory,
             inbox,
             updater,
             link: None,
-            observer: Default::default(),
+            facts: Default::default(),
             reporter,
             backoff: Default::default(),
             outage_since: None,
@@ -155,11 +160,11 @@ impl Daemon {
         let now = clock::wall();
         let check_failed = self.reporter.status().check_error.is_some();
         let check_deferred =
-            matches!(self.memory.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
+            matches!(self.inputs.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
         match &rest.wait {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
-            _ if self.state.turn.is_some() || self.memory.jobs.get(&Job::Check) == Some(&Run::Running) => None,
+            _ if self.state.turn.is_some() || self.inputs.is_running(Job::Check) => None,
             None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
             None if !check_deferred => Some(Ending::UpToDate),
             Some(Wait::Backoff { until, .. }) if between(now, *until) > 5 * SECOND => Some(Ending::HeldUp),

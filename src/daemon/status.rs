@@ -16,7 +16,7 @@ impl Daemon {
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
         let (now, policy, turn) = (clock::wall(), &self.config.policy, self.state.turn.as_ref());
         let (old, report) = (self.reporter.status(), self.updater.report());
-        let is_unstaged = |target: &Target| self.memory.offer.is_unstaged() && self.memory.offer.includes(&target.id);
+        let is_unstaged = |target: &Target| self.inputs.offer.is_unstaged() && self.inputs.offer.includes(&target.id);
         let pending = |target: &Target, since| Pending {
             target: target.label.clone(),
             since,
@@ -69,7 +69,7 @@ impl Daemon {
                 now
             }),
             waiting,
-            pause: annotated.into_iter().chain(self.memory.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
+            pause: annotated.into_iter().chain(self.inputs.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
             source: self.updater.source().name().to_string(),
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,

@@ -4,7 +4,7 @@ use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
         names::TargetId,
-        node::{memory::JobResult, state::State},
+        node::{inputs::JobResult, state::State},
         source::{Check, Offer},
         target::Target,
         time::{MINUTE, SECOND},

@@ -9,7 +9,7 @@ use crate::rollout::{
     names::BootId,
     node::{
         edit::Timing,
-        memory::{Job, Memory, Requests},
+        inputs::{Inputs, Job, Requests},
     },
     pool::pause::Pause,
 };
@@ -109,10 +109,10 @@ impl Mailbox<'_> {
     }
 
     /// Takes new nudges, and drops those that have been carried out.
-    pub fn exchange_one_shots(&self, memory: &mut Memory) {
+    pub fn exchange_one_shots(&self, inputs: &mut Inputs) {
         for request in OneShotRequest::ALL {
-            let is_under_way = matches!(request, OneShotRequest::Check) && memory.jobs.contains_key(&Job::Check);
-            let is_asked = request.flag(&mut memory.requests);
+            let is_under_way = matches!(request, OneShotRequest::Check) && inputs.jobs.contains_key(&Job::Check);
+            let is_asked = request.flag(&mut inputs.requests);
             *is_asked |= fs::rename(self.request_file(request), self.taken_file(request)).is_ok();
             if !*is_asked && !is_under_way {
                 files::remove(&self.taken_file(request)).ok();

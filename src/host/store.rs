@@ -8,12 +8,11 @@ use super::{
 use crate::{
     base::clock,
     rollout::{
-        format::{decode, encode},
+        format::{Stored, decode, encode},
         node::state::State,
-        status::history::Entry,
+        status::history::{Entry, History},
     },
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     io,
     path::{Path, PathBuf},
@@ -27,12 +26,7 @@ pub struct Store {
     history: PathBuf,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct History {
-    entries: Vec<Entry>,
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+fn read<T: Stored>(path: &Path) -> io::Result<Option<T>> {
     let unreadable = |why| files::at(path, &io::Error::new(io::ErrorKind::InvalidData, why));
     files::read_text(path)?.map(|text| decode(&text).map_err(unreadable)).transpose()
 }

@@ -3,7 +3,7 @@
 use crate::{
     host::{files, places::Places},
     rollout::{
-        format::decode,
+        format::{Stored, decode},
         names::{NodeName, Pool},
         node::state::Phase,
         pool::pause::Pause,
@@ -55,6 +55,10 @@ pub struct Pending {
     pub target: String,
     pub since: Timestamp,
     pub needs_reboot: bool,
+}
+
+impl Stored for Status {
+    const VERSION: u64 = 1;
 }
 
 impl Status {

@@ -10,9 +10,15 @@ pub enum Unreadable {
     Damaged(String),
 }
 
-const FORMAT: u64 = 1;
+/// Something that is stored. Each has a version of its own, and within one it only gains optional fields.
+pub trait Stored: Serialize + DeserializeOwned {
+    const VERSION: u64;
+}
 
-pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
+/// That of what commands print.
+const OUTPUT_VERSION: u64 = 1;
+
+pub fn decode<T: Stored>(text: &str) -> Result<T, Unreadable> {
     #[derive(Deserialize)]
     struct Header {
         version: u64,
@@ -27,18 +33,26 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Unreadable> {
     }
     let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
     match serde_json::from_str::<Header>(text).map_err(damaged)?.version {
-        FORMAT => Ok(serde_json::from_str::<Document<T>>(text).map_err(damaged)?.body),
         0 => Err(Unreadable::Damaged("there is no format 0".into())),
-        newer => Err(Unreadable::Newer(newer)),
+        newer if newer > T::VERSION => Err(Unreadable::Newer(newer)),
+        _ => Ok(serde_json::from_str::<Document<T>>(text).map_err(damaged)?.body),
     }
 }
 
-pub fn encode(body: &impl Serialize) -> String {
+pub fn encode<T: Stored>(body: &T) -> String {
+    with_version(T::VERSION, body)
+}
+
+pub fn encode_output(body: &impl Serialize) -> String {
+    with_version(OUTPUT_VERSION, body)
+}
+
+fn with_version(version: u64, body: &impl Serialize) -> String {
     #[derive(Serialize)]
     struct Document<T> {
         version: u64,
         #[serde(flatten)]
         body: T,
     }
-    serde_json::to_string(&Document { version: FORMAT, body }).expect("stored types have only string keys")
+    serde_json::to_string(&Document { version, body }).expect("stored types have only string keys")
 }

@@ -29,6 +29,38 @@ pub enum Kind {
     LivePackages,
 }
 
+/// How a target takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Applied {
+    ByReboot,
+    ByInstall,
+    ByInstallUnderPods,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ProvenBy {
+    Version,
+    Round,
+    Nothing,
+}
+
+impl Kind {
+    /// A kind is only the stored name for these.
+    fn properties(self) -> (ProvenBy, Applied) {
+        match self {
+            Self::Release | Self::LockedRelease => (ProvenBy::Version, Applied::ByReboot),
+            Self::Trigger => (ProvenBy::Round, Applied::ByReboot),
+            Self::Request => (ProvenBy::Nothing, Applied::ByReboot),
+            Self::Packages => (ProvenBy::Round, Applied::ByInstall),
+            Self::LivePackages => (ProvenBy::Round, Applied::ByInstallUnderPods),
+        }
+    }
+
+    pub fn drains(self) -> bool {
+        self.properties().1 != Applied::ByInstallUnderPods
+    }
+}
+
 /// What proves a target good for the rest of the pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof<'a> {
@@ -49,10 +81,10 @@ impl Target {
     }
 
     pub fn proof(&self) -> Proof<'_> {
-        match self.kind {
-            Kind::Release | Kind::LockedRelease => Proof::Release(&self.id),
-            Kind::Trigger | Kind::Packages | Kind::LivePackages => Proof::Round,
-            Kind::Request => Proof::Needless,
+        match self.kind.properties().0 {
+            ProvenBy::Version => Proof::Release(&self.id),
+            ProvenBy::Round => Proof::Round,
+            ProvenBy::Nothing => Proof::Needless,
         }
     }
 
@@ -66,7 +98,7 @@ impl Target {
     }
 
     pub fn is_install(&self) -> bool {
-        matches!(self.kind, Kind::Packages | Kind::LivePackages)
+        self.kind.properties().1 != Applied::ByReboot
     }
 }
 

@@ -23,7 +23,7 @@ use crate::{
     rollout::{
         machine::Reboot,
         names::TargetId,
-        node::memory::JobResult,
+        node::inputs::JobResult,
         source::{Capabilities, Check, Offer, Running},
         target::{Kind, Target},
     },

@@ -15,7 +15,7 @@ use crate::{
         systemd::{Exit, Output, Program, Systemd, unit_name},
     },
     rollout::{
-        node::memory::JobResult,
+        node::inputs::JobResult,
         target::{Kind, Target},
         text::{few, stable_hash},
     },

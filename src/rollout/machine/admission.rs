@@ -3,14 +3,14 @@
 
 use super::{Flow, POLL, Pass, slot::SlotStatus};
 use crate::rollout::{
-    names::{Uid, Zone},
+    names::Zone,
     node::{
         drain::Treatment,
-        edit::{Edit, Timing},
+        edit::Timing,
         health::Baseline,
         state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
     },
-    observe::objects::Role,
+    observe::objects::{Node, Role},
     policy::Share,
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress, Unknown},
     source::Offer,
@@ -42,7 +42,7 @@ impl Pass<'_> {
         if pending.target.kind != Kind::Request && !self.staged_now()?.has_ready(&pending.target.id) {
             return self.poll(Wait::Source, POLL);
         }
-        let uid = if self.policy.pool.is_some() { self.node()?.revision.uid.clone() } else { Uid::default() };
+        let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
         let holder = Holder {
             node: candidate,
             uid,
@@ -60,7 +60,7 @@ impl Pass<'_> {
 
     pub(super) fn claiming(&mut self, turn: &Turn) -> Flow {
         let lost_race = Stage::Leaving { outcome: Outcome::LostRace };
-        if self.memory.disk_fault.is_some() || self.stop_reason(turn)?.is_some() {
+        if self.inputs.disk_fault.is_some() || self.stop_reason(turn)?.is_some() {
             return self.enter(turn, lost_race);
         }
         let mut turn = turn.clone();
@@ -82,7 +82,7 @@ impl Pass<'_> {
             if self.slot_status(&turn)? == SlotStatus::Lost {
                 return self.enter(&turn, lost_race);
             }
-            self.edit_node(Edit::default().mark(self.mark(&turn, Progress::Draining).as_ref()))?;
+            self.edit_node(|edit, _| edit.mark(self.mark(&turn, Progress::Draining).as_ref()))?;
             // Counted after marking: of two nodes that a recreated Lease let in, at least one sees the other.
             if self.conflict_with_marks(&me.node)?.is_some() {
                 return self.enter(&turn, lost_race);
@@ -100,7 +100,7 @@ impl Pass<'_> {
     }
 
     fn candidate(&self, pending: &Pending) -> Flow<Candidate> {
-        let node = self.policy.pool.as_ref().map(|_| self.node()).transpose()?;
+        let node = self.own_node()?;
         // After giving way, others go first.
         let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
         Ok(Candidate {
@@ -119,30 +119,28 @@ impl Pass<'_> {
 
     /// What holds back this node and no other. Such a node keeps out of the queue.
     fn local_blocker(&mut self, target: &Target) -> Flow<Option<Wait>> {
-        if let Some(fault) = &self.memory.disk_fault {
+        if let Some(fault) = &self.inputs.disk_fault {
             return Ok(Some(Wait::Disk(fault.clone())));
         }
         if self.is_staging() {
             return Ok(Some(Wait::Staging));
         }
-        if self.memory.offer == Offer::Unknown && target.kind != Kind::Request {
+        if self.inputs.offer == Offer::Unknown && target.kind != Kind::Request {
             return Ok(Some(Wait::Source));
         }
-        let withheld = match &self.memory.offer {
+        let withheld = match &self.inputs.offer {
             Offer::Withheld(offered, why) if offered == target => Some(Wait::Withheld(offered.clone(), why.clone())),
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
         };
         if let Some(wait) = self.node_pause()?.or(self.ban_on(target)?).or(withheld).or_else(|| self.rest_period()) {
             return Ok(Some(wait));
         }
-        if self.policy.pool.is_some() {
-            if self.node()?.cordoned_by_admin() && !self.policy.upgrade_cordoned {
-                return Ok(Some(Wait::Cordoned));
-            }
-            let blocking = self.policy.drain.pods(self.pods()?, Treatment::Block);
-            if !blocking.is_empty() {
-                return Ok(Some(Wait::BlockingPods(few(blocking.iter().map(|pod| &pod.id)))));
-            }
+        if self.own_node()?.is_some_and(Node::cordoned_by_admin) && !self.policy.upgrade_cordoned {
+            return Ok(Some(Wait::Cordoned));
+        }
+        let blocking = self.policy.drain.pods(self.own_pods()?, Treatment::Block);
+        if !blocking.is_empty() {
+            return Ok(Some(Wait::BlockingPods(few(blocking.iter().map(|pod| &pod.id)))));
         }
         self.blocked()
     }

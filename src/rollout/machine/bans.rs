@@ -3,7 +3,7 @@
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
     node::{
-        memory::{Job, Run},
+        inputs::{Job, Run, Used},
         state::{Fallback, State, Turn},
     },
     source::{Offer, Withheld},
@@ -14,17 +14,14 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub(super) fn ban(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
-        let mut retries = 0;
-        if turn.pool.is_some() {
-            self.edit_record(|record| record.ban(&turn.work.id, &turn.holder.node.name, reason))?;
-            retries = self.record()?.retries;
-        }
+        self.edit_record(|record| record.ban(&turn.work.id, &turn.holder.node.name, reason))?;
+        let retries = self.pool_record()?.map_or(0, |record| record.retries);
         let fallback = Some(Fallback { release: turn.work.id.clone(), retries, reason: reason.map(Into::into) });
         if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
     }
 
     pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
-        let by_pool = if self.is_clustered() { self.record()?.ban_on(target) } else { None };
+        let by_pool = self.pool_record()?.and_then(|record| record.ban_on(target));
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
         let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));
@@ -33,19 +30,18 @@ impl Pass<'_> {
 
     /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
     pub(super) fn keep_own_ban(&mut self) -> Flow<()> {
-        let asked = std::mem::take(&mut self.memory.requests.retry);
+        self.used.insert(Used::Retry);
         let Some(fallback) = &self.state.fallback else { return Ok(()) };
-        if asked || self.policy.pool.is_some() && self.record()?.retries > fallback.retries {
-            let last_check = self.state.last_check.filter(|_| self.memory.offer.has_ready(&fallback.release));
+        if self.inputs.requests.retry || self.pool_record()?.is_some_and(|record| record.retries > fallback.retries) {
+            let last_check = self.state.last_check.filter(|_| self.inputs.offer.has_ready(&fallback.release));
             let retry = Some(fallback.release.clone());
             return save(State { fallback: None, retry, last_check, ..self.state.clone() });
         }
-        if self.policy.pool.is_none() || !self.memory.offer.includes(&fallback.release) {
+        let Some(node) = self.own_node()?.filter(|_| self.inputs.offer.includes(&fallback.release)) else {
             return Ok(());
-        }
-        let name = &self.node()?.name;
+        };
         self.edit_record(|record| {
-            record.ban(&fallback.release, name, fallback.reason.as_deref());
+            record.ban(&fallback.release, &node.name, fallback.reason.as_deref());
             record.retries = fallback.retries;
         })
     }
@@ -56,10 +52,10 @@ impl Pass<'_> {
         let is_banned = offered.map_or(Ok(None), |target| self.ban_on(target))?.is_some();
         self.memory.banned_offer = offered.filter(|_| is_banned).map(|target| target.id.clone());
         let Some(target) = offered.filter(|_| !self.is_staging()) else { return Ok(()) };
-        if is_banned && target.kind == Kind::LockedRelease && self.memory.offer.has_ready(&target.id) {
+        if is_banned && target.kind == Kind::LockedRelease && self.inputs.offer.has_ready(&target.id) {
             return self.discard();
         }
-        let was_discarded = matches!(self.memory.offer, Offer::Withheld(_, Withheld::Discarded));
+        let was_discarded = matches!(self.inputs.offer, Offer::Withheld(_, Withheld::Discarded));
         if !is_banned && was_discarded && self.state.last_check.is_some() {
             return save(State { last_check: None, ..self.state.clone() });
         }
@@ -67,7 +63,7 @@ impl Pass<'_> {
     }
 
     fn discard(&mut self) -> Flow<()> {
-        let is_due = match self.memory.jobs.get(&Job::Discard) {
+        let is_due = match self.inputs.jobs.get(&Job::Discard) {
             Some(&Run::Ended { at, .. }) => self.has_uptime(at + MINUTE),
             Some(Run::Running) => false,
             None => true,

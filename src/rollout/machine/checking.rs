@@ -3,7 +3,7 @@
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
     node::{
-        memory::{Job, JobResult, Run},
+        inputs::{Job, JobResult, Run, Used},
         state::State,
     },
     policy::schedule,
@@ -19,16 +19,17 @@ const CHECK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 
 impl Pass<'_> {
     pub(super) fn is_staging(&self) -> bool {
-        let is_running = |job| self.memory.jobs.get(&job) == Some(&Run::Running);
-        self.memory.offer == Offer::Staging || is_running(Job::Check) || is_running(Job::Discard)
+        self.inputs.offer == Offer::Staging
+            || self.inputs.is_running(Job::Check)
+            || self.inputs.is_running(Job::Discard)
     }
 
     /// Returns what holds up a check that is due.
     pub(super) fn check_on_schedule(&mut self) -> Flow<Option<Wait>> {
-        let retry_at = match self.memory.jobs.get(&Job::Check) {
+        let retry_at = match self.inputs.jobs.get(&Job::Check) {
             Some(Run::Running) => return Ok(None),
             Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
-                self.memory.jobs.remove(&Job::Check);
+                self.used.insert(Used::Result(Job::Check));
                 self.memory.checks_failing_since = None;
                 return save(State { last_check: Some(self.now.wall), ..self.state.clone() });
             }
@@ -47,14 +48,14 @@ impl Pass<'_> {
                 self.has_reached(policy.schedule.next_check(last, self.now.wall, &policy.windows.zone, offset))
             }
         };
-        if !due && !self.memory.requests.check {
+        if !due && !self.inputs.requests.check {
             return Ok(None);
         }
         if !self.has_uptime(self.identity.source.earliest_check) {
             return Ok(Some(Wait::EarliestCheck));
         }
         // What it stages may need discarding at once.
-        self.memory.jobs.retain(|job, run| *job != Job::Discard || *run == Run::Running);
+        self.used.insert(Used::Result(Job::Discard));
         act(Action::Start(Job::Check))
     }
 }

@@ -3,8 +3,8 @@
 use super::{Flow, Pass};
 use crate::rollout::{
     node::{
-        edit::{CHECKPOINT, Edit},
-        memory::{Job, JobResult},
+        edit::CHECKPOINT,
+        inputs::{Job, JobResult},
         state::Turn,
     },
     policy::{Checkpoint, Hook},
@@ -32,7 +32,7 @@ impl Pass<'_> {
         if let Some(keys) = protocol.acknowledgements.get(&checkpoint).filter(|_| turn.pool.is_some()) {
             let node = self.node()?;
             if node.labels.get(CHECKPOINT).is_none_or(|open| open != checkpoint.name()) {
-                self.edit_node(Edit::default().open_checkpoint(node, checkpoint, protocol))?;
+                self.edit_node(|edit, node| edit.open_checkpoint(node, checkpoint, protocol))?;
             }
             let unanswered = keys.iter().filter(|key| node.annotations.get(*key).is_none_or(|value| value != "true"));
             let missing: Vec<_> = unanswered.cloned().collect();
@@ -62,7 +62,7 @@ impl Pass<'_> {
         Checkpoint::ALL
             .map(Hook::At)
             .into_iter()
-            .filter(|hook| self.memory.jobs.contains_key(&Job::Hook(*hook)))
+            .filter(|hook| self.inputs.jobs.contains_key(&Job::Hook(*hook)))
             .try_for_each(|hook| self.run_hook(hook).map(drop))
     }
 }

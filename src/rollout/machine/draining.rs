@@ -5,13 +5,11 @@ use super::{Action, Flow, POLL, Pass, act, checkpoint::Verdict};
 use crate::rollout::{
     node::{
         drain::{Eviction, Removal, Treatment, is_volume},
-        edit::Edit,
         state::{DrainMode, DrainStep, Retry, Stage, Turn},
     },
     observe::objects::{Life, Pod},
     policy::Checkpoint,
     status::{notice::Topic, wait::Wait},
-    target::Kind,
     text::few,
     time::show_duration,
 };
@@ -20,10 +18,10 @@ use std::{collections::BTreeSet, time::Duration};
 impl Pass<'_> {
     pub(super) fn draining(&mut self, turn: &Turn, step: DrainStep) -> Flow {
         self.confirm_right_of_way(turn)?;
-        if !self.memory.offer.has_ready(&turn.work.id) {
+        if !self.inputs.offer.has_ready(&turn.work.id) {
             self.confirm_still_wanted(turn)?;
         }
-        if turn.work.kind != Kind::LivePackages {
+        if turn.work.kind.drains() {
             if step == DrainStep::BeforeDrain {
                 self.pass(turn, Checkpoint::BeforeDrain, DrainStep::Cordon)?;
             }
@@ -60,7 +58,7 @@ impl Pass<'_> {
             if node.cordoned_by_admin() && !self.policy.upgrade_cordoned {
                 return self.give_way(turn, "someone else cordoned it", Retry::AtOnce);
             }
-            self.edit_node(Edit::default().close_checkpoint(node).take_out(node))?;
+            self.edit_node(|edit, node| edit.close_checkpoint(node).take_out(node))?;
             self.reach(turn, DrainStep::Cordoned)?;
         }
         if !node.cordoned {
@@ -139,7 +137,7 @@ impl Pass<'_> {
             refusals.push(format!("{} ({})", pod.id, refusal.reason));
             let forcing = timed_out && self.policy.drain.force;
             // Past the deadline a refusal stands, except for a node that can no longer give way.
-            if (forcing || !timed_out || turn.stage == Stage::Rebooting) && self.has_uptime(retry_at) {
+            if (forcing || !timed_out || turn.stage.may_be_rebooting()) && self.has_uptime(retry_at) {
                 due.push(eviction(if forcing { Removal::Delete } else { removal }));
             }
         }
@@ -162,7 +160,7 @@ impl Pass<'_> {
                 ending.push(*pod);
             } else if self.memory.drain.overstayed.insert(pod.uid.clone()) {
                 let text = format!("Pod {} has not ended within {}; going on without it", pod.id, show_duration(grace));
-                self.memory.notices.insert(Topic::PodOverstayed.says(text));
+                self.notices.insert(Topic::PodOverstayed.says(text));
             }
         }
         if ending.is_empty() {
@@ -221,7 +219,7 @@ impl Pass<'_> {
 
     /// Gives way, unless a reboot may have been requested. Then all that is left is to wait.
     pub(super) fn abandon<T>(&mut self, turn: &Turn, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
-        if turn.stage == Stage::Rebooting { self.hold_back(turn, wait) } else { self.give_way(turn, reason, retry) }
+        if turn.stage.may_be_rebooting() { self.hold_back(turn, wait) } else { self.give_way(turn, reason, retry) }
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the node at the front of the queue checks across the cluster, and the admin's own gates.
 
-use super::{Flow, Pass, SLOW_POLL};
+use super::{Action, Flow, Pass, SLOW_POLL, act};
 use crate::rollout::{
     names::NodeName,
     node::{
         health::control_plane_problem,
-        memory::{GateHistory, Job, JobResult, Run},
+        inputs::{Job, JobResult, Run},
+        memory::GateHistory,
     },
     observe::objects::Role,
     pool::{queue::HEAD_START, record::Candidate, slots::Conflict},
@@ -59,10 +60,9 @@ impl Pass<'_> {
 
     pub(super) fn conflict_with_marks(&self, candidate: &Candidate) -> Flow<Option<Wait>> {
         let record = self.record()?;
-        let pool = self.state.turn.as_ref().map_or(&self.policy.pool, |turn| &turn.pool);
         let mut out = Vec::new();
         for node in self.marked_nodes()?.iter().filter(|node| node.name != candidate.name) {
-            let same_pool = node.claimed_pool().as_ref() == pool.as_ref();
+            let same_pool = node.claimed_pool().as_ref() == self.pool();
             let blocked = |conflict| Ok(Some(Wait::Slot { holders: vec![node.name.clone()], conflict }));
             match node.mark() {
                 Some(Ok(mark)) if record.was_released(&mark.holder) => {}
@@ -110,10 +110,10 @@ impl Pass<'_> {
         if !self.policy.has_gates {
             return Ok(None);
         }
-        if let Some(&Run::Ended { at, .. }) = self.memory.jobs.get(&Job::Gates)
+        if let Some(&Run::Ended { at, .. }) = self.inputs.jobs.get(&Job::Gates)
             && self.has_uptime(at + GATE_VERDICT)
         {
-            self.memory.jobs.remove(&Job::Gates);
+            return act(Action::Start(Job::Gates));
         }
         // Repeating the last verdict keeps the status from flickering at every run.
         match self.job(Job::Gates)? {

@@ -43,7 +43,7 @@ impl Pass<'_> {
         if let Some(wait) = late_check {
             return self.wait(wait);
         }
-        match &self.memory.offer {
+        match &self.inputs.offer {
             _ if self.is_staging() => self.wait(Wait::Staging),
             Offer::Unknown => self.wait(Wait::Source),
             offer => match offer.targets().first() {
@@ -55,7 +55,7 @@ impl Pass<'_> {
 
     /// Not before verification is over: a boot script may set the trigger again just after we have seen it clear.
     fn forget_cleared_trigger(&self) -> Flow<()> {
-        let offer = &self.memory.offer;
+        let offer = &self.inputs.offer;
         if matches!(offer, Offer::Unknown | Offer::Staging) || self.state.handled.iter().all(|id| offer.includes(id)) {
             return Ok(());
         }
@@ -64,7 +64,7 @@ impl Pass<'_> {
     }
 
     fn track_offer(&self) -> Flow<()> {
-        let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.memory.offer else { return Ok(()) };
+        let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.inputs.offer else { return Ok(()) };
         // A newer update does not send a node to the back of the queue.
         let since = self.state.pending.as_ref().map_or(self.now.wall, |pending| pending.since);
         let target = offer.targets().iter().find(|target| !self.state.handled.contains(&target.id));
@@ -77,7 +77,7 @@ impl Pass<'_> {
         let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.until > backoff.from) else {
             return Ok(());
         };
-        if !self.memory.requests.check && self.memory.request_seen.is_none_or(|seen| seen <= backoff.from) {
+        if !self.inputs.requests.check && self.memory.request_seen.is_none_or(|seen| seen <= backoff.from) {
             return Ok(());
         }
         save(State { backoff: Some(Backoff { until: backoff.from, ..backoff.clone() }), ..self.state.clone() })
@@ -92,7 +92,7 @@ impl Pass<'_> {
         };
         let since = *self.memory.request_seen.get_or_insert(self.now.wall);
         let rides_along = |pending: &Pending| match pending.target.kind {
-            _ if self.memory.offer.is_unstaged() => false,
+            _ if self.inputs.offer.is_unstaged() => false,
             Kind::Release | Kind::Trigger => true,
             Kind::LockedRelease => self.memory.banned_offer.is_none(),
             Kind::Request | Kind::Packages | Kind::LivePackages => false,

@@ -3,21 +3,24 @@
 use super::{Flow, Pass, save};
 use crate::rollout::{
     node::{
-        memory::{Attempt, Job, JobResult},
+        inputs::{Job, JobResult},
+        memory::Attempt,
         state::{DrainStep, Outcome, Retry, Stage, State, Turn},
     },
     status::wait::Wait,
-    target::Kind,
 };
 
 impl Pass<'_> {
     pub(super) fn installing(&mut self, turn: &Turn) -> Flow {
-        if !self.memory.jobs.contains_key(&Job::Install) && !*self.install_under_way(turn.holder.since)? {
+        if !self.inputs.jobs.contains_key(&Job::Install) && !*self.install_under_way(turn.holder.since)? {
             if self.memory.attempt != Attempt::NotYet {
                 // After a restart, the last look may be long ago.
                 return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
             }
             self.confirm_right_of_way(turn)?;
+            if self.last_look(turn)?.is_some() {
+                return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
+            }
         }
         let (changed, reboot) = match self.job(Job::Install)? {
             None => return self.wait(Wait::Install),
@@ -29,7 +32,7 @@ impl Pass<'_> {
         let done = Turn { installed: Some(changed), ..turn.clone() };
         let next = match reboot.into_iter().find(|trigger| !self.state.handled.contains(&trigger.id)) {
             Some(work) => {
-                let drained = turn.work.kind == Kind::Packages;
+                let drained = turn.work.kind.drains();
                 let step = if drained { DrainStep::LastLook } else { DrainStep::BeforeDrain };
                 self.staged(Turn { work, ..done }, Stage::Draining { step })
             }

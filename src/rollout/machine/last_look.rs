@@ -1,56 +1,96 @@
 //! What must be true, and freshly seen, before an install or a reboot.
 
-use super::{Flow, POLL, Pass};
+use super::{Flow, POLL, Pass, Step};
 use crate::rollout::{
     node::{
         edit::Edit,
-        memory::{Attempt, Job},
+        inputs::{Job, Used},
+        memory::Attempt,
         state::{DrainMode, DrainStep, Retry, Stage, Turn},
     },
+    observe::facts::Query,
     pool::record::Progress,
     status::wait::Wait,
     target::Kind,
 };
+use std::time::Duration;
+
+/// The age past which a read no longer counts.
+const LIFETIME: Duration = Duration::from_secs(5);
 
 impl Pass<'_> {
-    /// The end of a drain. The daemon acts only on fresh reads, so the pass that gets through here has just seen the
-    /// slot, the cordon, the pods and the pauses, and `rebooting` checks them once more.
+    /// The end of a drain. Nothing is given up here that the stage after it could not check again.
     pub(super) fn commit(&mut self, turn: &Turn) -> Flow {
-        if let Some(wait) = self.transient_blocker(turn)? {
-            self.reach(turn, DrainStep::LastLook)?;
-            return self.time_out(turn, ("drain.timeout", self.policy.drain.timeout), wait, &[]);
-        }
+        self.hold_on(turn, Self::transient_blocker)?;
         self.confirm_still_wanted(turn)?;
-        if turn.pool.is_some() {
-            if turn.drain_mode == DrainMode::Alone && *self.has_peers()? {
-                let turn = Turn { drain_mode: DrainMode::Peers, ..turn.clone() };
-                return self.enter(&turn, Stage::Draining { step: DrainStep::Cordon });
-            }
-            let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
-            self.show(turn, progress, Edit::default().close_checkpoint(self.node()?))?;
+        if turn.drain_mode == DrainMode::Alone && turn.pool.is_some() && *self.has_peers()? {
+            let turn = Turn { drain_mode: DrainMode::Peers, ..turn.clone() };
+            return self.enter(&turn, Stage::Draining { step: DrainStep::Cordon });
         }
+        self.hold_on(turn, Self::last_look)?;
+        let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
+        self.show(turn, progress, Edit::close_checkpoint)?;
         self.memory.attempt = Attempt::NotYet;
         if turn.work.is_install() {
-            self.memory.jobs.remove(&Job::Install);
+            self.used.insert(Used::Result(Job::Install));
             let installed = Some(turn.installed.clone().unwrap_or_default());
             return self.enter(&Turn { installed, ..turn.clone() }, Stage::Installing);
         }
         self.enter(turn, Stage::Rebooting)
     }
 
+    /// Keeps the drained node waiting while `find` finds something, for at most `drain.timeout`.
+    fn hold_on(&mut self, turn: &Turn, find: fn(&mut Self, &Turn) -> Flow<Option<Wait>>) -> Flow<()> {
+        let Some(wait) = find(self, turn)? else { return Ok(()) };
+        self.reach(turn, DrainStep::LastLook)?;
+        self.time_out(turn, ("drain.timeout", self.policy.drain.timeout), wait, &[])
+    }
+
+    /// Guards every install and every reboot. `None` only if recent reads show no stop, a cordon, an empty node and no
+    /// blocker. The caller has read the slot from the same Lease and Node.
+    pub(super) fn last_look(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
+        if let Some(stop) = self.stop_reason(turn)? {
+            return Ok(Some(stop));
+        }
+        if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
+            self.edit_node(Edit::take_out)?;
+            self.empty_node(turn)?;
+        }
+        match self.transient_blocker(turn)? {
+            None => self.require_recent_reads(),
+            blocker => Ok(blocker),
+        }
+    }
+
+    /// Read one after another from a slow server, the first would always be too old. So they are read again together.
+    fn require_recent_reads(&mut self) -> Flow<Option<Wait>> {
+        let mut decisive = vec![Query::Lease, Query::Node, Query::Pods, Query::Blockers];
+        decisive.retain(|query| self.facts.has(query));
+        let oldest = decisive.iter().filter_map(|query| Some(self.facts.time_of(query)?.asked)).min();
+        let asked_together = self.memory.last_look_asked.take();
+        match oldest.filter(|oldest| *oldest + LIFETIME <= self.now.uptime) {
+            None => Ok(None),
+            Some(oldest) if asked_together.is_some_and(|asked| asked <= oldest) => Ok(Some(Wait::SlowApi)),
+            Some(_) => {
+                self.memory.last_look_asked = Some(self.now.uptime);
+                Err(Step::Reread(decisive))
+            }
+        }
+    }
+
     /// What may well clear by itself in a moment.
-    pub(super) fn transient_blocker(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
+    fn transient_blocker(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
         if let Some(wait) = self.blocked()? {
             return Ok(Some(wait));
         }
         self.wake_within(POLL);
-        if turn.pool.is_some() { self.control_plane_gate(&turn.holder.node) } else { Ok(None) }
+        self.control_plane_gate(&turn.holder.node)
     }
 
     pub(super) fn confirm_still_wanted(&self, turn: &Turn) -> Flow<()> {
         let wanted = if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
-            let stowaway = self.memory.offer.targets().iter().any(|target| target.kind == Kind::Release);
+            let stowaway = self.inputs.offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway
         } else {
             self.staged_now()?.has_ready(&turn.work.id)

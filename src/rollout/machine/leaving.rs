@@ -4,7 +4,7 @@ use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
     node::{
         edit::Edit,
-        memory::JobResult,
+        inputs::JobResult,
         state::{Backoff, Outcome, Retry, Stage, State, Turn},
     },
     policy::Hook,
@@ -30,23 +30,19 @@ impl Pass<'_> {
         self.await_running_hook()?;
         let has_hook = matches!(outcome, Outcome::GaveWay { .. }) && self.policy.hooks.contains(&Hook::GiveWay);
         if has_hook && self.counted_slot(turn)? == SlotStatus::Held {
-            if turn.pool.is_some() {
-                self.edit_node(Edit::default().undo(self.node()?))?;
-            }
+            self.edit_node(Edit::undo)?;
             // Its failure is reported where it runs, and must not keep the slot.
             let _: JobResult = self.run_hook(Hook::GiveWay)?;
         }
-        if turn.pool.is_some() {
+        self.edit_node(|edit, node| edit.undo(node).mark(None))?;
+        if self.is_in_lease(turn)? {
             let me = &turn.holder.node;
-            self.edit_node(Edit::default().undo(self.node()?).mark(None))?;
-            if self.is_in_lease(turn)? {
-                self.edit_record(|record| {
-                    if *outcome == Outcome::Upgraded {
-                        record.prove(me, self.now.wall, self.policy.soak);
-                    }
-                    record.leave(&me.name);
-                })?;
-            }
+            self.edit_record(|record| {
+                if *outcome == Outcome::Upgraded {
+                    record.prove(me, self.now.wall, self.policy.soak);
+                }
+                record.leave(&me.name);
+            })?;
         }
         let mut state = State { turn: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
         match outcome {

@@ -8,6 +8,7 @@ mod admission;
 mod bans;
 mod checking;
 mod checkpoint;
+mod cluster;
 mod draining;
 mod gates;
 mod idle;
@@ -25,13 +26,15 @@ mod verifying;
 use super::{
     names::{BootId, TargetId},
     node::{
-        drain::Eviction,
+        drain::{Eviction, Removal},
         edit::Edit,
-        memory::{Job, JobResult, Memory, Run},
+        inputs::{Inputs, Job, JobResult, Run, Used},
+        memory::Memory,
         state::{BootCause, Outcome, Retry, Stage, State, Turn},
     },
     observe::{
-        facts::{Facts, Query},
+        facts::Query,
+        freshness::{Facts, Freshness},
         objects::Revision,
     },
     policy::Policy,
@@ -42,7 +45,7 @@ use super::{
     time::{Now, SECOND, between},
 };
 use jiff::Timestamp;
-use std::{convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 /// Bounds how late a step of the wall clock is noticed. Waking costs no request.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -54,6 +57,10 @@ const SLOW_POLL: Duration = Duration::from_secs(7);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Read(Query),
+    /// These are too old. Read them again, all at once.
+    Reread(Vec<Query>),
+    /// The next step needs fresh reads, so drop what came from a watch or an earlier pass.
+    DropCached,
     Save(Box<State>),
     Act(Box<Action>),
     /// Until something changes, or at most for `within`. `None` is an idle node.
@@ -61,6 +68,29 @@ pub enum Step {
         wait: Option<Box<Wait>>,
         within: Duration,
     },
+}
+
+impl Step {
+    /// An eviction names its pod's UID and respects budgets, so it is safe on cached facts, and quicker.
+    fn needs_fresh_facts(&self) -> bool {
+        match self {
+            Self::Read(_) | Self::Reread(_) | Self::DropCached | Self::Wait { .. } => false,
+            Self::Save(_) => true,
+            Self::Act(action) => match &**action {
+                Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
+                Action::Start(Job::Check | Job::Gates) => false,
+                Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) | Action::Reboot(_) => true,
+            },
+        }
+    }
+}
+
+/// The next step, and what goes with it.
+pub struct Decision {
+    pub step: Step,
+    /// For the daemon to announce.
+    pub notices: BTreeSet<Notice>,
+    pub used: BTreeSet<Used>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,8 +111,17 @@ pub enum Action {
 }
 
 impl Action {
-    /// What must be read again after it. A write's reply replaces the object written.
-    pub fn outdates(&self) -> &'static [Query] {
+    /// To be called as it is performed. A write's reply then replaces the object written.
+    pub fn outdate(&self, facts: &mut Facts) {
+        facts.forget(self.outdates());
+        match self {
+            Self::WriteRecord { .. } | Self::EditNode { .. } => facts.demand(Freshness::Fresh),
+            Self::Remove(_) => facts.demand(Freshness::Cached),
+            Self::Start(_) | Self::Reboot(_) => {}
+        }
+    }
+
+    fn outdates(&self) -> &'static [Query] {
         match self {
             // Marks are counted after ours is written, and pods after the cordon.
             Self::EditNode { edit, .. } if edit.cordon.is_some() => &[Query::Node, Query::Marks, Query::Pods],
@@ -113,14 +152,30 @@ pub struct Situation<'a> {
     pub identity: &'a Identity,
     pub policy: &'a Policy,
     pub state: &'a State,
+    pub inputs: &'a Inputs,
     pub facts: &'a Facts,
     pub now: Now,
 }
 
-pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Step {
-    let &Situation { identity, policy, state, facts, now } = situation;
-    let Err(step) = Pass { identity, policy, state, facts, now, memory, within: LONGEST_SLEEP }.run();
-    step
+pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
+    if !situation.facts.has_cached() {
+        return decide_on_what_is_known(situation, memory);
+    }
+    let mut trial = memory.clone();
+    let decision = decide_on_what_is_known(situation, &mut trial);
+    if decision.step.needs_fresh_facts() {
+        return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new() };
+    }
+    *memory = trial;
+    decision
+}
+
+fn decide_on_what_is_known(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
+    let &Situation { identity, policy, state, inputs, facts, now } = situation;
+    let (notices, used) = Default::default();
+    let mut pass = Pass { identity, policy, state, inputs, facts, now, memory, notices, used, within: LONGEST_SLEEP };
+    let Err(step) = pass.run();
+    Decision { step, notices: pass.notices, used: pass.used }
 }
 
 type Flow<T = Infallible> = Result<T, Step>;
@@ -129,9 +184,12 @@ struct Pass<'a> {
     identity: &'a Identity,
     policy: &'a Policy,
     state: &'a State,
+    inputs: &'a Inputs,
     facts: &'a Facts,
     now: Now,
     memory: &'a mut Memory,
+    notices: BTreeSet<Notice>,
+    used: BTreeSet<Used>,
     within: Duration,
 }
 
@@ -140,12 +198,13 @@ impl Pass<'_> {
         self.notice_new_boot()?;
         let Some(turn) = &self.state.turn else { return self.idle() };
         self.suspend_deadlines(turn)?;
-        self.bound_host_fault(turn)?;
+        self.bound_read_fault(turn)?;
         match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),
             Stage::Installing => self.installing(turn),
             Stage::Rebooting => self.rebooting(turn),
+            Stage::RollingBack => self.rolling_back(turn),
             Stage::Booted { cause } => self.booted(turn, *cause),
             Stage::Verifying { outcome } => self.verifying(turn, outcome),
             Stage::Confirming { outcome } => self.confirming(turn, outcome),
@@ -169,7 +228,7 @@ impl Pass<'_> {
             let stage = match &turn.stage {
                 Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
-                Stage::Rebooting => {
+                Stage::Rebooting | Stage::RollingBack => {
                     state.reboots.push(self.now.wall);
                     state.retry.take_if(|release| *release == turn.work.id);
                     state.handled.extend(turn.work.can_stick().then(|| turn.work.id.clone()));
@@ -204,9 +263,9 @@ impl Pass<'_> {
     }
 
     /// A read that keeps failing ends every pass before any deadline is looked at, and would keep the slot for ever.
-    fn bound_host_fault(&self, turn: &Turn) -> Flow<()> {
-        let Some((fault, since)) = &self.memory.host_fault else { return Ok(()) };
-        let (lasted, reason) = (self.now.uptime.saturating_sub(*since), format!("this host does not answer: {fault}"));
+    fn bound_read_fault(&self, turn: &Turn) -> Flow<()> {
+        let Some((fault, since)) = &self.inputs.read_fault else { return Ok(()) };
+        let (lasted, reason) = (self.now.uptime.saturating_sub(*since), fault.as_reason());
         let may_give_way = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
         if may_give_way && lasted >= self.policy.drain.timeout {
             self.give_way(turn, reason, Retry::LATER)
@@ -271,29 +330,11 @@ impl Pass<'_> {
 
     /// Starts the job if need be. `None` while it runs.
     fn job(&self, job: Job) -> Flow<Option<JobResult>> {
-        match self.memory.jobs.get(&job) {
+        match self.inputs.jobs.get(&job) {
             None => act(Action::Start(job)),
             Some(Run::Running) => Ok(None),
             Some(Run::Ended { result, .. }) => Ok(Some(result.clone())),
         }
-    }
-
-    fn edit_node(&self, edit: Edit) -> Flow<()> {
-        let node = self.node()?;
-        edit.against(node).map_or(Ok(()), |edit| act(Action::EditNode { base: node.revision.clone(), edit }))
-    }
-
-    fn edit_record(&self, change: impl FnOnce(&mut Record)) -> Flow<()> {
-        self.edit_record_saying(None, change)
-    }
-
-    fn edit_record_saying(&self, notice: Option<Notice>, change: impl FnOnce(&mut Record)) -> Flow<()> {
-        let mut record = self.record()?.clone();
-        change(&mut record);
-        if record == *self.record()? {
-            return Ok(());
-        }
-        act(Action::WriteRecord { base: self.lease()?.revision.clone(), record: record.into(), notice })
     }
 }
 

@@ -13,7 +13,7 @@ impl Pass<'_> {
     /// A write whose reply was lost can land after its turn has ended.
     pub(super) fn tidy_up(&self) -> Flow<()> {
         let node = self.node()?;
-        self.edit_node(Edit::default().undo(node))?;
+        self.edit_node(Edit::undo)?;
         let record = self.record()?;
         // Every change of the Lease brings every waiter here, and nearly always for nothing.
         if record.holder(&node.name).is_none() && !record.is_exempt(&node.name) {

@@ -14,11 +14,8 @@ use std::time::Duration;
 impl Pass<'_> {
     pub(super) fn leave_queue(&mut self) -> Flow<()> {
         (self.memory.lineup, self.memory.slot_free) = (None, None);
-        if self.policy.pool.is_none() {
-            return Ok(());
-        }
-        let name = &self.node()?.name;
-        self.edit_record(|record| record.dequeue(name))
+        let Some(node) = self.own_node()? else { return Ok(()) };
+        self.edit_record(|record| record.dequeue(&node.name))
     }
 
     pub(super) fn await_slot(&mut self, candidate: &Candidate, timing: Timing) -> Flow<()> {

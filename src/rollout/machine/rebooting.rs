@@ -3,9 +3,8 @@
 use super::{Action, Flow, POLL, Pass, Reboot, act, slot::SlotStatus};
 use crate::rollout::{
     node::{
-        edit::Edit,
         memory::Attempt,
-        state::{DrainMode, DrainStep, Retry, Stage, Turn},
+        state::{DrainStep, Retry, Stage, Turn},
     },
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
@@ -14,10 +13,18 @@ use crate::rollout::{
 
 const MOST_REQUESTS: usize = 3;
 
+#[derive(Debug, thiserror::Error)]
+enum NoReboot {
+    #[error("it could not reboot: {0}")]
+    Refused(String),
+    #[error("an admin ended its turn")]
+    EndedByAdmin,
+}
+
 impl Pass<'_> {
     /// This process knows that no reboot has been requested, so the way back is still open.
     pub(super) fn has_not_asked(&self, turn: &Turn) -> bool {
-        turn.stage == Stage::Rebooting && self.memory.attempt == Attempt::NotYet && turn.failure.is_none()
+        turn.stage == Stage::Rebooting && self.memory.attempt == Attempt::NotYet
     }
 
     pub(super) fn hold_back<T>(&mut self, turn: &Turn, wait: Wait) -> Flow<T> {
@@ -28,7 +35,22 @@ impl Pass<'_> {
     }
 
     pub(super) fn rebooting(&mut self, turn: &Turn) -> Flow {
-        if let Some(fault) = &self.memory.disk_fault {
+        let refusal = self.request(turn, Reboot::Into(turn.work.clone()))?;
+        self.give_way(turn, refusal.to_string(), Retry::LATER)
+    }
+
+    pub(super) fn rolling_back(&mut self, turn: &Turn) -> Flow {
+        let failure = turn.failure.clone().unwrap_or_default();
+        let Some(previous) = turn.previous.clone() else { return self.fail(turn, failure) };
+        match self.request(turn, Reboot::BackTo(previous))? {
+            NoReboot::Refused(why) => self.fail(turn, format!("{failure}; rolling back failed: {why}")),
+            ended @ NoReboot::EndedByAdmin => self.give_way(turn, ended.to_string(), Retry::LATER),
+        }
+    }
+
+    /// Returns only if there will be no reboot.
+    fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
+        if let Some(fault) = &self.inputs.disk_fault {
             if self.memory.attempt != Attempt::NotYet {
                 return self.wait(Wait::Disk(fault.clone()));
             }
@@ -36,13 +58,7 @@ impl Pass<'_> {
         }
         let timeout = self.policy.reboot_timeout;
         let late = match self.memory.attempt.clone() {
-            Attempt::Refused(why) if turn.failure.is_some() => {
-                let failure = turn.failure.as_ref().map(|failure| format!("{failure}; rolling back failed: {why}"));
-                return self.enter(&Turn { failure, ..turn.clone() }, Stage::Failed);
-            }
-            Attempt::Refused(why) => {
-                return self.give_way(turn, format!("it could not reboot: {why}"), Retry::LATER);
-            }
+            Attempt::Refused(why) => return Ok(NoReboot::Refused(why)),
             Attempt::Asked { at, problem: None } if !turn.asked.contains(&at) => {
                 return self.save_turn(Turn { asked: [&turn.asked[..], &[at]].concat(), ..turn.clone() });
             }
@@ -56,36 +72,23 @@ impl Pass<'_> {
                     problem.unwrap_or(format!("the host is still up {} after the request", show_duration(timeout)));
                 if !std::mem::replace(&mut self.memory.late_reboot_reported, true) {
                     let text = format!("The reboot has not happened and this node keeps its slot: {why}");
-                    self.memory.notices.insert(Topic::RebootLate.says(text));
+                    self.notices.insert(Topic::RebootLate.says(text));
                 }
                 (!ask_again).then_some(Wait::RebootLate(why))
             }
             Attempt::Unknown | Attempt::NotYet => None,
         };
-        if self.counted_slot(turn)? == SlotStatus::Lost || turn.pool.is_none() && self.memory.requests.resume {
-            return self.give_way(turn, "an admin ended its hold", Retry::LATER);
+        if self.counted_slot(turn)? == SlotStatus::Lost || self.is_resumed(turn)? {
+            return Ok(NoReboot::EndedByAdmin);
         }
         // If the boot id cannot change, every start looks like a reboot that has yet to happen.
         let futile = (turn.asked.len() >= MOST_REQUESTS).then(|| {
             Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
         });
-        if let Some(wait) = futile.or(late).or(self.stop_reason(turn)?) {
+        if let Some(wait) = futile.or(late).map_or_else(|| self.last_look(turn), |wait| Ok(Some(wait)))? {
             return self.hold_back(turn, wait);
         }
-        if turn.pool.is_some() {
-            let node = self.node()?;
-            if turn.drain_mode == DrainMode::Peers {
-                self.edit_node(Edit::default().take_out(node))?;
-                self.empty_node(turn)?;
-            }
-            self.show(turn, Progress::Rebooting, Edit::default())?;
-        }
-        if let Some(wait) = self.transient_blocker(turn)? {
-            return self.hold_back(turn, wait);
-        }
-        act(Action::Reboot(match turn.failure.as_ref().and(turn.previous.as_ref()) {
-            Some(previous) => Reboot::BackTo(previous.clone()),
-            None => Reboot::Into(turn.work.clone()),
-        }))
+        self.show(turn, Progress::Rebooting, |edit, _| edit)?;
+        act(Action::Reboot(reboot))
     }
 }

@@ -5,8 +5,9 @@ use crate::rollout::{
     node::{
         edit::Edit,
         mark::Mark,
-        state::{BootCause, Stage, State, Turn},
+        state::{BootCause, DrainStep, Stage, State, Turn},
     },
+    observe::objects::Node,
     policy::Policy,
     pool::record::{Holder, Progress},
     status::{notice::Topic, wait::Wait},
@@ -23,7 +24,8 @@ pub enum SlotStatus {
 
 impl Pass<'_> {
     pub(super) fn is_in_lease(&self, turn: &Turn) -> Flow<bool> {
-        Ok(self.record()?.holder(&turn.holder.node.name).is_some_and(|entry| entry.since == turn.holder.since))
+        let entry = self.pool_record()?.and_then(|record| record.holder(&turn.holder.node.name));
+        Ok(entry.is_some_and(|entry| entry.since == turn.holder.since))
     }
 
     pub(super) fn is_marked(&self, turn: &Turn) -> Flow<bool> {
@@ -54,6 +56,15 @@ impl Pass<'_> {
         if turn.pool.is_some() && !self.is_marked(turn)? { Ok(SlotStatus::Lost) } else { self.slot_status(turn) }
     }
 
+    /// Whether an admin has ended the turn: by taking its slot, or outside a cluster by `resume`.
+    pub(super) fn is_resumed(&self, turn: &Turn) -> Flow<bool> {
+        if turn.pool.is_some() {
+            Ok(self.slot_status(turn)? == SlotStatus::Lost)
+        } else {
+            Ok(self.inputs.requests.resume)
+        }
+    }
+
     pub(super) fn mark(&self, turn: &Turn, progress: Progress) -> Option<Mark> {
         Some(Mark {
             pool: turn.pool.clone()?,
@@ -82,13 +93,13 @@ impl Pass<'_> {
         Holder { due: self.due(holder.progress), ..holder.clone() }
     }
 
-    /// Writes the turn's progress to its Node, together with `edit`, and to the Lease.
-    pub(super) fn show(&self, turn: &Turn, progress: Progress, edit: Edit) -> Flow<()> {
+    /// Writes the turn's progress to its Node, together with `also`, and to the Lease.
+    pub(super) fn show(&self, turn: &Turn, progress: Progress, also: impl FnOnce(Edit, &Node) -> Edit) -> Flow<()> {
         let Some(mark) = self.mark(turn, progress) else { return Ok(()) };
         if self.slot_status(turn)? == SlotStatus::Lost {
-            return self.edit_node(edit.mark(None));
+            return self.edit_node(|edit, node| also(edit, node).mark(None));
         }
-        self.edit_node(edit.mark(Some(&mark)))?;
+        self.edit_node(|edit, node| also(edit, node).mark(Some(&mark)))?;
         self.edit_record(|record| {
             if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
                 (entry.progress, entry.due, entry.overdue) = (progress, self.due(progress), false);
@@ -106,7 +117,9 @@ impl Pass<'_> {
         let stage = match mark.holder.progress {
             // It may not have been counted yet.
             Progress::Draining if mark.boot == self.identity.boot => Stage::Claiming,
-            Progress::Draining | Progress::Installing => Stage::Installing,
+            Progress::Draining => Stage::Draining { step: DrainStep::BeforeDrain },
+            Progress::Installing => Stage::Installing,
+            Progress::Rebooting if mark.failure.is_some() => Stage::RollingBack,
             Progress::Rebooting => Stage::Rebooting,
             Progress::Verifying => Stage::Booted { cause: BootCause::Unasked },
             Progress::Failed => Stage::Failed,
@@ -120,7 +133,7 @@ impl Pass<'_> {
         let holder = Holder { progress: Progress::Draining, ..mark.holder };
         let turn =
             Turn { failure: mark.failure, installed, ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous) };
-        self.memory.notices.insert(Topic::TurnRecovered.says(text));
+        self.notices.insert(Topic::TurnRecovered.says(text));
         save(State { boot, handled, turn: Some(self.staged(turn, stage)), ..self.state.clone() })
     }
 }

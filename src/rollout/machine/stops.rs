@@ -6,6 +6,7 @@ use crate::rollout::{
         edit::Timing,
         state::{Retry, Stage, Turn},
     },
+    observe::objects::Node,
     pool::pause::Pause,
     status::wait::Wait,
 };
@@ -16,26 +17,20 @@ impl Pass<'_> {
         pause.filter(|pause| pause.until.is_none_or(|until| !self.has_reached(until)))
     }
 
-    pub(super) fn is_clustered(&self) -> bool {
-        self.state.turn.as_ref().map_or(&self.policy.pool, |turn| &turn.pool).is_some()
-    }
-
     pub(super) fn reboot_request(&self) -> Flow<Option<Timing>> {
-        let annotated = if self.is_clustered() { self.node()?.reboot_request() } else { None };
-        Ok(annotated.or(self.memory.requests.reboot))
+        let annotated = self.own_node()?.and_then(Node::reboot_request);
+        Ok(annotated.or(self.inputs.requests.reboot))
     }
 
     pub(super) fn node_pause(&mut self) -> Flow<Option<Wait>> {
-        let annotated = if self.is_clustered() { Pause::read(&self.node()?.annotations) } else { None };
-        let local = self.memory.requests.pause.clone();
+        let annotated = self.own_node()?.and_then(|node| Pause::read(&node.annotations));
+        let local = self.inputs.requests.pause.clone();
         Ok(self.in_force(annotated).or_else(|| self.in_force(local)).map(Wait::NodePaused))
     }
 
     pub(super) fn pool_stop(&mut self) -> Flow<Option<Wait>> {
-        if !self.is_clustered() {
-            return Ok(None);
-        }
-        let (record, pause) = (self.record()?, self.lease()?.pause.clone());
+        let Some(record) = self.pool_record()? else { return Ok(None) };
+        let pause = self.lease()?.pause.clone();
         Ok(Wait::for_pool(record.halt.as_ref(), self.in_force(pause)))
     }
 
@@ -60,7 +55,7 @@ impl Pass<'_> {
     /// What forbids going on, though it is no fault of this node's.
     pub(super) fn stop_reason(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
         let stop = self.pool_stop()?.or(self.node_pause()?);
-        if turn.failure.is_some() {
+        if turn.stage == Stage::RollingBack {
             // Rolling back is recovery, which neither a window nor the ban it has caused holds up.
             return Ok(stop);
         }
@@ -76,7 +71,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn confirm_right_of_way(&mut self, turn: &Turn) -> Flow<()> {
-        if let Some(fault) = &self.memory.disk_fault {
+        if let Some(fault) = &self.inputs.disk_fault {
             return self.give_way(turn, format!("its state cannot be saved: {fault}"), Retry::LATER);
         }
         // A turn begun outside a cluster is worth nothing once the host is configured to be in one.

@@ -5,13 +5,13 @@ use crate::rollout::{
     node::{
         edit::{Edit, REBOOT},
         health::ready_in,
-        memory::{Attempt, Job, Run},
+        inputs::Job,
+        memory::Attempt,
         state::{BootCause, Outcome, Stage, Turn},
     },
     policy::Checkpoint,
     pool::record::Progress,
     status::wait::Wait,
-    target::Kind,
     text::{few, one_line},
 };
 
@@ -23,11 +23,8 @@ impl Pass<'_> {
             // First, since once the mark moves on, only the disk knows that this reboot was ours.
             self.ban(turn, self.boot_failure()?.as_deref())?;
         }
-        if turn.pool.is_some() {
-            let rebooted = turn.boot != self.identity.boot;
-            let edit = if rebooted { Edit::default().annotate(REBOOT, None) } else { Edit::default() };
-            self.show(turn, Progress::Verifying, edit)?;
-        }
+        let has_rebooted = turn.boot != self.identity.boot;
+        self.show(turn, Progress::Verifying, |edit, _| if has_rebooted { edit.annotate(REBOOT, None) } else { edit })?;
         if let Some(failure) = &turn.failure {
             let rolled_back = if self.runs_previous(turn)? { "it was rolled back" } else { "rolling back failed" };
             return self
@@ -65,14 +62,13 @@ impl Pass<'_> {
         let outcome = outcome.clone();
         let slot_status = self.slot_status(turn)?;
         if turn.pool.is_some() {
-            self.show(turn, Progress::Verifying, Edit::default().disown_lifted_cordon(self.node()?))?;
+            self.show(turn, Progress::Verifying, Edit::disown_lifted_cordon)?;
             if slot_status == SlotStatus::Lost && !self.node()?.cordoned_by_us() && !self.is_in_lease(turn)? {
                 return self.enter(turn, Stage::Leaving { outcome });
             }
             self.settle(turn, slot_status)?;
         }
-        let rebooted =
-            turn.boot != self.identity.boot || turn.work.is_install() && turn.work.kind != Kind::LivePackages;
+        let rebooted = turn.boot != self.identity.boot || turn.work.is_install() && turn.work.kind.drains();
         if slot_status == SlotStatus::Held && rebooted && self.is_attended(turn, Checkpoint::AfterReboot) {
             return self.enter(turn, Stage::Confirming { outcome });
         }
@@ -114,7 +110,7 @@ impl Pass<'_> {
         if can_roll_back && turn.work.is_release() && !self.runs_previous(turn)? {
             self.ban(turn, None)?;
             self.memory.attempt = Attempt::NotYet;
-            return self.enter(&Turn { failure: Some(reason), asked: Vec::new(), ..turn.clone() }, Stage::Rebooting);
+            return self.enter(&Turn { failure: Some(reason), asked: Vec::new(), ..turn.clone() }, Stage::RollingBack);
         }
         self.fail(turn, reason)
     }
@@ -138,7 +134,7 @@ impl Pass<'_> {
         let mut lagging = None;
         if turn.pool.is_some() {
             let node = self.node()?;
-            self.show(turn, Progress::Verifying, Edit::default().close_checkpoint(node).put_back(node))?;
+            self.show(turn, Progress::Verifying, |edit, node| edit.close_checkpoint(node).put_back(node))?;
             // What was evicted from a node that stays cordoned may have nowhere else to run.
             if self.slot_status(turn)? == SlotStatus::Lost || node.cordoned {
                 return self.enter(turn, leave);
@@ -156,7 +152,7 @@ impl Pass<'_> {
         let Some(wait) = lagging.map_or_else(|| self.closed_gate(), |wait| Ok(Some(wait)))? else {
             return self.enter(turn, leave);
         };
-        let has_verdict = self.memory.jobs.get(&Job::Gates) != Some(&Run::Running);
+        let has_verdict = !self.inputs.is_running(Job::Gates);
         if self.has_lasted(turn, self.policy.health.timeout) && has_verdict {
             return self.fail(turn, format!("health.timeout passed after its uncordon while waiting for {wait}"));
         }
@@ -167,18 +163,11 @@ impl Pass<'_> {
     /// The failure is on the Node and in the Lease, so that losing either does not lift the halt.
     pub(super) fn failed(&mut self, turn: &Turn) -> Flow {
         let reason = turn.failure.clone().unwrap_or_default();
-        let resumed = match turn.pool {
-            Some(_) => self.slot_status(turn)? == SlotStatus::Lost,
-            None => self.memory.requests.resume,
-        };
-        if resumed {
+        if self.is_resumed(turn)? {
             return self.enter(turn, Stage::Verifying { outcome: Outcome::Failed });
         }
-        if turn.pool.is_some() {
-            self.edit_record(|record| record.halt(&turn.holder.node.name, &reason, self.now.wall))?;
-            let node = self.node()?;
-            self.show(turn, Progress::Failed, Edit::default().close_checkpoint(node).disown_lifted_cordon(node))?;
-        }
+        self.edit_record(|record| record.halt(&turn.holder.node.name, &reason, self.now.wall))?;
+        self.show(turn, Progress::Failed, |edit, node| edit.close_checkpoint(node).disown_lifted_cordon(node))?;
         self.wait(Wait::Failed(reason))
     }
 }

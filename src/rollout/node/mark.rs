@@ -1,7 +1,7 @@
 //! The mark: a turn as its Node shows it.
 
 use crate::rollout::{
-    format::{self, Unreadable},
+    format::{self, Stored, Unreadable},
     names::{BootId, Pool, TargetId},
     observe::objects::Node,
     pool::record::Holder,
@@ -21,6 +21,10 @@ pub struct Mark {
     /// The release that ran before.
     pub previous: Option<TargetId>,
     pub failure: Option<String>,
+}
+
+impl Stored for Mark {
+    const VERSION: u64 = 1;
 }
 
 impl Node {

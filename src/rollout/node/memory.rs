@@ -1,31 +1,14 @@
-//! What a running daemon knows beyond its saved state. Losing it in a crash costs time, never safety.
+//! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
-use super::{drain::DrainMemory, edit::Timing, health::HealthSnapshot, state::State};
-use crate::rollout::{
-    names::{NodeName, TargetId},
-    policy::Hook,
-    pool::pause::Pause,
-    source::Offer,
-    status::notice::Notice,
-    target::Target,
-};
+use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
+use crate::rollout::names::{NodeName, TargetId};
 use jiff::Timestamp;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Memory {
-    pub offer: Offer,
-    pub requests: Requests,
-    /// Why the state cannot be saved.
-    pub disk_fault: Option<String>,
-    /// Why logind or the update source cannot be read, and since what uptime.
-    pub host_fault: Option<(String, Duration)>,
     /// The state file was missing or damaged, so only the Node can say whether an update is being verified.
     pub state_lost: bool,
-    pub jobs: BTreeMap<Job, Run>,
     /// The uptime at the first failed check since one succeeded.
     pub checks_failing_since: Option<Duration>,
     /// The release on offer, if it is banned.
@@ -42,20 +25,10 @@ pub struct Memory {
     pub drain: DrainMemory,
     /// Since when the node has been healthy, and looked exactly like this.
     pub steady: Option<(HealthSnapshot, Duration)>,
+    /// When the reads of a last look were asked for together, until they have been judged.
+    pub last_look_asked: Option<Duration>,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
-    /// For the daemon to announce.
-    pub notices: BTreeSet<Notice>,
-}
-
-/// What `host-upgrader` commands have asked of this host directly.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Requests {
-    pub pause: Option<Pause>,
-    pub reboot: Option<Timing>,
-    pub check: bool,
-    pub resume: bool,
-    pub retry: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -74,36 +47,7 @@ pub enum GateHistory {
     ReopenedAt(Duration),
 }
 
-/// Work that takes long enough to run beside the decisions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Job {
-    Check,
-    /// Unstages the banned release.
-    Discard,
-    Gates,
-    Hook(Hook),
-    Install,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Run {
-    Running,
-    Ended { result: JobResult, at: Duration },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum JobResult {
-    Done,
-    Installed {
-        changed: Vec<String>,
-        reboot: Vec<Target>,
-    },
-    /// It could not begin, so nothing has changed.
-    Deferred(String),
-    Failed(String),
-}
-
-/// At the install or the reboot.
+/// At the reboot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Attempt {
     /// An earlier process may have asked.
@@ -134,19 +78,12 @@ impl Memory {
 
     /// Forgets what belonged to a turn that has ended, and what was known of the gates before one.
     pub fn state_changed(&mut self, old: &State, new: &State) {
-        if old.turn.as_ref().map(|turn| &turn.stage) != new.turn.as_ref().map(|turn| &turn.stage) {
-            (self.host_fault, self.requests.resume) = (None, false);
-        }
         match (&old.turn, &new.turn) {
             (Some(_), None) => {
-                self.jobs.retain(|job, run| *job == Job::Check || *run == Run::Running);
                 (self.lineup, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
                 (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
             }
-            (None, Some(_)) => {
-                self.jobs.retain(|job, run| *job == Job::Check || *run == Run::Running);
-                (self.gate_verdict, self.gates) = Default::default();
-            }
+            (None, Some(_)) => (self.gate_verdict, self.gates) = Default::default(),
             (Some(_), Some(_)) | (None, None) => {}
         }
     }

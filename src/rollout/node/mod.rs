@@ -3,6 +3,7 @@
 pub mod drain;
 pub mod edit;
 pub mod health;
+pub mod inputs;
 pub mod mark;
 pub mod memory;
 pub mod state;

@@ -2,6 +2,7 @@
 
 use super::health::Baseline;
 use crate::rollout::{
+    format::Stored,
     names::{BootId, Pool, TargetId},
     observe::objects::Namespaced,
     pool::record::Holder,
@@ -18,7 +19,7 @@ pub struct State {
     #[serde(rename = "last_look")]
     pub last_check: Option<Timestamp>,
     pub pending: Option<Pending>,
-    #[serde(rename = "hold")]
+    #[serde(rename = "hold", default, deserialize_with = "stored_turn")]
     pub turn: Option<Turn>,
     pub backoff: Option<Backoff>,
     /// Triggers that have had their reboot or install. Each is ignored until it has been seen clear.
@@ -78,7 +79,7 @@ pub struct Turn {
     pub baseline: Baseline,
     /// `Some` once packages may have changed.
     pub installed: Option<Vec<String>>,
-    /// Why the update failed. While the stage is `Rebooting`, the node is rolling back.
+    /// Why the update failed.
     pub failure: Option<String>,
     /// The uptime of each reboot request that was accepted.
     pub asked: Vec<Duration>,
@@ -107,6 +108,9 @@ pub enum Stage {
     Installing,
     /// A reboot may have been requested. There is no giving way from here.
     Rebooting,
+    /// The same, into the old release. That may hold an older daemon, so it is stored as `rebooting` with a failure.
+    #[serde(rename = "rebooting", skip_deserializing)]
+    RollingBack,
     Booted {
         cause: BootCause,
     },
@@ -234,14 +238,36 @@ impl fmt::Display for Phase {
     }
 }
 
+impl Stored for State {
+    const VERSION: u64 = 1;
+}
+
+impl State {
+    pub fn stage(&self) -> Option<&Stage> {
+        self.turn.as_ref().map(|turn| &turn.stage)
+    }
+}
+
+fn stored_turn<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Turn>, D::Error> {
+    let mut turn = Option::<Turn>::deserialize(stored)?;
+    if let Some(turn) = turn.as_mut().filter(|turn| turn.stage == Stage::Rebooting && turn.failure.is_some()) {
+        turn.stage = Stage::RollingBack;
+    }
+    Ok(turn)
+}
+
 impl Stage {
+    pub fn may_be_rebooting(&self) -> bool {
+        matches!(self, Self::Rebooting | Self::RollingBack)
+    }
+
     /// `None` for a stage that only finishes the phase before it.
     pub fn phase(&self) -> Option<Phase> {
         match self {
             Self::Claiming => Some(Phase::Waiting),
             Self::Draining { .. } => Some(Phase::Draining),
             Self::Installing => Some(Phase::Installing),
-            Self::Rebooting => Some(Phase::Rebooting),
+            Self::Rebooting | Self::RollingBack => Some(Phase::Rebooting),
             Self::Booted { .. } | Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
             Self::Recovering { .. } => Some(Phase::Recovering),
             Self::Failed => Some(Phase::Failed),

@@ -66,5 +66,3 @@ pub enum Fact {
     Reason(Option<String>),
     Staged(Offer),
 }
-
-pub type Facts = BTreeMap<Query, Fact>;

@@ -1,4 +1,5 @@
 //! What a node knows of the world, and how far it can trust that.
 
 pub mod facts;
+pub mod freshness;
 pub mod objects;

@@ -3,7 +3,7 @@
 
 use super::pause::Pause;
 use crate::rollout::{
-    format::{Unreadable, decode},
+    format::{Stored, Unreadable, decode},
     names::{NodeName, TargetId, Uid, Zone},
     observe::objects::{Labels, Revision, Role},
     target::Target,
@@ -142,9 +142,13 @@ pub struct Exemption {
     pub unknown: Unknown,
 }
 
+impl Stored for Record {
+    const VERSION: u64 = 1;
+}
+
 impl Lease {
     pub fn new(revision: Revision, annotations: &Labels) -> Self {
-        let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode(text));
+        let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode::<Record>(text));
         Self { revision, record: record.map(Arc::new), pause: Pause::read(annotations) }
     }
 }

@@ -1,12 +1,18 @@
 //! One finished turn, as `host-upgrader history` shows it.
 
 use crate::rollout::{
+    format::Stored,
     node::state::{Outcome, Phase, Turn},
     time::between,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct History {
+    pub entries: Vec<Entry>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -27,6 +33,10 @@ pub enum Ending {
     Interrupted,
     Failed,
     GaveWay,
+}
+
+impl Stored for History {
+    const VERSION: u64 = 1;
 }
 
 impl Entry {

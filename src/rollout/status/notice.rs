@@ -48,19 +48,17 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         };
         return Some(Topic::Finished.says(text));
     };
+    let failure = after.failure.as_deref().unwrap_or_default();
     match (&before.stage, &after.stage) {
         (from, to) if from == to => None,
         (Stage::Claiming, Stage::Draining { .. }) => Some(Topic::Started.says(format!("Starting on {target}"))),
-        (_, Stage::Rebooting) => Some(match &after.failure {
-            Some(failure) => Topic::Rebooting.says(format!("Rolling back, since {failure}")),
-            None => Topic::Rebooting.says(format!("Rebooting for {}", after.work)),
-        }),
+        (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
+        (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
         (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
             let text = format!("Fell back from {target}, which no node of the pool will try again");
             Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
         }
         (_, Stage::Failed) => {
-            let failure = after.failure.as_deref().unwrap_or_default();
             Some(Topic::Failed.says(format!("Failed, and upgrades are halted until `host-upgrader resume`: {failure}")))
         }
         (_, Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } }) => {

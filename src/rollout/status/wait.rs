@@ -20,6 +20,8 @@ pub enum Wait {
     Access(String),
     Credentials(String),
     ApiReady,
+    /// No last look can be had, since the reads are too old by the time they arrive.
+    SlowApi,
     Host(String),
     Disk(String),
     Record(Unreadable),
@@ -89,6 +91,7 @@ impl Wait {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Api(_) | Self::ApiReady => "api",
+            Self::SlowApi => "slow-api",
             Self::Access(_) => "access",
             Self::Credentials(_) => "credentials",
             Self::Host(_) => "host",
@@ -137,6 +140,14 @@ impl Wait {
             .or(pause.map(Self::PoolPaused))
     }
 
+    /// Why a turn ends, when this has lasted too long.
+    pub fn as_reason(&self) -> String {
+        match self {
+            Self::Host(error) => format!("this host does not answer: {error}"),
+            wait => format!("it has to wait for {wait}"),
+        }
+    }
+
     /// Nothing is known of the cluster meanwhile.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Api(_) | Self::Access(_) | Self::Credentials(_) | Self::ApiReady)
@@ -170,6 +181,7 @@ impl fmt::Display for Wait {
             Self::Access(problem) => write!(f, "access to the cluster: {problem}"),
             Self::Credentials(problem) => write!(f, "the kubelet's credentials: {problem}"),
             Self::ApiReady => write!(f, "the API server to be ready"),
+            Self::SlowApi => write!(f, "the API server to answer within 5s, which the last look before a reboot needs"),
             Self::Host(error) => write!(f, "this host to answer: {error}"),
             Self::Disk(error) => write!(f, "a writable state directory, without which it will not reboot: {error}"),
             Self::Record(why) => write!(f, "a record it can read: {why}"),

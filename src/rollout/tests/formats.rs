@@ -3,7 +3,7 @@
 use super::world::{START, World, policy};
 use crate::{
     rollout::{
-        format::{Unreadable, decode, encode},
+        format::{Stored, Unreadable, decode, encode},
         node::{
             mark::{CLAIM, HOLD, Mark},
             state::State,
@@ -15,22 +15,21 @@ use crate::{
             window::{Freeze, Window},
         },
         pool::record::Record,
-        status::history::Entry,
+        status::history::History,
         time::{HOUR, Now, parse_duration},
     },
     testing::{mutated, mutated_json, seeded},
 };
 use proptest::prelude::*;
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::sync::LazyLock;
 
 const STATE: &str = include_str!("../../../tests/formats/state-1.json");
 const RECORD: &str = include_str!("../../../tests/formats/record-1.json");
 const MARK: &str = include_str!("../../../tests/formats/mark-1.json");
 const HISTORY: &str = include_str!("../../../tests/formats/history-1.json");
 
-fn opens_whole<T: Serialize + DeserializeOwned>(text: &str) {
+fn opens_whole<T: Stored>(text: &str) {
     let value = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     assert_eq!(value(&encode(&decode::<T>(text).unwrap())), value(text));
     assert_eq!(decode::<T>(&text.replacen("\"version\": 1", "\"version\": 2", 1)).err(), Some(Unreadable::Newer(2)));
@@ -41,7 +40,7 @@ fn format_1_opens_whole_with_the_fields_of_later_releases() {
     opens_whole::<State>(STATE);
     opens_whole::<Record>(RECORD);
     opens_whole::<Mark>(MARK);
-    opens_whole::<BTreeMap<String, Vec<Entry>>>(HISTORY);
+    opens_whole::<History>(HISTORY);
 }
 
 #[test]
@@ -68,7 +67,7 @@ fn is_stable<T: std::str::FromStr + ToString>(text: &str) -> bool {
     shown(text).is_none_or(|once| shown(&once) == Some(once))
 }
 
-fn is_stable_document<T: Serialize + DeserializeOwned + PartialEq>(text: &str) -> bool {
+fn is_stable_document<T: Stored + PartialEq>(text: &str) -> bool {
     decode::<T>(text).ok().is_none_or(|value| decode::<T>(&encode(&value)).is_ok_and(|again| again == value))
 }
 
@@ -102,8 +101,8 @@ proptest! {
     #[test]
     fn fuzzed_records_are_refused_or_read_back_and_decided_on(text in mutated_json(RECORD)) {
         prop_assert!(is_stable_document::<Record>(&text));
-        if let Ok(record) = decode(&text) {
-            decides(|world| world.lease.record = Ok(record));
+        if let Ok(record) = decode::<Record>(&text) {
+            decides(|world| world.lease.record = Ok(record.into()));
         }
     }
 

@@ -3,7 +3,7 @@
 use super::world::{START, World, pod, policy};
 use crate::rollout::{
     names::TargetId,
-    node::memory::{Job, JobResult, Run},
+    node::inputs::{Job, JobResult, Run},
     observe::objects::{Life, Pod, ROLE_LABELS},
     pool::{pause::Pause, queue::PLACES, record::Record},
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
@@ -77,14 +77,14 @@ fn a_failed_look_is_repeated_soon_then_less_often_until_one_succeeds() {
     for pauses in [&[1, 1, 2, 4, 8, 15, 15][..], &[1, 1, 2]] {
         for pause in pauses {
             let failure = Run::Ended { result: JobResult::Failed("no network".into()), at: minute * MINUTE };
-            world.hosts[0].memory.jobs.insert(Job::Check, failure.clone());
+            world.hosts[0].inputs.jobs.insert(Job::Check, failure.clone());
             minute += pause;
             waits(&mut world, "", minute * MINUTE - SECOND);
-            assert_eq!(world.hosts[0].memory.jobs.get(&Job::Check), Some(&failure), "too soon at minute {minute}");
+            assert_eq!(world.hosts[0].inputs.jobs.get(&Job::Check), Some(&failure), "too soon at minute {minute}");
             // On a copy, since every look succeeds in this world.
             let mut copy = world.clone();
             waits(&mut copy, "", minute * MINUTE);
-            assert!(copy.hosts[0].memory.jobs.is_empty(), "too late at minute {minute}");
+            assert!(copy.hosts[0].inputs.jobs.is_empty(), "too late at minute {minute}");
         }
         waits(&mut world, "", minute * MINUTE);
     }
@@ -120,7 +120,7 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
         ("", |world| world.hosts[0].node.cordoned = true, "cordon"),
         ("", |world| world.lease.pause = Some(Pause { reason: String::new(), until: None }), "pause"),
         ("", |world| world.record_mut().ban(&TargetId::new("new"), &Default::default(), None), "banned"),
-        ("", |world| world.hosts[0].memory.disk_fault = Some("full".into()), "disk"),
+        ("", |world| world.hosts[0].inputs.disk_fault = Some("full".into()), "disk"),
         ("window.deny = ['2000-01-01..2999-01-01']", |_| {}, "window"),
     ];
     for (number, (configuration, change, expected)) in cases.into_iter().enumerate() {

@@ -6,10 +6,11 @@ use crate::rollout::{
     node::state::{Stage, State},
     observe::{
         facts::{Fact, Query},
+        freshness::{Facts, Freshness},
         objects::Revision,
     },
     policy::Policy,
-    pool::{pause::Pause, record::Lease},
+    pool::pause::Pause,
     time::{MINUTE, Now, after},
 };
 use stateright::{Checker, Model, Property};
@@ -76,24 +77,27 @@ impl Moment {
                     Action::Remove(_) | Action::Start(_) | Action::Reboot(_) => {}
                 }
             }
-            for fact in host.facts.values_mut() {
+            host.facts.retain(|_, fact| {
                 match fact {
-                    Fact::Lease(held) => renumber(&mut held.revision, &lease),
+                    Fact::Lease(held) => {
+                        renumber(&mut held.revision, &lease);
+                        // Nobody can act on the queue in an old Lease.
+                        if let Some(record) = held.record.as_mut().ok().filter(|_| held.revision.version == "0") {
+                            Arc::make_mut(record).queue.clear();
+                        }
+                    }
                     Fact::Node(held) => renumber(&mut held.revision, &node),
                     _ => {}
                 }
-            }
+                true
+            });
             host.node.revision.version = "1".into();
-            // A write on an old version fails whenever it is sent, and nobody can act on the queue in an old Lease.
+            // A write on an old version fails whenever it is sent.
             if let Some(doomed) = self.decided[index].take_if(|action| is_doomed(action)) {
-                host.facts.retain(|query, _| !doomed.outdates().contains(query));
+                doomed.outdate(&mut host.facts);
             }
-            if let Some(Fact::Lease(Lease { revision, record: Ok(record), .. })) = host.facts.get_mut(&Query::Lease)
-                && revision.version == "0"
-                && !record.queue.is_empty()
-            {
-                Arc::make_mut(record).queue.clear();
-            }
+            // This world has no watches, so it makes no difference whether one would do.
+            host.facts.demand(Freshness::Cached);
         }
         self.in_flight.take_if(|(_, action)| is_doomed(action));
         self.world.lease.revision.version = "1".into();
@@ -116,7 +120,7 @@ impl Moment {
         }
         match next {
             Next::Act(action) => self.decided[index] = Some(action),
-            Next::Wait(..) => facts.clear(),
+            Next::Wait(..) => *facts = Facts::default(),
         }
         // These are read again before they next matter.
         facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_)));
@@ -127,7 +131,7 @@ impl Moment {
         let holders = self.world.record().holder_names();
         for (host, decided) in self.world.hosts.iter_mut().zip(&self.decided) {
             if host.is_deleted && !holders.contains(&host.node.name) && !matches!(decided, Some(Action::Reboot(_))) {
-                host.facts.clear();
+                host.facts = Facts::default();
             }
         }
     }
@@ -149,11 +153,11 @@ impl Moment {
             }
             Fault::LoseReply(index) => {
                 world.land(index, &self.decided[index].take().filter(is_write)?);
-                world.hosts[index].facts.clear();
+                world.hosts[index].facts = Facts::default();
             }
             Fault::DelayWrite(index) => {
                 self.in_flight = Some((index, self.decided[index].take().filter(is_write)?));
-                world.hosts[index].facts.clear();
+                world.hosts[index].facts = Facts::default();
             }
             Fault::DeleteNode(index) => {
                 world.record().holder(&world.hosts[index].node.name)?;
@@ -315,7 +319,7 @@ impl Model for Rollout {
             "the promises hold and every healthy node upgrades",
             |rollout: &Self, moment: &Moment| {
                 let is_at_rest = moment.decided.iter().all(Option::is_none)
-                    && moment.world.hosts.iter().all(|host| host.facts.is_empty());
+                    && moment.world.hosts.iter().all(|host| host.facts == Facts::default());
                 moment.world.broken.is_none() && (!is_at_rest || rollout.settles(moment))
             },
         )]

@@ -3,7 +3,10 @@
 use super::world::{Next, Power, World, ZONE, policy};
 use crate::rollout::{
     machine::Action,
-    observe::objects::{ROLE_LABELS, Role},
+    observe::{
+        freshness::Facts,
+        objects::{ROLE_LABELS, Role},
+    },
     time::{DAY, Now, SECOND, after},
 };
 use jiff::Timestamp;
@@ -98,7 +101,7 @@ impl Scenario {
                         decided[index] = Some(action);
                     }
                     Next::Wait(wait, within) => {
-                        world.hosts[index].facts.clear();
+                        world.hosts[index].facts = Facts::default();
                         let is_finished = wait.as_ref().is_none_or(|wait| wait.kind() == "banned");
                         if is_finished {
                             done.insert(index);

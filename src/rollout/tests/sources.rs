@@ -8,6 +8,7 @@ use crate::rollout::{
     names::TargetId,
     node::{
         edit::Timing,
+        inputs::Inputs,
         memory::Memory,
         state::{Pending, State},
     },
@@ -26,10 +27,10 @@ fn what_is_withheld_gets_no_turn_and_a_requested_reboot_waits_only_if_it_would_b
         let mut world = World::new(2, false);
         let would_boot = matches!(why, Withheld::Doubtful(_));
         let target = Target::new(if would_boot { Kind::Release } else { Kind::LockedRelease }, "new", "new");
-        world.hosts[0].memory.offer = Offer::Withheld(target, why);
+        world.hosts[0].inputs.offer = Offer::Withheld(target, why);
         assert_eq!(waits(&mut world, "", MINUTE), kind);
         assert!(world.record().holders.is_empty() && world.record().queue.is_empty());
-        world.hosts[0].memory.requests.reboot = Some(Timing::InWindow);
+        world.hosts[0].inputs.requests.reboot = Some(Timing::InWindow);
         assert_eq!(waits(&mut world, "", 2 * MINUTE), when_requested);
     }
 }
@@ -49,7 +50,7 @@ fn no_look_comes_before_the_source_allows_it_even_on_request() {
     let host = &mut world.hosts[0];
     (host.is_upgraded, host.identity.source.earliest_check) = (true, MINUTE);
     host.restart_daemon();
-    host.memory.requests.check = true;
+    host.inputs.requests.check = true;
     assert_eq!((waits(&mut world, "", MINUTE - SECOND), world.hosts[0].state.last_check), ("staging", None));
     assert_eq!(waits(&mut world, "", MINUTE), "nothing");
     assert!(world.hosts[0].state.last_check.is_some());
@@ -59,11 +60,12 @@ fn no_look_comes_before_the_source_allows_it_even_on_request() {
 fn a_banned_release_is_reset_once_a_day_and_on_request() {
     let target = Target::new(Kind::Release, "new", "new");
     let resets = |is_banned: bool, check, hour: u32| {
-        let mut memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
-        memory.requests.check = check;
+        let memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
+        let mut inputs = Inputs::default();
+        inputs.requests.check = check;
         let pending = Some(Pending { target: target.clone(), since: START });
         let state = State { pending, last_check: Some(after(START, HOUR * (hour - 6))), ..State::default() };
-        Check::new(&state, &memory, after(START, HOUR * hour)).installed == Installed::Reset
+        Check::new(&state, &inputs, &memory, after(START, HOUR * hour)).installed == Installed::Reset
     };
     let scheduled: Vec<_> = (6..=72).step_by(6).filter(|&hour| resets(true, false, hour)).collect();
     assert_eq!(scheduled, [24, 48, 72]);

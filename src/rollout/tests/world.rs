@@ -2,16 +2,18 @@
 //! daemon's loop around the real `decide`. It records the first promise it sees broken.
 
 use crate::rollout::{
-    machine::{Action, Identity, Situation, Step, decide},
+    machine::{Action, Decision, Identity, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
         edit::Changes,
+        inputs::{Inputs, Job, JobResult, Run},
         mark::CLAIM,
-        memory::{Job, JobResult, Memory, Run},
+        memory::Memory,
         state::State,
     },
     observe::{
-        facts::{Fact, Facts, Query},
+        facts::{Fact, Query},
+        freshness::{Facts, Freshness, ReadTime},
         objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
     },
     policy::Policy,
@@ -48,6 +50,7 @@ pub struct Host {
     pub staged: Staged,
     pub reboots: u8,
     pub state: State,
+    pub inputs: Inputs,
     pub memory: Memory,
     pub facts: Facts,
 }
@@ -128,22 +131,24 @@ impl Host {
 
     /// Every job succeeds at once.
     fn run_job(&mut self, job: Job, now: Now) {
-        let is_banned = Check::new(&self.state, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+        let is_banned =
+            Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
         let staged = match (job, self.staged) {
             (Job::Discard, Staged::Locked) => Staged::Discarded,
             (Job::Check, Staged::Discarded) if !is_banned => Staged::Locked,
             (_, staged) => staged,
         };
         if std::mem::replace(&mut self.staged, staged) != staged {
-            self.memory.offer = self.offer();
-            self.facts.remove(&Query::Staged);
+            self.inputs.offer = self.offer();
+            self.facts.forget(&[Query::Staged]);
         }
-        self.memory.requests.check &= job != Job::Check;
-        self.memory.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
+        self.inputs.requests.check &= job != Job::Check;
+        self.inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
     }
 
     pub fn restart_daemon(&mut self) {
-        (self.memory, self.facts) = (Memory { offer: self.offer(), ..Memory::default() }, Facts::new());
+        self.inputs = Inputs { offer: self.offer(), ..Inputs::default() };
+        (self.memory, self.facts) = Default::default();
     }
 
     /// Unable to run pods because of us.
@@ -173,8 +178,9 @@ impl World {
                 is_upgraded: false,
                 staged: Staged::Installed,
                 reboots: 0,
+                inputs: Inputs::default(),
                 memory: Memory::default(),
-                facts: Facts::new(),
+                facts: Facts::default(),
             };
             host.restart_daemon();
             host
@@ -252,15 +258,19 @@ impl World {
     /// Reads and saves until the daemon would act on the world or wait.
     pub fn think(&mut self, index: usize, policy: &Policy, now: Now) -> Next {
         for _ in 0..100 {
-            let Host { identity, state, facts, memory, .. } = &mut self.hosts[index];
-            let step = decide(&Situation { identity, policy, state, facts, now }, memory);
-            memory.notices.clear();
+            let Host { identity, state, inputs, facts, memory, .. } = &mut self.hosts[index];
+            let Decision { step, used, .. } =
+                decide(&Situation { identity, policy, state, inputs, facts, now }, memory);
+            inputs.forget(&used);
             match step {
                 Step::Read(query) => match self.read(index, &query) {
-                    Some(fact) => drop(self.hosts[index].facts.insert(query, fact)),
+                    Some(fact) => self.hosts[index].facts.learn(query, fact, ReadTime::at(now.uptime)),
                     None => return Next::Wait(Some(Wait::ApiReady), Duration::from_secs(3600)),
                 },
+                Step::Reread(queries) => facts.forget(&queries),
+                Step::DropCached => facts.demand(Freshness::Fresh),
                 Step::Save(next) => {
+                    inputs.state_changed(state, &next);
                     memory.state_changed(state, &next);
                     *state = *next;
                 }
@@ -276,7 +286,7 @@ impl World {
 
     /// Runs one daemon until it waits.
     pub fn run(&mut self, index: usize, policy: &Policy, now: Now) -> Option<Wait> {
-        self.hosts[index].facts.clear();
+        self.hosts[index].facts = Facts::default();
         for _ in 0..100 {
             match self.think(index, policy, now) {
                 Next::Act(action) => self.perform(index, &action, now),
@@ -333,8 +343,8 @@ impl World {
     pub fn perform(&mut self, index: usize, action: &Action, now: Now) {
         let reply = self.land(index, action);
         let host = &mut self.hosts[index];
-        host.facts.retain(|query, _| !action.outdates().contains(query));
-        host.facts.extend(reply);
+        action.outdate(&mut host.facts);
+        reply.into_iter().for_each(|(query, fact)| host.facts.learn(query, fact, ReadTime::at(now.uptime)));
         if let Action::Reboot(_) = action {
             host.memory.reboot_answered(None, now.uptime);
         }

@@ -151,7 +151,10 @@ test_dnf() {
 
 test_dnf5() {
   local dnf=dnf5 plugin=/usr/lib/x86_64-linux-gnu/dnf5/plugins/needs_restarting_cmd_plugin.so
-  local -x LAB_IMAGE=$LAB_SID_IMAGE
+  # Not local, so that the diagnosis of a failure reaches this guest.
+  local usual=$LAB_IMAGE
+  LAB_IMAGE=$LAB_SID_IMAGE
   check_either_generation
   check an_admin_at_the_prompt_of_dnf_5_is_waited_for_by_name
+  LAB_IMAGE=$usual
 }

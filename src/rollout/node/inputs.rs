@@ -1,0 +1,86 @@
+//! What the daemon tells the decisions about this host without being asked. They only read it.
+
+use super::{edit::Timing, state::State};
+use crate::rollout::{policy::Hook, pool::pause::Pause, source::Offer, status::wait::Wait, target::Target};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Inputs {
+    pub offer: Offer,
+    pub requests: Requests,
+    /// Why the state cannot be saved.
+    pub disk_fault: Option<String>,
+    /// What keeps a read from being answered, other than an outage, and since what uptime.
+    pub read_fault: Option<(Wait, Duration)>,
+    pub jobs: BTreeMap<Job, Run>,
+}
+
+/// An input that a decision has dealt with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Used {
+    Result(Job),
+    Retry,
+}
+
+/// What `host-upgrader` commands have asked of this host directly.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requests {
+    pub pause: Option<Pause>,
+    pub reboot: Option<Timing>,
+    pub check: bool,
+    pub resume: bool,
+    pub retry: bool,
+}
+
+/// Work that takes long enough to run beside the decisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Job {
+    Check,
+    /// Unstages the banned release.
+    Discard,
+    Gates,
+    Hook(Hook),
+    Install,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Run {
+    Running,
+    Ended { result: JobResult, at: Duration },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum JobResult {
+    Done,
+    Installed {
+        changed: Vec<String>,
+        reboot: Vec<Target>,
+    },
+    /// It could not begin, so nothing has changed.
+    Deferred(String),
+    Failed(String),
+}
+
+impl Inputs {
+    pub fn is_running(&self, job: Job) -> bool {
+        self.jobs.get(&job) == Some(&Run::Running)
+    }
+
+    pub fn forget(&mut self, used: &BTreeSet<Used>) {
+        self.jobs.retain(|job, run| *run == Run::Running || !used.contains(&Used::Result(*job)));
+        self.requests.retry &= !used.contains(&Used::Retry);
+    }
+
+    /// Forgets what belonged to a stage or a turn that has ended.
+    pub fn state_changed(&mut self, old: &State, new: &State) {
+        if old.stage() != new.stage() {
+            (self.read_fault, self.requests.resume) = (None, false);
+        }
+        if old.turn.is_some() != new.turn.is_some() {
+            self.jobs.retain(|job, run| *job == Job::Check || *run == Run::Running);
+        }
+    }
+}
