@@ -80,7 +80,12 @@ impl Dnf<'_> {
 
     /// Status 1 means "reboot", and also any error.
     pub async fn reboot_cause(&self) -> Result<Option<String>, Error> {
-        let ended = self.0.run(self.cached("needs-restarting -r")).await?;
+        // dnf 5 would ask for file lists, which no refresh has fetched. The answer needs no repository.
+        let command = match self.is_fifth() {
+            true => self.command("--disable-repo=* needs-restarting -r"),
+            false => self.cached("needs-restarting -r"),
+        };
+        let ended = self.0.run(command).await?;
         if ended.succeeded() {
             Ok(None)
         } else if ended.exit == Exit::Code(1) && ended.output.contains("Reboot is required") {
