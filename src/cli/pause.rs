@@ -14,7 +14,10 @@ use crate::{
         cluster::{Cluster, Effect},
         error::Error,
     },
-    report::{node::STATUS, status::Status},
+    report::{
+        status::Status,
+        summary::{KEPT_ON_HOST, Summary},
+    },
     rollout::{
         names::NodeName,
         node::edit::Edit,
@@ -28,8 +31,6 @@ use crate::{
 };
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use std::collections::BTreeMap;
-
-const KEPT_ON_HOST: &str = "kept on the host, so resume it there";
 
 fn edit(pause: Option<&Pause>) -> Edit {
     let until = pause.and_then(|pause| pause.until).map(|until| format!("{until:.0}"));
@@ -131,9 +132,10 @@ pub async fn resume_node(context: &Context, named: Option<NodeName>) -> Outcome 
     cluster.edit_node(&node.name, None, &edit(None), Effect::Real).await?;
     match Pause::read(&node.annotations) {
         None if local.is_some() => Ok(Exit::Success),
-        None if node.annotations.get(STATUS).is_some_and(|line| line.contains(KEPT_ON_HOST)) => Err(Failure::Other(
-            format!("the pause of {} is on the host itself; run `host-upgrader resume --node` there", node.name),
-        )),
+        None if Summary::of(&node).is_some_and(|summary| summary.paused_on_host) => Err(Failure::Other(format!(
+            "the pause of {} is on the host itself; run `host-upgrader resume --node` there",
+            node.name
+        ))),
         pause => done(&ended(&node.name, pause)),
     }
 }

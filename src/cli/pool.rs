@@ -4,12 +4,15 @@ use super::output::{Tone, ago, paint, table};
 use crate::{
     base::clock,
     kube::{cluster::Cluster, error::Error},
-    report::node::{PENDING, PHASE, RUNNING, STATUS},
+    report::{
+        node::{PENDING, PHASE, RUNNING, STATUS},
+        summary::Summary,
+    },
     rollout::{
         names::{NodeName, Pool, TargetId},
         node::state::Phase,
         observe::objects::Node,
-        pool::{pause::Pause, record::Progress},
+        pool::pause::Pause,
         status::wait::Wait,
         text::{few, one_line},
     },
@@ -42,7 +45,7 @@ struct HaltView {
 struct HolderView {
     name: NodeName,
     target: String,
-    progress: Progress,
+    progress: String,
     since: Timestamp,
     overdue: bool,
 }
@@ -56,11 +59,14 @@ struct NodeView {
     running: Option<String>,
     pending: Option<String>,
     status: Option<String>,
+    #[serde(skip)]
+    summary: Summary,
 }
 
 impl From<Node> for NodeView {
     fn from(mut node: Node) -> Self {
         Self {
+            summary: Summary::of(&node).unwrap_or_default(),
             phase: Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string())),
             ready: node.is_ready(),
             cordoned: node.cordoned,
@@ -74,7 +80,7 @@ impl From<Node> for NodeView {
 
 impl NodeView {
     fn is_current(&self) -> bool {
-        self.phase == Some(Phase::Idle) && self.status.as_ref().is_some_and(|status| status.contains("up to date"))
+        self.summary.up_to_date
     }
 
     fn row(&self) -> [String; 4] {
@@ -110,9 +116,9 @@ impl PoolView {
         });
         let holders = record.holders.into_iter().map(|holder| HolderView {
             overdue: holder.due.is_some_and(|due| due < clock::wall()),
+            progress: holder.activity(),
             name: holder.node.name,
             target: holder.node.target.label,
-            progress: holder.progress,
             since: holder.since,
         });
         Ok(Self {

@@ -9,11 +9,10 @@ use super::{
 use crate::{
     host::{instance::Instance, requests::Mailbox},
     kube::cluster::Effect,
-    report::node::STATUS,
+    report::summary::Summary,
     rollout::{
         names::NodeName,
         node::edit::{Edit, REBOOT, Timing},
-        status::wait::Wait,
     },
 };
 
@@ -25,8 +24,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
             cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
             warn_if_too_late(&node);
-            let has_daemon =
-                node.annotations.get(STATUS).is_some_and(|line| !line.contains(&Wait::Stopped.to_string()));
+            let has_daemon = Summary::of(&node).is_some_and(|summary| !summary.is_stopped());
             (node.name.to_string(), has_daemon, node.reboot_request().is_some())
         }
         None if named.is_some() => {

@@ -33,7 +33,7 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         (Some(holder), _) => say(&format!(
             "{name} has held a slot for {} and is {}. Another node could go down while it is still out.",
             output::ago(holder.since),
-            holder.progress
+            holder.activity()
         )),
     }
     if !yes && !confirm(&format!("Release {name}?"))? {

@@ -7,7 +7,10 @@ use crate::{
     kube::cluster::{Cluster, Effect},
     report::node,
     rollout::{
-        node::state::{Stage, State},
+        node::{
+            mark::Mark,
+            state::{Stage, State},
+        },
         pool::record::Progress,
     },
 };
@@ -57,7 +60,9 @@ async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
     let name = cluster.own_node()?;
     loop {
         let node = cluster.node(name).await?;
-        if !disk_knows_turn && matches!(node.mark(), Some(Ok(mark)) if mark.holder.progress != Progress::Draining) {
+        // A mark that cannot be read could say anything.
+        let is_only_draining = |mark: Mark| mark.holder.progress == Progress::Draining && mark.holder.newer.is_empty();
+        if !disk_knows_turn && node.mark().is_some_and(|mark| !mark.is_ok_and(is_only_draining)) {
             let fix = format!("host-upgrader release {name} --pool {} --uncordon", access.pool);
             return Err(Failure::Other(format!(
                 "{name} is in the middle of an upgrade; once it is healthy, run as an admin: {fix}"

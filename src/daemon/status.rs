@@ -70,6 +70,7 @@ impl Daemon {
             }),
             waiting,
             pause: annotated.into_iter().chain(self.inputs.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
+            paused_on_host: self.inputs.requests.pause.as_ref().is_some_and(|pause| pause.is_in_force(now)),
             source: self.updater.source().name().to_string(),
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,

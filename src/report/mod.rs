@@ -6,5 +6,6 @@ pub mod metrics;
 pub mod metrics_server;
 pub mod node;
 pub mod status;
+pub mod summary;
 pub mod unit;
 pub mod webhook;

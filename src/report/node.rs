@@ -1,12 +1,16 @@
 //! The status as the Node shows it: labels to select on, annotations to read, and two conditions.
 
-use super::status::Status;
+use super::{
+    status::Status,
+    summary::{SUMMARY, Summary},
+};
 use crate::{
     kube::{
         cluster::{Cluster, Effect},
         error::Error,
     },
     rollout::{
+        format::encode,
         node::{edit::Edit, mark::POOL, state::Phase},
         observe::objects::{Condition, Node, Truth},
     },
@@ -25,6 +29,7 @@ pub fn edit(status: Option<&Status>) -> Edit {
         .label(POOL, status.and_then(|status| status.pool.as_deref()))
         .label(PHASE, status.map(|status| status.phase.to_string()).as_deref())
         .annotate(STATUS, status.map(Status::line).as_deref())
+        .annotate(SUMMARY, status.map(|status| encode(&Summary::new(status))).as_deref())
         .annotate(RUNNING, status.and_then(|status| status.running.as_deref()))
         .annotate(PENDING, status.and_then(|status| Some(status.pending.as_ref()?.target.as_str())))
 }

@@ -25,6 +25,8 @@ pub struct Status {
     pub waiting: Option<Waiting>,
     /// Of this node alone, whether or not it holds anything up.
     pub pause: Option<Pause>,
+    /// The pause is in a file of the host, and only a command there can end it.
+    pub paused_on_host: bool,
     pub source: String,
     pub running: Option<String>,
     pub pending: Option<Pending>,
@@ -70,6 +72,10 @@ impl Status {
         decode(&files::read_text(&Self::path(places)).ok()??).ok()
     }
 
+    pub fn is_up_to_date(&self) -> bool {
+        self.phase == Phase::Idle && self.waiting.is_none() && self.check_error.is_none() && self.last_check.is_some()
+    }
+
     /// The one line that every view shows.
     pub fn line(&self) -> String {
         let phase = self.phase.to_string();
@@ -79,9 +85,7 @@ impl Status {
         }
         match &self.waiting {
             Some(waiting) => line += &format!(": waiting since {} for {}", show_instant(waiting.since), waiting.text),
-            None if self.phase == Phase::Idle && self.check_error.is_none() && self.last_check.is_some() => {
-                line += ": up to date"
-            }
+            None if self.is_up_to_date() => line += ": up to date",
             None => {}
         }
         if let Some(error) = &self.check_error {

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub enum Unreadable {
     #[error("it has format {0}, from a newer host-upgrader")]
     Newer(u64),
+    #[error("it is of a kind of turn that only a newer host-upgrader can finish")]
+    NewerTurn,
     #[error("it is damaged: {0}")]
     Damaged(String),
 }

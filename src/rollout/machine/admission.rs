@@ -12,7 +12,7 @@ use crate::rollout::{
     },
     observe::objects::{Node, Role},
     policy::Share,
-    pool::record::{Candidate, Holder, MAX_HOLDERS, Progress, Unknown},
+    pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,
     status::wait::Wait,
     target::{Kind, Target},
@@ -43,16 +43,7 @@ impl Pass<'_> {
             return self.poll(Wait::Source, POLL);
         }
         let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
-        let holder = Holder {
-            node: candidate,
-            uid,
-            since: self.now.wall,
-            progress: Progress::Draining,
-            due: None,
-            overdue: false,
-            missing_since: None,
-            unknown: Unknown::new(),
-        };
+        let holder = Holder::new(candidate, uid, self.now.wall);
         let previous = self.running()?.replaced_by(&pending.target);
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
         self.enter(&turn, Stage::Claiming)

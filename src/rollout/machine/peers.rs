@@ -41,7 +41,8 @@ impl Pass<'_> {
                 let text = format!(
                     "{name} was due back by {due}, but is still {} for {} and keeps its slot; \
                      mend it, or run `host-upgrader release {name}`",
-                    holder.progress, holder.node.target
+                    holder.activity(),
+                    holder.node.target
                 );
                 self.edit_record_saying(Some(Topic::PeerOverdue.says(text)), |record| {
                     record.holder_mut(name).into_iter().for_each(|entry| entry.overdue = true);

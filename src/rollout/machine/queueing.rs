@@ -4,6 +4,7 @@ use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
     node::{edit::Timing, memory::QueueSnapshot},
     pool::{
+        newer::NewerWords,
         queue::HEAD_START,
         record::{Candidate, QueueEntry, Unknown},
     },
@@ -22,7 +23,8 @@ impl Pass<'_> {
         let (record, now) = (self.record()?, self.now.wall);
         let closed = self.closed_window(timing);
         let opens = closed.as_ref().map(|_| self.policy.windows.next_opening(now).unwrap_or(jiff::Timestamp::MAX));
-        let place = QueueEntry { node: candidate.clone(), opens, unknown: Unknown::new() };
+        let place =
+            QueueEntry { node: candidate.clone(), opens, newer: NewerWords::default(), unknown: Unknown::new() };
         let soak = record.soak_end(candidate, self.policy.soak).filter(|&end| !self.has_reached(end));
         let held_up = self.pool_stop()?.or(closed).or(soak.map(Wait::Soak));
 

@@ -2,6 +2,7 @@
 
 use super::{Flow, Pass, save};
 use crate::rollout::{
+    format::Unreadable,
     node::{
         edit::Edit,
         mark::Mark,
@@ -111,6 +112,8 @@ impl Pass<'_> {
     pub(super) fn adopt_mark(&mut self) -> Flow<()> {
         let mark = match self.node()?.mark() {
             None => return Ok(()),
+            // It may be work that must not end in a reboot or an uncordon.
+            Some(Ok(mark)) if !mark.holder.newer.is_empty() => return self.wait(Wait::Record(Unreadable::NewerTurn)),
             Some(Ok(mark)) => mark,
             Some(Err(why)) => return self.wait(Wait::Record(why)),
         };

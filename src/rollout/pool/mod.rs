@@ -1,5 +1,6 @@
 //! What the nodes of a pool share, in its Lease.
 
+pub mod newer;
 pub mod pause;
 pub mod queue;
 pub mod record;

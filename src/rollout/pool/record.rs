@@ -1,12 +1,13 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
 
-use super::pause::Pause;
+use super::{newer::NewerWords, pause::Pause};
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
     names::{NodeName, TargetId, Uid, Zone},
     observe::objects::{Labels, Revision, Role},
     target::Target,
+    text::one_line,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub struct Lease {
 #[serde(default)]
 pub struct Record {
     pub holders: Vec<Holder>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "super::newer::readable_places")]
     pub queue: Vec<QueueEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
@@ -60,6 +61,7 @@ pub struct Candidate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Holder {
     #[serde(flatten)]
     pub node: Candidate,
@@ -75,6 +77,8 @@ pub struct Holder {
     /// When a peer first found its Node deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing_since: Option<Timestamp>,
+    #[serde(skip)]
+    pub newer: NewerWords,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -90,12 +94,15 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct QueueEntry {
     #[serde(flatten)]
     pub node: Candidate,
     /// When its window opens, if it was closed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opens: Option<Timestamp>,
+    #[serde(skip)]
+    pub newer: NewerWords,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -150,6 +157,18 @@ impl Lease {
     pub fn new(revision: Revision, annotations: &Labels) -> Self {
         let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode::<Record>(text));
         Self { revision, record: record.map(Arc::new), pause: Pause::read(annotations) }
+    }
+}
+
+impl Holder {
+    pub fn new(node: Candidate, uid: Uid, since: Timestamp) -> Self {
+        let (due, overdue, missing_since, newer, unknown) = Default::default();
+        Self { node, uid, since, progress: Progress::Draining, due, overdue, missing_since, newer, unknown }
+    }
+
+    /// Its progress as it was written, for people.
+    pub fn activity(&self) -> String {
+        self.newer.progress().map_or_else(|| self.progress.to_string(), one_line)
     }
 }
 

@@ -33,7 +33,7 @@ fn with(name: &str, change: impl FnOnce(&mut Candidate)) -> Candidate {
 }
 
 fn place(node: Candidate) -> QueueEntry {
-    QueueEntry { node, opens: None, unknown: [].into() }
+    QueueEntry { node, opens: None, newer: Default::default(), unknown: [].into() }
 }
 
 #[test]

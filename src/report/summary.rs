@@ -1,0 +1,73 @@
+//! The status as data on the Node, so that commands need not search its sentence.
+
+use super::{node::STATUS, status::Status};
+use crate::rollout::{
+    format::{Stored, decode},
+    observe::objects::Node,
+    status::wait::Wait,
+    text::stable_hash,
+};
+use serde::{Deserialize, Serialize};
+
+pub const SUMMARY: &str = "host-upgrader/summary";
+/// In the reason of a pause that was made without the API.
+pub const KEPT_ON_HOST: &str = "kept on the host, so resume it there";
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    /// The daemon's version. `None` for one that publishes no summary.
+    pub daemon: Option<String>,
+    /// The kind of wait.
+    pub waiting: Option<String>,
+    pub needs_admin: bool,
+    pub up_to_date: bool,
+    pub check_failing: bool,
+    pub paused_on_host: bool,
+    /// A hash of the status line. An older daemon that takes over changes the line and leaves the summary.
+    line: String,
+}
+
+impl Stored for Summary {
+    const VERSION: u64 = 1;
+}
+
+fn hash(line: &str) -> String {
+    format!("{:x}", stable_hash(line))
+}
+
+impl Summary {
+    pub fn new(status: &Status) -> Self {
+        Self {
+            daemon: Some(env!("CARGO_PKG_VERSION").into()),
+            waiting: status.waiting.as_ref().map(|waiting| waiting.kind.clone()),
+            needs_admin: status.waiting.as_ref().is_some_and(|waiting| waiting.needs_admin),
+            up_to_date: status.is_up_to_date(),
+            check_failing: status.check_error.is_some(),
+            paused_on_host: status.paused_on_host,
+            line: hash(&status.line()),
+        }
+    }
+
+    /// `None` if no daemon has ever reported there.
+    pub fn of(node: &Node) -> Option<Self> {
+        let line = node.annotations.get(STATUS)?;
+        let published = node.annotations.get(SUMMARY).and_then(|text| decode::<Self>(text).ok());
+        Some(published.filter(|summary| summary.line == hash(line)).unwrap_or_else(|| Self::from_line(line)))
+    }
+
+    /// The phrases of daemons that publish only the sentence.
+    fn from_line(line: &str) -> Self {
+        Self {
+            waiting: line.contains(&Wait::Stopped.to_string()).then(|| Wait::Stopped.kind().into()),
+            up_to_date: line.starts_with("Idle: up to date"),
+            check_failing: line.contains("; the check for updates failed: "),
+            paused_on_host: line.contains(KEPT_ON_HOST),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.waiting.as_deref() == Some(Wait::Stopped.kind())
+    }
+}
