@@ -15,6 +15,6 @@ pub fn uptime() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).expect("every Linux has CLOCK_BOOTTIME").into()
 }
 
-pub fn now() -> Now {
-    Now { wall: wall(), uptime: uptime(), random: fastrand::u16(..) }
+pub fn now(api: Option<Timestamp>) -> Now {
+    Now { wall: wall(), api, uptime: uptime(), random: fastrand::u16(..) }
 }

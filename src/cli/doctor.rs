@@ -254,7 +254,7 @@ impl Examination {
         else {
             return;
         };
-        if let Some(pause) = lease.pause.filter(|pause| pause.is_in_force(clock::wall())) {
+        if let Some(pause) = lease.pause.filter(|pause| pause.is_in_force(cluster.now())) {
             self.warn("lease", format!("the pool is {pause}"), "host-upgrader resume");
         }
         match lease.record.map(|record| record.halt.clone()) {

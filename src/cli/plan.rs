@@ -6,7 +6,6 @@ use super::{
     output::{self, Format, say},
 };
 use crate::{
-    base::clock,
     daemon::forecast::{Forecast, forecast},
     host::store::Store,
     kube::cluster::Cluster,
@@ -93,7 +92,7 @@ impl Plan {
     /// From afar only the cluster's own holds can be seen, and not the host's window or inhibitors.
     async fn observe(&mut self, cluster: &Cluster, node: &Node) -> Result<(), Failure> {
         let lease = cluster.lease().await?;
-        let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(clock::wall()));
+        let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(cluster.now()));
         let halt = lease.record.ok().and_then(|record| record.halt.clone());
         let stop = Wait::for_pool(halt.as_ref(), in_force(lease.pause))
             .or(in_force(Pause::read(&node.annotations)).map(Wait::NodePaused));

@@ -2,7 +2,6 @@
 
 use super::output::{Tone, ago, paint, table};
 use crate::{
-    base::clock,
     kube::{cluster::Cluster, error::Error},
     report::{
         node::{PENDING, PHASE, RUNNING, STATUS},
@@ -115,7 +114,7 @@ impl PoolView {
             ))
         });
         let holders = record.holders.into_iter().map(|holder| HolderView {
-            overdue: holder.due.is_some_and(|due| due < clock::wall()),
+            overdue: holder.due.is_some_and(|due| due < cluster.now()),
             progress: holder.activity(),
             name: holder.node.name,
             target: holder.node.target.label,
@@ -123,7 +122,7 @@ impl PoolView {
         });
         Ok(Self {
             name: cluster.pool.clone(),
-            pause: lease.pause.filter(|pause| pause.is_in_force(clock::wall())),
+            pause: lease.pause.filter(|pause| pause.is_in_force(cluster.now())),
             halt: record.halt.map(|halt| HaltView { node: halt.node, reason: halt.reason, since: halt.since }),
             holders: holders.collect(),
             queue: record.queue.into_iter().map(|place| place.node.name).collect(),

@@ -2,7 +2,6 @@
 
 use super::Daemon;
 use crate::{
-    base::clock,
     kube::cluster::{Effect, Event},
     report::{
         journal,
@@ -16,7 +15,7 @@ use tokio::task::JoinHandle;
 impl Daemon {
     /// Returns the task that posts the Kubernetes Event.
     pub(super) fn announce(&self, notice: &Notice) -> Option<JoinHandle<()>> {
-        let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), clock::wall());
+        let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), self.now().shared());
         journal::say_in(Some(&status), message, &notice.text);
         let host = self.link.as_ref().map_or_else(|| self.host.places.host_name(), |link| link.name.to_string());
         for (format, endpoints) in

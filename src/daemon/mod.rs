@@ -30,7 +30,7 @@ use crate::{
         },
         observe::freshness::{Facts, Freshness},
         status::{history::Entry, notice, wait::Wait},
-        time::SECOND,
+        time::{Now, SECOND},
     },
     update::{self, Host},
 };
@@ -161,9 +161,9 @@ impl Daemon {
         }
         self.collect_news();
         for _ in 0..MOST_STEPS {
+            let now = self.now();
             let Self { identity, state, inputs, facts, memory, .. } = self;
-            let situation =
-                Situation { identity, policy: &self.config.policy, state, inputs, facts, now: clock::now() };
+            let situation = Situation { identity, policy: &self.config.policy, state, inputs, facts, now };
             let Decision { step, notices, used } = decide(&situation, memory);
             self.inputs.forget(&used);
             for notice in notices {
@@ -183,6 +183,10 @@ impl Daemon {
         }
         let problem = "it is too slow to act on, or something keeps undoing our changes to the Node or the Lease";
         Err(kube::error::Error::Unreachable(problem.into()).into())
+    }
+
+    fn now(&self) -> Now {
+        clock::now(self.link.as_ref().and_then(|link| link.cluster.server_time()))
     }
 
     fn collect_news(&mut self) {
@@ -212,7 +216,7 @@ impl Daemon {
     async fn change_state(&mut self, state: State) {
         if let Some(turn) = self.state.turn.as_ref().filter(|_| state.turn.is_none())
             && let Stage::Leaving { outcome } = &turn.stage
-            && let Some(entry) = Entry::new(turn, outcome, clock::wall())
+            && let Some(entry) = Entry::new(turn, outcome, self.now().shared())
         {
             self.reporter.remember(&entry);
             self.unrecorded.push_back(entry);

@@ -167,7 +167,9 @@ impl Daemon {
             _ if self.state.turn.is_some() || self.inputs.is_running(Job::Check) => None,
             None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
             None if !check_deferred => Some(Ending::UpToDate),
-            Some(Wait::Backoff { until, .. }) if between(now, *until) > 5 * SECOND => Some(Ending::HeldUp),
+            Some(Wait::Backoff { until, .. }) if between(self.now().shared(), *until) > 5 * SECOND => {
+                Some(Ending::HeldUp)
+            }
             Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
             Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),
             Some(Wait::Window(_) | Wait::Withheld(..)) => Some(Ending::HeldUp),

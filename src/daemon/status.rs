@@ -54,6 +54,7 @@ impl Daemon {
             .as_ref()
             .and_then(Link::node)
             .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
+        let on_host = self.inputs.requests.pause.clone().filter(|pause| pause.is_in_force(now));
         let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
         let offset = schedule::offset(self.identity.hash, policy.splay);
         let next_check = policy.schedule.next_check(self.state.last_check, now, &policy.windows.zone, offset);
@@ -69,8 +70,8 @@ impl Daemon {
                 now
             }),
             waiting,
-            pause: annotated.into_iter().chain(self.inputs.requests.pause.clone()).find(|pause| pause.is_in_force(now)),
-            paused_on_host: self.inputs.requests.pause.as_ref().is_some_and(|pause| pause.is_in_force(now)),
+            paused_on_host: on_host.is_some(),
+            pause: annotated.filter(|pause| pause.is_in_force(self.now().shared())).or(on_host),
             source: self.updater.source().name().to_string(),
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,

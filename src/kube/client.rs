@@ -3,10 +3,12 @@
 use super::{
     credentials::{Condition, Credentials},
     error::Error,
+    server_clock::ServerClock,
     tls,
     wire::{List, Review},
 };
-use crate::base::{bounded::read_body, secret::Secret, settings::Candidates};
+use crate::base::{bounded::read_body, clock, secret::Secret, settings::Candidates};
+use jiff::Timestamp;
 use reqwest::{Method, Response, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -23,6 +25,7 @@ const MOST_PAGES: usize = 400;
 pub struct Client {
     credentials: Rc<Credentials>,
     impersonate: Option<&'static str>,
+    clock: Rc<ServerClock>,
 }
 
 #[derive(Clone)]
@@ -98,11 +101,16 @@ impl Request {
 
 impl Client {
     pub fn new(candidates: Candidates, proxy: Option<Secret>) -> Self {
-        Self { credentials: Rc::new(Credentials::new(candidates, proxy)), impersonate: None }
+        Self { credentials: Rc::new(Credentials::new(candidates, proxy)), impersonate: None, clock: Rc::default() }
     }
 
     pub fn as_agent(&self) -> Self {
         Self { impersonate: Some(AGENT), ..self.clone() }
+    }
+
+    /// `None` until the server has answered.
+    pub fn server_time(&self) -> Option<Timestamp> {
+        self.clock.at(clock::uptime(), clock::wall())
     }
 
     pub async fn kubeconfig_path(&self) -> Result<PathBuf, Error> {
@@ -147,9 +155,13 @@ impl Client {
             let sent = tokio::time::timeout(request.headers_within + Duration::from_secs(1), builder.send()).await;
             Ok(sent.map_err(|_| Error::Unreachable("timed out".into()))??)
         };
+        let asked = clock::uptime();
         let response = session.send(exchange).await?;
         let code = response.status().as_u16();
         if response.status().is_success() {
+            if let Some(date) = response.headers().get(header::DATE) {
+                self.clock.note(date.as_bytes(), asked, clock::uptime());
+            }
             self.credentials.succeeded.notify_waiters();
             return Ok(response);
         }

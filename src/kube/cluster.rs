@@ -7,7 +7,7 @@ use super::{
     wire,
 };
 use crate::{
-    base::settings::Access,
+    base::{clock, settings::Access},
     rollout::{
         format,
         names::{NodeName, Pool},
@@ -105,6 +105,16 @@ impl Cluster {
             (Some(_), None) => own.as_agent(),
         };
         Ok(Self { own, agent, pool: access.pool.clone(), user, node })
+    }
+
+    /// `None` until the server has answered.
+    pub fn server_time(&self) -> Option<Timestamp> {
+        self.agent.server_time().or_else(|| self.own.server_time())
+    }
+
+    /// For times that hosts share.
+    pub fn now(&self) -> Timestamp {
+        self.server_time().unwrap_or_else(clock::wall)
     }
 
     pub async fn kubeconfig_path(&self) -> Result<std::path::PathBuf, Error> {

@@ -10,6 +10,7 @@ mod eviction;
 mod exec;
 pub mod kubeconfig;
 pub mod manifest;
+mod server_clock;
 mod tls;
 pub mod watch;
 mod wire;

@@ -11,15 +11,24 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For windows and for what other hosts read. It can step.
+    /// This host's clock, for its windows and its schedule. It can step, and is often wrong just after a boot.
     pub wall: Timestamp,
+    /// The API server's clock, once it has answered.
+    pub api: Option<Timestamp>,
     /// For deadlines. It never steps, and means nothing in another boot.
     pub uptime: Duration,
     /// A fresh random number.
     pub random: u16,
 }
 
-/// Luck as a number in (0, 1].
+impl Now {
+    /// For every time that other hosts write or read.
+    pub fn shared(&self) -> Timestamp {
+        self.api.unwrap_or(self.wall)
+    }
+}
+
+/// A random number as a number in (0, 1].
 pub fn fraction(random: u16) -> f64 {
     (f64::from(random) + 1.0) / 65_536.0
 }

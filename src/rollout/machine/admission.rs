@@ -17,7 +17,7 @@ use crate::rollout::{
     status::wait::Wait,
     target::{Kind, Target},
     text::few,
-    time::{DAY, MINUTE, after, between},
+    time::{MINUTE, between},
 };
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ impl Pass<'_> {
             return self.poll(Wait::Source, POLL);
         }
         let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
-        let holder = Holder::new(candidate, uid, self.now.wall);
+        let holder = Holder::new(candidate, uid, self.now.shared());
         let previous = self.running()?.replaced_by(&pending.target);
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
         self.enter(&turn, Stage::Claiming)
@@ -65,7 +65,7 @@ impl Pass<'_> {
                 }
                 self.edit_record(|record| {
                     // Whoever let a head start pass is dead or held up, and queues again if alive.
-                    let passed = record.place(&node.name).map(|place| record.ahead_of(place, self.now.wall));
+                    let passed = record.place(&node.name).map(|place| record.ahead_of(place, self.now.shared()));
                     passed.into_iter().flatten().for_each(|name| record.dequeue(&name));
                     record.enter(self.entry(me));
                 })?;
@@ -138,20 +138,14 @@ impl Pass<'_> {
 
     /// The back-off after giving way, and the bound that keeps any cause from rebooting a node in a loop.
     fn rest_period(&mut self) -> Option<Wait> {
-        let now = self.now.wall;
+        let now = self.now.shared();
         // A back-off that starts in the future was set by a clock that has since been corrected.
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| between(now, backoff.from) < MINUTE)
             && !self.has_reached(backoff.until)
         {
             return Some(Wait::Backoff { until: backoff.until, reason: backoff.reason.clone() });
         }
-        let recent: Vec<_> = self.recent_reboots().collect();
         let extra = if self.memory.request_seen.is_some() { EXTRA_REQUESTS } else { 0 };
-        let oldest = recent.get(recent.len().checked_sub(self.policy.max_reboots_per_day + extra)?)?;
-        Some(Wait::RebootLimit(after(*oldest, DAY)))
-    }
-
-    pub(super) fn recent_reboots(&self) -> impl Iterator<Item = jiff::Timestamp> {
-        self.state.reboots.iter().copied().filter(|at| at.duration_since(self.now.wall).unsigned_abs() < DAY)
+        self.state.reboots.used_up_until(self.policy.max_reboots_per_day + extra, self.now).map(Wait::RebootLimit)
     }
 }

@@ -31,7 +31,8 @@ impl Pass<'_> {
             Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
                 self.used.insert(Used::Result(Job::Check));
                 self.memory.checks_failing_since = None;
-                return save(State { last_check: Some(self.now.wall), ..self.state.clone() });
+                let reboots = self.state.reboots.as_of(self.now);
+                return save(State { last_check: Some(self.now.wall), reboots, ..self.state.clone() });
             }
             Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
             Some(Run::Ended { result: JobResult::Failed(_), at }) => {
@@ -45,7 +46,7 @@ impl Pass<'_> {
             None => {
                 let (policy, last) = (self.policy, self.state.last_check);
                 let offset = schedule::offset(self.identity.hash, policy.splay);
-                self.has_reached(policy.schedule.next_check(last, self.now.wall, &policy.windows.zone, offset))
+                self.has_reached_on_host(policy.schedule.next_check(last, self.now.wall, &policy.windows.zone, offset))
             }
         };
         if !due && !self.inputs.requests.check {

@@ -66,9 +66,11 @@ impl Pass<'_> {
     fn track_offer(&self) -> Flow<()> {
         let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.inputs.offer else { return Ok(()) };
         // A newer update does not send a node to the back of the queue.
-        let since = self.state.pending.as_ref().map_or(self.now.wall, |pending| pending.since);
+        let known = self.state.pending.as_ref().filter(|pending| !pending.by_host_clock || self.now.api.is_none());
+        let first_seen = (self.now.shared(), self.policy.pool.is_some() && self.now.api.is_none());
+        let (since, by_host_clock) = known.map_or(first_seen, |pending| (pending.since, pending.by_host_clock));
         let target = offer.targets().iter().find(|target| !self.state.handled.contains(&target.id));
-        let pending = target.map(|target| Pending { target: target.clone(), since });
+        let pending = target.map(|target| Pending { target: target.clone(), since, by_host_clock });
         if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
     }
 
@@ -90,13 +92,14 @@ impl Pass<'_> {
             self.memory.request_seen = None;
             return Ok(staged.map(|pending| (pending, Timing::InWindow)));
         };
-        let since = *self.memory.request_seen.get_or_insert(self.now.wall);
+        let since = *self.memory.request_seen.get_or_insert(self.now.shared());
         let rides_along = |pending: &Pending| match pending.target.kind {
             _ if self.inputs.offer.is_unstaged() => false,
             Kind::Release | Kind::Trigger => true,
             Kind::LockedRelease => self.memory.banned_offer.is_none(),
             Kind::Request | Kind::Packages | Kind::LivePackages => false,
         };
-        Ok(Some((staged.filter(rides_along).unwrap_or(Pending { target: Target::requested(), since }), timing)))
+        let request = Pending { target: Target::requested(), since, by_host_clock: false };
+        Ok(Some((staged.filter(rides_along).unwrap_or(request), timing)))
     }
 }

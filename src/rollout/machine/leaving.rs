@@ -39,28 +39,28 @@ impl Pass<'_> {
             let me = &turn.holder.node;
             self.edit_record(|record| {
                 if *outcome == Outcome::Upgraded {
-                    record.prove(me, self.now.wall, self.policy.soak);
+                    record.prove(me, self.now.shared(), self.policy.soak);
                 }
                 record.leave(&me.name);
             })?;
         }
-        let mut state = State { turn: None, reboots: self.recent_reboots().collect(), ..self.state.clone() };
+        let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
         match outcome {
             Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::Failed => {
                 (state.pending, state.backoff) = (None, None)
             }
             Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}
             Outcome::LostRace => {
-                let until = after(self.now.wall, LONGEST_JITTER.mul_f64(fraction(self.now.random)));
+                let until = after(self.now.shared(), LONGEST_JITTER.mul_f64(fraction(self.now.random)));
                 let (attempts, refused) = state.backoff.map(|old| (old.attempts, old.refused)).unwrap_or_default();
                 let reason = "it could not take the slot".into();
-                state.backoff = Some(Backoff { attempts, from: self.now.wall, until, reason, refused });
+                state.backoff = Some(Backoff { attempts, from: self.now.shared(), until, reason, refused });
             }
             Outcome::GaveWay { reason, retry: Retry::Later { refused } } => {
                 let attempts = state.backoff.map_or(0, |old| old.attempts).saturating_add(1);
                 let first = self.policy.drain.retry_after;
                 let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
-                let (from, reason, refused) = (self.now.wall, reason.clone(), refused.clone());
+                let (from, reason, refused) = (self.now.shared(), reason.clone(), refused.clone());
                 state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, refused });
             }
         }

@@ -220,6 +220,7 @@ impl Pass<'_> {
             return Ok(());
         }
         let mut state = State { boot: self.identity.boot.clone(), ..self.state.clone() };
+        state.reboots.carry_into_new_boot(self.state.turn.as_ref().map(|turn| turn.clock), self.now);
         if state.pending.is_some() {
             // What was staged may not have survived, and what was applied may have a successor.
             state.last_check = None;
@@ -229,7 +230,7 @@ impl Pass<'_> {
                 Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting | Stage::RollingBack => {
-                    state.reboots.push(self.now.wall);
+                    state.reboots.add(self.now);
                     state.retry.take_if(|release| *release == turn.work.id);
                     state.handled.extend(turn.work.can_stick().then(|| turn.work.id.clone()));
                     Stage::Booted { cause: BootCause::Requested }
@@ -289,8 +290,12 @@ impl Pass<'_> {
         self.is_over(uptime.saturating_sub(self.now.uptime))
     }
 
-    fn has_reached(&mut self, instant: Timestamp) -> bool {
+    fn has_reached_on_host(&mut self, instant: Timestamp) -> bool {
         self.is_over(between(self.now.wall, instant))
+    }
+
+    fn has_reached(&mut self, instant: Timestamp) -> bool {
+        self.is_over(between(self.now.shared(), instant))
     }
 
     fn is_over(&mut self, left: Duration) -> bool {
@@ -315,7 +320,7 @@ impl Pass<'_> {
 
     fn staged(&self, mut turn: Turn, stage: Stage) -> Turn {
         if let Some(phase) = stage.phase().filter(|&phase| phase != turn.phase()) {
-            turn.timeline.push((phase, self.now.wall));
+            turn.timeline.push((phase, self.now.shared()));
         }
         Turn { stage, clock: self.now.uptime.saturating_sub(self.memory.outage), ..turn }
     }

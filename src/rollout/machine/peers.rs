@@ -21,7 +21,7 @@ impl Pass<'_> {
         }
         self.edit_record(|record| {
             match record.holder(&node.name).cloned() {
-                Some(former) if former.uid != node.revision.uid => record.reclaim(&former, self.now.wall),
+                Some(former) if former.uid != node.revision.uid => record.reclaim(&former, self.now.shared()),
                 Some(_) => record.leave(&node.name),
                 None => {}
             }
@@ -91,7 +91,7 @@ impl Pass<'_> {
             Some(node) => Some(&node.revision.uid),
             None => self.peer(name)?.as_ref(),
         };
-        let missing_since = uid.is_none().then(|| holder.missing_since.unwrap_or(self.now.wall));
+        let missing_since = uid.is_none().then(|| holder.missing_since.unwrap_or(self.now.shared()));
         let cause = match missing_since {
             Some(since) if self.has_reached(after(since, self.policy.reclaim_after)) => "deleted",
             None if uid != Some(&holder.uid) => "replaced",
@@ -102,6 +102,6 @@ impl Pass<'_> {
             }
         };
         let notice = Topic::SlotReclaimed.says(format!("Reclaimed the slot of {name}, whose Node was {cause}"));
-        self.edit_record_saying(Some(notice), |record| record.reclaim(holder, self.now.wall))
+        self.edit_record_saying(Some(notice), |record| record.reclaim(holder, self.now.shared()))
     }
 }

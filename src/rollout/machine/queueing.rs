@@ -9,7 +9,9 @@ use crate::rollout::{
         record::{Candidate, QueueEntry, Unknown},
     },
     status::wait::Wait,
+    time::{MINUTE, after, between},
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 impl Pass<'_> {
@@ -20,9 +22,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn await_slot(&mut self, candidate: &Candidate, timing: Timing) -> Flow<()> {
-        let (record, now) = (self.record()?, self.now.wall);
+        let (record, now) = (self.record()?, self.now.shared());
         let closed = self.closed_window(timing);
-        let opens = closed.as_ref().map(|_| self.policy.windows.next_opening(now).unwrap_or(jiff::Timestamp::MAX));
+        let opens = closed.as_ref().map(|_| self.next_opening());
         let place =
             QueueEntry { node: candidate.clone(), opens, newer: NewerWords::default(), unknown: Unknown::new() };
         let soak = record.soak_end(candidate, self.policy.soak).filter(|&end| !self.has_reached(end));
@@ -33,7 +35,7 @@ impl Pass<'_> {
             self.join_queue(place, held_up.is_some())?;
             return self.wait(held_up.unwrap_or(Wait::Queue));
         };
-        if queued.node != place.node || queued.opens.filter(|&opens| opens > now) != opens {
+        if queued.node != place.node || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens) {
             self.edit_record(|record| record.enqueue(place.clone()))?;
         }
         self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
@@ -51,20 +53,31 @@ impl Pass<'_> {
         if self.has_uptime(since + HEAD_START * ahead.len() as u32) { Ok(()) } else { self.wait(Wait::Turn(ahead)) }
     }
 
+    /// By the clock that the pool shares.
+    fn next_opening(&self) -> Timestamp {
+        let opening = self.policy.windows.next_opening(self.now.wall);
+        opening.map_or(Timestamp::MAX, |opening| after(self.now.shared(), between(self.now.wall, opening)))
+    }
+
     fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
         let record = self.record()?;
-        let patience = record.patience(&place, self.now.wall);
+        let patience = record.patience(&place, self.now.shared());
         let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
         let is_unchanged = |known: &QueueSnapshot| known.names == new.names && known.patience == patience;
         let lineup = match self.memory.lineup.take() {
             // A queue that has a reason not to move is not dead.
             Some(known) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
             // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
-            Some(_) => QueueSnapshot { stagger: record.bid_delay(&place, self.now.wall, self.now.random), ..new },
+            Some(_) => QueueSnapshot { stagger: record.bid_delay(&place, self.now.shared(), self.now.random), ..new },
             None => new,
         };
         let due = lineup.since + patience + lineup.stagger;
         self.memory.lineup = Some(lineup);
         if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place)) } else { Ok(()) }
     }
+}
+
+/// On a host with a wrong clock, the same opening comes out a little different each time.
+fn is_same_opening(queued: Option<Timestamp>, now: Option<Timestamp>) -> bool {
+    queued.zip(now).map_or(queued == now, |(queued, now)| between(queued.min(now), queued.max(now)) < MINUTE)
 }

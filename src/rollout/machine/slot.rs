@@ -87,7 +87,7 @@ impl Pass<'_> {
             Progress::Verifying => 2 * health.timeout + health.settle + protocol.timeout,
             Progress::Failed => return None,
         };
-        Some(after(self.now.wall, allowance))
+        Some(after(self.now.shared(), allowance))
     }
 
     pub(super) fn entry(&self, holder: &Holder) -> Holder {

@@ -25,7 +25,8 @@ impl Pass<'_> {
     pub(super) fn node_pause(&mut self) -> Flow<Option<Wait>> {
         let annotated = self.own_node()?.and_then(|node| Pause::read(&node.annotations));
         let local = self.inputs.requests.pause.clone();
-        Ok(self.in_force(annotated).or_else(|| self.in_force(local)).map(Wait::NodePaused))
+        let local = local.filter(|pause| pause.until.is_none_or(|until| !self.has_reached_on_host(until)));
+        Ok(self.in_force(annotated).or(local).map(Wait::NodePaused))
     }
 
     pub(super) fn pool_stop(&mut self) -> Flow<Option<Wait>> {
@@ -39,7 +40,7 @@ impl Pass<'_> {
         if timing == Timing::IgnoreWindow || windows.is_open(self.now.wall) {
             return None;
         }
-        let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached(opening));
+        let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached_on_host(opening));
         Some(Wait::Window(opening.map(|opening| windows.show(opening))))
     }
 

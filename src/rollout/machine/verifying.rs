@@ -166,7 +166,7 @@ impl Pass<'_> {
         if self.is_resumed(turn)? {
             return self.enter(turn, Stage::Verifying { outcome: Outcome::Failed });
         }
-        self.edit_record(|record| record.halt(&turn.holder.node.name, &reason, self.now.wall))?;
+        self.edit_record(|record| record.halt(&turn.holder.node.name, &reason, self.now.shared()))?;
         self.show(turn, Progress::Failed, |edit, node| edit.close_checkpoint(node).disown_lifted_cordon(node))?;
         self.wait(Wait::Failed(reason))
     }

@@ -6,4 +6,5 @@ pub mod health;
 pub mod inputs;
 pub mod mark;
 pub mod memory;
+pub mod reboots;
 pub mod state;

@@ -4,6 +4,7 @@ use super::health::Baseline;
 use crate::rollout::{
     format::Stored,
     names::{BootId, Pool, TargetId},
+    node::reboots::Reboots,
     observe::objects::Namespaced,
     pool::record::Holder,
     target::Target,
@@ -30,14 +31,17 @@ pub struct State {
     /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<TargetId>,
-    /// The reboots of the last day.
-    pub reboots: Vec<Timestamp>,
+    #[serde(flatten)]
+    pub reboots: Reboots,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pending {
     pub target: Target,
     pub since: Timestamp,
+    /// It was found before the API server had answered, and is dated again when that has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_host_clock: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! What has been stored must open in every later release, and no input may crash a parser.
 
-use super::world::{START, World, policy};
+use super::world::{START, World, at, policy};
 use crate::{
     rollout::{
         format::{Stored, Unreadable, decode, encode},
@@ -16,7 +16,7 @@ use crate::{
         },
         pool::record::Record,
         status::history::History,
-        time::{HOUR, Now, parse_duration},
+        time::{HOUR, parse_duration},
     },
     testing::{mutated, mutated_json, seeded},
 };
@@ -76,7 +76,7 @@ fn decides(change: impl FnOnce(&mut World)) {
     static POLICY: LazyLock<Policy> = LazyLock::new(|| policy(""));
     let mut world = World::new(2, false);
     change(&mut world);
-    world.run(0, &POLICY, Now { wall: START, uptime: HOUR, random: 0 });
+    world.run(0, &POLICY, at(START, HOUR));
 }
 
 proptest! {

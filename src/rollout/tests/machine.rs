@@ -1,6 +1,6 @@
 //! Tables for the state machine: given a cluster, what the first host ends up waiting for.
 
-use super::world::{START, World, pod, policy};
+use super::world::{START, World, at, pod, policy};
 use crate::rollout::{
     names::TargetId,
     node::inputs::{Job, JobResult, Run},
@@ -22,7 +22,7 @@ fn make_masters(world: &mut World) {
 
 /// Runs one host until it waits, and returns the kind of the wait.
 pub fn waits(world: &mut World, configuration: &str, uptime: Duration) -> &'static str {
-    let (policy, now) = (policy(configuration), Now { wall: after(START, uptime), uptime, random: 0 });
+    let (policy, now) = (policy(configuration), at(after(START, uptime), uptime));
     world.run(0, &policy, now).map_or("nothing", |wait| wait.kind())
 }
 
@@ -224,7 +224,7 @@ fn a_dead_waiter_costs_only_its_head_start() {
 #[test]
 fn outsiders_stagger_their_bids_from_the_moment_a_place_is_free() {
     let (mut world, policy, outsider) = (World::new(PLACES + 1, false), policy(""), PLACES);
-    let at = |seconds| Now { wall: after(START, SECOND * seconds), uptime: SECOND * seconds, random: u16::MAX / 2 };
+    let at = |seconds| Now { random: u16::MAX / 2, ..at(after(START, SECOND * seconds), SECOND * seconds) };
     world.lease.pause = Some(Pause { reason: String::new(), until: None });
     (0..=outsider).for_each(|index| _ = world.run(index, &policy, at(60)));
     world.lease.pause = None;

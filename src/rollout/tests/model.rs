@@ -1,6 +1,6 @@
 //! Every interleaving of three daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::world::{Host, Next, Power, START, Staged, World, bump, policy};
+use super::world::{Host, Next, Power, START, Staged, World, at, bump, policy};
 use crate::rollout::{
     machine::Action,
     node::state::{Stage, State},
@@ -58,7 +58,7 @@ enum Fault {
 }
 
 fn now(minutes: u32) -> Now {
-    Now { wall: after(START, MINUTE * minutes), uptime: MINUTE * (minutes + 1), random: 0 }
+    at(after(START, MINUTE * minutes), MINUTE * (minutes + 1))
 }
 
 impl Moment {

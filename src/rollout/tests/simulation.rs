@@ -1,6 +1,6 @@
 //! Whole pools in virtual time, with network latency, crashes, windows, zones and bad releases. A seed fixes a run.
 
-use super::world::{Next, Power, World, ZONE, policy};
+use super::world::{Next, Power, World, ZONE, at, policy};
 use crate::rollout::{
     machine::Action,
     observe::{
@@ -63,8 +63,7 @@ impl Scenario {
         while done.len() < self.nodes {
             let (time, index) = agenda.pop_first().unwrap();
             assert!(time < DAY, "{self:?} is stuck: {:?}", world.record());
-            let now =
-                Now { wall: after(Timestamp::constant(20_000 * 86_400, 0), time), uptime: time, random: dice.u16(..) };
+            let now = Now { random: dice.u16(..), ..at(after(Timestamp::constant(20_000 * 86_400, 0), time), time) };
             let mut latency = || Duration::from_millis(dice.u64(2..20));
             let mut pause = latency();
             watching.remove(&index);

@@ -86,6 +86,11 @@ pub fn policy(configuration: &str) -> Policy {
     crate::config::from_text(&unset.chain([configuration]).collect::<Vec<_>>().join("\n")).unwrap().policy
 }
 
+/// On a host whose clock is right.
+pub fn at(wall: Timestamp, uptime: Duration) -> Now {
+    Now { wall, api: Some(wall), uptime, random: 0 }
+}
+
 pub fn ready_node(name: &str) -> Node {
     Node {
         name: NodeName::new(name),
