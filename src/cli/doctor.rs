@@ -230,6 +230,12 @@ impl Examination {
             budgets.clone().map(|budgets| budgets.is_some()),
             "refused evictions are retried only every 5 s",
         );
+        // The only Node evicts nothing.
+        if let Some(name) = &cluster.node
+            && matches!(cluster.has_peers(name).await, Ok(false))
+        {
+            return;
+        }
         for budget in budgets.into_iter().flatten().flatten().filter(|budget| budget.never_opens()) {
             let detail = format!(
                 "{} needs {} of its {} pods, so no node with one of them can drain",

@@ -45,6 +45,8 @@ struct PodPlan {
     refusal: Option<String>,
     unmanaged: bool,
     lost_empty_dirs: Vec<String>,
+    /// It asks for longer to stop than `drain.grace-period` allows.
+    grace_cut: bool,
 }
 
 pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> Outcome {
@@ -83,6 +85,7 @@ async fn plan_pod(cluster: &Cluster, policy: &DrainPolicy, pod: &Pod, drains: bo
         id: pod.id.clone(),
         action,
         refusal: if is_evicted { cluster.remove(&probe).await?.map(|refusal| refusal.reason) } else { None },
+        grace_cut: is_evicted && policy.grace_for(pod.grace) < pod.grace,
         unmanaged: is_evicted && pod.owner.is_none(),
         lost_empty_dirs: if is_evicted { pod.empty_dirs.clone() } else { Vec::new() },
     })
@@ -156,6 +159,7 @@ impl Plan {
             let unmanaged = pod.unmanaged.then(|| "has no controller, so it would not come back".to_owned());
             let lost =
                 (!pod.lost_empty_dirs.is_empty()).then(|| format!("loses emptyDir {}", few(&pod.lost_empty_dirs)));
+            let cut = pod.grace_cut.then(|| "drain.grace-period is shorter than its own grace period".to_owned());
             let action = match pod.action {
                 Treatment::Block => "blocks",
                 Treatment::Wait => "wait",
@@ -166,7 +170,7 @@ impl Plan {
             [
                 pod.id.to_string(),
                 action.into(),
-                [refusal, unmanaged, lost].into_iter().flatten().collect::<Vec<_>>().join("; "),
+                [refusal, unmanaged, lost, cut].into_iter().flatten().collect::<Vec<_>>().join("; "),
             ]
         });
         output::raw(&format!("\n{}", output::table(["POD", "ACTION", "NOTES"], rows)));

@@ -228,7 +228,7 @@ fn read_drain(keys: &mut Reader) -> DrainPolicy {
     keys.section("drain");
     DrainPolicy {
         timeout: keys.get::<Positive>("timeout", "30m").0,
-        grace_period: keys.get("grace-period", "10m"),
+        grace_period: keys.unless("grace-period", "auto"),
         wait_timeout: keys.get::<Positive>("wait-timeout", "2h").0,
         volume_timeout: keys.get::<Positive>("volume-timeout", "5m").0,
         retry_after: keys.get::<Positive>("retry-after", "5m").0,
@@ -289,7 +289,7 @@ fn warnings(config: &Config) -> impl Iterator<Item = String> {
             "drain.force is on, so disruption budgets and mounted volumes are overridden at the timeout",
         ),
         (
-            policy.drain.grace_period < MINUTE / 2,
+            policy.drain.grace_period.is_some_and(|grace| grace < MINUTE / 2),
             "drain.grace-period is under 30s, so pods may be rebooted over while they stop",
         ),
         (

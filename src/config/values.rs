@@ -33,7 +33,7 @@ pub const DRAIN_FOR: &[&str] = &[
     "linux-*", "kernel*", "*microcode*", "libc6*", "libc-bin", "glibc*", "systemd*", "libsystemd*", "udev", "dbus*",
     "NetworkManager*", "network-manager*", "netplan*", "ifupdown*", "iproute*", "iptables*", "nftables*", "firewalld*",
     "openvswitch*", "open-iscsi", "iscsi*", "multipath*", "kube*", "cri-*", "containerd*", "runc", "crun", "docker*",
-    "moby*", "k3s*", "rke2*",
+    "moby*", "k3s*", "rke2*", "apparmor*", "libapparmor*", "selinux-policy*", "container-selinux", "libseccomp*",
 ];
 
 pub trait Setting: Sized {

@@ -12,7 +12,7 @@ use crate::{
     rollout::{
         machine::{Action, Reboot},
         node::{
-            drain::{Eviction, Removal},
+            drain::{Eviction, ROUND, Removal},
             inputs::{Job, JobResult, Run},
             state::{Outcome, Stage},
         },
@@ -71,8 +71,10 @@ impl Daemon {
 
     async fn remove(&mut self, evictions: &[Eviction]) -> Result<(), Fault> {
         let cluster = self.linked()?.cluster.clone();
+        let ends = clock::uptime() + ROUND;
+        let in_time = evictions.iter().take_while(|_| clock::uptime() < ends);
         let requests =
-            stream::iter(evictions).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));
+            stream::iter(in_time).map(|eviction| cluster.remove(eviction).map(move |answer| (eviction, answer)));
         let mut answers = requests.buffer_unordered(EVICTIONS_AT_ONCE);
         // The first failure of the API ends the round. Whatever was in flight is safe to ask for again.
         while let Some((eviction, answer)) = answers.next().await {

@@ -1,18 +1,23 @@
 //! The volumes that the kubelet has mounted for pods, as this host's kernel reports them.
 
-use super::{files::read_text, places::Places};
+use super::{
+    files::{at, read_text},
+    places::Places,
+};
 use crate::rollout::names::Uid;
-use std::io;
+use std::{io, path::Path};
 
 /// These live and die with the pod, so cutting them off loses nothing.
 const LOCAL: [&str; 5] = ["projected", "secret", "configmap", "downward-api", "empty-dir"];
 
 pub fn pod_volumes(places: &Places) -> io::Result<Vec<(Uid, String)>> {
-    Ok(read_text(&places.root.join("proc/self/mountinfo"))?
-        .unwrap_or_default()
-        .lines()
-        .filter_map(pod_volume)
-        .collect())
+    let path = places.root.join("proc/self/mountinfo");
+    match read_text(&path)? {
+        Some(table) => Ok(table.lines().filter_map(pod_volume).collect()),
+        // Nothing is mounted for a root that is only a directory.
+        None if places.root != Path::new("/") => Ok(Vec::new()),
+        None => Err(at(&path, &io::ErrorKind::NotFound.into())),
+    }
 }
 
 fn pod_volume(line: &str) -> Option<(Uid, String)> {

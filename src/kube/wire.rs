@@ -4,10 +4,11 @@ use crate::rollout::{
     names::{BootId, NodeName, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
     pool::record,
+    time::LONGEST,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 macro_rules! objects {
     ($($visibility:vis struct $name:ident { $($(#[$attribute:meta])* $field_visibility:vis $field:ident: $kind:ty),* $(,)? })*) => {
@@ -66,9 +67,19 @@ objects! {
     struct Condition { r#type: String, status: Truth, reason: String, message: String, last_transition_time: Option<Timestamp> }
 
     pub struct Pod { metadata: Meta<PodAnnotations>, spec: PodSpec, status: PodStatus }
-    struct PodAnnotations { #[serde(rename = "kubernetes.io/config.mirror")] mirror: Option<IgnoredAny> }
-    struct PodSpec { volumes: Vec<Volume> }
-    struct Volume { name: String, empty_dir: Option<IgnoredAny>, ephemeral: Option<IgnoredAny>, persistent_volume_claim: Option<ClaimName> }
+    struct PodAnnotations { #[serde(rename = "kubernetes.io/config.mirror")] mirror: Option<Uid> }
+    struct PodSpec { volumes: Vec<Volume>, tolerations: Vec<Toleration>, termination_grace_period_seconds: i64 }
+    struct Toleration { key: String, operator: String, value: String, effect: String }
+    struct Volume {
+        name: String,
+        empty_dir: Option<IgnoredAny>,
+        ephemeral: Option<IgnoredAny>,
+        persistent_volume_claim: Option<ClaimName>,
+        #[serde(rename = "iscsi", alias = "rbd", alias = "fc", alias = "cinder", alias = "azureDisk")]
+        #[serde(alias = "awsElasticBlockStore", alias = "gcePersistentDisk", alias = "vsphereVolume")]
+        #[serde(alias = "portworxVolume", alias = "flexVolume")]
+        disk: Option<IgnoredAny>,
+    }
     struct ClaimName { claim_name: String }
     struct PodStatus { phase: String, conditions: Vec<Condition>, container_statuses: Vec<Container>, init_container_statuses: Vec<Container> }
     struct Container { restart_count: u32, state: ContainerState }
@@ -158,6 +169,14 @@ fn count(quantity: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(base.pow(power as u32))
 }
 
+impl Toleration {
+    fn covers_cordon(&self) -> bool {
+        ["", "node.kubernetes.io/unschedulable"].contains(&self.key.as_str())
+            && ["", "NoSchedule"].contains(&self.effect.as_str())
+            && (self.operator == "Exists" || self.value.is_empty())
+    }
+}
+
 impl From<Pod> for objects::Pod {
     fn from(Pod { metadata, spec, status }: Pod) -> Self {
         let id = metadata.sibling(&metadata.name);
@@ -171,7 +190,7 @@ impl From<Pod> for objects::Pod {
             };
             Owner { kind, id: metadata.sibling(&owner.name) }
         });
-        let mirror = metadata.annotations.mirror.map(|_| Owner { kind: OwnerKind::Static, id: id.clone() });
+        let mirror = metadata.annotations.mirror.as_ref().map(|_| Owner { kind: OwnerKind::Static, id: id.clone() });
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
         let claim = |volume: &Volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
@@ -190,8 +209,12 @@ impl From<Pod> for objects::Pod {
             restarts: containers().fold(0, |sum, container| sum.saturating_add(container.restart_count)),
             started: containers().filter_map(|container| container.state.running.as_ref()?.started_at).max(),
             claims: spec.volumes.iter().filter_map(claim).collect(),
+            has_inline_disk: spec.volumes.iter().any(|volume| volume.disk.is_some()),
+            grace: Duration::from_secs(spec.termination_grace_period_seconds.unsigned_abs()).min(LONGEST),
+            tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
             empty_dirs: spec.volumes.into_iter().filter(|it| it.empty_dir.is_some()).map(|it| it.name).collect(),
             id,
+            static_uid: metadata.annotations.mirror,
             uid: metadata.uid,
             labels: metadata.labels,
         }

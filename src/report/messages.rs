@@ -65,6 +65,11 @@ messages! {
     POD_OVERSTAYED "PodOverstayed" "ffb970f124e348c78f10eea01986cc45" Warning
         "An evicted pod has not ended, and the reboot will stop it. Look for a finalizer or a hung process,\n\
          or raise drain.grace-period.";
+    POD_LEFT "PodLeftRunning" "5b0f3c6e9d2a4f7db1c8a46e07f3d925" Warning
+        "A pod tolerates the cordon, and its replacement was put on this node again. It has no volume, so it stays, and\n\
+         the reboot will stop it. To have it move, remove its toleration of node.kubernetes.io/unschedulable.";
+    VOLUME_LEFT "VolumeLeftMounted" "c91e7a24d6b84e03a5f2187b3d60c4ae" Warning
+        "A volume was still in use at drain.volume-timeout, and the node goes on. If no pod has it, the reboot clears it.";
     FORCED "PodDeleted" "8dce40a5d2f84f6693fcbe4267223add" Warning
         "drain.force deleted a pod whose eviction was refused. Check its workload and its disruption budget.";
     REBOOT_LATE "RebootLate" "73782cc5813a4ca3b25328b3d9d9a7e8" Error
@@ -92,6 +97,8 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::FellBack => FELL_BACK,
         Topic::Failed => FAILED,
         Topic::PodOverstayed => POD_OVERSTAYED,
+        Topic::PodLeft => POD_LEFT,
+        Topic::VolumeLeft => VOLUME_LEFT,
         Topic::Forced => FORCED,
         Topic::RebootLate => REBOOT_LATE,
         Topic::PeerOverdue => PEER_OVERDUE,

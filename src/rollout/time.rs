@@ -7,7 +7,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(3600);
 pub const DAY: Duration = Duration::from_secs(86_400);
-const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+pub const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {

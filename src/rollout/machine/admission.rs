@@ -86,6 +86,9 @@ impl Pass<'_> {
                 if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
             let none = BTreeMap::new();
             turn.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
+            if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
+                turn.departing = self.with_departing_pods(&turn)?;
+            }
         }
         self.enter(&turn, Stage::Draining { step: DrainStep::BeforeDrain })
     }

@@ -1,13 +1,16 @@
 //! Emptying the node, in waves. Every pass goes through all the waves again, so whatever reaches the end has seen an
 //! empty node in the facts of that same pass.
 
-use super::{Action, Flow, POLL, Pass, act, checkpoint::Verdict};
+use super::{Action, Flow, Pass, Step, act, checkpoint::Verdict};
 use crate::rollout::{
     node::{
-        drain::{Eviction, Removal, Treatment, is_volume},
+        drain::{Eviction, ROUND, Removal, Treatment},
         state::{DrainMode, DrainStep, Retry, Stage, Turn},
     },
-    observe::objects::{Life, Pod},
+    observe::{
+        facts::Query,
+        objects::{Life, Pod},
+    },
     policy::Checkpoint,
     status::{notice::Topic, wait::Wait},
     text::few,
@@ -83,11 +86,16 @@ impl Pass<'_> {
             policy.pods(pods, Treatment::Wait).into_iter().partition(|pod| pod.life == Life::Terminating);
         if !working.is_empty() {
             self.reach(turn, DrainStep::Jobs)?;
+            self.record_departing_pods(turn)?;
+            self.park(turn)?;
             let wait = Wait::Jobs(names(&working));
             return self.time_out(turn, ("drain.wait-timeout", policy.wait_timeout), wait, &[]);
         }
 
-        let (mut clients, last) = (policy.pods(pods, Treatment::Evict), policy.pods(pods, Treatment::Last));
+        self.unpark(turn)?;
+
+        let (mut clients, last) = (self.wave(pods, Treatment::Evict), self.wave(pods, Treatment::Last));
+        self.record_departing_pods(turn)?;
         clients.extend(ending);
         // Some budgets open only once the other pods have left, so now and then everything is tried again.
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.attempts % 4 != 0) {
@@ -102,8 +110,17 @@ impl Pass<'_> {
             self.await_ends(wave)?;
             self.await_unmounts(turn, staying)?;
         }
-        self.memory.drain.unmounting_since = None;
         Ok(())
+    }
+
+    fn wave<'p>(&mut self, pods: &'p [Pod], treatment: Treatment) -> Vec<&'p Pod> {
+        let mut wave = self.policy.drain.pods(pods, treatment);
+        for pod in wave.iter().filter(|pod| self.memory.drain.leaves_running(pod, pods)) {
+            let text = format!("Pod {} tolerates the cordon and has come back, so it stays through the reboot", pod.id);
+            self.notices.insert(Topic::PodLeft.says(text));
+        }
+        wave.retain(|pod| pod.life != Life::Alive || !self.memory.drain.left_running.contains(&pod.uid));
+        wave
     }
 
     /// Returns once every pod's removal has been accepted.
@@ -121,7 +138,7 @@ impl Pass<'_> {
                 pods.retain(|(pod, _)| !drain.keeps_returning(pod));
                 return self.remove(turn, step, pods);
             }
-            let reason = format!("pod {} tolerates the cordon and keeps coming back", pod.id);
+            let reason = format!("pod {} keeps coming back in spite of the cordon", pod.id);
             let retry = Retry::Later { refused: BTreeSet::from([pod.family().clone()]) };
             return self.abandon(turn, reason.clone(), retry, Wait::Eviction(reason));
         }
@@ -142,6 +159,7 @@ impl Pass<'_> {
             }
         }
         if !due.is_empty() {
+            self.require_recent_stops()?;
             return act(Action::Remove(due));
         }
         let wait = Wait::Eviction(few(refusals));
@@ -151,11 +169,18 @@ impl Pass<'_> {
         self.time_out(turn, ("drain.timeout", limit), wait, &pods.iter().map(|(pod, _)| *pod).collect::<Vec<_>>())
     }
 
+    /// Evictions go out in short rounds, and each begins by looking for a pause.
+    fn require_recent_stops(&self) -> Flow<()> {
+        let stops = vec![Query::Lease, Query::Node];
+        let is_old = |query| self.facts.time_of(query).is_some_and(|time| time.answered + ROUND <= self.now.uptime);
+        if stops.iter().any(is_old) { Err(Step::Reread(stops)) } else { Ok(()) }
+    }
+
     fn await_ends(&mut self, pods: &[&Pod]) -> Flow<()> {
-        let grace = self.policy.drain.grace_period;
         let mut ending = Vec::new();
         for pod in pods {
             let Some(&since) = self.memory.drain.ending.get(&pod.uid) else { continue };
+            let grace = self.policy.drain.grace_for(pod.grace);
             if !self.has_uptime(since + grace) {
                 ending.push(*pod);
             } else if self.memory.drain.overstayed.insert(pod.uid.clone()) {
@@ -166,41 +191,7 @@ impl Pass<'_> {
         if ending.is_empty() {
             return Ok(());
         }
-        self.memory.drain.unmounting_since = None;
         self.wait(Wait::PodsEnding(names(&ending)))
-    }
-
-    /// The volumes of pods that stay, or that leave `later`, are not waited for.
-    fn await_unmounts(&mut self, turn: &Turn, later: &[&Pod]) -> Flow<()> {
-        let mut mounted: Vec<_> = self.node()?.volumes_in_use.iter().collect();
-        if !mounted.is_empty() {
-            let stays = self.policy.drain.pods(self.pods()?, Treatment::Stay);
-            let staying = stays.iter().chain(later).filter(|pod| pod.life != Life::Finished);
-            let claims: BTreeSet<_> = staying.flat_map(|pod| pod.claims.iter().cloned()).collect();
-            if !claims.is_empty() {
-                let handles = self.volume_handles(claims.into_iter().collect())?;
-                mounted.retain(|name| !handles.iter().any(|handle| is_volume(name, handle)));
-            }
-        }
-        // Network file systems are not in `volumesInUse`, and a pod is shown as finished before they are unmounted.
-        let finished = self.pods()?.iter().filter(|pod| pod.life == Life::Finished).map(|pod| &pod.uid);
-        let mut departed: BTreeSet<_> = finished.chain(self.memory.drain.ending.keys()).collect();
-        departed.retain(|uid| later.iter().all(|pod| pod.uid != **uid));
-        if !departed.is_empty() {
-            mounted.extend(self.mounts()?.iter().filter(|(uid, _)| departed.contains(uid)).map(|(_, volume)| volume));
-        }
-        if mounted.is_empty() {
-            return Ok(());
-        }
-        let wait = Wait::Volumes(few(mounted));
-        let since = *self.memory.drain.unmounting_since.get_or_insert(self.now.uptime);
-        if !self.has_uptime(since + self.policy.drain.volume_timeout) {
-            return self.poll(wait, POLL);
-        }
-        if self.policy.drain.force {
-            return Ok(());
-        }
-        self.abandon(turn, format!("drain.volume-timeout passed while waiting for {wait}"), Retry::LATER, wait)
     }
 
     pub(super) fn time_out<T>(

@@ -15,6 +15,7 @@ mod idle;
 mod installing;
 mod last_look;
 mod leaving;
+mod parking;
 mod peers;
 mod queueing;
 mod reads;
@@ -22,6 +23,7 @@ mod rebooting;
 mod slot;
 mod stops;
 mod verifying;
+mod volumes;
 
 use super::{
     names::{BootId, TargetId},

@@ -3,6 +3,7 @@
 use super::{Flow, Pass, save};
 use crate::rollout::{
     format::Unreadable,
+    machine::Duration,
     node::{
         edit::Edit,
         mark::Mark,
@@ -79,7 +80,7 @@ impl Pass<'_> {
     /// When a live holder would have moved on, whatever it met.
     fn due(&self, progress: Progress) -> Option<Timestamp> {
         let Policy { drain, health, protocol, .. } = self.policy;
-        let wave = drain.timeout + drain.grace_period + drain.volume_timeout;
+        let wave = drain.timeout + drain.grace_for(Duration::ZERO) + drain.volume_timeout;
         let allowance = match progress {
             Progress::Draining => drain.load_balancer_delay + drain.wait_timeout + 3 * wave + 2 * protocol.timeout,
             Progress::Installing => 2 * HOUR,
@@ -134,8 +135,12 @@ impl Pass<'_> {
         // Dating the state from the mark's boot lets a reboot since then be noticed in the ordinary way.
         let boot = if mark.holder.progress == Progress::Verifying { &self.identity.boot } else { &mark.boot }.clone();
         let holder = Holder { progress: Progress::Draining, ..mark.holder };
-        let turn =
-            Turn { failure: mark.failure, installed, ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous) };
+        let turn = Turn {
+            failure: mark.failure,
+            installed,
+            departing: None,
+            ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous)
+        };
         self.notices.insert(Topic::TurnRecovered.says(text));
         save(State { boot, handled, turn: Some(self.staged(turn, stage)), ..self.state.clone() })
     }

@@ -4,6 +4,7 @@ use crate::rollout::{
     names::Uid,
     observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
     policy::{DrainPolicy, selector::any_matches},
+    time::MINUTE,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +13,9 @@ use std::{
 
 /// A family of pods that has been replaced on the cordoned node this often will not stop.
 const RETURNS: usize = 3;
+/// How long evictions keep being sent before the decision is made again.
+pub const ROUND: Duration = Duration::from_secs(1);
+const SHORTEST_AUTO_GRACE: Duration = Duration::from_secs(10 * 60);
 /// How long an accepted eviction may take to show on its pod.
 const WATCH_LAG: Duration = Duration::from_secs(10);
 
@@ -45,6 +49,11 @@ impl DrainPolicy {
 
     pub fn pods<'a>(&self, pods: &'a [Pod], treatment: Treatment) -> Vec<&'a Pod> {
         pods.iter().filter(|pod| self.treatment(pod) == treatment).collect()
+    }
+
+    /// How long an evicted pod is given to end, if it asks for `own`.
+    pub fn grace_for(&self, own: Duration) -> Duration {
+        self.grace_period.unwrap_or((own + MINUTE).max(SHORTEST_AUTO_GRACE))
     }
 
     /// The workloads that lose a pod to the drain and whose readiness we know how to read.
@@ -87,28 +96,52 @@ pub struct DrainMemory {
     pub refused: BTreeMap<Uid, (Refusal, Duration)>,
     pub probed: BTreeSet<Uid>,
     pub overstayed: BTreeSet<Uid>,
-    pub unmounting_since: Option<Duration>,
-    original: Option<BTreeSet<Uid>>,
+    /// The uptime from which each volume has been waited for.
+    pub unmounting: BTreeMap<String, Duration>,
+    /// Volumes that were reported as left mounted.
+    pub left_mounted: BTreeSet<String>,
+    /// Replacements that are not evicted again.
+    pub left_running: BTreeSet<Uid>,
+    /// The pods that were here at first, with their families.
+    original: Option<BTreeMap<Uid, Namespaced>>,
     arrivals: BTreeMap<Namespaced, BTreeSet<Uid>>,
 }
 
 impl DrainMemory {
     pub fn observe(&mut self, pods: &[Pod], policy: &DrainPolicy, uptime: Duration) {
-        let original = self.original.get_or_insert_with(|| pods.iter().map(|pod| pod.uid.clone()).collect());
+        let with_family = |pod: &Pod| (pod.uid.clone(), pod.family().clone());
+        let original = self.original.get_or_insert_with(|| pods.iter().map(with_family).collect());
+        let lag = WATCH_LAG.min(policy.grace_for(Duration::ZERO));
         for pod in pods.iter().filter(|pod| policy.treatment(pod) != Treatment::Stay) {
             if pod.life == Life::Terminating {
                 self.ending.entry(pod.uid.clone()).or_insert(uptime);
-            } else if self.ending.get(&pod.uid).is_some_and(|&at| uptime >= at + WATCH_LAG.min(policy.grace_period)) {
+            } else if self.ending.get(&pod.uid).is_some_and(|&at| uptime >= at + lag) {
                 // An etcd restore has taken the eviction back, or a webhook has made it a dry run.
                 self.ending.remove(&pod.uid);
                 let reason = "its eviction was accepted, but has had no effect".into();
                 self.refused.insert(pod.uid.clone(), (Refusal { reason, budget: None, retry_in: WATCH_LAG }, uptime));
             }
-            if !original.contains(&pod.uid) {
+            if !original.contains_key(&pod.uid) {
                 self.arrivals.entry(pod.family().clone()).or_default().insert(pod.uid.clone());
             }
         }
         self.refused.retain(|uid, _| !self.ending.contains_key(uid) && pods.iter().any(|pod| pod.uid == *uid));
+    }
+
+    /// Evicting a pod that the scheduler puts straight back achieves nothing. So each pod that was evicted may have one
+    /// replacement that stays, unless a volume could suffer. Returns whether this pod has just become one.
+    pub fn leaves_running(&mut self, pod: &Pod, pods: &[Pod]) -> bool {
+        let Some(original) = self.original.as_ref().filter(|original| !original.contains_key(&pod.uid)) else {
+            return false;
+        };
+        let is_harmless = pod.tolerates_cordon && pod.claims.is_empty() && !pod.has_inline_disk;
+        let evicted = original.iter().filter(|(uid, family)| *family == pod.family() && self.ending.contains_key(uid));
+        let is_staying = |other: &&Pod| other.life == Life::Alive && self.left_running.contains(&other.uid);
+        let staying = pods.iter().filter(is_staying).filter(|other| other.family() == pod.family());
+        is_harmless
+            && !self.ending.contains_key(&pod.uid)
+            && staying.count() < evicted.count()
+            && self.left_running.insert(pod.uid.clone())
     }
 
     /// Arrived after pods of its family had been evicted, and arrived again.
@@ -130,7 +163,6 @@ impl DrainMemory {
             self.probed.insert(uid);
         } else {
             self.ending.entry(uid).or_insert(uptime);
-            self.unmounting_since = None;
         }
     }
 
@@ -148,16 +180,8 @@ impl DrainMemory {
 
     /// A kubelet that cannot reach the API has not begun to stop the pod, so an outage uses up no grace.
     pub fn postpone(&mut self, outage: Duration) {
-        for since in self.ending.values_mut().chain(&mut self.unmounting_since) {
+        for since in self.ending.values_mut().chain(self.unmounting.values_mut()) {
             *since += outage;
         }
-    }
-}
-
-/// Whether a name in a Node's `volumesInUse` is the volume that has this handle.
-pub fn is_volume(name: &str, handle: &str) -> bool {
-    match name.split_once('^') {
-        Some((_driver, own)) => own == handle || own.rsplit('/').next() == Some(handle),
-        None => name.contains(handle),
     }
 }

@@ -15,6 +15,11 @@ const OWNS: &str = "host-upgrader/owns";
 const OWNS_CORDON: &str = "cordon";
 const NO_LOAD_BALANCER: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// The values that the two above had, where they had one.
+const LOAD_BALANCER_WAS: &str = "host-upgrader/load-balancers-was";
+const SCALE_DOWN_WAS: &str = "host-upgrader/scale-down-was";
+/// What Go reads as false.
+const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 const FLUO: &str = "flatcar-linux-update.v1.flatcar-linux.net";
 const CLUO: &str = "container-linux-update.v1.coreos.com";
 
@@ -36,6 +41,10 @@ impl Timing {
 }
 
 impl Node {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
     fn owned(&self) -> Vec<&str> {
         self.annotations.get(OWNS).map_or_else(Vec::new, |list| list.split(',').collect())
     }
@@ -79,19 +88,21 @@ impl Edit {
         self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(format::encode).as_deref())
     }
 
-    /// Takes the node out of service, claiming only what nobody else had set.
+    /// Takes the node out of service, claiming only what nobody else had set to the same effect.
     pub fn take_out(mut self, node: &Node) -> Self {
         let mut owned = node.owned();
         if !node.cordoned {
             self.cordon = Some(true);
             owned.push(OWNS_CORDON);
         }
-        if !node.labels.contains_key(NO_LOAD_BALANCER) {
-            self = self.label(NO_LOAD_BALANCER, Some("true"));
+        let was = node.labels.get(NO_LOAD_BALANCER).map(String::as_str);
+        if was.is_none_or(|value| FALSE.contains(&value)) {
+            self = self.label(NO_LOAD_BALANCER, Some("true")).annotate(LOAD_BALANCER_WAS, was);
             owned.push(NO_LOAD_BALANCER);
         }
-        if !node.annotations.contains_key(NO_SCALE_DOWN) {
-            self = self.annotate(NO_SCALE_DOWN, Some("true"));
+        let was = node.annotation(NO_SCALE_DOWN);
+        if was != Some("true") {
+            self = self.annotate(NO_SCALE_DOWN, Some("true")).annotate(SCALE_DOWN_WAS, was);
             owned.push(NO_SCALE_DOWN);
         }
         owned.sort_unstable();
@@ -105,8 +116,9 @@ impl Edit {
         if owned.contains(&OWNS_CORDON) {
             self.cordon = Some(false);
         }
-        if owned.contains(&NO_LOAD_BALANCER) {
-            self = self.label(NO_LOAD_BALANCER, None);
+        let was = node.annotation(LOAD_BALANCER_WAS);
+        if owned.contains(&NO_LOAD_BALANCER) || was.is_some() {
+            self = self.label(NO_LOAD_BALANCER, was).annotate(LOAD_BALANCER_WAS, None);
         }
         self.annotate(OWNS, owned.contains(&NO_SCALE_DOWN).then_some(NO_SCALE_DOWN))
     }
@@ -123,8 +135,9 @@ impl Edit {
 
     /// Removes every trace of a turn but its mark.
     pub fn undo(mut self, node: &Node) -> Self {
-        if node.owned().contains(&NO_SCALE_DOWN) {
-            self = self.annotate(NO_SCALE_DOWN, None);
+        let was = node.annotation(SCALE_DOWN_WAS);
+        if node.owned().contains(&NO_SCALE_DOWN) || was.is_some() {
+            self = self.annotate(NO_SCALE_DOWN, was).annotate(SCALE_DOWN_WAS, None);
         }
         self.put_back(node).annotate(OWNS, None).close_checkpoint(node)
     }

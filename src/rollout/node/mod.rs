@@ -1,5 +1,6 @@
 //! What one node keeps: on its disk, in memory and on its Node.
 
+pub mod departing;
 pub mod drain;
 pub mod edit;
 pub mod health;

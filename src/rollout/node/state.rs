@@ -4,7 +4,7 @@ use super::health::Baseline;
 use crate::rollout::{
     format::Stored,
     names::{BootId, Pool, TargetId},
-    node::reboots::Reboots,
+    node::{departing::Departing, reboots::Reboots},
     observe::objects::Namespaced,
     pool::record::Holder,
     target::Target,
@@ -81,6 +81,12 @@ pub struct Turn {
     #[serde(rename = "company")]
     pub drain_mode: DrainMode,
     pub baseline: Baseline,
+    /// `None` if pods may have left unrecorded: under an older release, or before the state was lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departing: Option<Departing>,
+    /// It has let others go first while its jobs finish, and may not go on until it is alone again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub parked: bool,
     /// `Some` once packages may have changed.
     pub installed: Option<Vec<String>>,
     /// Why the update failed.
@@ -293,6 +299,8 @@ impl Turn {
             stage: Stage::Claiming,
             clock: Duration::ZERO,
             baseline: Baseline::default(),
+            departing: Some(Departing::default()),
+            parked: false,
             installed: None,
             failure: None,
             asked: Vec::new(),

@@ -6,12 +6,19 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    time::Duration,
 };
 
 pub type Labels = BTreeMap<String, String>;
 
-pub const ROLE_LABELS: [&str; 3] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
+pub const ROLE_LABELS: [&str; 5] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+    // Typhoon's and MicroK8s's, since a kubelet may not give itself one of the above.
+    "node.kubernetes.io/controller",
+    "node.kubernetes.io/microk8s-controlplane",
+];
 
 /// The version of an object that a write was decided on. The write fails if the object has moved on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -110,6 +117,13 @@ pub struct Pod {
     /// When its youngest container started.
     pub started: Option<Timestamp>,
     pub claims: Vec<Namespaced>,
+    /// It attaches a disk that it names itself, without a claim.
+    pub has_inline_disk: bool,
+    /// The kubelet's own UID for a static pod, under which its volumes are mounted.
+    pub static_uid: Option<Uid>,
+    /// How long it may take to stop.
+    pub grace: Duration,
+    pub tolerates_cordon: bool,
     pub empty_dirs: Vec<String>,
 }
 
@@ -144,6 +158,10 @@ impl Pod {
 
     pub fn is_tied_to_node(&self) -> bool {
         self.is_owned_by(OwnerKind::Static) || self.is_owned_by(OwnerKind::DaemonSet)
+    }
+
+    pub fn mounts_under(&self) -> &Uid {
+        self.static_uid.as_ref().unwrap_or(&self.uid)
     }
 
     /// What a replacement for this pod would have in common with it.

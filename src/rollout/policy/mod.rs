@@ -41,7 +41,8 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct DrainPolicy {
     pub timeout: Duration,
-    pub grace_period: Duration,
+    /// `None` goes by each pod's own.
+    pub grace_period: Option<Duration>,
     pub wait_timeout: Duration,
     pub volume_timeout: Duration,
     pub retry_after: Duration,

@@ -77,6 +77,9 @@ pub struct Holder {
     /// When a peer first found its Node deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing_since: Option<Timestamp>,
+    /// It only waits for jobs, so another node may be the first on an update.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub parked: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]
@@ -162,8 +165,8 @@ impl Lease {
 
 impl Holder {
     pub fn new(node: Candidate, uid: Uid, since: Timestamp) -> Self {
-        let (due, overdue, missing_since, newer, unknown) = Default::default();
-        Self { node, uid, since, progress: Progress::Draining, due, overdue, missing_since, newer, unknown }
+        let (due, overdue, missing_since, parked, newer, unknown) = Default::default();
+        Self { node, uid, since, progress: Progress::Draining, due, overdue, missing_since, parked, newer, unknown }
     }
 
     /// Its progress as it was written, for people.

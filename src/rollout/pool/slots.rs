@@ -15,7 +15,7 @@ const REMEMBERED_TARGETS: usize = 8;
 /// Every node hears the record at each hand-over.
 const LONGEST_BAN_REASON: usize = 200;
 
-/// Why an candidate cannot be out together with those that are.
+/// Why a candidate cannot be out together with those that are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Conflict {
     Full,
@@ -29,19 +29,25 @@ impl Record {
     pub fn conflict<'a>(&self, candidate: &Candidate, out: impl Iterator<Item = &'a Candidate>) -> Option<Conflict> {
         let others: Vec<_> = out.filter(|other| other.name != candidate.name).collect();
         let everyone = || others.iter().copied().chain([candidate]);
+        let active: Vec<_> = others.iter().copied().filter(|other| !self.is_parked(&other.name)).collect();
         if others.is_empty() {
             None
         } else if others.len() >= everyone().map(|node| node.limit).fold(MAX_HOLDERS, usize::min) {
             Some(Conflict::Full)
         } else if everyone().any(|node| node.role == Role::ControlPlane) {
             Some(Conflict::ControlPlaneAlone)
-        } else if everyone().any(|node| self.is_first(node)) {
+        } else if !active.is_empty() && active.into_iter().chain([candidate]).any(|node| self.is_first(node)) {
             Some(Conflict::FirstAlone)
         } else if others.iter().any(|other| other.zone != candidate.zone) {
             Some(Conflict::OtherZone)
         } else {
             None
         }
+    }
+
+    /// An older daemon that takes over the turn goes on without clearing the flag.
+    fn is_parked(&self, name: &NodeName) -> bool {
+        self.holder(name).is_some_and(|holder| holder.parked && holder.progress == Progress::Draining)
     }
 
     pub fn conflict_with_holders(&self, candidate: &Candidate) -> Option<Conflict> {

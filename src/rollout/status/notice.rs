@@ -20,6 +20,8 @@ pub enum Topic {
     FellBack,
     Failed,
     PodOverstayed,
+    PodLeft,
+    VolumeLeft,
     Forced,
     RebootLate,
     PeerOverdue,

@@ -4,7 +4,8 @@ use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
     names::{BootId, NodeName, TargetId, Zone},
     node::{
-        drain::{DrainMemory, Eviction, Removal, Treatment, is_volume},
+        departing::is_volume,
+        drain::{DrainMemory, Eviction, Removal, Treatment},
         edit::Edit,
         health::{Baseline, control_plane_problem},
     },

@@ -1,0 +1,47 @@
+//! The first node on an update goes alone. While it only waits for jobs it is *parked*: it keeps its slot and its
+//! cordon, and another node may use a further slot to prove the update.
+
+use super::{Flow, Pass};
+use crate::rollout::{
+    node::state::{DrainStep, Retry, Stage, Turn},
+    status::wait::Wait,
+};
+
+impl Pass<'_> {
+    fn show_parked(&self, turn: &Turn, parked: bool) -> Flow<()> {
+        self.edit_record(|record| {
+            record.holder_mut(&turn.holder.node.name).into_iter().for_each(|entry| entry.parked = parked);
+        })
+    }
+
+    pub(super) fn park(&self, turn: &Turn) -> Flow<()> {
+        let me = &turn.holder.node;
+        let has_only_cordoned = turn.stage == Stage::Draining { step: DrainStep::Jobs } && turn.installed.is_none();
+        if !turn.parked && has_only_cordoned && me.limit > 1 && self.record()?.is_first(me) {
+            return self.save_turn(Turn { parked: true, ..turn.clone() });
+        }
+        self.show_parked(turn, turn.parked)
+    }
+
+    /// As in claiming: first the Lease, then the marks.
+    pub(super) fn unpark(&mut self, turn: &Turn) -> Flow<()> {
+        if !turn.parked {
+            return Ok(());
+        }
+        let (record, me) = (self.record()?, &turn.holder.node);
+        let timeout = ("drain.wait-timeout", self.policy.drain.wait_timeout);
+        if let Some(conflict) = record.conflict_with_holders(me) {
+            self.show_parked(turn, true)?;
+            let holders = record.holder_names().into_iter().filter(|name| *name != me.name).collect();
+            return self.time_out(turn, timeout, Wait::Slot { holders, conflict }, &[]);
+        }
+        if let Some(end) = record.soak_end(me, self.policy.soak).filter(|&end| !self.has_reached(end)) {
+            return self.give_way(turn, Wait::Soak(end).as_reason(), Retry::AtOnce);
+        }
+        self.show_parked(turn, false)?;
+        match self.conflict_with_marks(me)? {
+            Some(wait) => self.give_way(turn, wait.as_reason(), Retry::AtOnce),
+            None => self.save_turn(Turn { parked: false, ..turn.clone() }),
+        }
+    }
+}
