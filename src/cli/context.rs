@@ -12,7 +12,7 @@ use std::{env, path::PathBuf};
 
 /// What every subcommand works with.
 pub struct Context {
-    origin: Origin,
+    pub origin: Origin,
     places: Places,
     pub config: Config,
 }

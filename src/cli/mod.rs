@@ -24,7 +24,7 @@ use crate::{
         self,
         manifest::{self, Guard},
     },
-    report::{journal, messages},
+    report::journal,
     rollout::text::one_line,
 };
 use arguments::{Arguments, Command};
@@ -139,21 +139,16 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
 
 async fn serve(places: Places, origin: Origin, mode: Mode, verbose: bool) -> Outcome {
     journal::start(if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO });
-    let config = match origin.load() {
-        Ok(config) => config,
-        Err(mistakes) => {
-            mistakes.to_string().lines().for_each(|mistake| journal::say(messages::CONFIG_REFUSED, mistake));
-            return Ok(Exit::Configuration);
-        }
-    };
+    let Some(start) = daemon::Start::load(&places, &origin) else { return Ok(Exit::Configuration) };
     let _instance = sole_instance(&places)?;
-    Ok(match daemon::run(places, origin, config, mode).await? {
+    Ok(match daemon::run(places, origin, start, mode).await? {
         // A single run that is cut short has not finished its work.
         Ending::Stopped if mode == Mode::Once => Exit::HeldUp,
         Ending::Stopped | Ending::UpToDate => Exit::Success,
         Ending::Rebooting => Exit::Rebooting,
         Ending::HeldUp => Exit::HeldUp,
         Ending::Failed => Exit::Failure,
+        Ending::Misconfigured => Exit::Configuration,
     })
 }
 

@@ -22,7 +22,7 @@ use crate::{
         names::NodeName,
         node::edit::Edit,
         pool::{
-            pause::{PAUSE, PAUSE_UNTIL, Pause},
+            pause::{self, Pause},
             record::{Holder, Progress},
         },
         text::{few, one_line},
@@ -33,8 +33,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use std::collections::BTreeMap;
 
 fn edit(pause: Option<&Pause>) -> Edit {
-    let until = pause.and_then(|pause| pause.until).map(|until| format!("{until:.0}"));
-    Edit::default().annotate(PAUSE, pause.map(|pause| pause.reason.as_str())).annotate(PAUSE_UNTIL, until.as_deref())
+    Edit { annotations: pause::annotations(pause), ..Edit::default() }
 }
 
 fn parse_until(text: &str, zone: &TimeZone) -> Result<Timestamp, Failure> {
@@ -102,7 +101,7 @@ async fn pause_in_cluster(
     let Some(cluster) = context.cluster().await? else { return Ok(None) };
     let Some(named) = node else {
         let pause = longer(pause, cluster.lease().await?.pause);
-        cluster.annotate_lease(&edit(Some(&pause)).annotations).await?;
+        cluster.annotate_lease(&cluster.lease().await?.revision, &edit(Some(&pause)).annotations).await?;
         return Ok(Some(format!("Pool {} is {pause}. `host-upgrader resume` ends this.", cluster.pool)));
     };
     let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
@@ -158,8 +157,8 @@ pub async fn resume_pool(context: &Context, retry: bool, keep_pause: bool) -> Ou
             holder.progress == Progress::Failed || halt.as_ref().is_some_and(|halt| halt.node == holder.node.name)
         };
         let holders = record.holders.iter().filter(has_failed).chain(&failed);
-        let released: BTreeMap<_, _> = holders.map(|holder| (holder.node.name.clone(), holder.since)).collect();
-        released.iter().for_each(|(name, since)| record.release(name, Some(*since)));
+        let released: BTreeMap<_, _> = holders.map(|holder| (holder.node.name.clone(), holder.clone())).collect();
+        released.iter().for_each(|(name, holder)| record.release(name, Some(holder)));
         let bans = few(record.failed.iter().map(|ban| &ban.release));
         if retry {
             record.lift_bans();
@@ -169,11 +168,11 @@ pub async fn resume_pool(context: &Context, retry: bool, keep_pause: bool) -> Ou
     .await?;
     let kept = pause.as_ref().filter(|pause| keep_pause && pause.is_in_force(clock::wall()));
     if !keep_pause {
-        cluster.annotate_lease(&edit(None).annotations).await?;
+        cluster.annotate_lease(&cluster.lease().await?.revision, &edit(None).annotations).await?;
     }
     halt.inspect(|halt| say(&format!("Lifted the halt by {}: {}", halt.node, halt.reason)));
-    for (name, since) in &released {
-        unmark(&cluster, name, Some(*since), |_| Edit::default()).await?;
+    for (name, holder) in &released {
+        unmark(&cluster, name, Some(holder.since), |_| Edit::default()).await?;
         say(&format!("Released {name}. It returns to service once it is healthy."));
     }
     match (bans.is_empty(), retry) {

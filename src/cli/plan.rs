@@ -121,7 +121,7 @@ impl Plan {
             Offer::Withheld(_, ref why) if *why != Withheld::Discarded => offer,
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
         };
-        self.forecast = Some(match forecast(&host, config, &source, cluster, offer).await {
+        self.forecast = Some(match forecast(&host, config, &context.origin, &source, cluster, offer).await {
             Ok(Forecast::Starts) if config.policy.has_gates => {
                 "it would start now if its gates, which were not run, are open".into()
             }

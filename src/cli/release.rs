@@ -40,11 +40,11 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         say("Nothing was changed.");
         return Ok(Exit::Failure);
     }
-    let turn = holder.map(|holder| holder.since);
+    let turn = holder.as_ref().map(|holder| holder.since);
     let is_halted = change_record(&cluster, |record| {
         // A turn that began while the admin was thinking is not the one they meant.
         if record.holder(name).is_none_or(|entry| Some(entry.since) == turn) {
-            record.release(name, turn);
+            record.release(name, holder.as_ref());
         }
         record.halt.is_some()
     });

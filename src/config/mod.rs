@@ -48,6 +48,8 @@ pub struct Config {
     /// Every key with its effective value, secrets hidden.
     pub canonical: String,
     pub warnings: Vec<String>,
+    /// The files that it was read from, secrets included, for `Origin::load_copy`.
+    pub copy: Secret,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +84,12 @@ pub struct Webhooks {
 #[derive(Debug)]
 pub struct Mistakes(Vec<String>);
 
+impl Mistakes {
+    pub fn first(&self) -> String {
+        self.0.first().cloned().unwrap_or_default()
+    }
+}
+
 impl fmt::Display for Mistakes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.join("\n"))
@@ -109,7 +117,18 @@ impl Origin {
     pub fn load_what_is_valid(&self) -> (Config, Option<Mistakes>) {
         let default = self.root.join("etc/host-upgrader.toml");
         let found = text::find(self.file.as_deref().unwrap_or(&default), self.file.is_some());
-        let (mut config, mistakes) = parse(&found, &self.root);
+        self.parse(&found)
+    }
+
+    /// `None` unless it is a valid `Config::copy`.
+    pub fn load_copy(&self, copy: &str) -> Option<Config> {
+        let (config, mistakes) =
+            self.parse(&text::Found { files: serde_json::from_str(copy).ok()?, ..Default::default() });
+        mistakes.is_none().then_some(config)
+    }
+
+    fn parse(&self, found: &text::Found) -> (Config, Option<Mistakes>) {
+        let (mut config, mistakes) = parse(found, &self.root);
         if let Some(kubeconfig) = &self.kubeconfig {
             (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates(vec![kubeconfig.clone()]), false);
         }
@@ -124,7 +143,8 @@ impl Origin {
 fn parse(found: &text::Found, root: &Path) -> (Config, Option<Mistakes>) {
     let mut reader = Reader::new(found);
     let config = read(&mut reader, root);
-    let config = Config { warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config };
+    let copy = Secret(serde_json::to_string(&found.files).unwrap_or_default());
+    let config = Config { copy, warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config };
     match reader.finish() {
         Ok(canonical) => (Config { canonical, ..config }, None),
         Err(mistakes) => (config, Some(mistakes)),
@@ -221,6 +241,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         webhooks,
         canonical: String::new(),
         warnings: Vec::new(),
+        copy: Secret(String::new()),
     }
 }
 
@@ -255,8 +276,7 @@ fn read_gates(keys: &mut Reader) -> Gates {
 
 fn read_hooks(keys: &mut Reader) -> Hooks {
     keys.section("hooks");
-    let hooks = Checkpoint::ALL.map(Hook::At).into_iter().chain([Hook::GiveWay]);
-    let commands = hooks.filter_map(|hook| Some((hook, keys.optional(hook.name())?))).collect();
+    let commands = Hook::all().filter_map(|hook| Some((hook, keys.optional(hook.name())?))).collect();
     Hooks { commands, timeout: keys.get::<Positive>("timeout", "10m").0 }
 }
 

@@ -6,6 +6,7 @@ use std::{io, path::Path};
 const LIMIT: u64 = 1 << 20;
 const MOST_DROP_INS: usize = 100;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct File {
     pub name: String,
     pub text: String,

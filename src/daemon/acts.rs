@@ -41,6 +41,9 @@ impl Daemon {
                 let lease = self.linked()?.cluster.write_record(&base, &record, Effect::Real).await;
                 (Query::Lease, lease.map(Fact::Lease), notice)
             }
+            Action::AnnotateLease { base, annotations } => {
+                (Query::Lease, self.linked()?.cluster.annotate_lease(&base, &annotations).await.map(Fact::Lease), None)
+            }
             Action::EditNode { base, edit } => {
                 let link = self.linked()?;
                 (
@@ -107,6 +110,10 @@ impl Daemon {
             Job::Discard => {
                 let Some(release) = self.memory.banned_offer.clone() else { return };
                 self.updater.discard(release).boxed_local()
+            }
+            Job::Prepare => {
+                let Some(turn) = &self.state.turn else { return };
+                self.updater.prepare(turn.work.clone(), turn.holder.since).boxed_local()
             }
             Job::Install => {
                 let Some(turn) = &self.state.turn else { return };

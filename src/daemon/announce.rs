@@ -2,6 +2,7 @@
 
 use super::Daemon;
 use crate::{
+    host::files,
     kube::cluster::{Effect, Event},
     report::{
         journal,
@@ -10,9 +11,24 @@ use crate::{
     },
     rollout::{status::notice::Notice, text::one_line, time::SECOND},
 };
+use jiff::Timestamp;
 use tokio::task::JoinHandle;
 
 impl Daemon {
+    /// Without a writable state, each restart goes through the end of the same turn again.
+    pub(super) fn is_news(&self, turn: Timestamp, notice: &Notice) -> bool {
+        if self.inputs.disk_fault.is_none() {
+            return true;
+        }
+        let (path, line) = (self.host.places.runtime.join("announced"), format!("{turn} {:?}", notice.topic));
+        let said = files::read_text(&path).ok().flatten().unwrap_or_default();
+        let is_news = !said.lines().any(|said| said == line);
+        if is_news {
+            files::replace_private(&path, &format!("{said}{line}\n")).ok();
+        }
+        is_news
+    }
+
     /// Returns the task that posts the Kubernetes Event.
     pub(super) fn announce(&self, notice: &Notice) -> Option<JoinHandle<()>> {
         let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), self.now().shared());

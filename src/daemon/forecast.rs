@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::clock,
-    config::Config,
+    config::{Config, Origin},
     host::{requests::Mailbox, store::Store},
     kube::cluster::Cluster,
     rollout::{
@@ -38,6 +38,7 @@ pub enum Forecast {
 pub async fn forecast(
     host: &Host,
     config: &Config,
+    origin: &Origin,
     source: &Source,
     cluster: Option<&Cluster>,
     offer: Offer,
@@ -65,7 +66,7 @@ pub async fn forecast(
         inputs.forget(&decision.used);
         match decision.step {
             Step::Read(query) => {
-                let fact = reads::ask(&query, node, source, places).await.map_err(|fault| fault.to_string())?;
+                let fact = reads::ask(&query, node, source, origin, places).await.map_err(|fault| fault.to_string())?;
                 facts.learn(query, fact, since(now.uptime));
             }
             Step::Reread(queries) => facts.forget(&queries),

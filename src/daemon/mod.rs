@@ -10,14 +10,15 @@ mod link;
 mod reads;
 mod reporter;
 mod service;
+mod spare_config;
 mod status;
 mod updater;
 
-pub use service::{Ending, Mode, run};
+pub use service::{Ending, Mode, Start, run};
 
 use crate::{
     base::clock,
-    config::Config,
+    config::{Config, Origin},
     host::{requests::Mailbox, store::Store},
     kube::{self, backoff::Backoff},
     report::{journal, messages},
@@ -70,7 +71,10 @@ enum Fault {
 
 struct Daemon {
     host: Host,
+    origin: Origin,
     config: Config,
+    /// The files had mistakes at the start, so `config` serves only to finish a turn.
+    has_spare_config: bool,
     identity: Identity,
     store: Store,
     state: State,
@@ -122,20 +126,27 @@ impl Daemon {
             link.follow(&self.facts, &self.state, &self.memory.drain);
         }
         self.report(Moment::Resting(rest.wait.as_ref()));
-        if !rest.is_backoff
-            && let Some(due) = self.publish().await
-        {
+        if rest.is_backoff {
+            self.publish_fault(rest.wait.as_ref()).await;
+        } else if let Some(due) = self.publish().await {
             rest.until = rest.until.min(due);
+        }
+        if self.reporter.has_unwritten_files() {
+            rest.until = rest.until.min(Instant::now() + 2 * SECOND);
         }
         rest
     }
 
+    fn note_read_fault(&mut self, wait: Wait) -> Wait {
+        let since = self.inputs.read_fault.take().map_or_else(clock::uptime, |(_, since)| since);
+        self.inputs.read_fault = Some((wait.clone(), since));
+        wait
+    }
+
     async fn explain(&mut self, fault: Fault) -> Wait {
         let error = match fault {
-            Fault::Host(error) => {
-                let since = self.inputs.read_fault.take().map_or_else(clock::uptime, |(_, since)| since);
-                return self.inputs.read_fault.insert((Wait::Host(error.to_string()), since)).0.clone();
-            }
+            Fault::Host(error) => return self.note_read_fault(Wait::Host(error.to_string())),
+            Fault::Api(kube::error::Error::Lasting(problem)) => return self.note_read_fault(Wait::ApiAnswer(problem)),
             Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
             Fault::Api(error) => error,
         };
@@ -182,7 +193,7 @@ impl Daemon {
             self.collect_news();
         }
         let problem = "it is too slow to act on, or something keeps undoing our changes to the Node or the Lease";
-        Err(kube::error::Error::Unreachable(problem.into()).into())
+        Err(kube::error::Error::Lasting(problem.into()).into())
     }
 
     fn now(&self) -> Now {
@@ -193,7 +204,8 @@ impl Daemon {
         self.inbox.heartbeat.set(clock::uptime());
         if let Some(config) = self.inbox.config.take() {
             self.reporter.configure(&config);
-            self.config = config;
+            (self.config, self.has_spare_config) = (config, false);
+            self.keep_spare_config();
         }
         // A turn ends with the source it began with.
         if self.state.turn.is_none() && !self.inputs.is_running(Job::Check) {
@@ -228,6 +240,9 @@ impl Daemon {
         self.inputs.state_changed(&old, &self.state);
         self.memory.state_changed(&old, &self.state);
         self.persist().await;
+        if old.turn.is_some() != self.state.turn.is_some() {
+            self.keep_spare_config();
+        }
         self.report(Moment::Busy);
         let is_in = |state: &State, stage| state.turn.as_ref().is_some_and(|turn| turn.stage == stage);
         if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.inputs.disk_fault.is_none()
@@ -238,10 +253,18 @@ impl Daemon {
         if is_rebooting && self.inputs.disk_fault.is_some() {
             return;
         }
-        let event = notice::of_change(&old, &self.state).and_then(|notice| self.announce(&notice));
+        let notice = old.turn.as_ref().zip(notice::of_change(&old, &self.state));
+        let news = notice.filter(|(turn, notice)| self.is_news(turn.holder.since, notice));
+        let event = news.and_then(|(_, notice)| self.announce(&notice));
         if let Some(event) = event.filter(|_| is_rebooting) {
             // The last chance to tell the cluster, though no reason to hold up the reboot for long.
             tokio::time::timeout(2 * SECOND, async { tokio::join!(event, self.publish()) }).await.ok();
+        }
+    }
+
+    fn keep_spare_config(&self) {
+        if let Err(error) = spare_config::keep_in_step(&self.host.places, &self.state, &self.config) {
+            tracing::debug!("Cannot keep a copy of the configuration: {error}");
         }
     }
 

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     base::clock,
+    config::Origin,
     host::{mounts, places::Places},
     kube::{cluster::Cluster, error::Error},
     rollout::{
@@ -45,7 +46,7 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let one = |query| ask(query, node, self.updater.source(), &self.host.places);
+        let one = |query| ask(query, node, self.updater.source(), &self.origin, &self.host.places);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
         if let Fact::Staged(offer) = &fact {
@@ -68,7 +69,8 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let reads = unknown.iter().map(|query| ask(query, node, self.updater.source(), &self.host.places));
+        let reads =
+            unknown.iter().map(|query| ask(query, node, self.updater.source(), &self.origin, &self.host.places));
         for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
             self.facts.learn((*query).clone(), fact, since(asked));
         }
@@ -97,6 +99,7 @@ pub async fn ask(
     query: &Query,
     node: Option<(&Cluster, &NodeName)>,
     source: &Source,
+    origin: &Origin,
     places: &Places,
 ) -> Result<Fact, Fault> {
     let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
@@ -126,9 +129,11 @@ pub async fn ask(
         Query::Running => Fact::Running(source.running().await?),
         Query::BootFailure => Fact::Reason(source.boot_failure().await),
         Query::Staged => {
-            let finding = tokio::time::timeout(2 * MINUTE, source.inspect()).await;
+            let finding = tokio::time::timeout(2 * MINUTE, source.recall()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
         }
+        Query::RunningHook => Fact::Hook(source.running_hook().await?),
+        Query::ConfigurationMistake => Fact::Reason(origin.load().err().map(|mistakes| mistakes.first())),
         Query::Installing(turn) => Fact::Answer(source.install_under_way(*turn).await?),
     })
 }

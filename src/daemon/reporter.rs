@@ -13,7 +13,8 @@ use crate::{
     },
     rollout::{
         format::encode,
-        node::state::Phase,
+        names::Pool,
+        node::{mark::POOL, state::Phase},
         observe::facts::{Fact, Query},
         status::{history::Entry, wait::Wait},
         time::SECOND,
@@ -23,6 +24,7 @@ use jiff::Timestamp;
 use std::{
     cell::{Ref, RefCell},
     collections::BTreeMap,
+    path::Path,
     rc::Rc,
     time::Duration,
 };
@@ -32,6 +34,13 @@ use tokio::time::Instant;
 const NODE_DELAY: Duration = Duration::from_secs(2);
 /// A wait whose details keep changing is logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+const STATUS_FILE: &str = "write the status for `host-upgrader status`";
+const TEXTFILE: &str = "write metrics.textfile";
+
+/// No status is better than an old one.
+fn replace_or_remove(path: &Path, contents: &str) -> std::io::Result<()> {
+    files::replace(path, contents, Durability::Volatile).inspect_err(|_| drop(files::remove(path)))
+}
 
 #[derive(Default)]
 pub struct Reporter {
@@ -44,6 +53,8 @@ pub struct Reporter {
     last_outage: Option<(Phase, Waiting)>,
     logged: Option<(Status, Instant)>,
     published: Option<Phase>,
+    /// The last status line that was put on the Node while reads were failing.
+    published_fault: Option<String>,
     node_stale_since: Option<Instant>,
     /// The last failure of each view, so that it is logged once.
     problems: BTreeMap<&'static str, String>,
@@ -76,9 +87,15 @@ impl Reporter {
 
     fn write_textfile(&mut self) {
         if let Some(path) = self.metrics.as_ref().and_then(|(settings, _)| settings.textfile.as_ref()) {
-            let written = files::replace(path, &metrics::render(&self.status()), Durability::Volatile);
-            self.note("write metrics.textfile", written.err());
+            let written = replace_or_remove(path, &metrics::render(&self.status()));
+            self.note(TEXTFILE, written.err());
+        } else {
+            self.problems.remove(TEXTFILE);
         }
+    }
+
+    pub fn has_unwritten_files(&self) -> bool {
+        [STATUS_FILE, TEXTFILE].iter().any(|view| self.problems.contains_key(view))
     }
 
     fn note(&mut self, view: &'static str, failure: Option<impl ToString>) {
@@ -141,16 +158,20 @@ impl Daemon {
             }
             reporter.log(&status);
         }
-        if reporter.status.replace(status.clone()) != status {
+        let has_changed = reporter.status.replace(status.clone()) != status;
+        if has_changed {
             unit::status(&status.line());
-            let written = files::replace(&Status::path(&self.host.places), &encode(&status), Durability::Volatile);
-            reporter.note("write the status for `host-upgrader status`", written.err());
+        }
+        if has_changed || reporter.has_unwritten_files() {
+            let written = replace_or_remove(&Status::path(&self.host.places), &encode(&status));
+            reporter.note(STATUS_FILE, written.err());
             reporter.write_textfile();
         }
     }
 
     /// Brings the Node up to date with the status, or says when to try again.
     pub(super) async fn publish(&mut self) -> Option<Instant> {
+        self.reporter.published_fault = None;
         let (link, status) = (self.link.as_ref()?, self.reporter.status().clone());
         let node = match self.facts.get(&Query::Node) {
             Some(Fact::Node(node)) => node.clone(),
@@ -177,6 +198,23 @@ impl Daemon {
             Err(_) => return Some(Instant::now() + 5 * NODE_DELAY),
         }
         None
+    }
+
+    /// A pass has failed though the API answers, and the Node must not go on saying that all is well.
+    pub(super) async fn publish_fault(&mut self, wait: Option<&Wait>) {
+        let (Some(link), mut status) = (&self.link, self.reporter.status().clone()) else { return };
+        let is_new = self.reporter.published_fault != Some(status.line());
+        if !is_new || !matches!(wait, Some(Wait::Access(_) | Wait::ApiAnswer(_) | Wait::Host(_))) {
+            return;
+        }
+        let Ok(node) = link.cluster.node(&link.name).await else { return };
+        // After a typo in `rollout.pool`, the admin looks for the node in the pool that it was in.
+        status.pool = node.labels.get(POOL).map(Pool::new).or(status.pool);
+        if node::is_current(&status, &node, clock::wall())
+            || node::publish(&link.cluster, &status, &node, clock::wall()).await.is_ok()
+        {
+            self.reporter.published_fault = Some(status.line());
+        }
     }
 
     /// Nothing else would tell the cluster that this node is no longer looked after.

@@ -1,9 +1,10 @@
 //! The daemon as a process: starting, signals, the watchdog, and ending.
 
-use super::{Daemon, Inbox, Rest, updater::Updater};
+use super::{Daemon, Inbox, Rest, spare_config, updater::Updater};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Origin},
+    daemon::Duration,
     host::{file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
@@ -23,6 +24,9 @@ use tokio::{
     time::{sleep_until, timeout_at},
 };
 
+/// For the last Event and webhooks to leave.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Forever,
@@ -37,12 +41,36 @@ pub enum Ending {
     Rebooting,
     HeldUp,
     Failed,
+    /// The configuration has mistakes, and no turn is under way.
+    Misconfigured,
 }
 
-pub async fn run(places: Places, origin: Origin, config: Config, mode: Mode) -> io::Result<Ending> {
+/// The configuration to run with, if there is one.
+pub struct Start {
+    config: Config,
+    is_spare: bool,
+}
+
+impl Start {
+    pub fn load(places: &Places, origin: &Origin) -> Option<Self> {
+        let mistakes = match origin.load() {
+            Ok(config) => return Some(Self { config, is_spare: false }),
+            Err(mistakes) => mistakes,
+        };
+        mistakes.to_string().lines().for_each(|mistake| journal::say(messages::CONFIG_REFUSED, mistake));
+        let config = spare_config::for_turn_under_way(places, origin)?;
+        journal::say(messages::CONFIG_REFUSED, "Running only to finish the turn that is under way");
+        Some(Self { config, is_spare: true })
+    }
+}
+
+pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io::Result<Ending> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let mut daemon = Daemon::new(Host::new(places.clone()), config)?;
+    let mut daemon = Daemon::new(Host::new(places.clone()), origin.clone(), start)?;
+    if daemon.state.turn.is_some() && !daemon.has_spare_config {
+        daemon.keep_spare_config();
+    }
     daemon.state.last_check.take_if(|_| mode == Mode::Once);
     let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
     journal::say(
@@ -99,7 +127,7 @@ async fn reload_on(mut hangup: Signal, origin: &Origin, inbox: &Inbox) {
 }
 
 impl Daemon {
-    fn new(host: Host, config: Config) -> io::Result<Self> {
+    fn new(host: Host, origin: Origin, Start { config, is_spare }: Start) -> io::Result<Self> {
         let store = Store::new(&host.places);
         let loaded = store.load().unwrap_or_else(|problem| {
             journal::say(messages::STATE_LOST, &format!("Starting without saved state: {problem}"));
@@ -121,7 +149,9 @@ impl Daemon {
         store.history().iter().flat_map(|history| history.last()).for_each(|entry| reporter.remember(entry));
         Ok(Self {
             host,
+            origin,
             config,
+            has_spare_config: is_spare,
             identity,
             store,
             state,
@@ -142,9 +172,19 @@ impl Daemon {
     async fn work(&mut self, mode: Mode) -> Ending {
         loop {
             let rest = self.run_once().await;
+            let may_have_turn =
+                self.state.turn.is_some() || self.memory.state_lost && self.config.policy.pool.is_some();
+            if self.has_spare_config && !may_have_turn {
+                self.keep_spare_config();
+                let Ok(config) = self.origin.load() else {
+                    tokio::time::sleep(LAST_WORDS).await;
+                    return Ending::Misconfigured;
+                };
+                self.inbox.config.replace(Some(config));
+                continue;
+            }
             if let Some(ending) = self.ending_of_once(&rest).filter(|_| mode == Mode::Once) {
-                // Lets the last Event and webhooks leave.
-                tokio::time::sleep(SECOND / 2).await;
+                tokio::time::sleep(LAST_WORDS).await;
                 return ending;
             }
             if rest.is_backoff {

@@ -76,7 +76,10 @@ impl Updater {
 
     /// Takes the word of a fresh read, since some changes come without a signal.
     pub fn correct(&self, offer: &Offer) {
-        self.shared.report.borrow_mut().finding.offer = offer.clone();
+        let before = std::mem::replace(&mut self.shared.report.borrow_mut().finding.offer, offer.clone());
+        if *offer == Offer::Unknown && before != Offer::Unknown {
+            self.shared.doubt.notify_one();
+        }
     }
 
     pub fn check(&self, check: Check) -> impl Future<Output = JobResult> + use<> {
@@ -97,6 +100,14 @@ impl Updater {
             shared.report.borrow_mut().discard_error = problem;
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
+        }
+    }
+
+    pub fn prepare(&self, target: Target, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            let result = shared.source.prepare(&target, turn).await;
+            result.inspect_err(|_| shared.doubt.notify_one()).map_or_else(Error::into_result, |()| JobResult::Done)
         }
     }
 

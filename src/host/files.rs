@@ -34,6 +34,11 @@ pub fn replace_private(path: &Path, contents: &str) -> io::Result<()> {
     replace_with_mode(path, contents, Durability::Volatile, 0o600)
 }
 
+/// The same, for what must outlast a reboot.
+pub fn replace_secret(path: &Path, contents: &str) -> io::Result<()> {
+    replace_with_mode(path, contents, Durability::Synced, 0o600)
+}
+
 fn replace_with_mode(path: &Path, contents: &str, durability: Durability, mode: u32) -> io::Result<()> {
     let directory = path.parent().unwrap_or(Path::new("."));
     let write = || {

@@ -107,6 +107,11 @@ impl Systemd {
         Ok(self.find(&unit_name(name)).await?.is_some())
     }
 
+    pub async fn is_running(&self, name: &str) -> Result<bool, Error> {
+        let Some(path) = self.find(&unit_name(name)).await? else { return Ok(false) };
+        Ok(["activating", "deactivating"].contains(&self.active_state(&path).await?.as_str()))
+    }
+
     pub async fn has_ended(&self, name: &str) -> Result<bool, Error> {
         Ok(self.exit_of(&unit_name(name)).await?.is_some())
     }

@@ -12,13 +12,15 @@ use jiff::Timestamp;
 use reqwest::{Method, Response, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::{path::PathBuf, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, path::PathBuf, rc::Rc, time::Duration};
 
 /// The fixed user for the Lease and for cluster-wide reads. NodeRestriction refuses a kubelet both.
 pub const AGENT: &str = "host-upgrader:agent";
 pub const DEADLINE: Duration = Duration::from_secs(10);
 pub const REPLY_LIMIT: usize = 32 << 20;
 const PAGE: usize = 500;
+/// A list whose page is larger is asked for in smaller ones.
+const PAGE_LIMIT: usize = 4 << 20;
 const MOST_PAGES: usize = 400;
 
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Client {
     credentials: Rc<Credentials>,
     impersonate: Option<&'static str>,
     clock: Rc<ServerClock>,
+    /// By path, for the lists that have needed smaller pages.
+    page_sizes: Rc<RefCell<BTreeMap<Vec<String>, usize>>>,
 }
 
 #[derive(Clone)]
@@ -37,6 +41,7 @@ pub struct Request {
     body: Option<(&'static str, Value)>,
     deadline: Duration,
     headers_within: Duration,
+    page_size: usize,
 }
 
 impl Request {
@@ -51,6 +56,7 @@ impl Request {
             body: None,
             deadline: DEADLINE,
             headers_within: DEADLINE,
+            page_size: PAGE,
         }
     }
 
@@ -66,6 +72,10 @@ impl Request {
     pub fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
         self.query.push((parameter, value.to_string()));
         self
+    }
+
+    pub fn in_pages_of(self, page_size: usize) -> Self {
+        Self { page_size, ..self }
     }
 
     pub fn accept(self, accept: &'static str) -> Self {
@@ -101,7 +111,12 @@ impl Request {
 
 impl Client {
     pub fn new(candidates: Candidates, proxy: Option<Secret>) -> Self {
-        Self { credentials: Rc::new(Credentials::new(candidates, proxy)), impersonate: None, clock: Rc::default() }
+        Self {
+            credentials: Rc::new(Credentials::new(candidates, proxy)),
+            impersonate: None,
+            clock: Rc::default(),
+            page_sizes: Rc::default(),
+        }
     }
 
     pub fn as_agent(&self) -> Self {
@@ -177,11 +192,27 @@ impl Client {
 
     pub async fn bytes(&self, request: &Request) -> Result<Vec<u8>, Error> {
         let body = read_body(self.open(request).await?, REPLY_LIMIT).await?;
-        body.ok_or_else(|| Error::Malformed("it is larger than 32 MiB".into()))
+        body.ok_or_else(|| Error::Lasting("a reply is larger than 32 MiB".into()))
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        serde_json::from_slice(&self.bytes(request).await?).map_err(|error| Error::Malformed(error.to_string()))
+        parse(&self.bytes(request).await?)
+    }
+
+    /// `token` is empty for the first.
+    async fn page<T: DeserializeOwned>(&self, request: &Request, token: &str) -> Result<List<T>, Error> {
+        loop {
+            let size = self.page_sizes.borrow().get(&request.path).copied().unwrap_or(request.page_size);
+            let mut page = request.clone().with("limit", size);
+            page.query.extend((!token.is_empty()).then(|| ("continue", token.into())));
+            if size == 1 {
+                return self.json(&page).await;
+            }
+            match read_body(self.open(&page).await?, PAGE_LIMIT).await? {
+                Some(body) => return parse(&body),
+                None => self.page_sizes.borrow_mut().insert(request.path.clone(), (size / 4).max(1)),
+            };
+        }
     }
 
     /// A consistent list, page by page, reduced as it arrives. Returns the version to watch from.
@@ -190,19 +221,17 @@ impl Client {
         request: &Request,
         mut each: impl FnMut(List<T>),
     ) -> Result<String, Error> {
-        let has_limit = request.query.iter().any(|(parameter, _)| *parameter == "limit");
-        let first = if has_limit { request.clone() } else { request.clone().with("limit", PAGE) };
-        let mut next = first.clone();
+        let mut token = String::new();
         for _ in 0..MOST_PAGES {
-            let page: List<T> = self.json(&next).await?;
-            let (version, token) = (page.metadata.resource_version.clone(), page.metadata.next.clone());
+            let page: List<T> = self.page(request, &token).await?;
+            let version = page.metadata.resource_version.clone();
+            token.clone_from(&page.metadata.next);
             each(page);
             if token.is_empty() {
                 return Ok(version);
             }
-            next = first.clone().with("continue", token);
         }
-        Err(Error::Malformed(format!("the list has more than {MOST_PAGES} pages")))
+        Err(Error::Lasting(format!("the list /{} has more than {MOST_PAGES} pages", request.path.join("/"))))
     }
 
     pub async fn list<W: DeserializeOwned, T: From<W>>(&self, request: &Request) -> Result<Vec<T>, Error> {
@@ -210,4 +239,8 @@ impl Client {
         self.pages::<W>(request, |page| items.extend(page.items.into_iter().flatten().map(T::from))).await?;
         Ok(items)
     }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(|error| Error::Malformed(error.to_string()))
 }

@@ -156,9 +156,9 @@ impl Cluster {
         self.agent.json::<wire::Lease>(&effect.on(leases().join(&self.pool).merge(patch))).await.map(Into::into)
     }
 
-    pub async fn annotate_lease(&self, annotations: &Changes) -> Result<(), Error> {
-        let patch = json!({ "metadata": metadata(None, annotations) });
-        self.agent.bytes(&leases().join(&self.pool).merge(patch)).await.map(drop)
+    pub async fn annotate_lease(&self, base: &Revision, annotations: &Changes) -> Result<Lease, Error> {
+        let patch = json!({ "metadata": metadata(Some(base), annotations) });
+        self.agent.json::<wire::Lease>(&leases().join(&self.pool).merge(patch)).await.map(Into::into)
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Node, Error> {

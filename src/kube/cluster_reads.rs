@@ -67,7 +67,7 @@ impl Cluster {
     /// As the table that `kubectl get nodes` shows, a fortieth the size of the Nodes.
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
         let (mut members, mut columns) = (Vec::new(), None);
-        let request = self.pool_nodes().accept(TABLE).with("includeObject", "None").with("limit", 1000);
+        let request = self.pool_nodes().accept(TABLE).with("includeObject", "None").in_pages_of(1000);
         let each = |page: wire::List<wire::Row>| {
             let column = |name| page.column_definitions.iter().flatten().position(|column| column.name == name);
             columns = column("Name").zip(column("Status")).or(columns);
@@ -87,11 +87,11 @@ impl Cluster {
     /// Calls `each` with every Node of the pool, without holding them all.
     pub async fn each_pool_node(&self, mut each: impl FnMut(Node)) -> Result<(), Error> {
         let page = |page: wire::List<wire::Node>| page.items.into_iter().flatten().for_each(|node| each(node.into()));
-        self.agent.pages(&self.pool_nodes().with("limit", NODES_A_PAGE), page).await.map(drop)
+        self.agent.pages(&self.pool_nodes().in_pages_of(NODES_A_PAGE), page).await.map(drop)
     }
 
     async fn labelled(&self, label: &str) -> Result<Vec<Node>, Error> {
-        self.agent.list::<wire::Node, _>(&nodes().with("labelSelector", label).with("limit", NODES_A_PAGE)).await
+        self.agent.list::<wire::Node, _>(&nodes().with("labelSelector", label).in_pages_of(NODES_A_PAGE)).await
     }
 
     pub async fn marked_nodes(&self) -> Result<Vec<Node>, Error> {

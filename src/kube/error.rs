@@ -15,6 +15,9 @@ pub enum Error {
     Refused(Box<Status>),
     #[error("unusable reply: {0}")]
     Malformed(String),
+    /// Asking again will not help.
+    #[error("{0}")]
+    Lasting(String),
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -54,7 +57,7 @@ impl Error {
     pub fn status(&self) -> Option<&Status> {
         match self {
             Self::Refused(status) => Some(status),
-            Self::Credentials(_) | Self::Unreachable(_) | Self::Malformed(_) => None,
+            Self::Credentials(_) | Self::Unreachable(_) | Self::Malformed(_) | Self::Lasting(_) => None,
         }
     }
 

@@ -62,6 +62,9 @@ messages! {
     FAILED "UpgradeFailed" "50adb84bfceb49f4ad4c8bfa9f2280a7" Error
         "This node is not healthy after its upgrade, and has halted its pool.\n\
          Mend it, then run `host-upgrader resume`.";
+    UNVERIFIED "Unverified" "7d3a90e15cb24f68b0e4d7a2f1c8536b" Warning
+        "This node was not Ready before its upgrade, and still is not. That says nothing about the update, so the pool\n\
+         is not halted, and the next node goes alone. Fix the node.";
     POD_OVERSTAYED "PodOverstayed" "ffb970f124e348c78f10eea01986cc45" Warning
         "An evicted pod has not ended, and the reboot will stop it. Look for a finalizer or a hung process,\n\
          or raise drain.grace-period.";
@@ -82,8 +85,8 @@ messages! {
         "A slot was freed because its holder's Node is gone. If that node was the first on an update, the pool has\n\
          halted: find out why it went, then run `host-upgrader resume`.";
     HOLD_RECOVERED "HoldRecovered" "1bbc0aefda36416b824e83f2e592e62a" Warning
-        "The Node shows an upgrade that the disk does not, and it is being finished. Pods and workloads are not compared\n\
-         with how they were before. Check that /var/lib/host-upgrader survives reboots.";
+        "The Node shows an upgrade that the disk does not, and it is being finished. Pods and workloads cannot be compared\n\
+         with how they were before, so it proves nothing to the pool. Check that /var/lib/host-upgrader survives reboots.";
     HOOK_FAILED "HookFailed" "0a942f522a014354a5530534f2756432" Warning
         "A hook failed or timed out. `journalctl -u 'host-upgrader-*'` has its output.";
 }
@@ -99,6 +102,7 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::PodOverstayed => POD_OVERSTAYED,
         Topic::PodLeft => POD_LEFT,
         Topic::VolumeLeft => VOLUME_LEFT,
+        Topic::Unverified => UNVERIFIED,
         Topic::Forced => FORCED,
         Topic::RebootLate => REBOOT_LATE,
         Topic::PeerOverdue => PEER_OVERDUE,

@@ -24,6 +24,7 @@ use crate::{
         machine::Reboot,
         names::TargetId,
         node::inputs::JobResult,
+        policy::Hook,
         source::{Capabilities, Check, Offer, Running},
         target::{Kind, Target},
     },
@@ -152,6 +153,14 @@ impl Source {
         }
     }
 
+    /// Like `inspect`, but never long: it runs no package manager, and so downloads nothing.
+    pub async fn recall(&self) -> Result<Finding, Error> {
+        match &self.backend {
+            Backend::Packages(packages) => packages.recall(),
+            Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => self.inspect().await,
+        }
+    }
+
     /// Like `inspect`, but changes nothing at all. The offer is unknown where finding it out would run a command.
     pub async fn peek(&self) -> Result<Finding, Error> {
         match &self.backend {
@@ -222,13 +231,34 @@ impl Source {
         }
     }
 
-    pub async fn install(&self, target: &Target, turn: Timestamp) -> JobResult {
+    fn packages(&self) -> Result<&packages::Packages, String> {
         match &self.backend {
-            Backend::Packages(packages) => packages.install(target, turn).await.unwrap_or_else(Error::into_result),
+            Backend::Packages(packages) => Ok(packages),
             Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => {
-                JobResult::Deferred(format!("update.source is now {}, which installs no packages", self.name))
+                Err(format!("update.source is now {}, which installs no packages", self.name))
             }
         }
+    }
+
+    pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
+        self.packages()?.prepare(target, turn).await
+    }
+
+    pub async fn install(&self, target: &Target, turn: Timestamp) -> JobResult {
+        match self.packages() {
+            Ok(packages) => packages.install(target, turn).await.unwrap_or_else(Error::into_result),
+            Err(why) => JobResult::Deferred(why),
+        }
+    }
+
+    pub async fn running_hook(&self) -> Result<Option<Hook>, Error> {
+        let systemd = &self.host.systemd;
+        for hook in Hook::all() {
+            if systemd.is_running(hook.name()).await? {
+                return Ok(Some(hook));
+            }
+        }
+        Ok(None)
     }
 
     /// What forbids a reboot just now. Each completes "waiting for …".

@@ -21,12 +21,14 @@ use crate::{
     },
 };
 use jiff::Timestamp;
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{cell::Cell, collections::BTreeSet, time::SystemTime};
 use tokio::sync::{Mutex, Notify};
 
 pub const INSTALL: &str = "install";
 /// Names the turn that started the install.
 const INSTALL_OWNER: &str = "install-owner";
+
+const CHANGED: &str = "the pending packages have changed";
 
 /// When one of these changes, what was worked out no longer holds.
 const DATABASES: [&str; 5] = [
@@ -58,11 +60,18 @@ pub struct Packages {
     manager: Manager,
     /// Held while any command runs.
     survey: Mutex<Option<Survey>>,
+    prepared: Cell<Option<Prepared>>,
+}
+
+/// An install that needs only to be started.
+struct Prepared {
+    command: Vec<String>,
+    database_changed: Option<SystemTime>,
 }
 
 impl Packages {
     pub fn new(host: Host, settings: UpdateSettings, manager: Manager) -> Self {
-        Self { tools: Tools { host, settings }, manager, survey: Mutex::new(None) }
+        Self { tools: Tools { host, settings }, manager, survey: Mutex::new(None), prepared: Cell::new(None) }
     }
 
     fn database_changed(&self) -> Option<SystemTime> {
@@ -123,7 +132,18 @@ impl Packages {
             Some(survey) => survey,
             None => self.take_survey().await?,
         };
-        let survey = cached.insert(survey);
+        self.finding(cached.insert(survey))
+    }
+
+    /// Runs nothing, so the offer is unknown unless the last survey still holds.
+    pub fn recall(&self) -> Result<Finding, Error> {
+        let cached = self.survey.try_lock().ok();
+        let survey = cached.as_deref().and_then(Option::as_ref);
+        let current = survey.filter(|survey| survey.database_changed == self.database_changed());
+        current.map_or(Ok(Finding::default()), |survey| self.finding(survey))
+    }
+
+    fn finding(&self, survey: &Survey) -> Result<Finding, Error> {
         let install = self.install_target(&survey.plan).filter(|_| survey.download_problem.is_none());
         let targets = install.into_iter().chain(self.reboot_targets(survey.reboot.as_ref())?);
         Ok(Finding {
@@ -161,18 +181,27 @@ impl Packages {
         self.tools.output("listing packages", command.map(Into::into).into()).await
     }
 
-    async fn begin_install(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
+    pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
+        let mut cached = self.survey.lock().await;
         self.tools.host.systemd.outwait(INSTALL).await?;
         self.tools.write(INSTALL_OWNER, &turn.to_string())?;
         let plan = self.plan().await?;
         // Another set may need a drain that this one did not.
         if self.install_target(&plan).is_none_or(|now| now.id != target.id) {
-            return Err("the pending packages have changed".into());
+            *cached = None;
+            return Err(CHANGED.into());
         }
         self.tools.write("inventory", &self.inventory().await?)?;
+        self.prepared.set(Some(Prepared { command: plan.install, database_changed: self.database_changed() }));
+        Ok(())
+    }
+
+    async fn begin_install(&self) -> Result<(), Error> {
+        let prepared = self.prepared.take().filter(|prepared| prepared.database_changed == self.database_changed());
+        let command = prepared.ok_or(CHANGED)?.command;
         self.tools.require_locks()?;
         // No time limit: nothing is worse than a package manager killed half-way.
-        let program = Program { timeout: None, output: Output::Journal, ..Tools::program(INSTALL, plan.install) };
+        let program = Program { timeout: None, output: Output::Journal, ..Tools::program(INSTALL, command) };
         Ok(self.tools.host.systemd.start(&program).await?)
     }
 
@@ -183,7 +212,7 @@ impl Packages {
         *cached = None;
         let systemd = &self.tools.host.systemd;
         if !has_install(systemd, turn).await.map_err(|error| Error::Busy(error.to_string()))?
-            && let Err(error) = self.begin_install(target, turn).await
+            && let Err(error) = self.begin_install().await
             && !has_install(systemd, turn).await.unwrap_or(true)
         {
             return Ok(JobResult::Deferred(error.to_string()));

@@ -26,7 +26,7 @@ const EXTRA_REQUESTS: usize = 10;
 
 impl Pass<'_> {
     pub(super) fn apply(&mut self, pending: &Pending, timing: Timing) -> Flow {
-        if let Some(blocker) = self.local_blocker(&pending.target)? {
+        if let Some(blocker) = self.local_blocker(&pending.target, timing)? {
             self.leave_queue()?;
             return self.wait(blocker);
         }
@@ -86,6 +86,7 @@ impl Pass<'_> {
                 if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
             let none = BTreeMap::new();
             turn.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
+            turn.unverified = false;
             if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
                 turn.departing = self.with_departing_pods(&turn)?;
             }
@@ -112,7 +113,7 @@ impl Pass<'_> {
     }
 
     /// What holds back this node and no other. Such a node keeps out of the queue.
-    fn local_blocker(&mut self, target: &Target) -> Flow<Option<Wait>> {
+    fn local_blocker(&mut self, target: &Target, timing: Timing) -> Flow<Option<Wait>> {
         if let Some(fault) = &self.inputs.disk_fault {
             return Ok(Some(Wait::Disk(fault.clone())));
         }
@@ -135,6 +136,11 @@ impl Pass<'_> {
         let blocking = self.policy.drain.pods(self.own_pods()?, Treatment::Block);
         if !blocking.is_empty() {
             return Ok(Some(Wait::BlockingPods(few(blocking.iter().map(|pod| &pod.id)))));
+        }
+        if self.closed_window(timing).is_none()
+            && let Some(wait) = self.broken_configuration()?
+        {
+            return Ok(Some(wait));
         }
         self.blocked()
     }

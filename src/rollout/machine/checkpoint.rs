@@ -1,6 +1,6 @@
 //! The points at which participants in the cluster and hooks on the host have their say.
 
-use super::{Flow, Pass};
+use super::{Flow, POLL, Pass};
 use crate::rollout::{
     node::{
         edit::CHECKPOINT,
@@ -57,12 +57,15 @@ impl Pass<'_> {
         self.job(Job::Hook(hook))?.map_or_else(|| self.wait(Wait::Hook(hook)), Ok)
     }
 
-    /// A hook runs only while the slot is held, so the turn outlasts it.
-    pub(super) fn await_running_hook(&self) -> Flow<()> {
-        Checkpoint::ALL
-            .map(Hook::At)
-            .into_iter()
-            .filter(|hook| self.inputs.jobs.contains_key(&Job::Hook(*hook)))
-            .try_for_each(|hook| self.run_hook(hook).map(drop))
+    /// A hook runs only while the slot is held, so the turn outlasts it, even if an earlier process started it.
+    pub(super) fn await_running_hook(&mut self) -> Flow<()> {
+        if let Some(hook) = Hook::all().find(|hook| self.inputs.is_running(Job::Hook(*hook))) {
+            return self.wait(Wait::Hook(hook));
+        }
+        // A bus that does not answer must not keep a node out of service.
+        if self.policy.hooks.is_empty() || self.inputs.read_fault.is_some() {
+            return Ok(());
+        }
+        self.running_hook()?.map_or(Ok(()), |hook| self.poll(Wait::Hook(hook), POLL))
     }
 }

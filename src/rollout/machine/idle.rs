@@ -23,6 +23,7 @@ impl Pass<'_> {
         }
         let late_check = self.check_on_schedule()?;
         if self.policy.pool.is_some() {
+            self.clear_ended_pauses()?;
             self.adopt_mark()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;

@@ -1,16 +1,31 @@
 //! Installing packages, and what that leaves to do.
 
-use super::{Flow, Pass, save};
+use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
+    machine::Duration,
     node::{
-        inputs::{Job, JobResult},
+        inputs::{Job, JobResult, Run},
         memory::Attempt,
         state::{DrainStep, Outcome, Retry, Stage, State, Turn},
     },
     status::wait::Wait,
 };
 
+/// How long a prepared install is taken to be what the package manager would still do.
+const PREPARED_FOR: Duration = Duration::from_secs(60);
+
 impl Pass<'_> {
+    pub(super) fn prepare_install(&mut self, turn: &Turn) -> Flow<()> {
+        match self.inputs.jobs.get(&Job::Prepare) {
+            Some(Run::Ended { result: JobResult::Deferred(why) | JobResult::Failed(why), .. }) => {
+                self.give_way(turn, why, Retry::LATER)
+            }
+            Some(&Run::Ended { at, .. }) if self.now.uptime < at + PREPARED_FOR => Ok(()),
+            Some(Run::Running) => self.wait(Wait::Install),
+            Some(Run::Ended { .. }) | None => act(Action::Start(Job::Prepare)),
+        }
+    }
+
     pub(super) fn installing(&mut self, turn: &Turn) -> Flow {
         if !self.inputs.jobs.contains_key(&Job::Install) && !*self.install_under_way(turn.holder.since)? {
             if self.memory.attempt != Attempt::NotYet {

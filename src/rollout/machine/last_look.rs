@@ -10,6 +10,7 @@ use crate::rollout::{
     },
     observe::facts::Query,
     pool::record::Progress,
+    source::Offer,
     status::wait::Wait,
     target::Kind,
 };
@@ -21,18 +22,24 @@ const LIFETIME: Duration = Duration::from_secs(5);
 impl Pass<'_> {
     /// The end of a drain. Nothing is given up here that the stage after it could not check again.
     pub(super) fn commit(&mut self, turn: &Turn) -> Flow {
+        if self.inputs.is_running(Job::Prepare) {
+            self.hold_on(turn, |_, _| Ok(Some(Wait::Install)))?;
+        }
         self.hold_on(turn, Self::transient_blocker)?;
-        self.confirm_still_wanted(turn)?;
+        self.hold_on(turn, Self::confirm_still_wanted)?;
         if turn.drain_mode == DrainMode::Alone && turn.pool.is_some() && *self.has_peers()? {
             let turn = Turn { drain_mode: DrainMode::Peers, ..turn.clone() };
             return self.enter(&turn, Stage::Draining { step: DrainStep::Cordon });
+        }
+        if turn.work.is_install() {
+            self.prepare_install(turn)?;
         }
         self.hold_on(turn, Self::last_look)?;
         let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
         self.show(turn, progress, Edit::close_checkpoint)?;
         self.memory.attempt = Attempt::NotYet;
         if turn.work.is_install() {
-            self.used.insert(Used::Result(Job::Install));
+            self.used.extend([Job::Prepare, Job::Install].map(Used::Result));
             let installed = Some(turn.installed.clone().unwrap_or_default());
             return self.enter(&Turn { installed, ..turn.clone() }, Stage::Installing);
         }
@@ -87,14 +94,22 @@ impl Pass<'_> {
         self.control_plane_gate(&turn.holder.node)
     }
 
-    pub(super) fn confirm_still_wanted(&self, turn: &Turn) -> Flow<()> {
+    /// Returns a wait if the source cannot say yet.
+    pub(super) fn confirm_still_wanted(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
         let wanted = if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
             let stowaway = self.inputs.offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway
+        } else if *self.staged_now()? == Offer::Unknown {
+            self.wake_within(POLL);
+            return Ok(Some(Wait::Source));
         } else {
             self.staged_now()?.has_ready(&turn.work.id)
         };
-        if wanted { Ok(()) } else { self.give_way(turn, format!("{} is no longer pending", turn.work), Retry::AtOnce) }
+        if wanted {
+            Ok(None)
+        } else {
+            self.give_way(turn, format!("{} is no longer pending", turn.work), Retry::AtOnce)
+        }
     }
 }

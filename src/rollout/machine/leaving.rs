@@ -8,6 +8,8 @@ use crate::rollout::{
         state::{Backoff, Outcome, Retry, Stage, State, Turn},
     },
     policy::Hook,
+    source::Offer,
+    text::one_line,
     time::{HOUR, after, fraction},
 };
 use std::time::Duration;
@@ -17,12 +19,30 @@ const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
     pub(super) fn give_way<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
-        let outcome = Outcome::GaveWay { reason: reason.into(), retry };
+        let outcome = Outcome::GaveWay { reason: one_line(&reason.into()), retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
         self.enter(
             turn,
             if turn.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
         )
+    }
+
+    /// Whether this turn has shown that nothing speaks against its update after all.
+    fn clears(&self, turn: &Turn, outcome: &Outcome) -> Flow<bool> {
+        let (target, has_rebooted) = (&turn.holder.node.target, turn.boot != self.identity.boot);
+        let never_tried = !has_rebooted && turn.installed.is_none() && turn.asked.is_empty();
+        Ok(match outcome {
+            Outcome::GaveWay { .. } | Outcome::LostRace => never_tried,
+            Outcome::FellBack { .. } | Outcome::Interrupted => false,
+            Outcome::Upgraded | Outcome::Failed if turn.unverified => false,
+            Outcome::Upgraded => true,
+            Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
+            // A source with a half-installed package has no answer.
+            Outcome::Failed if target.is_install() => {
+                matches!(&self.inputs.offer, offer @ Offer::Known(_) if !offer.includes(&target.id))
+            }
+            Outcome::Failed => has_rebooted,
+        })
     }
 
     /// The reverse of claiming: back into service, unmark, release.
@@ -35,10 +55,13 @@ impl Pass<'_> {
             let _: JobResult = self.run_hook(Hook::GiveWay)?;
         }
         self.edit_node(|edit, node| edit.undo(node).mark(None))?;
+        let me = &turn.holder.node;
+        if self.pool_record()?.is_some_and(|record| record.awaits_verification_of(me)) && self.clears(turn, outcome)? {
+            self.edit_record(|record| record.lift_ban_of(me))?;
+        }
         if self.is_in_lease(turn)? {
-            let me = &turn.holder.node;
             self.edit_record(|record| {
-                if *outcome == Outcome::Upgraded {
+                if *outcome == Outcome::Upgraded && !turn.unverified {
                     record.prove(me, self.now.shared(), self.policy.soak);
                 }
                 record.leave(&me.name);

@@ -10,6 +10,7 @@ mod checking;
 mod checkpoint;
 mod cluster;
 mod draining;
+mod failing;
 mod gates;
 mod idle;
 mod installing;
@@ -46,6 +47,7 @@ use super::{
     target::Target,
     time::{Now, SECOND, between},
 };
+use crate::rollout::node::{edit::Changes, state::Phase};
 use jiff::Timestamp;
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
@@ -81,7 +83,11 @@ impl Step {
             Self::Act(action) => match &**action {
                 Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
                 Action::Start(Job::Check | Job::Gates) => false,
-                Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) | Action::Reboot(_) => true,
+                Action::WriteRecord { .. }
+                | Action::AnnotateLease { .. }
+                | Action::EditNode { .. }
+                | Action::Start(_)
+                | Action::Reboot(_) => true,
             },
         }
     }
@@ -103,6 +109,10 @@ pub enum Action {
         record: Box<Record>,
         notice: Option<Notice>,
     },
+    AnnotateLease {
+        base: Revision,
+        annotations: Changes,
+    },
     EditNode {
         base: Revision,
         edit: Edit,
@@ -117,7 +127,9 @@ impl Action {
     pub fn outdate(&self, facts: &mut Facts) {
         facts.forget(self.outdates());
         match self {
-            Self::WriteRecord { .. } | Self::EditNode { .. } => facts.demand(Freshness::Fresh),
+            Self::WriteRecord { .. } | Self::AnnotateLease { .. } | Self::EditNode { .. } => {
+                facts.demand(Freshness::Fresh)
+            }
             Self::Remove(_) => facts.demand(Freshness::Cached),
             Self::Start(_) | Self::Reboot(_) => {}
         }
@@ -128,7 +140,7 @@ impl Action {
             // Marks are counted after ours is written, and pods after the cordon.
             Self::EditNode { edit, .. } if edit.cordon.is_some() => &[Query::Node, Query::Marks, Query::Pods],
             Self::EditNode { .. } => &[Query::Node, Query::Marks],
-            Self::WriteRecord { .. } => &[Query::Lease],
+            Self::WriteRecord { .. } | Self::AnnotateLease { .. } => &[Query::Lease],
             Self::Remove(_) => &[Query::Pods],
             Self::Start(_) | Self::Reboot(_) => &[],
         }
@@ -270,9 +282,10 @@ impl Pass<'_> {
         let Some((fault, since)) = &self.inputs.read_fault else { return Ok(()) };
         let (lasted, reason) = (self.now.uptime.saturating_sub(*since), fault.as_reason());
         let may_give_way = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
+        let is_being_verified = matches!(turn.stage.phase(), Some(Phase::Verifying | Phase::Recovering));
         if may_give_way && lasted >= self.policy.drain.timeout {
             self.give_way(turn, reason, Retry::LATER)
-        } else if matches!(turn.stage, Stage::Booted { .. }) && lasted >= self.policy.health.timeout {
+        } else if is_being_verified && lasted >= self.policy.health.timeout {
             self.fail(turn, reason)
         } else {
             Ok(())

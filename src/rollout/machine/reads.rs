@@ -7,6 +7,7 @@ use crate::rollout::{
         facts::{Fact, Query},
         objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
     },
+    policy::Hook,
     pool::record::{Lease, Record},
     source::{Offer, Running},
     status::wait::Wait,
@@ -45,6 +46,8 @@ reads! {
     running() -> Running = Query::Running => Running;
     boot_failure() -> Option<String> = Query::BootFailure => Reason;
     staged_now() -> Offer = Query::Staged => Staged;
+    running_hook() -> Option<Hook> = Query::RunningHook => Hook;
+    configuration_mistake() -> Option<String> = Query::ConfigurationMistake => Reason;
     install_under_way(turn: Timestamp) -> bool = Query::Installing(turn) => Answer;
 }
 

@@ -44,7 +44,7 @@ impl Pass<'_> {
         let Some(previous) = turn.previous.clone() else { return self.fail(turn, failure) };
         match self.request(turn, Reboot::BackTo(previous))? {
             NoReboot::Refused(why) => self.fail(turn, format!("{failure}; rolling back failed: {why}")),
-            ended @ NoReboot::EndedByAdmin => self.give_way(turn, ended.to_string(), Retry::LATER),
+            NoReboot::EndedByAdmin => self.resume_after_failure(turn),
         }
     }
 

@@ -109,7 +109,7 @@ impl Pass<'_> {
         })
     }
 
-    /// Carries on from the Node's mark when the disk knows of no turn.
+    /// Carries on from the Node's mark when the disk knows of no turn. The mark has no baseline to verify against.
     pub(super) fn adopt_mark(&mut self) -> Flow<()> {
         let mark = match self.node()?.mark() {
             None => return Ok(()),
@@ -139,6 +139,7 @@ impl Pass<'_> {
             failure: mark.failure,
             installed,
             departing: None,
+            unverified: true,
             ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous)
         };
         self.notices.insert(Topic::TurnRecovered.says(text));

@@ -1,14 +1,18 @@
 //! What can forbid taking or using a slot: a halt, a pause, the window, a ban, an inhibitor.
 
-use super::{Flow, POLL, Pass, slot::SlotStatus};
+use super::{Action, Flow, POLL, Pass, act, slot::SlotStatus};
 use crate::rollout::{
     node::{
-        edit::Timing,
+        edit::{Edit, Timing},
         state::{Retry, Stage, Turn},
     },
     observe::objects::Node,
-    pool::pause::Pause,
+    pool::{
+        pause::{self, Pause},
+        queue::stagger,
+    },
     status::wait::Wait,
+    time::after,
 };
 use std::time::Duration;
 
@@ -31,8 +35,33 @@ impl Pass<'_> {
 
     pub(super) fn pool_stop(&mut self) -> Flow<Option<Wait>> {
         let Some(record) = self.pool_record()? else { return Ok(None) };
-        let pause = self.lease()?.pause.clone();
-        Ok(Wait::for_pool(record.halt.as_ref(), self.in_force(pause)))
+        Ok(Wait::for_pool(record.halt.as_ref(), self.pool_pause()?))
+    }
+
+    fn pool_pause(&mut self) -> Flow<Option<Pause>> {
+        let pause = if self.pool().is_some() { self.lease()?.pause.clone() } else { None };
+        Ok(self.in_force(pause))
+    }
+
+    /// An end that stayed after its time would void the next pause that is set by annotation.
+    pub(super) fn clear_ended_pauses(&mut self) -> Flow<()> {
+        let Some(node) = self.own_node()? else { return Ok(()) };
+        if pause::end(&node.annotations).is_some_and(|end| self.has_reached(end)) {
+            let annotations = pause::after_its_end(Pause::read(&node.annotations).as_ref());
+            self.edit_node(|_, _| Edit { annotations, ..Edit::default() })?;
+        }
+        let (lease, delay) = (self.lease()?, stagger(self.identity.hash as u16));
+        if lease.pause_end.is_some_and(|end| self.has_reached(after(end, delay))) {
+            let annotations = pause::after_its_end(lease.pause.as_ref());
+            return act(Action::AnnotateLease { base: lease.revision.clone(), annotations });
+        }
+        Ok(())
+    }
+
+    /// A daemon that cannot start again would leave the node cordoned, and the pool without its slot.
+    pub(super) fn broken_configuration(&mut self) -> Flow<Option<Wait>> {
+        let wait = self.configuration_mistake()?.clone().map(Wait::Configuration);
+        Ok(wait.inspect(|_| self.wake_within(POLL)))
     }
 
     pub(super) fn closed_window(&mut self, timing: Timing) -> Option<Wait> {
@@ -55,11 +84,11 @@ impl Pass<'_> {
 
     /// What forbids going on, though it is no fault of this node's.
     pub(super) fn stop_reason(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
-        let stop = self.pool_stop()?.or(self.node_pause()?);
         if turn.stage == Stage::RollingBack {
-            // Rolling back is recovery, which neither a window nor the ban it has caused holds up.
-            return Ok(stop);
+            // Rolling back is recovery, which neither a window nor the ban and the halt it has caused hold up.
+            return Ok(self.pool_pause()?.map(Wait::PoolPaused).or(self.node_pause()?));
         }
+        let stop = self.pool_stop()?.or(self.node_pause()?);
         let begun = turn.stage != Stage::Claiming;
         let asked = self.reboot_request()?.unwrap_or(Timing::InWindow);
         let timing = if begun && self.policy.finish_after_window { Timing::IgnoreWindow } else { asked };
@@ -68,7 +97,7 @@ impl Pass<'_> {
             let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
             self.wake_within(Duration::from_millis(60_000 - into_minute));
         }
-        Ok(stop.or(self.closed_window(timing)).or(self.ban_on(&turn.work)?))
+        Ok(stop.or(self.closed_window(timing)).or(self.ban_on(&turn.work)?).or(self.broken_configuration()?))
     }
 
     pub(super) fn confirm_right_of_way(&mut self, turn: &Turn) -> Flow<()> {
@@ -79,6 +108,7 @@ impl Pass<'_> {
         if self.counted_slot(turn)? == SlotStatus::Lost || turn.pool.is_none() && self.policy.pool.is_some() {
             return self.give_way(turn, "its slot was taken away", Retry::LATER);
         }
+        self.clear_ended_pauses()?;
         match self.stop_reason(turn)? {
             Some(stop_reason) => self.give_way(turn, format!("it has to wait for {stop_reason}"), Retry::AtOnce),
             None => Ok(()),

@@ -1,18 +1,17 @@
-//! After the boot or the install: the intended version, a steadily healthy node, recovered workloads. Or a halt.
+//! After the boot or the install: the intended version, a steadily healthy node, recovered workloads.
 
 use super::{Flow, POLL, Pass, SLOW_POLL, checkpoint::Verdict, slot::SlotStatus};
 use crate::rollout::{
     node::{
         edit::{Edit, REBOOT},
-        health::ready_in,
+        health::{HealthSnapshot, ready_in},
         inputs::Job,
-        memory::Attempt,
         state::{BootCause, Outcome, Stage, Turn},
     },
     policy::Checkpoint,
     pool::record::Progress,
-    status::wait::Wait,
-    text::{few, one_line},
+    status::{notice::Topic, wait::Wait},
+    text::few,
 };
 
 impl Pass<'_> {
@@ -53,7 +52,7 @@ impl Pass<'_> {
         self.enter(turn, Stage::Verifying { outcome })
     }
 
-    fn runs_previous(&self, turn: &Turn) -> Flow<bool> {
+    pub(super) fn runs_previous(&self, turn: &Turn) -> Flow<bool> {
         let running = self.running()?;
         Ok(turn.previous.as_ref().is_some_and(|previous| running.is(previous)))
     }
@@ -63,27 +62,49 @@ impl Pass<'_> {
         let slot_status = self.slot_status(turn)?;
         if turn.pool.is_some() {
             self.show(turn, Progress::Verifying, Edit::disown_lifted_cordon)?;
-            if slot_status == SlotStatus::Lost && !self.node()?.cordoned_by_us() && !self.is_in_lease(turn)? {
-                return self.enter(turn, Stage::Leaving { outcome });
+            let is_back_in_service = slot_status == SlotStatus::Lost && !self.node()?.cordoned_by_us();
+            if is_back_in_service && !self.is_in_lease(turn)? {
+                let is_healthy = self.examine(turn)?.is_ok();
+                if !is_healthy || !self.can_lift_ban(turn)? || self.has_lasted(turn, self.policy.health.timeout) {
+                    return self.leave_unverified(turn, outcome);
+                }
             }
-            self.settle(turn, slot_status)?;
+            self.settle(turn, slot_status, &outcome)?;
         }
         let rebooted = turn.boot != self.identity.boot || turn.work.is_install() && turn.work.kind.drains();
-        if slot_status == SlotStatus::Held && rebooted && self.is_attended(turn, Checkpoint::AfterReboot) {
+        if rebooted && self.is_attended(turn, Checkpoint::AfterReboot) {
             return self.enter(turn, Stage::Confirming { outcome });
         }
         self.enter(turn, Stage::Recovering { outcome })
     }
 
+    /// A node without its slot goes on with verification only for this.
+    fn can_lift_ban(&self, turn: &Turn) -> Flow<bool> {
+        Ok(!turn.unverified && self.record()?.awaits_verification_of(&turn.holder.node))
+    }
+
+    fn leave_unverified<T>(&self, turn: &Turn, outcome: Outcome) -> Flow<T> {
+        self.enter(&Turn { unverified: true, ..turn.clone() }, Stage::Leaving { outcome })
+    }
+
+    fn examine(&self, turn: &Turn) -> Flow<Result<HealthSnapshot, String>> {
+        Ok(turn.baseline.examine(self.node()?, self.pods()?, &self.identity.boot, &self.policy.health.ignore))
+    }
+
     /// Returns once the node has been healthy for `health.settle` without a break.
-    fn settle(&mut self, turn: &Turn, slot_status: SlotStatus) -> Flow<()> {
+    fn settle(&mut self, turn: &Turn, slot_status: SlotStatus, outcome: &Outcome) -> Flow<()> {
         let health = &self.policy.health;
         self.require_ready_api()?;
         self.wake_within(POLL);
         // A node that an admin has released is given all the time it needs: the pool no longer waits for it.
         let late = slot_status == SlotStatus::Held && self.has_lasted(turn, health.timeout);
-        let snapshot = match turn.baseline.examine(self.node()?, self.pods()?, &self.identity.boot, &health.ignore) {
+        let snapshot = match self.examine(turn)? {
             Ok(snapshot) => snapshot,
+            Err(_) if late && turn.baseline.was_not_ready && !self.node()?.is_ready() => {
+                let text = format!("The Node is not Ready, as it was not before, so it does not prove {}", turn.work);
+                self.notices.insert(Topic::Unverified.says(text));
+                return self.leave_unverified(turn, outcome.clone());
+            }
             Err(problem) if late => return self.fail_verification(turn, &problem),
             Err(problem) => {
                 self.memory.steady = None;
@@ -103,41 +124,31 @@ impl Pass<'_> {
         if *self.api_ready()? { Ok(()) } else { self.poll(Wait::ApiReady, POLL) }
     }
 
-    fn fail_verification<T>(&mut self, turn: &Turn, problem: &str) -> Flow<T> {
-        let reason = format!("it was not healthy after {}: {problem}", turn.work);
-        let can_roll_back =
-            self.policy.health.rollback && self.identity.source.can_roll_back && turn.previous.is_some();
-        if can_roll_back && turn.work.is_release() && !self.runs_previous(turn)? {
-            self.ban(turn, None)?;
-            self.memory.attempt = Attempt::NotYet;
-            return self.enter(&Turn { failure: Some(reason), asked: Vec::new(), ..turn.clone() }, Stage::RollingBack);
-        }
-        self.fail(turn, reason)
-    }
-
-    pub(super) fn fail<T>(&self, turn: &Turn, reason: String) -> Flow<T> {
-        self.enter(&Turn { failure: Some(one_line(&reason)), ..turn.clone() }, Stage::Failed)
-    }
-
     pub(super) fn confirming(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
-        if self.slot_status(turn)? == SlotStatus::Held
-            && let Verdict::Refused(reason) = self.checkpoint(turn, Checkpoint::AfterReboot)?
-        {
-            return self.fail(turn, reason);
+        let next = Stage::Recovering { outcome: outcome.clone() };
+        if self.slot_status(turn)? == SlotStatus::Lost {
+            // A checkpoint needs the slot.
+            return self.enter(&Turn { unverified: true, ..turn.clone() }, next);
         }
-        self.enter(turn, Stage::Recovering { outcome: outcome.clone() })
+        match self.checkpoint(turn, Checkpoint::AfterReboot)? {
+            Verdict::Refused(reason) => self.fail(turn, reason),
+            Verdict::Passed | Verdict::Unattended => self.enter(turn, next),
+        }
     }
 
     /// Uncordoned, but keeping the slot, so that the next node waits for what this one disturbed.
     pub(super) fn recovering(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
         let leave = Stage::Leaving { outcome: outcome.clone() };
-        let mut lagging = None;
+        let (mut lagging, slot_status) = (None, self.slot_status(turn)?);
         if turn.pool.is_some() {
             let node = self.node()?;
             self.show(turn, Progress::Verifying, |edit, node| edit.close_checkpoint(node).put_back(node))?;
             // What was evicted from a node that stays cordoned may have nowhere else to run.
-            if self.slot_status(turn)? == SlotStatus::Lost || node.cordoned {
+            if node.cordoned {
                 return self.enter(turn, leave);
+            }
+            if slot_status == SlotStatus::Lost && !self.can_lift_ban(turn)? {
+                return self.leave_unverified(turn, outcome.clone());
             }
             lagging = ready_in(node, &self.identity.boot).err().map(Wait::Health);
             let owners: Vec<_> = turn.baseline.workloads.iter().map(|(owner, _)| owner.clone()).collect();
@@ -154,20 +165,14 @@ impl Pass<'_> {
         };
         let has_verdict = !self.inputs.is_running(Job::Gates);
         if self.has_lasted(turn, self.policy.health.timeout) && has_verdict {
-            return self.fail(turn, format!("health.timeout passed after its uncordon while waiting for {wait}"));
+            return match slot_status {
+                SlotStatus::Lost => self.leave_unverified(turn, outcome.clone()),
+                SlotStatus::Held => {
+                    self.fail(turn, format!("health.timeout passed after its uncordon while waiting for {wait}"))
+                }
+            };
         }
         // Workloads cannot be watched. Most are back in moments, and the slow ones need no haste.
         self.poll(wait, (self.elapsed(turn) / 4).clamp(POLL / 20, SLOW_POLL))
-    }
-
-    /// The failure is on the Node and in the Lease, so that losing either does not lift the halt.
-    pub(super) fn failed(&mut self, turn: &Turn) -> Flow {
-        let reason = turn.failure.clone().unwrap_or_default();
-        if self.is_resumed(turn)? {
-            return self.enter(turn, Stage::Verifying { outcome: Outcome::Failed });
-        }
-        self.edit_record(|record| record.halt(&turn.holder.node.name, &reason, self.now.shared()))?;
-        self.show(turn, Progress::Failed, |edit, node| edit.close_checkpoint(node).disown_lifted_cordon(node))?;
-        self.wait(Wait::Failed(reason))
     }
 }

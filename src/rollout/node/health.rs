@@ -24,6 +24,10 @@ pub struct Baseline {
     pub devices: BTreeMap<String, u64>,
     /// How many replicas of each evicted workload were ready.
     pub workloads: Vec<(Owner, u32)>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pressures: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_not_ready: bool,
 }
 
 /// Changes with any flap, even one that was over before we looked.
@@ -40,6 +44,8 @@ impl Baseline {
             node_pods: node_pods.filter_map(|pod| pod.owner.clone()).collect(),
             devices: node.devices.clone(),
             workloads: workloads.iter().map(|(owner, replicas)| (owner.clone(), replicas.ready)).collect(),
+            pressures: PRESSURES.into_iter().filter(|pressure| node.has(pressure)).map(Into::into).collect(),
+            was_not_ready: !node.is_ready(),
         }
     }
 
@@ -51,7 +57,8 @@ impl Baseline {
         ignore: &[Selector],
     ) -> Result<HealthSnapshot, String> {
         ready_in(node, boot)?;
-        if let Some(pressure) = PRESSURES.iter().find(|pressure| node.has(pressure)) {
+        let new_pressures = || PRESSURES.iter().filter(|pressure| !self.pressures.contains(**pressure));
+        if let Some(pressure) = new_pressures().find(|pressure| node.has(pressure)) {
             return Err(format!("the Node reports {pressure}"));
         }
         for (device, &before) in &self.devices {
@@ -77,7 +84,7 @@ impl Baseline {
             }
         }
         let changed = |name: &&str| node.conditions.get(*name).and_then(|condition| condition.changed);
-        Ok(HealthSnapshot { conditions: ["Ready"].iter().chain(&PRESSURES).map(changed).collect(), pods: watched })
+        Ok(HealthSnapshot { conditions: ["Ready"].iter().chain(new_pressures()).map(changed).collect(), pods: watched })
     }
 
     /// The workloads with fewer ready replicas than the lesser of what they had and what they want now.

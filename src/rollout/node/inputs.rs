@@ -1,6 +1,9 @@
 //! What the daemon tells the decisions about this host without being asked. They only read it.
 
-use super::{edit::Timing, state::State};
+use super::{
+    edit::Timing,
+    state::{Stage, State},
+};
 use crate::rollout::{policy::Hook, pool::pause::Pause, source::Offer, status::wait::Wait, target::Target};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -43,6 +46,8 @@ pub enum Job {
     Discard,
     Gates,
     Hook(Hook),
+    /// Works the install out once more, so that nothing slow comes between the last look and its start.
+    Prepare,
     Install,
 }
 
@@ -78,6 +83,9 @@ impl Inputs {
     pub fn state_changed(&mut self, old: &State, new: &State) {
         if old.stage() != new.stage() {
             (self.read_fault, self.requests.resume) = (None, false);
+        }
+        if old.stage() == Some(&Stage::Failed) && new.stage() != old.stage() {
+            self.jobs.retain(|job, run| !matches!(job, Job::Hook(_)) || *run == Run::Running);
         }
         if old.turn.is_some() != new.turn.is_some() {
             self.jobs.retain(|job, run| *job == Job::Check || *run == Run::Running);

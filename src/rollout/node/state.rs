@@ -87,6 +87,9 @@ pub struct Turn {
     /// It has let others go first while its jobs finish, and may not go on until it is alone again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub parked: bool,
+    /// Part of verification was missed or could not be made, so the turn proves nothing and lifts no ban.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
     /// `Some` once packages may have changed.
     pub installed: Option<Vec<String>>,
     /// Why the update failed.
@@ -301,6 +304,7 @@ impl Turn {
             baseline: Baseline::default(),
             departing: Some(Departing::default()),
             parked: false,
+            unverified: false,
             installed: None,
             failure: None,
             asked: Vec::new(),

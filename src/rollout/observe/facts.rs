@@ -3,6 +3,7 @@
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::{
     names::{NodeName, Uid},
+    policy::Hook,
     pool::record::Lease,
     source::{Offer, Running},
 };
@@ -32,6 +33,10 @@ pub enum Query {
     /// What the host says of why it did not boot what was staged.
     BootFailure,
     Staged,
+    /// A hook that runs, whoever started it.
+    RunningHook,
+    /// Why the daemon would not start again with the files as they are now.
+    ConfigurationMistake,
     /// Has the turn that began then started its install?
     Installing(Timestamp),
 }
@@ -40,7 +45,14 @@ impl Query {
     pub fn is_about_cluster(&self) -> bool {
         !matches!(
             self,
-            Self::Mounts | Self::Blockers | Self::Running | Self::BootFailure | Self::Staged | Self::Installing(_)
+            Self::Mounts
+                | Self::Blockers
+                | Self::Running
+                | Self::BootFailure
+                | Self::Staged
+                | Self::RunningHook
+                | Self::ConfigurationMistake
+                | Self::Installing(_)
         )
     }
 }
@@ -65,4 +77,5 @@ pub enum Fact {
     Running(Running),
     Reason(Option<String>),
     Staged(Offer),
+    Hook(Option<Hook>),
 }

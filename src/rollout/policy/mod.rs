@@ -103,6 +103,10 @@ impl Checkpoint {
 }
 
 impl Hook {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Checkpoint::ALL.map(Self::At).into_iter().chain([Self::GiveWay])
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::At(checkpoint) => checkpoint.name(),

@@ -1,7 +1,10 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
 
-use super::{newer::NewerWords, pause::Pause};
+use super::{
+    newer::NewerWords,
+    pause::{self, Pause},
+};
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
     names::{NodeName, TargetId, Uid, Zone},
@@ -24,6 +27,8 @@ pub struct Lease {
     /// Shared, since every waiter reads it at every change.
     pub record: Result<Arc<Record>, Unreadable>,
     pub pause: Option<Pause>,
+    /// As written, even if it ends no pause.
+    pub pause_end: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -137,6 +142,9 @@ pub struct Ban {
     /// Why it did not boot, if its host could tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Its first node failed or vanished, and lifts this by passing verification after all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub until_verified: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -159,7 +167,12 @@ impl Stored for Record {
 impl Lease {
     pub fn new(revision: Revision, annotations: &Labels) -> Self {
         let record = annotations.get(RECORD).map_or_else(|| Ok(Record::default()), |text| decode::<Record>(text));
-        Self { revision, record: record.map(Arc::new), pause: Pause::read(annotations) }
+        Self {
+            revision,
+            record: record.map(Arc::new),
+            pause: Pause::read(annotations),
+            pause_end: pause::end(annotations),
+        }
     }
 }
 

@@ -24,6 +24,13 @@ pub enum Conflict {
     OtherZone,
 }
 
+impl Ban {
+    fn new(release: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
+        let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
+        Self { release: release.clone(), node: node.clone(), reason, until_verified: false, unknown: Unknown::new() }
+    }
+}
+
 impl Record {
     /// Judges the Lease's holders and the marks on Nodes by one rule. The most cautious limit among them all wins.
     pub fn conflict<'a>(&self, candidate: &Candidate, out: impl Iterator<Item = &'a Candidate>) -> Option<Conflict> {
@@ -88,15 +95,37 @@ impl Record {
     }
 
     pub fn ban_on(&self, target: &Target) -> Option<&Ban> {
-        self.failed.iter().find(|ban| target.proof() == Proof::Release(&ban.release))
+        self.failed.iter().find(|ban| ban.release == target.id && target.proof() != Proof::Needless)
     }
 
     pub fn ban(&mut self, release: &TargetId, node: &NodeName, reason: Option<&str>) {
+        self.failed.retain(|ban| ban.release != *release || !ban.until_verified);
         if !self.failed.iter().any(|ban| ban.release == *release) {
-            let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
-            let ban = Ban { release: release.clone(), node: node.clone(), reason, unknown: Unknown::new() };
-            push_bounded(&mut self.failed, ban, REMEMBERED_TARGETS);
+            push_bounded(&mut self.failed, Ban::new(release, node, reason), REMEMBERED_TARGETS);
             self.proven.retain(|proven| proven.release.as_ref() != Some(release));
+        }
+    }
+
+    /// It may have applied an update that no node has come through.
+    pub fn is_trying(&self, holder: &Holder) -> bool {
+        holder.progress != Progress::Draining && self.is_first(&holder.node)
+    }
+
+    /// Keeps every other node from an update whose first node has failed or vanished.
+    pub fn ban_until_verified(&mut self, first: &Candidate, reason: &str) {
+        if self.is_first(first) && self.ban_on(&first.target).is_none() {
+            let ban = Ban { until_verified: true, ..Ban::new(&first.target.id, &first.name, Some(reason)) };
+            push_bounded(&mut self.failed, ban, REMEMBERED_TARGETS);
+        }
+    }
+
+    pub fn awaits_verification_of(&self, first: &Candidate) -> bool {
+        self.ban_on(&first.target).is_some_and(|ban| ban.until_verified && ban.node == first.name)
+    }
+
+    pub fn lift_ban_of(&mut self, first: &Candidate) {
+        if self.awaits_verification_of(first) {
+            self.failed.retain(|ban| ban.release != first.target.id);
         }
     }
 
@@ -105,9 +134,13 @@ impl Record {
         self.retries = self.retries.saturating_add(1);
     }
 
-    /// The first cause of a halt is the one that is kept.
+    /// The first node to halt the pool is the one that is named, with its latest word.
     pub fn halt(&mut self, node: &NodeName, reason: &str, since: Timestamp) {
-        self.halt.get_or_insert(Halt { node: node.clone(), reason: one_line(reason), since, unknown: Unknown::new() });
+        let new = Halt { node: node.clone(), reason: String::new(), since, unknown: Unknown::new() };
+        let halt = self.halt.get_or_insert(new);
+        if halt.node == *node {
+            halt.reason = one_line(reason);
+        }
     }
 
     pub fn holder(&self, name: &NodeName) -> Option<&Holder> {
@@ -134,15 +167,20 @@ impl Record {
 
     /// Frees the slot of a Node that is gone. Vanishing on an untried update is what a bad release looks like.
     pub fn reclaim(&mut self, holder: &Holder, now: Timestamp) {
-        if holder.progress != Progress::Draining && self.is_first(&holder.node) {
+        if self.is_trying(holder) {
+            self.ban_until_verified(&holder.node, "its Node was deleted");
             let reason = format!("its Node was deleted after it was the first to try {}", holder.node.target);
             self.halt(&holder.node.name, &reason, now);
         }
         self.leave(&holder.node.name);
     }
 
-    /// An admin ends a turn, and the pool stops waiting for the node.
-    pub fn release(&mut self, name: &NodeName, turn: Option<Timestamp>) {
+    /// An admin ends a turn, if there is one, and the pool stops waiting for the node.
+    pub fn release(&mut self, name: &NodeName, holder: Option<&Holder>) {
+        if let Some(holder) = holder.filter(|holder| self.is_trying(holder)) {
+            self.ban_until_verified(&holder.node, "it was released before it was verified");
+        }
+        let turn = holder.map(|holder| holder.since);
         self.leave(name);
         self.exemptions.retain(|exemption| exemption.name != *name);
         push_bounded(

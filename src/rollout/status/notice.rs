@@ -21,6 +21,7 @@ pub enum Topic {
     Failed,
     PodOverstayed,
     PodLeft,
+    Unverified,
     VolumeLeft,
     Forced,
     RebootLate,

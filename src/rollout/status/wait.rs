@@ -22,6 +22,9 @@ pub enum Wait {
     ApiReady,
     /// No last look can be had, since the reads are too old by the time they arrive.
     SlowApi,
+    /// The API answers, but in a way that will not change by itself.
+    ApiAnswer(String),
+    Configuration(String),
     Host(String),
     Disk(String),
     Record(Unreadable),
@@ -92,6 +95,8 @@ impl Wait {
         match self {
             Self::Api(_) | Self::ApiReady => "api",
             Self::SlowApi => "slow-api",
+            Self::ApiAnswer(_) => "api-answer",
+            Self::Configuration(_) => "configuration",
             Self::Access(_) => "access",
             Self::Credentials(_) => "credentials",
             Self::Host(_) => "host",
@@ -158,6 +163,8 @@ impl Wait {
         matches!(
             self,
             Self::Access(_)
+                | Self::ApiAnswer(_)
+                | Self::Configuration(_)
                 | Self::Disk(_)
                 | Self::Record(_)
                 | Self::StuckTrigger(_)
@@ -182,6 +189,8 @@ impl fmt::Display for Wait {
             Self::Credentials(problem) => write!(f, "the kubelet's credentials: {problem}"),
             Self::ApiReady => write!(f, "the API server to be ready"),
             Self::SlowApi => write!(f, "the API server to answer within 5s, which the last look before a reboot needs"),
+            Self::ApiAnswer(problem) => write!(f, "an answer from the API server that it can use: {problem}"),
+            Self::Configuration(mistake) => write!(f, "a configuration that it could start again with: {mistake}"),
             Self::Host(error) => write!(f, "this host to answer: {error}"),
             Self::Disk(error) => write!(f, "a writable state directory, without which it will not reboot: {error}"),
             Self::Record(why) => write!(f, "a record it can read: {why}"),

@@ -72,7 +72,7 @@ impl Moment {
             let late = self.in_flight.iter_mut().filter(|(sender, _)| *sender == index).map(|(_, action)| action);
             for action in self.decided[index].iter_mut().chain(late) {
                 match action {
-                    Action::WriteRecord { base, .. } => renumber(base, &lease),
+                    Action::WriteRecord { base, .. } | Action::AnnotateLease { base, .. } => renumber(base, &lease),
                     Action::EditNode { base, .. } => renumber(base, &node),
                     Action::Remove(_) | Action::Start(_) | Action::Reboot(_) => {}
                 }

@@ -194,6 +194,7 @@ impl World {
             revision: Revision { uid: Uid::new("lease"), version: "0".into() },
             record: Ok(Arc::default()),
             pause: None,
+            pause_end: None,
         };
         Self { lease, hosts: (0..size).map(host).collect(), release_is_bad, broken: None }
     }
@@ -255,7 +256,8 @@ impl World {
                 let release = Some(TargetId::new(if host.is_upgraded { "new" } else { "old" }));
                 Fact::Running(Running { release, ..Running::default() })
             }
-            Query::BootFailure => Fact::Reason(None),
+            Query::BootFailure | Query::ConfigurationMistake => Fact::Reason(None),
+            Query::RunningHook => Fact::Hook(None),
             Query::Staged => Fact::Staged(host.offer()),
         })
     }
@@ -339,7 +341,7 @@ impl World {
                     "a bad release stops at one node",
                 );
             }
-            Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Start(_) => {}
+            Action::WriteRecord { .. } | Action::AnnotateLease { .. } | Action::EditNode { .. } | Action::Start(_) => {}
         }
         None
     }
