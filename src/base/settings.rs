@@ -29,13 +29,24 @@ const KUBELET_PLACES: [&str; 7] = [
     "var/lib/kubelet/kubeconfig",
 ];
 
-/// The files that may be the kubeconfig, the best first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Candidates(pub Vec<PathBuf>);
+/// Where the kubeconfig may be.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Candidates {
+    /// The first of these that is a kubeconfig counts.
+    pub files: Vec<PathBuf>,
+    /// Failing that, these together, as kubectl merges them.
+    pub merged: Vec<PathBuf>,
+    /// In place of `current-context`.
+    pub context: Option<String>,
+}
 
 impl Candidates {
+    pub fn only(file: PathBuf) -> Self {
+        Self { files: vec![file], ..Self::default() }
+    }
+
     pub fn of_kubelet(root: &Path) -> Self {
-        Self(KUBELET_PLACES.iter().map(|place| root.join(place)).collect())
+        Self { files: KUBELET_PLACES.iter().map(|place| root.join(place)).collect(), ..Self::default() }
     }
 }
 

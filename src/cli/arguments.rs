@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Credentials to use in place of the kubelet's, such as an admin's
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context, in place of its current one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
     /// The pool, in place of rollout.pool; `manifest` takes several
     #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
     pub pool: Vec<Pool>,
@@ -51,7 +54,7 @@ pub enum Command {
     /// Run the daemon
     #[command(after_help = "Example, for cron or Ansible:\n  host-upgrader run --once")]
     Run {
-        /// Look for an update now, take it as far as this boot allows, and exit
+        /// Check for an update now, take it as far as this boot allows, and exit
         #[arg(long)]
         once: bool,
         /// Say what would happen now, change nothing, and exit
@@ -120,6 +123,9 @@ pub enum Command {
         /// Only this node, or the one named
         #[arg(long, value_name = "NAME")]
         node: Option<Option<NodeName>>,
+        /// Every pool of the cluster
+        #[arg(long, conflicts_with = "node")]
+        all_pools: bool,
     },
     /// End a pause, and lift a halt
     #[command(after_help = "Example:\n  host-upgrader resume --retry")]
@@ -127,12 +133,18 @@ pub enum Command {
         /// End the pause of this node, or of the one named
         #[arg(long, value_name = "NAME")]
         node: Option<Option<NodeName>>,
-        /// Also let the pool try releases that have failed
+        /// Also let the pool try updates that have failed
         #[arg(long, conflicts_with = "node")]
         retry: bool,
         /// Lift a halt, but leave the pool paused if it is
         #[arg(long, conflicts_with = "node")]
         keep_pause: bool,
+        /// Every pool of the cluster
+        #[arg(long, conflicts_with = "node")]
+        all_pools: bool,
+        /// Do not ask first, even if a failed node is still not healthy
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Free a node's slot, and stop waiting for it until it returns
     #[command(after_help = "Example:\n  kubectl host-upgrader release worker-3")]
@@ -146,7 +158,7 @@ pub enum Command {
         #[arg(long)]
         uncordon: bool,
     },
-    /// Look for an update now
+    /// Check for an update now
     #[command(after_help = "Example:\n  host-upgrader check && host-upgrader status --watch")]
     Check,
     /// Ask for a reboot that waits for a slot and respects budgets

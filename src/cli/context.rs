@@ -5,8 +5,12 @@ use crate::{
     config::{Config, Mistakes, Origin},
     host::places::Places,
     kube::{self, cluster::Cluster},
-    report::status::Status,
-    rollout::{names::NodeName, observe::objects::Node},
+    report::{hints::Hints, status::Status},
+    rollout::{
+        names::{NodeName, Pool},
+        observe::objects::Node,
+        text::one_line,
+    },
 };
 use std::{env, path::PathBuf};
 
@@ -15,11 +19,12 @@ pub struct Context {
     pub origin: Origin,
     places: Places,
     pub config: Config,
+    is_plugin: bool,
 }
 
 impl Context {
     pub fn new(config: Config, origin: Origin) -> Self {
-        Self { places: Places::new(&origin.root), origin, config }
+        Self { places: Places::new(&origin.root), origin, config, is_plugin: false }
     }
 
     /// A botched edit must not disable `pause` or `status` while the daemon runs on with its old configuration.
@@ -34,19 +39,43 @@ impl Context {
         Ok(Self::for_admin(config, origin, is_plugin))
     }
 
-    /// Away from a node, or as a kubectl plugin, the kubeconfig is the user's own.
+    /// As a kubectl plugin, it talks to the cluster that kubectl does. Otherwise the kubelet's kubeconfig comes first.
     pub fn for_admin(mut config: Config, origin: Origin, is_plugin: bool) -> Self {
-        if config.finds_kubeconfig && (is_plugin || origin.root == std::path::Path::new("/")) {
+        let wants_own = origin.kubeconfig.is_none() && (is_plugin || origin.context.is_some());
+        if wants_own {
+            config.access.kubeconfig.files.clear();
+        }
+        if wants_own || config.finds_kubeconfig && origin.root == std::path::Path::new("/") {
             let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
             let listed = listed.map(|list| env::split_paths(&list).collect::<Vec<PathBuf>>());
-            let own =
+            config.access.kubeconfig.merged =
                 listed.unwrap_or_else(|| env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect());
-            if is_plugin {
-                config.access.kubeconfig.0.clear();
-            }
-            config.access.kubeconfig.0.extend(own);
         }
-        Self::new(config, origin)
+        Self { is_plugin, ..Self::new(config, origin) }
+    }
+
+    /// What makes a suggested command act where this one did.
+    pub fn hints(&self) -> Hints {
+        let Origin { root, file, kubeconfig, context, pool } = &self.origin;
+        let path = |path: &PathBuf| path.display().to_string();
+        let given = [
+            ("--root", Some(path(root)).filter(|root| root != "/")),
+            ("--config", file.as_ref().map(path)),
+            ("--kubeconfig", kubeconfig.as_ref().map(path)),
+            ("--context", context.clone()),
+            ("--pool", pool.as_ref().map(ToString::to_string)),
+        ];
+        let options = given.into_iter().filter_map(|(option, value)| Some((option, value?))).collect();
+        Hints { is_plugin: self.is_plugin, options }.for_pool(&self.config.access.pool)
+    }
+
+    /// Prints a line that may suggest a command.
+    pub fn say(&self, line: &str) {
+        self.say_of(&self.config.access.pool, line);
+    }
+
+    pub fn say_of(&self, pool: &Pool, line: &str) {
+        output::raw(&(self.hints().for_pool(pool).complete(&one_line(line)) + "\n"));
     }
 
     pub fn places(&self) -> &Places {
@@ -55,7 +84,8 @@ impl Context {
 
     /// `None` on a host outside any cluster.
     pub async fn cluster(&self) -> Result<Option<Cluster>, kube::error::Error> {
-        match self.config.policy.pool.is_some() || self.origin.kubeconfig.is_some() {
+        let is_named = self.is_plugin || self.origin.kubeconfig.is_some() || self.origin.context.is_some();
+        match self.config.policy.pool.is_some() || is_named {
             true => Cluster::connect(&self.config.access).await.map(Some),
             false => Ok(None),
         }
@@ -72,6 +102,11 @@ impl Context {
 }
 
 pub const NEEDS_ADMIN: &str = "this needs an admin's credentials, so give --kubeconfig or use `kubectl host-upgrader`";
+
+/// Says which cluster a command has acted on.
+pub fn in_context(cluster: &Cluster) -> String {
+    format!("Context: {}, as {}", cluster.context, cluster.user)
+}
 
 pub fn no_such_node(name: &NodeName) -> Failure {
     Failure::Other(format!("there is no Node {name}; `kubectl get nodes` lists them"))

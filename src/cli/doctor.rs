@@ -14,7 +14,7 @@ use crate::{
         cluster::{Cluster, Effect, Event},
         error::Error,
     },
-    report::{node::CONDITIONS, status::Status},
+    report::{hints::Hints, node::CONDITIONS, status::Status},
     rollout::{
         names::{NodeName, Uid},
         node::{
@@ -27,6 +27,7 @@ use crate::{
     },
     update::{Advice, Host, Source, other_updaters},
 };
+use nix::unistd::AccessFlags;
 use serde::Serialize;
 
 const APPLY: &str = "as a cluster admin, run `host-upgrader manifest | kubectl apply -f -`";
@@ -53,10 +54,10 @@ struct Examination {
     checks: Vec<Check>,
 }
 
-pub async fn run(origin: Origin, format: Format) -> Outcome {
+pub async fn run(origin: Origin, is_plugin: bool, format: Format) -> Outcome {
     let mut examination = Examination::default();
     match origin.load() {
-        Ok(config) => examination.examine(&Context::for_admin(config, origin, false)).await,
+        Ok(config) => examination.examine(&Context::for_admin(config, origin, is_plugin)).await,
         Err(mistakes) => mistakes
             .to_string()
             .lines()
@@ -138,7 +139,7 @@ impl Examination {
             self.examine_host(context).await;
         }
         match cluster {
-            Ok(Some(cluster)) => self.examine_cluster(&cluster).await,
+            Ok(Some(cluster)) => self.examine_cluster(&cluster, &context.hints()).await,
             Ok(None) => self.ok("cluster", "kube.enabled is false, so this host reboots without a lock or a drain"),
             Err(error) => self.fault("credentials", error, "run this as root on a node that has joined its cluster"),
         }
@@ -161,7 +162,7 @@ impl Examination {
             Err(problem) => self.fault(
                 "update source",
                 format!("{}: {problem}", source.name()),
-                "mend it and run `host-upgrader check`, or set update.source",
+                "fix it and run `host-upgrader check`, or set update.source",
             ),
         }
         match source.advice(&context.config.update).await {
@@ -187,7 +188,11 @@ impl Examination {
             Err(error) => self.fault("logind", error, "install dbus, and run `systemctl start dbus systemd-logind`"),
         }
         let existing = host.places.state.ancestors().find(|path| path.exists()).unwrap_or(&host.places.root);
-        if let Err(error) = Store::new(&host.places).peek() {
+        if let Err(error) = nix::unistd::access(existing, AccessFlags::W_OK) {
+            let detail =
+                format!("{} cannot be written, so this host will not reboot: {}", existing.display(), error.desc());
+            self.fault("state", detail, "run this as root, on a file system that is writable");
+        } else if let Err(error) = Store::new(&host.places).peek() {
             self.warn("state", error, "the daemon sets it aside when it starts; check the disk");
         } else if nix::sys::statvfs::statvfs(existing).is_ok_and(|disk| disk.blocks_free() < 16) {
             self.fault("state", format!("{} is full", existing.display()), "free some space");
@@ -198,9 +203,9 @@ impl Examination {
         }
     }
 
-    async fn examine_cluster(&mut self, cluster: &Cluster) {
-        let path = cluster.kubeconfig_path().await.map(|path| path.display().to_string()).unwrap_or_default();
-        self.ok("credentials", format!("{} from {path}", cluster.user));
+    async fn examine_cluster(&mut self, cluster: &Cluster, hints: &Hints) {
+        let Cluster { user, kubeconfig, context, .. } = cluster;
+        self.ok("credentials", format!("{user} from {}, context {context}", kubeconfig.display()));
         match cluster.is_ready().await {
             Ok(false) => self.warn("API server", "not ready", "see `kubectl get --raw '/readyz?verbose'`"),
             ready => {
@@ -209,7 +214,7 @@ impl Examination {
                 }
             }
         }
-        self.examine_lease(cluster).await;
+        self.examine_lease(cluster, hints).await;
         self.tried("nodes", "can list the pool", cluster.members().await);
         let probe = Namespaced { namespace: "default".into(), name: "host-upgrader-doctor".into() };
         match &cluster.node {
@@ -245,7 +250,7 @@ impl Examination {
         }
     }
 
-    async fn examine_lease(&mut self, cluster: &Cluster) {
+    async fn examine_lease(&mut self, cluster: &Cluster, hints: &Hints) {
         let lease = async {
             cluster.probe_lease_watch().await?;
             let lease = cluster.lease().await?;
@@ -261,14 +266,18 @@ impl Examination {
             return;
         };
         if let Some(pause) = lease.pause.filter(|pause| pause.is_in_force(cluster.now())) {
-            self.warn("lease", format!("the pool is {pause}"), "host-upgrader resume");
+            self.warn(
+                "lease",
+                format!("the pool is {pause}"),
+                hints.complete("`host-upgrader resume`").trim_matches('`'),
+            );
         }
         match lease.record.map(|record| record.halt.clone()) {
             Ok(None) => {}
             Ok(Some(halt)) => self.fault(
                 "lease",
                 format!("{} halted the pool: {}", halt.node, halt.reason),
-                "mend the node, then run `host-upgrader resume`",
+                &hints.complete("fix the node, then run `host-upgrader resume`"),
             ),
             Err(why) => {
                 let remove = format!("kubectl -n host-upgrader annotate lease {} host-upgrader/record-", cluster.pool);

@@ -12,6 +12,7 @@ mod plan;
 mod pool;
 mod reboot;
 mod release;
+mod resume;
 mod status;
 mod steer;
 mod withdraw;
@@ -31,7 +32,9 @@ use arguments::{Arguments, Command};
 use clap::Parser;
 use context::Context;
 use output::say;
+use pause::Scope;
 use std::{ffi::OsString, io, process::ExitCode};
+use steer::Pools;
 
 /// Documented in `docs/commands.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +91,9 @@ pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
-    let Arguments { config: file, kubeconfig, pool, root, command } = arguments;
+    let Arguments { config: file, kubeconfig, context, pool, root, command } = arguments;
     let places = Places::new(&root);
-    let origin = Origin { root: places.root.clone(), file, kubeconfig, pool: pool.last().cloned() };
+    let origin = Origin { root: places.root.clone(), file, kubeconfig, context, pool: pool.last().cloned() };
     if pool.len() > 1 && !matches!(command, Command::Manifest { .. }) {
         return Err(Failure::Usage("only `manifest` takes --pool more than once".into()));
     }
@@ -117,14 +120,24 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             }
             Ok(Exit::Success)
         }
-        Command::Doctor { format } => doctor::run(origin, format.into()).await,
+        Command::Doctor { format } => doctor::run(origin, is_plugin, format.into()).await,
         Command::Status { format, watch, all } => status::run(&context()?, format.into(), watch, all).await,
         Command::Plan { node, format } => {
             plan::run(&Context::for_admin(origin.load()?, origin, is_plugin), node, format.into()).await
         }
-        Command::Pause { reason, until, node } => pause::pause(&context()?, reason, until.as_deref(), node).await,
-        Command::Resume { node: Some(node), .. } => pause::resume_node(&context()?, node).await,
-        Command::Resume { node: None, retry, keep_pause } => pause::resume_pool(&context()?, retry, keep_pause).await,
+        Command::Pause { reason, until, node, all_pools } => {
+            pause::run(
+                &context()?,
+                reason,
+                until.as_deref(),
+                node.map_or(Scope::Pools(Pools::new(all_pools)), Scope::Node),
+            )
+            .await
+        }
+        Command::Resume { node: Some(node), .. } => resume::node(&context()?, node).await,
+        Command::Resume { node: None, retry, keep_pause, all_pools, yes } => {
+            resume::pools(&context()?, Pools::new(all_pools), resume::Options { retry, keep_pause, yes }).await
+        }
         Command::Release { node, yes, uncordon } => release::run(&context()?, &node, yes, uncordon).await,
         Command::Reboot { node, ignore_window, cancel } => {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));

@@ -3,13 +3,13 @@
 use super::{
     Exit, Failure, Outcome,
     context::{Context, accessible_node},
-    output::{self, Format, say},
+    output::{self, Format},
 };
 use crate::{
     daemon::forecast::{Forecast, forecast},
     host::store::Store,
     kube::cluster::Cluster,
-    report::{node::PENDING, status::Status},
+    report::{hints::about_node, node::PENDING, status::Status},
     rollout::{
         names::NodeName,
         node::drain::{Eviction, Removal, Treatment},
@@ -71,7 +71,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
     }
     match format {
         Format::Json => output::json(&plan),
-        Format::Text => plan.print(),
+        Format::Text => plan.print(context),
     }
     Ok(if plan.blocked { Exit::HeldUp } else { Exit::Success })
 }
@@ -139,7 +139,8 @@ impl Plan {
         Ok(())
     }
 
-    fn print(&self) {
+    fn print(&self, context: &Context) {
+        let say = |line: &str| context.say(&self.node.as_ref().map_or(line.into(), |name| about_node(line, name)));
         match (&self.pending, &self.forecast) {
             (Some(pending), Some(forecast)) => say(&format!("Pending: {pending}; {forecast}.")),
             (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),

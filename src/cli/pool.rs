@@ -4,6 +4,7 @@ use super::output::{Tone, ago, paint, table};
 use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{
+        hints::about_node,
         node::{PENDING, PHASE, RUNNING, STATUS},
         summary::Summary,
     },
@@ -25,6 +26,8 @@ const BAR_WIDTH: usize = 30;
 #[derive(Serialize)]
 pub struct PoolView {
     name: Pool,
+    context: String,
+    other_pools: Vec<Pool>,
     pause: Option<Pause>,
     halt: Option<HaltView>,
     holders: Vec<HolderView>,
@@ -63,15 +66,16 @@ struct NodeView {
 }
 
 impl From<Node> for NodeView {
-    fn from(mut node: Node) -> Self {
+    fn from(node: Node) -> Self {
+        let text = |key| node.annotations.get(key).map(|text| one_line(text));
         Self {
             summary: Summary::of(&node).unwrap_or_default(),
             phase: Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string())),
             ready: node.is_ready(),
             cordoned: node.cordoned,
-            running: node.annotations.remove(RUNNING),
-            pending: node.annotations.remove(PENDING),
-            status: node.annotations.remove(STATUS),
+            running: text(RUNNING),
+            pending: text(PENDING),
+            status: text(STATUS),
             name: node.name,
         }
     }
@@ -90,7 +94,7 @@ impl NodeView {
             self.name.to_string(),
             state,
             self.running.clone().unwrap_or("-".into()),
-            self.status.clone().unwrap_or_default(),
+            about_node(self.status.as_deref().unwrap_or_default(), &self.name),
         ]
     }
 }
@@ -117,13 +121,19 @@ impl PoolView {
             overdue: holder.due.is_some_and(|due| due < cluster.now()),
             progress: holder.activity(),
             name: holder.node.name,
-            target: holder.node.target.label,
+            target: one_line(&holder.node.target.label),
             since: holder.since,
         });
         Ok(Self {
             name: cluster.pool.clone(),
+            context: cluster.context.clone(),
+            other_pools: cluster.other_pools().await.unwrap_or_default(),
             pause: lease.pause.filter(|pause| pause.is_in_force(cluster.now())),
-            halt: record.halt.map(|halt| HaltView { node: halt.node, reason: halt.reason, since: halt.since }),
+            halt: record.halt.map(|halt| HaltView {
+                node: halt.node,
+                reason: one_line(&halt.reason),
+                since: halt.since,
+            }),
             holders: holders.collect(),
             queue: record.queue.into_iter().map(|place| place.node.name).collect(),
             failed_releases: record.failed.into_iter().map(|ban| ban.release).collect(),
@@ -145,6 +155,7 @@ impl PoolView {
         )];
         let mut add =
             |label: &str, text: String| lines.extend((!text.is_empty()).then(|| format!("  {label:9} {text}")));
+        add("Context:", one_line(&self.context));
         if let Some(halt) = &self.halt {
             let wait = Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() };
             add("Halted:", paint(Tone::Bad, &format!("{} ago; waiting for {wait}", ago(halt.since))));
@@ -154,7 +165,7 @@ impl PoolView {
         }
         for HolderView { name, target, progress, since, overdue } in self.holders.iter().take(most_rows) {
             let text = format!("{name}, for {}: {progress} ({target})", ago(*since));
-            let overdue = overdue.then(|| format!("{text}; overdue, so mend it or run `host-upgrader release {name}`"));
+            let overdue = overdue.then(|| format!("{text}; overdue, so fix it or run `host-upgrader release {name}`"));
             add("Holder:", overdue.map_or_else(|| one_line(&text), |text| paint(Tone::Bad, &text)));
         }
         add("Next:", one_line(&few(&self.queue)));
@@ -170,6 +181,9 @@ impl PoolView {
         add("Phases:", tally(self.nodes.iter().filter_map(|node| Some(node.phase?.to_string())), Phase::ALL.len()));
         add("Running:", tally(self.nodes.iter().filter_map(|node| node.running.clone()), 4));
         add("Pending:", tally(self.nodes.iter().filter_map(|node| node.pending.clone()), 4));
+        if !self.other_pools.is_empty() {
+            add("Others:", one_line(&format!("{}; --pool shows another pool", few(&self.other_pools))));
+        }
         if total == 0 {
             return lines.join("\n")
                 + "\n  No node has joined yet. On each, run `systemctl enable --now host-upgrader`.\n";

@@ -2,7 +2,7 @@
 
 use super::{
     Failure, Outcome,
-    context::{Context, accessible_node},
+    context::{Context, accessible_node, in_context},
     done, output,
     steer::warn_if_too_late,
 };
@@ -20,6 +20,7 @@ use crate::{
 pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timing>) -> Outcome {
     let (name, has_daemon, was_asked) = match context.cluster().await? {
         Some(cluster) => {
+            output::say(&in_context(&cluster));
             let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
             let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
             cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;

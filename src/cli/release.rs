@@ -2,13 +2,12 @@
 
 use super::{
     Exit, Failure, Outcome,
-    context::{Context, NEEDS_ADMIN, no_such_node},
+    context::{Context, NEEDS_ADMIN, in_context, no_such_node},
     done,
     output::{self, say},
-    steer::{change_record, unmark},
+    steer::{change_record, confirm, unmark},
 };
 use crate::rollout::{names::NodeName, node::edit::Edit, observe::objects::Node};
-use std::io::{BufRead, IsTerminal, Read};
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
     let cluster = context
@@ -18,12 +17,13 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
     if uncordon && cluster.node.as_ref().is_some_and(|own| own != name) {
         return Err(Failure::Other(format!("a node cannot uncordon another; {NEEDS_ADMIN}")));
     }
-    let entry = change_record(&cluster, |record| record.holder(name).cloned()).await?;
+    say(&in_context(&cluster));
+    let record = change_record(&cluster, |record| record.clone()).await?;
     let node = if cluster.peer(name).await?.is_some() { Some(cluster.node(name).await?) } else { None };
     if let Some(pool) = node.as_ref().and_then(Node::claimed_pool).filter(|pool| *pool != cluster.pool) {
         return Err(Failure::Other(format!("{name} holds a slot in pool {pool}; add --pool {pool}")));
     }
-    let holder = node.as_ref().and_then(|node| Some(node.mark()?.ok()?.holder)).or(entry);
+    let holder = node.as_ref().and_then(|node| Some(node.mark()?.ok()?.holder)).or(record.holder(name).cloned());
     match (&holder, &node) {
         (None, None) => return Err(no_such_node(name)),
         (None, Some(node)) if !node.is_down() && node.mark().is_none() => {
@@ -35,6 +35,13 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
             output::ago(holder.since),
             holder.activity()
         )),
+    }
+    if let Some(holder) = holder.as_ref().filter(|holder| record.is_trying(holder)) {
+        context.say(&format!(
+            "It is the first node on {}, which stays banned until it passes verification or you run \
+             `host-upgrader resume --retry`.",
+            holder.node.target
+        ));
     }
     if !yes && !confirm(&format!("Release {name}?"))? {
         say("Nothing was changed.");
@@ -50,18 +57,9 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
     });
     let is_halted = is_halted.await?;
     unmark(&cluster, name, turn, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
-    done(&format!(
+    context.say(&format!(
         "Released {name}.{}",
         if is_halted { " The pool is still halted; `host-upgrader resume` lifts that." } else { "" }
-    ))
-}
-
-fn confirm(question: &str) -> Result<bool, Failure> {
-    let stdin = std::io::stdin();
-    output::raw(&format!("{question} [y/N] "));
-    let mut answer = String::new();
-    if stdin.lock().take(1000).read_line(&mut answer)? == 0 && !stdin.is_terminal() {
-        return Err(Failure::Other("nobody answered; add --yes".into()));
-    }
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    ));
+    Ok(Exit::Success)
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
-    report::status::Status,
+    report::{hints::about_node, status::Status},
     rollout::{
         format::encode_output,
         text::{few, one_line},
@@ -105,8 +105,12 @@ impl View {
                 format!("The daemon is not running on this host; `systemctl start host-upgrader` starts it.{stale}");
             parts.push(paint(Tone::Bad, &text) + "\n");
         }
+        if self.daemon == Some(Daemon::Running) && self.node.is_none() {
+            let text = "The status of this node is unknown: its daemon is starting, or cannot write to /run.";
+            parts.push(paint(Tone::Bad, text) + "\n");
+        }
         parts.extend(self.node.as_ref().map(|status| render_node(context, status)));
-        parts.extend(self.pool.as_ref().map(|pool| pool.render(most_rows)));
+        parts.extend(self.pool.as_ref().map(|pool| context.hints().complete(&pool.render(most_rows))));
         parts.extend(
             self.pool_error
                 .as_ref()
@@ -138,5 +142,11 @@ fn render_node(context: &Context, status: &Status) -> String {
         ("Window:", status.next_window.map(|opens| format!("opens {}", context.config.policy.windows.show(opens)))),
     ];
     let lines = fields.into_iter().filter_map(|(label, text)| Some(format!("  {label:9} {}\n", text?)));
-    paint(Tone::Heading, &format!("Node {name}")) + "\n" + &lines.collect::<String>()
+    let mut text = lines.collect::<String>();
+    if let Some(name) = status.node.as_ref().filter(|_| !status.paused_on_host) {
+        text = about_node(&text, name);
+    }
+    // Its own pool, whichever is shown below.
+    let hints = status.pool.as_ref().map_or_else(|| context.hints(), |pool| context.hints().for_pool(pool));
+    paint(Tone::Heading, &format!("Node {name}")) + "\n" + &hints.complete(&text)
 }

@@ -1,16 +1,90 @@
-//! The changes to the record and to marks that commands share.
+//! What the commands that steer have in common.
 
-use super::{Failure, context::NEEDS_ADMIN, output};
+use super::{
+    Exit, Failure, Outcome,
+    context::{NEEDS_ADMIN, accessible_node},
+    output,
+};
 use crate::{
     kube::cluster::{Cluster, Effect},
     rollout::{
         names::NodeName,
         node::edit::Edit,
         observe::objects::Node,
-        pool::record::{Progress, Record},
+        pool::{
+            pause::{self, Pause},
+            record::{Progress, Record},
+        },
     },
 };
 use jiff::Timestamp;
+use std::io::{BufRead, IsTerminal, Read};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pools {
+    One,
+    All,
+}
+
+impl Pools {
+    pub fn new(all: bool) -> Self {
+        if all { Self::All } else { Self::One }
+    }
+
+    /// A pool that fails does not keep the command from the rest.
+    pub async fn each(self, cluster: &Cluster, act: impl AsyncFn(&Cluster) -> Outcome) -> Outcome {
+        if self == Self::One {
+            return act(cluster).await;
+        }
+        let others = cluster.other_pools().await?;
+        // The pool that is assumed need not exist.
+        let exists =
+            others.is_empty() || !cluster.lease().await.is_err_and(|error| matches!(error.code(), Some(403 | 404)));
+        let mut exit = Exit::Success;
+        for pool in exists.then(|| cluster.pool.clone()).into_iter().chain(others) {
+            let outcome = act(&cluster.with_pool(pool.clone())).await;
+            let complain = |failure: &Failure| output::complain("error", &format!("pool {pool}: {failure}"));
+            if !matches!(outcome.inspect_err(complain), Ok(Exit::Success)) {
+                exit = Exit::Failure;
+            }
+        }
+        Ok(exit)
+    }
+}
+
+/// Sets the pause of the pool or a node to what `change` makes of it, again on each conflict. Returns the old one.
+pub async fn change_pause(
+    cluster: &Cluster,
+    node: Option<&NodeName>,
+    change: impl Fn(Option<&Pause>) -> Option<Pause>,
+) -> Result<Option<Pause>, Failure> {
+    for _ in 0..20 {
+        let (revision, old) = match node {
+            Some(name) => accessible_node(cluster, name).await.map(|it| (it.revision, Pause::read(&it.annotations)))?,
+            None => cluster.lease().await.map(|lease| (lease.revision, lease.pause))?,
+        };
+        let edit = Edit { annotations: pause::annotations(change(old.as_ref()).as_ref()), ..Edit::default() };
+        let written = match node {
+            Some(name) => cluster.edit_node(name, Some(&revision), &edit, Effect::Real).await.map(drop),
+            None => cluster.annotate_lease(&revision, &edit.annotations).await.map(drop),
+        };
+        match written {
+            Err(error) if error.code() == Some(409) => {}
+            written => return Ok(written.map(|()| old)?),
+        }
+    }
+    Err(Failure::Other("others keep changing it; try again".into()))
+}
+
+pub fn confirm(question: &str) -> Result<bool, Failure> {
+    let stdin = std::io::stdin();
+    output::raw(&format!("{question} [y/N] "));
+    let mut answer = String::new();
+    if stdin.lock().take(1000).read_line(&mut answer)? == 0 && !stdin.is_terminal() {
+        return Err(Failure::Other("nobody answered; add --yes".into()));
+    }
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
 
 /// Applies a change to the pool's record, again on each conflict.
 pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) -> T) -> Result<T, Failure> {

@@ -99,11 +99,12 @@ impl fmt::Display for Mistakes {
 impl std::error::Error for Mistakes {}
 
 /// Where the configuration comes from, so that it can be read again.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Origin {
     pub root: PathBuf,
     pub file: Option<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
     pub pool: Option<Pool>,
 }
 
@@ -130,8 +131,9 @@ impl Origin {
     fn parse(&self, found: &text::Found) -> (Config, Option<Mistakes>) {
         let (mut config, mistakes) = parse(found, &self.root);
         if let Some(kubeconfig) = &self.kubeconfig {
-            (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates(vec![kubeconfig.clone()]), false);
+            (config.access.kubeconfig, config.finds_kubeconfig) = (Candidates::only(kubeconfig.clone()), false);
         }
+        config.access.kubeconfig.context.clone_from(&self.context);
         if let Some(pool) = &self.pool {
             config.access.pool = pool.clone();
             config.policy.pool = config.policy.pool.map(|_| pool.clone());
@@ -229,8 +231,8 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         },
         finds_kubeconfig: kubeconfig.is_none(),
         access: Access {
-            kubeconfig: kubeconfig.map_or_else(|| Candidates::of_kubelet(root), |path| Candidates(vec![path])),
-            agent_kubeconfig: agent_kubeconfig.map(|path| Candidates(vec![path])),
+            kubeconfig: kubeconfig.map_or_else(|| Candidates::of_kubelet(root), Candidates::only),
+            agent_kubeconfig: agent_kubeconfig.map(Candidates::only),
             proxy: proxy.map(|proxy| Secret(proxy.reveal().to_string())),
             pool,
         },

@@ -101,8 +101,7 @@ fn a_secret_is_in_no_mistake_and_unsafe_values_get_a_warning() {
 #[test]
 fn drop_ins_apply_by_name_and_files_are_bounded() {
     let root = tempfile::tempdir().unwrap();
-    let (etc, origin) =
-        (root.path().join("etc"), Origin { root: root.path().into(), file: None, kubeconfig: None, pool: None });
+    let (etc, origin) = (root.path().join("etc"), Origin { root: root.path().into(), ..Origin::default() });
     assert!(origin.load().is_ok() && Origin { file: Some(etc.join("missing.toml")), ..origin.clone() }.load().is_err());
     fs::create_dir_all(etc.join("host-upgrader.d")).unwrap();
     for (name, pool) in [

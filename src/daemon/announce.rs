@@ -5,6 +5,7 @@ use crate::{
     host::files,
     kube::cluster::{Effect, Event},
     report::{
+        hints::Hints,
         journal,
         messages::{self, Severity},
         webhook::{self, Format},
@@ -32,6 +33,8 @@ impl Daemon {
     /// Returns the task that posts the Kubernetes Event.
     pub(super) fn announce(&self, notice: &Notice) -> Option<JoinHandle<()>> {
         let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), self.now().shared());
+        let hints = status.pool.as_ref().map(|pool| Hints::default().for_pool(pool)).unwrap_or_default();
+        let notice = &notice.topic.says(hints.complete(&notice.text));
         journal::say_in(Some(&status), message, &notice.text);
         let host = self.link.as_ref().map_or_else(|| self.host.places.host_name(), |link| link.name.to_string());
         for (format, endpoints) in

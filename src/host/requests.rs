@@ -12,6 +12,7 @@ use crate::rollout::{
         inputs::{Inputs, Job, Requests},
     },
     pool::pause::Pause,
+    text::one_line,
 };
 use std::{fs, io, path::PathBuf};
 
@@ -54,7 +55,7 @@ impl Mailbox<'_> {
         })
     }
 
-    /// Where a nudge is kept from being read until it is carried out, so that a crash between the two cannot lose it.
+    /// Where a request is kept from being read until it is carried out, so that a crash between the two cannot lose it.
     fn taken_file(&self, request: OneShotRequest) -> PathBuf {
         self.request_file(request).with_extension("taken")
     }
@@ -90,7 +91,10 @@ impl Mailbox<'_> {
         // A pause that cannot be read is still a pause.
         let unreadable = || Pause { reason: format!("{} is unreadable", self.pause_file().display()), until: None };
         match files::read_text(&self.pause_file()) {
-            Ok(text) => text.map(|text| serde_json::from_str(&text).unwrap_or_else(|_| unreadable())),
+            Ok(text) => text.map(|text| match serde_json::from_str::<Pause>(&text) {
+                Ok(pause) => Pause { reason: one_line(&pause.reason), ..pause },
+                Err(_) => unreadable(),
+            }),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
             Err(_) => Some(unreadable()),
         }
@@ -108,7 +112,7 @@ impl Mailbox<'_> {
         OneShotRequest::ALL.into_iter().for_each(|request| *request.flag(requests) = self.taken_file(request).exists());
     }
 
-    /// Takes new nudges, and drops those that have been carried out.
+    /// Takes new requests, and drops those that have been carried out.
     pub fn exchange_one_shots(&self, inputs: &mut Inputs) {
         for request in OneShotRequest::ALL {
             let is_under_way = matches!(request, OneShotRequest::Check) && inputs.jobs.contains_key(&Job::Check);

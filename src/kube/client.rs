@@ -128,8 +128,10 @@ impl Client {
         self.clock.at(clock::uptime(), clock::wall())
     }
 
-    pub async fn kubeconfig_path(&self) -> Result<PathBuf, Error> {
-        Ok(self.credentials.session().await.map_err(Error::Credentials)?.kubeconfig.path.clone())
+    /// The file and the context.
+    pub async fn kubeconfig(&self) -> Result<(PathBuf, String), Error> {
+        let session = self.credentials.session().await.map_err(Error::Credentials)?;
+        Ok((session.kubeconfig.path.clone(), session.kubeconfig.context.clone()))
     }
 
     /// From the certificate where there is one, so that it is known without the API.

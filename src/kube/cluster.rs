@@ -18,7 +18,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use std::rc::Rc;
+use std::{path::PathBuf, rc::Rc};
 use tokio::sync::Notify;
 
 pub const NAMESPACE: &str = "host-upgrader";
@@ -31,6 +31,8 @@ pub struct Cluster {
     pub(super) agent: Client,
     pub pool: Pool,
     pub user: String,
+    pub kubeconfig: PathBuf,
+    pub context: String,
     /// `None` with an admin's credentials.
     pub node: Option<NodeName>,
 }
@@ -61,7 +63,7 @@ pub(super) fn nodes() -> Request {
     Request::to("api/v1/nodes")
 }
 
-fn leases() -> Request {
+pub(super) fn leases() -> Request {
     Request::to("apis/coordination.k8s.io/v1").within(NAMESPACE, "leases")
 }
 
@@ -104,7 +106,8 @@ impl Cluster {
             (Some(_), Some(candidates)) => Client::new(candidates.clone(), access.proxy.clone()),
             (Some(_), None) => own.as_agent(),
         };
-        Ok(Self { own, agent, pool: access.pool.clone(), user, node })
+        let (kubeconfig, context) = own.kubeconfig().await?;
+        Ok(Self { own, agent, pool: access.pool.clone(), user, kubeconfig, context, node })
     }
 
     /// `None` until the server has answered.
@@ -117,8 +120,8 @@ impl Cluster {
         self.server_time().unwrap_or_else(clock::wall)
     }
 
-    pub async fn kubeconfig_path(&self) -> Result<std::path::PathBuf, Error> {
-        self.own.kubeconfig_path().await
+    pub fn with_pool(&self, pool: Pool) -> Self {
+        Self { pool, ..self.clone() }
     }
 
     /// Refuses any identity but a kubelet's.

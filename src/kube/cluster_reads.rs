@@ -2,18 +2,18 @@
 
 use super::{
     client::{Client, Request},
-    cluster::{Cluster, nodes, on_node},
+    cluster::{Cluster, leases, nodes, on_node},
     error::Error,
     wire,
 };
 use crate::rollout::{
-    names::{NodeName, Uid},
+    names::{NodeName, Pool, Uid},
     node::mark::{CLAIM, POOL},
     observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -56,6 +56,33 @@ impl Cluster {
 
     fn pool_nodes(&self) -> Request {
         nodes().with("labelSelector", format!("{POOL}={}", self.pool))
+    }
+
+    /// Every pool but this one. A node may not list the Leases, so it finds the pools that have a Node.
+    pub async fn other_pools(&self) -> Result<Vec<Pool>, Error> {
+        let mut pools = match self.agent.list::<wire::Stub, Pool>(&leases().accept(METADATA)).await {
+            Err(error) if error.code() == Some(403) => self.pools_of_nodes().await?,
+            listed => listed?,
+        };
+        pools.retain(|pool| *pool != self.pool);
+        pools.sort();
+        Ok(pools)
+    }
+
+    /// One Node of each is enough.
+    async fn pools_of_nodes(&self) -> Result<Vec<Pool>, Error> {
+        let mut known = vec![self.pool.to_string()];
+        loop {
+            let selector = format!("{POOL},{POOL} notin ({})", known.join(","));
+            let request = nodes().accept(METADATA).with("labelSelector", selector).with("limit", NODES_A_PAGE);
+            let page: wire::List<wire::Labelled> = self.agent.json(&request).await?;
+            let found = page.items.into_iter().flatten().filter_map(|mut node| node.metadata.labels.remove(POOL));
+            let new: BTreeSet<_> = found.filter(|pool| !known.contains(pool)).collect();
+            if new.is_empty() {
+                return Ok(known.iter().filter_map(|pool| pool.parse().ok()).collect());
+            }
+            known.extend(new);
+        }
     }
 
     pub async fn has_peers(&self, me: &NodeName) -> Result<bool, Error> {

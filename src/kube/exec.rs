@@ -43,7 +43,7 @@ pub async fn log_in(exec: &Exec, kubeconfig: &Kubeconfig) -> Result<(Login, Opti
     }
     command
         .args(exec.args.iter().flat_map(|args| &args.0))
-        .envs(exec.env.iter().flatten().map(|variable| (&variable.name, &variable.value.0)))
+        .envs(exec.env.iter().flatten().map(|variable| (&variable.name, variable.value.clone().unwrap_or_default().0)))
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

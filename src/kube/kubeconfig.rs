@@ -1,9 +1,17 @@
 //! Finding and reading a kubeconfig. No error quotes its contents, which hold keys.
 
-use crate::base::{bounded::read_limited, secret::Secret, settings::Candidates};
+use crate::{
+    base::{
+        bounded::{read_limited, text_of},
+        secret::Secret,
+        settings::Candidates,
+    },
+    rollout::text::few,
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::Url;
 use serde::Deserialize;
+use serde_saphyr::DuplicateKeyPolicy;
 use std::path::{Path, PathBuf};
 
 const LIMIT: u64 = 4 << 20;
@@ -11,7 +19,9 @@ const LIMIT: u64 = 4 << 20;
 /// The current context, with every file it names read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kubeconfig {
+    /// The file that has the user.
     pub path: PathBuf,
+    pub context: String,
     pub server: Url,
     pub server_name: Option<String>,
     pub proxy: Option<Secret>,
@@ -41,7 +51,7 @@ pub struct Exec {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Variable {
     pub name: String,
-    pub value: Secret,
+    pub value: Option<Secret>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,7 +66,7 @@ struct Document {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
-    name: String,
+    name: Option<String>,
     cluster: Option<Cluster>,
     user: Option<User>,
     context: Option<Context>,
@@ -65,19 +75,19 @@ struct Entry {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Context {
-    cluster: String,
-    user: String,
+    cluster: Option<String>,
+    user: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Cluster {
-    server: String,
+    server: Option<String>,
     tls_server_name: Option<String>,
     proxy_url: Option<Secret>,
     certificate_authority: Option<String>,
     certificate_authority_data: Option<String>,
-    insecure_skip_tls_verify: bool,
+    insecure_skip_tls_verify: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,16 +103,52 @@ struct User {
     exec: Option<Exec>,
 }
 
+impl Document {
+    /// As kubectl does, it takes a file's first document, and the last of a repeated key.
+    fn read(path: &Path) -> Result<Self, String> {
+        let bytes = read_limited(path, LIMIT).map_err(|error| error.to_string())?;
+        let text = text_of(&bytes)?;
+        let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: DuplicateKeyPolicy::LastWins };
+        let first = serde_saphyr::read_with_options::<_, Self>(&mut text.as_bytes(), options).next();
+        first.transpose().map(Option::unwrap_or_default).map_err(|error| match error.location() {
+            Some(at) => format!("not a kubeconfig: see line {}, column {}", at.line(), at.column()),
+            None => "not a kubeconfig".into(),
+        })
+    }
+}
+
+/// Kubeconfigs read together. The first to name something wins.
+struct Merged<'a>(Vec<(&'a Path, Document)>);
+
+impl<'a> Merged<'a> {
+    /// Also returns the file that has it.
+    fn take(&mut self, name: &str, list: fn(&mut Document) -> &mut Option<Vec<Entry>>) -> Option<(&'a Path, Entry)> {
+        self.0.iter_mut().find_map(|(path, document)| {
+            let entries = list(document).take()?;
+            Some((*path, entries.into_iter().find(|entry| entry.name.as_deref().unwrap_or_default() == name)?))
+        })
+    }
+
+    fn current_context(&self) -> Option<String> {
+        let all: Vec<_> = self.0.iter().flat_map(|(_, document)| document.contexts.iter().flatten()).collect();
+        let only = all.first().filter(|_| all.len() == 1).map(|entry| entry.name.clone().unwrap_or_default());
+        self.0.iter().find_map(|(_, document)| given(document.current_context.clone())).or(only)
+    }
+}
+
 impl Kubeconfig {
-    pub fn find(Candidates(paths): &Candidates) -> Result<Self, String> {
+    pub fn find(Candidates { files, merged, context }: &Candidates) -> Result<Self, String> {
+        let exists = |path: &&PathBuf| path.try_exists().unwrap_or(true);
         let mut problem = None;
-        for path in paths.iter().filter(|path| path.try_exists().unwrap_or(true)) {
-            match Self::read(path) {
-                Ok(kubeconfig) => return Ok(kubeconfig),
-                Err(why) => problem = problem.or(Some(format!("{}: {why}", path.display()))),
+        for paths in files.chunks(1).chain([&merged[..]]) {
+            let paths: Vec<_> = paths.iter().filter(exists).map(PathBuf::as_path).collect();
+            match (!paths.is_empty()).then(|| Self::read(&paths, context.clone())) {
+                Some(Ok(kubeconfig)) => return Ok(kubeconfig),
+                Some(Err(why)) => problem = problem.or(Some(why)),
+                None => {}
             }
         }
-        Err(problem.unwrap_or_else(|| match &paths[..] {
+        Err(problem.unwrap_or_else(|| match &[&files[..], merged].concat()[..] {
             [only] => format!("{} does not exist", only.display()),
             _ => "no kubeconfig is in any usual place; join the node to its cluster, give --kubeconfig or kube.kubeconfig, \
                   or set kube.enabled = false for a host outside any cluster"
@@ -110,44 +156,32 @@ impl Kubeconfig {
         }))
     }
 
-    fn read(path: &Path) -> Result<Self, String> {
-        let bytes = read_limited(path, LIMIT).map_err(|error| error.to_string())?;
-        let text = std::str::from_utf8(&bytes).map_err(|_| "not UTF-8 text; save it as UTF-8")?;
-        let options = serde_saphyr::options! { with_snippet: false };
-        let document: Document = serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
-            .map_err(|error| match error.location() {
-                Some(at) => format!("not a kubeconfig: see line {}, column {}", at.line(), at.column()),
-                None => "not a kubeconfig".into(),
-            })?;
-        let named = |entries: Option<Vec<Entry>>, name: &str| entries?.into_iter().find(|entry| entry.name == name);
-        let only = document.contexts.as_deref().filter(|all| all.len() == 1).map(|all| all[0].name.clone());
-        let current = given(document.current_context).or(only).ok_or("it has no current-context")?;
-        let context = named(document.contexts, &current).and_then(|entry| entry.context);
-        let context = context.ok_or_else(|| format!("it has no context \"{current}\""))?;
-        let cluster = named(document.clusters, &context.cluster).and_then(|entry| entry.cluster);
-        let cluster = cluster.ok_or_else(|| format!("it has no cluster \"{}\"", context.cluster))?;
-        let user = named(document.users, &context.user).and_then(|entry| entry.user);
-        let user = user.ok_or_else(|| format!("it has no user \"{}\"", context.user))?;
+    fn read(paths: &[&Path], context: Option<String>) -> Result<Self, String> {
+        let mut merged = Merged(Vec::new());
+        for path in paths {
+            merged.0.push((path, Document::read(path).map_err(|why| format!("{}: {why}", path.display()))?));
+        }
+        Self::resolve(merged, context).map_err(|why| format!("{}: {why}", few(paths.iter().map(|path| path.display()))))
+    }
 
-        let server =
-            if cluster.server.contains("://") { cluster.server } else { format!("https://{}", cluster.server) };
+    fn resolve(mut merged: Merged, context: Option<String>) -> Result<Self, String> {
+        let current = context.or(merged.current_context()).ok_or("it has no current-context")?;
+        let context = merged.take(&current, |it| &mut it.contexts).and_then(|(_, entry)| entry.context);
+        let context = context.ok_or_else(|| format!("it has no context \"{current}\""))?;
+        let (cluster_name, user_name) = (context.cluster.unwrap_or_default(), context.user.unwrap_or_default());
+        let cluster = merged.take(&cluster_name, |it| &mut it.clusters).and_then(|(at, it)| Some((at, it.cluster?)));
+        let (cluster_file, cluster) = cluster.ok_or_else(|| format!("it has no cluster \"{cluster_name}\""))?;
+        let user = merged.take(&user_name, |it| &mut it.users).and_then(|(at, it)| Some((at, it.user?)));
+        let (path, user) = user.ok_or_else(|| format!("it has no user \"{user_name}\""))?;
+
+        let server = cluster.server.unwrap_or_default();
+        let server = if server.contains("://") { server } else { format!("https://{server}") };
         let server = Url::parse(&server).ok().filter(|url| url.scheme() == "https");
         let server = server.ok_or("its server is not an https:// URL")?;
-        if cluster.insecure_skip_tls_verify {
+        if cluster.insecure_skip_tls_verify == Some(true) {
             return Err("insecure-skip-tls-verify is not supported; give certificate-authority instead".into());
         }
-        let directory = path.parent().unwrap_or(Path::new(""));
-        let read = |name: &str, inline: Option<String>, file: Option<String>| match (given(inline), given(file)) {
-            (Some(data), _) => BASE64_STANDARD
-                .decode(data.split_whitespace().collect::<String>())
-                .map(Some)
-                .map_err(|_| format!("{name}-data is not base64")),
-            (None, Some(file)) => {
-                let file = directory.join(file);
-                read_limited(&file, LIMIT).map(Some).map_err(|error| format!("{name} {}: {error}", file.display()))
-            }
-            (None, None) => Ok(None),
-        };
+        let read = |name, inline, file| inline_or_file(path, name, inline, file);
         let one_file =
             user.client_key == user.client_certificate && user.client_key_data == user.client_certificate_data;
         let certificate = read("client-certificate", user.client_certificate_data, user.client_certificate)?;
@@ -158,17 +192,19 @@ impl Kubeconfig {
         let token = given(token.or(user.token)).map(|token| Secret(token.trim().to_owned()));
         let exec = user.exec.map(|exec| match exec.command.components().count() {
             1 => exec,
-            _ => Exec { command: directory.join(&exec.command), ..exec },
+            _ => Exec { command: path.with_file_name("").join(&exec.command), ..exec },
         });
         if certificate.is_none() && token.is_none() && exec.is_none() {
-            return Err(format!("user \"{}\" has no client certificate, token or exec plugin", context.user));
+            return Err(format!("user \"{user_name}\" has no client certificate, token or exec plugin"));
         }
         Ok(Self {
             path: path.to_owned(),
+            context: current,
             server,
             server_name: given(cluster.tls_server_name),
             proxy: cluster.proxy_url.filter(|url| !url.0.is_empty()),
-            authority: read(
+            authority: inline_or_file(
+                cluster_file,
                 "certificate-authority",
                 cluster.certificate_authority_data,
                 cluster.certificate_authority,
@@ -176,6 +212,26 @@ impl Kubeconfig {
             login: Login { certificate: certificate.map(Secret), key: key.map(Secret), token },
             exec,
         })
+    }
+}
+
+/// A relative path starts from the kubeconfig that names it.
+fn inline_or_file(
+    kubeconfig: &Path,
+    name: &str,
+    inline: Option<String>,
+    file: Option<String>,
+) -> Result<Option<Vec<u8>>, String> {
+    match (given(inline), given(file)) {
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data.split_whitespace().collect::<String>())
+            .map(Some)
+            .map_err(|_| format!("{name}-data is not base64")),
+        (None, Some(file)) => {
+            let file = kubeconfig.with_file_name("").join(file);
+            read_limited(&file, LIMIT).map(Some).map_err(|error| format!("{name} {}: {error}", file.display()))
+        }
+        (None, None) => Ok(None),
     }
 }
 

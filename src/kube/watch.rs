@@ -191,7 +191,7 @@ mod tests {
         "status": {"phase": "Running", "containerStatuses": [{"restartCount": 1, "state": {"running": {}}}]}}}"#;
 
     fn follower() -> Follower<wire::Pod> {
-        let client = Client::new(Candidates(Vec::new()), None);
+        let client = Client::new(Candidates::default(), None);
         Follower { client, request: Request::to("pods"), view: Rc::default(), changed: Rc::default() }
     }
 

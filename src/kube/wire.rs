@@ -1,7 +1,7 @@
 //! API objects as they arrive, with only the fields we use, and their reduction to the decision's types.
 
 use crate::rollout::{
-    names::{BootId, NodeName, Uid},
+    names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
     pool::record,
     time::LONGEST,
@@ -45,6 +45,8 @@ objects! {
     pub struct ListMeta { pub resource_version: String, #[serde(rename = "continue")] pub next: String }
     pub struct Named { pub name: String }
     pub struct Row { pub cells: Vec<serde_json::Value> }
+    pub struct Labelled { pub metadata: LabelsOnly }
+    pub struct LabelsOnly { pub labels: Labels }
     pub struct Stub { metadata: Named }
     struct OwnerReference { kind: String, api_version: String, name: String, controller: bool }
     struct Ignored {}
@@ -128,6 +130,12 @@ macro_rules! watched {
 watched!(Lease => record::Lease, Node => objects::Node, Pod => objects::Pod, Budget => objects::Budget);
 
 impl From<Stub> for NodeName {
+    fn from(stub: Stub) -> Self {
+        Self::new(stub.metadata.name)
+    }
+}
+
+impl From<Stub> for Pool {
     fn from(stub: Stub) -> Self {
         Self::new(stub.metadata.name)
     }

@@ -1,5 +1,6 @@
 //! Views of one status value: the journal, the unit, the Node, metrics and webhooks. None of them can stop a rollout.
 
+pub mod hints;
 pub mod journal;
 pub mod messages;
 pub mod metrics;

@@ -1,5 +1,6 @@
 //! Everything stored or printed as JSON is an object that starts with its format version.
 
+use crate::rollout::text::steers_terminal;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -56,5 +57,14 @@ fn with_version(version: u64, body: &impl Serialize) -> String {
         #[serde(flatten)]
         body: T,
     }
-    serde_json::to_string(&Document { version, body }).expect("stored types have only string keys")
+    let json = serde_json::to_string(&Document { version, body }).expect("stored types have only string keys");
+    // JSON allows these as they are, and it is often read in a terminal.
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match steers_terminal(character) {
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped
 }

@@ -2,11 +2,16 @@
 
 use std::fmt::Display;
 
+/// Control characters, and those that break or reorder a line.
+pub fn steers_terminal(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Foreign text as one bounded line that cannot steer a terminal or add a field to a notification.
 pub fn one_line(text: &str) -> String {
     const LIMIT: usize = 1000;
-    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut characters = text.trim().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c });
+    let mut characters = text.trim().chars().map(|c| if steers_terminal(c) { ' ' } else { c });
     let mut line: String = characters.by_ref().take(LIMIT).collect();
     if characters.next().is_some() {
         line.push('…');
@@ -26,7 +31,8 @@ pub fn few<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// "; did you mean …?" when one of the candidates is close to what was typed.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let typed = typed.to_lowercase();
+    // Comparing takes time by its length, and no word of ours is near this.
+    let typed = Some(typed).filter(|typed| typed.len() <= 100)?.to_lowercase();
     let scored = candidates.into_iter().map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase()), word));
     let (distance, word) = scored.min()?;
     (distance <= 1 + word.len() / 4).then(|| format!("; did you mean \"{word}\"?"))

@@ -41,7 +41,8 @@ fn every_command_has_its_row_its_options_and_an_example() {
         let help = host.run(&[command, "-h"]).expect(0, "Example").stdout;
         let options = help.split("Example").next().unwrap().lines().filter(|line| line.trim_start().starts_with('-'));
         let options = options.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")));
-        let own = options.filter(|option| !["--config", "--kubeconfig", "--pool", "--root", "--help"].contains(option));
+        let own = options
+            .filter(|option| !["--config", "--kubeconfig", "--context", "--pool", "--root", "--help"].contains(option));
         let row = format!("| `{command}` |{} |", own.map(|option| format!(" `{option}`")).collect::<String>());
         assert!(page.contains(&row), "commands.md lacks {row}");
     }

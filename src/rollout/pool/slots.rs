@@ -177,7 +177,9 @@ impl Record {
 
     /// An admin ends a turn, if there is one, and the pool stops waiting for the node.
     pub fn release(&mut self, name: &NodeName, holder: Option<&Holder>) {
-        if let Some(holder) = holder.filter(|holder| self.is_trying(holder)) {
+        // It may have moved on since the admin looked.
+        let latest = self.holder(name).cloned();
+        if let Some(holder) = latest.iter().chain(holder).find(|holder| self.is_trying(holder)) {
             self.ban_until_verified(&holder.node, "it was released before it was verified");
         }
         let turn = holder.map(|holder| holder.since);

@@ -1,0 +1,173 @@
+//! `resume`
+
+use super::{
+    Exit, Failure, Outcome,
+    context::{Context, accessible_node, in_context},
+    done,
+    output::say,
+    pause::is_this_host,
+    steer::{Pools, change_pause, change_record, confirm, unmark},
+};
+use crate::{
+    base::clock,
+    host::requests::{Mailbox, OneShotRequest},
+    kube::{cluster::Cluster, error::Error},
+    report::summary::Summary,
+    rollout::{
+        names::NodeName,
+        node::edit::Edit,
+        observe::objects::Life,
+        pool::{
+            pause::Pause,
+            record::{Holder, Progress, Record},
+        },
+        text::few,
+    },
+};
+use jiff::Timestamp;
+use std::{collections::BTreeMap, io::IsTerminal};
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub retry: bool,
+    pub keep_pause: bool,
+    pub yes: bool,
+}
+
+fn ended(what: &str, pause: Option<Pause>, now: Timestamp) -> String {
+    match pause.filter(|pause| pause.is_in_force(now)) {
+        Some(pause) => format!("Resumed {what}, which was {pause}."),
+        None => format!("There was no pause of {what}."),
+    }
+}
+
+pub async fn node(context: &Context, named: Option<NodeName>) -> Outcome {
+    let mailbox = Mailbox(context.places());
+    let local = mailbox.paused().filter(|_| is_this_host(context, named.as_ref()));
+    if local.is_some() {
+        mailbox.unpause()?;
+    }
+    if local.is_some() || context.config.policy.pool.is_none() {
+        say(&ended("this host", local.clone(), clock::wall()));
+    }
+    let Some(cluster) = context.cluster().await? else { return Ok(Exit::Success) };
+    say(&in_context(&cluster));
+    let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
+    match change_pause(&cluster, Some(&node.name), |_| None).await? {
+        None if local.is_some() => Ok(Exit::Success),
+        None if Summary::of(&node).is_some_and(|summary| summary.paused_on_host) => Err(Failure::Other(format!(
+            "the pause of {} is on the host itself; run `host-upgrader resume --node` there",
+            node.name
+        ))),
+        pause => done(&ended(&node.name, pause, cluster.now())),
+    }
+}
+
+pub async fn pools(context: &Context, pools: Pools, options: Options) -> Outcome {
+    let Some(cluster) = context.cluster().await? else { return lone_host(context, options) };
+    say(&in_context(&cluster));
+    pools.each(&cluster, async |cluster| pool(context, cluster, options).await).await
+}
+
+fn lone_host(context: &Context, options: Options) -> Outcome {
+    let mailbox = Mailbox(context.places());
+    let kept = mailbox.paused().filter(|pause| options.keep_pause && pause.is_in_force(clock::wall()));
+    if kept.is_none() {
+        mailbox.unpause()?;
+    }
+    mailbox.request(OneShotRequest::Resume)?;
+    options.retry.then(|| mailbox.request(OneShotRequest::Retry)).transpose()?;
+    done(&kept.map_or("This host is resumed.".into(), |pause| format!("This host is still {pause}.")))
+}
+
+async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome {
+    let say = |line: String| context.say_of(&cluster.pool, &line);
+    let (seen, marked) = (cluster.lease().await?, marked_as_failed(cluster).await?);
+    let asks = !options.yes && std::io::stdin().is_terminal();
+    if let Some(record) = seen.record.as_ref().ok().filter(|_| asks)
+        && !is_meant(cluster, record, &marked, options).await?
+    {
+        say("Nothing was changed.".into());
+        return Ok(Exit::Failure);
+    }
+    let (halt, released, bans) = change_record(cluster, |record| {
+        let released = failed_holders(record, &marked);
+        released.iter().for_each(|(name, holder)| record.release(name, Some(holder)));
+        let bans = record.failed.clone();
+        if options.retry {
+            record.lift_bans();
+        }
+        (record.halt.take(), released, bans)
+    })
+    .await?;
+    halt.inspect(|halt| say(format!("Lifted the halt by {}: {}", halt.node, halt.reason)));
+    for (name, holder) in &released {
+        unmark(cluster, name, Some(holder.since), |_| Edit::default()).await?;
+        say(format!("Released {name}. It returns to service once it is healthy."));
+    }
+    let banned = few(bans.iter().map(|ban| &ban.release));
+    let first_nodes = few(bans.iter().filter(|ban| ban.until_verified).map(|ban| &ban.node));
+    if options.retry && !banned.is_empty() {
+        say(format!("Lifted the ban on {banned}."));
+    } else if !banned.is_empty() {
+        let also = (!first_nodes.is_empty()).then(|| format!(", and so does {first_nodes} by passing verification"));
+        say(format!("Still banned: {banned}. `host-upgrader resume --retry` lifts that{}.", also.unwrap_or_default()));
+    }
+    // A pause that was set while this ran is not the one that was meant.
+    let kept = |pause: Option<&Pause>| pause.filter(|_| options.keep_pause || pause != seen.pause.as_ref()).cloned();
+    let pause = if options.keep_pause { seen.pause.clone() } else { change_pause(cluster, None, kept).await? };
+    match kept(pause.as_ref()).filter(|pause| pause.is_in_force(cluster.now())) {
+        Some(pause) => done(&format!("Pool {} is still {pause}.", cluster.pool)),
+        None => done(&ended(&format!("pool {}", cluster.pool), pause, cluster.now())),
+    }
+}
+
+/// Asks, if a failed node still shows a fault.
+async fn is_meant(cluster: &Cluster, record: &Record, marked: &[Holder], options: Options) -> Result<bool, Failure> {
+    let mut has_fault = false;
+    for (name, holder) in failed_holders(record, marked) {
+        let Some(fault) = standing_fault(cluster, &name).await? else { continue };
+        let target = &holder.node.target;
+        let effect = if !options.retry && (record.is_first(&holder.node) || record.ban_on(target).is_some()) {
+            format!("{target} stays banned unless {name} passes verification")
+        } else {
+            format!("Other nodes will go on to {target}")
+        };
+        say(&format!("{name} has failed, and {fault}. {effect}."));
+        has_fault = true;
+    }
+    Ok(!has_fault || confirm(&format!("Resume pool {}?", cluster.pool))?)
+}
+
+/// As far as the cluster shows one.
+async fn standing_fault(cluster: &Cluster, name: &NodeName) -> Result<Option<String>, Error> {
+    let node = match cluster.node(name).await {
+        Err(error) if error.is_missing("nodes") => return Ok(Some("its Node is deleted".into())),
+        node => node?,
+    };
+    // A node may not list another's pods.
+    let pods = cluster.pods(name).await.unwrap_or_default();
+    let unready = pods.iter().find(|pod| pod.is_tied_to_node() && pod.life == Life::Alive && !pod.ready);
+    Ok(if !node.is_ready() {
+        Some("it is still not Ready".into())
+    } else if Summary::of(&node).is_some_and(|summary| summary.check_failing) {
+        Some("its update source still fails".into())
+    } else {
+        unready.map(|pod| format!("pod {} is not ready", pod.id))
+    })
+}
+
+fn failed_holders(record: &Record, marked: &[Holder]) -> BTreeMap<NodeName, Holder> {
+    let has_failed = |holder: &&Holder| {
+        holder.progress == Progress::Failed || record.halt.as_ref().is_some_and(|halt| halt.node == holder.node.name)
+    };
+    let holders = record.holders.iter().filter(has_failed).chain(marked);
+    holders.map(|holder| (holder.node.name.clone(), holder.clone())).collect()
+}
+
+/// A recreated Lease may know nothing of a failure that a Node still shows.
+async fn marked_as_failed(cluster: &Cluster) -> Result<Vec<Holder>, Error> {
+    let marks = cluster.marked_nodes().await?.into_iter().filter_map(|node| node.mark()?.ok());
+    let failed = marks.filter(|mark| mark.pool == cluster.pool && mark.holder.progress == Progress::Failed);
+    Ok(failed.map(|mark| mark.holder).collect())
+}
