@@ -6,6 +6,9 @@ use std::collections::BTreeSet;
 use toml::de::{DeTable, DeValue};
 
 pub const MOST_MISTAKES: usize = 100;
+/// In all files together.
+const MOST_KEYS: usize = 10_000;
+const LARGE: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Document {
@@ -55,6 +58,16 @@ pub fn quoted(text: &str) -> String {
     if text.contains("://") { "(not shown)".into() } else { format!("`{:.120}`", one_line(text)) }
 }
 
+/// Going on after a mistake takes memory for each further one, so a large file is refused at its first.
+fn parse(text: &str) -> (DeTable<'_>, Vec<toml::de::Error>) {
+    if text.len() > LARGE {
+        return DeTable::parse(text)
+            .map_or_else(|error| (DeTable::new(), vec![error]), |it| (it.into_inner(), Vec::new()));
+    }
+    let (table, errors) = DeTable::parse_recoverable(text);
+    (table.into_inner(), errors)
+}
+
 impl Document {
     pub fn new(found: &Found) -> Self {
         let mistakes = found.mistakes.iter().map(|mistake| (Place::default(), mistake.clone())).collect();
@@ -66,7 +79,7 @@ impl Document {
     fn add_file(&mut self, name: &str, text: &str) {
         let ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let place = |offset: usize| Place { file: name.into(), line: ends.partition_point(|&end| end < offset) + 1 };
-        let (table, errors) = DeTable::parse_recoverable(text);
+        let (table, errors) = parse(text);
         for error in errors.iter().take(MOST_MISTAKES) {
             let place = place(error.span().map_or(0, |span| span.start));
             // What else is wrong with the line is only an echo of this.
@@ -91,7 +104,7 @@ impl Document {
             }
             other => scalar(other).map_or(Shape::Nested, Shape::One),
         };
-        for (outer, value) in table.get_ref() {
+        for (outer, value) in &table {
             let (name, at) = (outer.get_ref().to_lowercase(), place(outer.span().start));
             let Some(keys) = value.get_ref().as_table() else {
                 self.given.push(Given { section: String::new(), key: Some(name), place: at, shape: Shape::Nested });
@@ -104,6 +117,11 @@ impl Document {
                 place: place(key.span().start),
                 shape: shape(value.get_ref()),
             }));
+            if self.given.len() > MOST_KEYS {
+                self.given.truncate(MOST_KEYS);
+                let problem = format!("the configuration has more than {MOST_KEYS} keys; is this the right file?");
+                return self.mistakes.push((place(0), problem));
+            }
         }
     }
 }

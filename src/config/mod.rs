@@ -6,16 +6,16 @@ mod reader;
 mod tests;
 mod text;
 mod values;
+mod warnings;
 
 use crate::{
     base::{
         secret::{Endpoint, Secret},
-        settings::{Access, Candidates, SourceName, UpdateSettings, matches_any},
+        settings::{Access, Candidates, SourceName, UpdateSettings},
     },
     rollout::{
         names::Pool,
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
-        time::MINUTE,
     },
 };
 use jiff::tz::TimeZone;
@@ -145,8 +145,9 @@ impl Origin {
 fn parse(found: &text::Found, root: &Path) -> (Config, Option<Mistakes>) {
     let mut reader = Reader::new(found);
     let config = read(&mut reader, root);
+    let warnings = [&found.warnings[..], &config.warnings, &warnings::of(&config)].concat();
     let copy = Secret(serde_json::to_string(&found.files).unwrap_or_default());
-    let config = Config { copy, warnings: found.warnings.iter().cloned().chain(warnings(&config)).collect(), ..config };
+    let config = Config { copy, warnings, ..config };
     match reader.finish() {
         Ok(canonical) => (Config { canonical, ..config }, None),
         Err(mistakes) => (config, Some(mistakes)),
@@ -176,8 +177,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         (names(keys.list("exclude", values::EXCLUDE)), names(keys.list("drain-for", values::DRAIN_FOR)));
 
     keys.section("window");
-    let zone = keys.unless("timezone", "local").unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
-    let windows = Windows { zone, allow: keys.list("allow", &[]), deny: keys.list("deny", &[]) };
+    let (windows, zone_warning) = read_windows(keys);
     let finish_after_window = keys.get("finish", "false");
 
     keys.section("rollout");
@@ -242,9 +242,28 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         metrics,
         webhooks,
         canonical: String::new(),
-        warnings: Vec::new(),
+        warnings: zone_warning.into_iter().collect(),
         copy: Secret(String::new()),
     }
+}
+
+/// Also returns a warning.
+fn read_windows(keys: &mut Reader) -> (Windows, Option<String>) {
+    let zone = keys.unless("timezone", "local").or_else(local_zone);
+    let is_known = zone.is_some();
+    let windows =
+        Windows { zone: zone.unwrap_or(TimeZone::UTC), allow: keys.list("allow", &[]), deny: keys.list("deny", &[]) };
+    let problem = "window.timezone is \"local\", but this host's time zone cannot be read from TZ or /etc/localtime";
+    if !is_known && (!windows.allow.is_empty() || !windows.deny.is_empty()) {
+        keys.refuse(format!("{problem}; name one, such as \"UTC\""));
+    }
+    (windows, (!is_known).then(|| format!("{problem}, so update.schedule is in UTC")))
+}
+
+fn local_zone() -> Option<TimeZone> {
+    // A host that was never given a zone is in UTC.
+    let is_unset = std::env::var_os("TZ").is_none() && Path::new("/etc/localtime").symlink_metadata().is_err();
+    if is_unset { Some(TimeZone::UTC) } else { TimeZone::try_system().ok().filter(|zone| !zone.is_unknown()) }
 }
 
 fn read_drain(keys: &mut Reader) -> DrainPolicy {
@@ -293,43 +312,6 @@ fn read_protocol(keys: &mut Reader) -> Protocol {
         timeout: keys.get::<Positive>("timeout", "30m").0,
         compatibility: keys.get("compatibility", "none"),
     }
-}
-
-/// Values that are accepted though they defeat a safety check.
-fn warnings(config: &Config) -> impl Iterator<Item = String> {
-    let Config { policy, update, .. } = config;
-    let is_half = |share| matches!(share, Share::Percent(50..));
-
-    [
-        (policy.health.settle.is_zero(), "health.settle is 0s, so one healthy moment passes a node that flaps"),
-        (
-            policy.health.settle >= policy.health.timeout,
-            "health.settle is not shorter than health.timeout, so one flap fails a node",
-        ),
-        (
-            policy.drain.force,
-            "drain.force is on, so disruption budgets and mounted volumes are overridden at the timeout",
-        ),
-        (
-            policy.drain.grace_period.is_some_and(|grace| grace < MINUTE / 2),
-            "drain.grace-period is under 30s, so pods may be rebooted over while they stop",
-        ),
-        (
-            policy.reclaim_after < MINUTE,
-            "rollout.reclaim-after is under 1m, so a Node that registers anew can lose its slot",
-        ),
-        (is_half(policy.max_unavailable), "rollout.max-unavailable lets half the pool or more go down at once"),
-        (is_half(policy.tolerate_down), "rollout.tolerate-down lets upgrades go on with half the pool down"),
-        (policy.max_reboots_per_day > 24, "reboot.max-per-day is over 24, which barely bounds a reboot loop"),
-        (
-            policy.pool.is_some() && !matches_any(&update.exclude, "kubelet"),
-            "packages.exclude lets kubelet be upgraded out of step with the cluster",
-        ),
-        (update.drain_for.is_empty(), "packages.drain-for is empty, so even libc is upgraded under running pods"),
-    ]
-    .into_iter()
-    .filter(|(applies, _)| *applies)
-    .map(|(_, warning)| warning.into())
 }
 
 #[cfg(test)]

@@ -39,6 +39,11 @@ impl Reader {
         all
     }
 
+    /// For a mistake that is on no one line.
+    pub fn refuse(&mut self, problem: String) {
+        self.document.mistakes.push((Place::default(), problem));
+    }
+
     fn complain(&mut self, place: &Place, key: &str, problem: &str) {
         if !self.document.garbled.contains(place) {
             self.document.mistakes.push((place.clone(), format!("{}.{key} {problem}", self.section)));

@@ -36,6 +36,8 @@ pub const DRAIN_FOR: &[&str] = &[
     "moby*", "k3s*", "rke2*", "apparmor*", "libapparmor*", "selinux-policy*", "container-selinux", "libseccomp*",
 ];
 
+const LONGEST_ZONE_NAME: usize = 100;
+
 pub trait Setting: Sized {
     const IS_SECRET: bool = false;
     fn parse(text: &str) -> Result<Self, String>;
@@ -183,6 +185,9 @@ impl Setting for AtLeastOne<usize> {
 impl Setting for TimeZone {
     fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if text.len() > LONGEST_ZONE_NAME {
+            return Err("too long for a time zone; `timedatectl list-timezones` lists them".into());
+        }
         Self::get(text).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
             let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
             let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
@@ -268,6 +273,10 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.whole.is_match(name)
     }

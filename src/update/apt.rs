@@ -3,7 +3,8 @@
 
 use super::{
     Error,
-    tools::{Plan, Tools, words},
+    origins::{self, Release},
+    tools::{Plan, Tools, incomplete, words},
 };
 use crate::base::{
     secret::shorten_urls,
@@ -27,8 +28,17 @@ impl Apt<'_> {
         // apt before 2.1.16 ignores the option and exits 0.
         match output.lines().find(|line| line.starts_with("W: Failed to fetch")) {
             Some(line) => Err(format!("apt-get update: {}", shorten_urls(line)).into()),
+            None if self.releases().await?.is_empty() => Err("apt has no source of packages; check /etc/apt".into()),
             None => Ok(()),
         }
+    }
+
+    async fn releases(&self) -> Result<Vec<Release>, Error> {
+        let output = self.0.output("apt-cache policy", words("apt-cache policy")).await?;
+        if !output.contains("Pinned packages:") {
+            return Err(incomplete("apt-cache policy"));
+        }
+        Ok(Release::all_in(&output))
     }
 
     pub async fn plan(&self) -> Result<Plan, Error> {
@@ -39,10 +49,15 @@ impl Apt<'_> {
         let (settings, places) = (&self.0.settings, &self.0.host.places);
         let available = self.simulate(words("apt-get --with-new-pkgs upgrade")).await?;
         let held_back: Vec<_> = available.keys().filter(|name| matches_any(&settings.exclude, name)).cloned().collect();
+        let is_unattended = settings.scope == Scope::Security && places.has("usr/bin/unattended-upgrade");
+        let cut_off = match settings.scope {
+            Scope::Security if !is_unattended => origins::none_for_security(&self.releases().await?),
+            Scope::Security | Scope::All => None,
+        };
         if available.is_empty() {
-            return Ok(Plan::default());
+            return Ok(Plan { cut_off, ..Plan::default() });
         }
-        if settings.scope == Scope::Security && places.has("usr/bin/unattended-upgrade") {
+        if is_unattended {
             return Ok(Plan { held_back, ..self.plan_unattended(&available).await? });
         }
 
@@ -68,6 +83,7 @@ impl Apt<'_> {
         Ok(Plan {
             packages: chosen.into_iter().map(|(name, upgrade)| (name, upgrade.version)).collect(),
             held_back,
+            cut_off,
             download: Some([command.clone(), words("--download-only")].concat()),
             install: command,
         })
@@ -92,18 +108,38 @@ impl Apt<'_> {
         if !ended.succeeded() && names.is_empty() {
             return Err(self.0.failure("unattended-upgrade --dry-run", &ended));
         }
+        if listed.is_none() && !ended.output.contains("No packages found that can be upgraded") {
+            return Err(format!(
+                "unattended-upgrade --dry-run did not say what it would do, and {}",
+                ended.complaint()
+            )
+            .into());
+        }
+        let cut_off =
+            if names.is_empty() { origins::none_allowed(&ended.output, &self.releases().await?) } else { None };
         let version = |name: &str| available.get(name).map(|upgrade| upgrade.version.clone()).unwrap_or_default();
         Ok(Plan {
             packages: names.iter().map(|name| ((*name).into(), version(name))).collect(),
             install: command,
+            cut_off,
             ..Plan::default()
         })
     }
 
     async fn simulate(&self, command: Vec<String>) -> Result<BTreeMap<String, Upgrade>, Error> {
         let output = self.0.output("apt-get --simulate", [command, words("--simulate")].concat()).await?;
-        Ok(output.lines().filter_map(upgrade).collect())
+        simulated(&output).ok_or_else(|| incomplete("apt-get --simulate"))
     }
+}
+
+/// `None` unless it lists as many as its summary says: `2 upgraded, 1 newly installed, 0 to remove and 0 not upgraded.`
+fn simulated(output: &str) -> Option<BTreeMap<String, Upgrade>> {
+    let announced = output.lines().find_map(|line| {
+        let (upgraded, rest) = line.split_once(" upgraded, ")?;
+        upgraded.parse::<usize>().ok()?.checked_add(rest.split_once(" newly installed")?.0.parse().ok()?)
+    });
+    let upgrades: BTreeMap<_, _> = output.lines().filter_map(upgrade).collect();
+    (upgrades.len() >= announced?).then_some(upgrades)
 }
 
 /// `Inst libc6 [2.36-9] (2.36-9+deb12u1 Debian-Security:12/stable-security [amd64])`
@@ -153,6 +189,15 @@ mod tests {
             "a:i386 1:2 true false"
         );
         assert_eq!(read("Conf libc6 (2.36-9 Debian:12.5/stable [amd64])"), None);
+    }
+
+    #[test]
+    fn output_that_is_lost_or_cut_short_is_no_answer() {
+        let whole =
+            "1 upgraded, 0 newly installed, 0 to remove and 0 not upgraded.\nInst a [1] (2 Debian:12/stable [all])\n";
+        let count = |output: &str| simulated(output).map(|upgrades| upgrades.len());
+        assert_eq!([whole, &whole[..70], "", "Reading package lists...\n"].map(count), [Some(1), None, None, None]);
+        assert_eq!(count("0 upgraded, 0 newly installed, 0 to remove and 3 not upgraded.\n"), Some(0));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::{
     Error,
-    tools::{Plan, Tools, words},
+    tools::{Plan, Tools, incomplete, words},
 };
 use crate::{
     base::settings::{Scope, matches_any},
@@ -74,8 +74,11 @@ impl Dnf<'_> {
         if packages.is_empty() && !preview.succeeded() {
             return Err(self.0.failure("dnf upgrade --assumeno", &preview));
         }
+        if !preview.output.contains(if packages.is_empty() { "Nothing to do" } else { "Transaction Summary" }) {
+            return Err(incomplete("dnf upgrade --assumeno"));
+        }
         let download = Some([self.upgrade("--assumeyes"), words("--downloadonly")].concat());
-        Ok(Plan { packages, held_back, download, install: self.upgrade("--assumeyes") })
+        Ok(Plan { packages, held_back, cut_off: None, download, install: self.upgrade("--assumeyes") })
     }
 
     /// Status 1 means "reboot", and also any error.

@@ -62,6 +62,9 @@ impl HostKind {
         let (program, timer) = match self {
             Self::Bootc(_) => ("bootc", other_updaters::BOOTC_TIMER),
             Self::Transactional => ("transactional-update", other_updaters::TRANSACTIONAL_TIMER),
+            Self::Apt | Self::Dnf if source == SourceName::Sentinel => {
+                return Some(installer_advice(host, settings).await);
+            }
             Self::RpmOstree | Self::Flatcar | Self::Apt | Self::Dnf | Self::Other => return None,
         };
         Some(if source != SourceName::Sentinel {
@@ -90,4 +93,16 @@ impl HostKind {
             }
         })
     }
+}
+
+/// A sentinel only reboots, so something else must install.
+async fn installer_advice(host: &Host, settings: &UpdateSettings) -> Advice {
+    if let Some(unit) = other_updaters::installer(host).await {
+        return Advice::Note(format!("{unit} installs the updates"));
+    }
+    let detail =
+        "nothing installs updates on this host: a sentinel only reboots, and the system's own timer is off".into();
+    let fix = "set update.source = \"auto\", or turn on unattended-upgrades or dnf-automatic".into();
+    // A command suggests a tool of the admin's own, which cannot be seen from here.
+    if settings.sentinel_command.is_some() { Advice::Warning { detail, fix } } else { Advice::Fault { detail, fix } }
 }

@@ -5,6 +5,7 @@ mod dnf;
 mod engine;
 mod host_kind;
 mod kernel;
+mod origins;
 mod ostree;
 pub mod other_updaters;
 mod packages;

@@ -23,21 +23,22 @@ enum Harm {
     Nothing,
 }
 
-pub async fn find(host: &Host, source: SourceName) -> Vec<OtherUpdater> {
+fn apt_setting(places: &Places, key: &str) -> Option<String> {
+    let is_read_by_apt = |name: &str| !name.ends_with('~') && (!name.contains('.') || name.ends_with(".conf"));
+    let files = drop_ins(places, "etc/apt/apt.conf.d", is_read_by_apt).into_iter().chain(["etc/apt/apt.conf".into()]);
+    last_setting(places, files, key).map(|value| value.to_lowercase())
+}
+
+/// Those that are on, and what each does by itself.
+async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
     let places = &host.places;
+    let apt_installs = apt_setting(places, "APT::Periodic::Unattended-Upgrade").is_some_and(|days| days != "0");
     let locksmith = places.read("etc/flatcar/update.conf").and_then(|text| setting(&text, "REBOOT_STRATEGY"));
     let ostree = places.read("etc/rpm-ostreed.conf").and_then(|text| setting(&text, "AutomaticUpdatePolicy"));
     let when = |harmful: bool, harm| if harmful { harm } else { Harm::Nothing };
     let zincati =
         last_setting(places, drop_ins(places, "etc/zincati/config.d", |name| name.ends_with(".toml")), "enabled");
-    let is_read_by_apt = |name: &str| !name.ends_with('~') && (!name.contains('.') || name.ends_with(".conf"));
-    let apt = |key| {
-        let files =
-            drop_ins(places, "etc/apt/apt.conf.d", is_read_by_apt).into_iter().chain(["etc/apt/apt.conf".into()]);
-        last_setting(places, files, key).map(|value| value.to_lowercase())
-    };
-    let apt_installs = apt("APT::Periodic::Unattended-Upgrade").is_some_and(|days| days != "0");
-    let apt_reboots = apt("Unattended-Upgrade::Automatic-Reboot")
+    let apt_reboots = apt_setting(places, "Unattended-Upgrade::Automatic-Reboot")
         .is_some_and(|value| ["1", "yes", "true", "with", "on", "enable"].contains(&value.as_str()));
     let dnf_reboots =
         last_setting(places, ["etc/dnf/automatic.conf".into()], "reboot").is_some_and(|when| when != "never");
@@ -55,15 +56,25 @@ pub async fn find(host: &Host, source: SourceName) -> Vec<OtherUpdater> {
         ("dnf5-automatic.timer", dnf),
         ("yum-cron.service", Harm::Installs),
     ];
-    let mut rivals = Vec::new();
+    let mut active = Vec::new();
     for (unit, harm) in candidates {
-        // With a sentinel, installing is meant to be someone else's job.
-        let matters = harm == Harm::Reboots || harm == Harm::Installs && source != SourceName::Sentinel;
-        if matters && is_on(host, unit).await {
-            rivals.push(OtherUpdater { unit, fix: fix(unit, source) });
+        if harm != Harm::Nothing && is_on(host, unit).await {
+            active.push((unit, harm));
         }
     }
-    rivals
+    active
+}
+
+pub async fn find(host: &Host, source: SourceName) -> Vec<OtherUpdater> {
+    // With a sentinel, installing is meant to be someone else's job.
+    let matters = |(_, harm): &(&str, Harm)| *harm == Harm::Reboots || source != SourceName::Sentinel;
+    let rivals = active(host).await.into_iter().filter(matters);
+    rivals.map(|(unit, _)| OtherUpdater { unit, fix: fix(unit, source) }).collect()
+}
+
+/// The unit that installs updates on this host, if any does.
+pub async fn installer(host: &Host) -> Option<&'static str> {
+    active(host).await.first().map(|(unit, _)| *unit)
 }
 
 /// Whether it runs now, or will after the next boot.

@@ -148,7 +148,7 @@ impl Packages {
         let targets = install.into_iter().chain(self.reboot_targets(survey.reboot.as_ref())?);
         Ok(Finding {
             held_back: survey.plan.held_back.clone(),
-            problem: survey.download_problem.clone(),
+            problem: survey.download_problem.clone().or(survey.plan.cut_off.clone()),
             ..Finding::of(targets)
         })
     }

@@ -20,6 +20,8 @@ pub struct Plan {
     /// Versions by name, dependencies included.
     pub packages: BTreeMap<String, String>,
     pub held_back: Vec<String>,
+    /// Why this host gets no security updates at all.
+    pub cut_off: Option<String>,
     pub download: Option<Vec<String>>,
     pub install: Vec<String>,
 }
@@ -27,6 +29,11 @@ pub struct Plan {
 pub struct Tools {
     pub host: Host,
     pub settings: UpdateSettings,
+}
+
+/// No output is not the same as no updates.
+pub fn incomplete(doing: &str) -> Error {
+    format!("the answer of {doing} is incomplete; check that /run has room").into()
 }
 
 pub fn words(fixed: &str) -> Vec<String> {
@@ -45,7 +52,10 @@ impl Tools {
     }
 
     pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
-        Ok(self.host.systemd.run(&Self::program("query", arguments)).await?)
+        let ended = self.host.systemd.run(&Self::program("query", arguments)).await?;
+        // A program whose output found no room may still exit 0.
+        self.write("room", "room").map_err(|error| format!("the package manager's answer may be lost: {error}"))?;
+        Ok(ended)
     }
 
     /// The output of a command that must succeed.
