@@ -16,6 +16,7 @@ target/release/host-upgrader:
 
 # The scenarios mostly wait, so more of them run at once than there are cores.
 test:
+	tests/released.sh >/dev/null
 	$(CARGO) test --locked -- --test-threads 6 $(T)
 
 demo:
@@ -40,7 +41,6 @@ test-updaters: packages
 	tests/guests/test-updaters.sh $(T)
 
 chaos:
-	bash -c '. packaging/tools.sh && need faketime:faketime:libfaketime'
 	$(SUITE) -- --ignored --nocapture chaos::
 
 prove:

@@ -1,21 +1,26 @@
 #!/usr/bin/env bash
 # mutations.sh [NAME...]: removes one safety check at a time from a copy of the tree, and expects its test to fail.
+# The name `quick` runs a few, and checks that the rest still apply to the source.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 chosen=" $* "
 copy=$PWD/target/mutations
 survivors=0
-mkdir -p "$copy"
+[[ $chosen != ' quick ' ]] || chosen=' count-marks halt-before-rollback saved-departures ban-on-release '
+mkdir -p "$copy/target"
+# Spares compiling the dependencies again.
+[[ -d $copy/target/debug || ! -d target/debug ]] || cp -a --reflink=auto target/debug "$copy/target/"
 
 # mutate NAME TEST FILE ORIGINAL REPLACEMENT
 mutate() {
   local text target=(--lib)
-  [[ $chosen == '  ' || $chosen == *" $1 "* ]] || return 0
-  [[ $2 == rollout::* ]] || target=(--test suite)
-  cp -r Cargo.toml Cargo.lock src config docs tests "$copy"
   text=$(<"src/$3")
   [[ $text == *"$4"* ]] || { echo "$1: src/$3 no longer has: $4" >&2 && exit 1; }
+  [[ $chosen == '  ' || $chosen == *" $1 "* ]] || return 0
+  [[ $2 == rollout::* || $2 == update::* ]] || target=(--test suite)
+  rm -rf "$copy"/{src,tests}
+  cp -r Cargo.toml Cargo.lock src config docs tests "$copy"
   printf '%s\n' "${text/"$4"/"$5"}" >"$copy/src/$3"
   (cd "$copy" && cargo test --locked "${target[@]}" -- "$2" >"$copy/log" 2>&1) || true
   if grep -q '^test result: FAILED' "$copy/log"; then
@@ -26,40 +31,72 @@ mutate() {
   fi
 }
 
-model=rollout::tests::model::two_nodes
+search=rollout::tests::model
+simulation=rollout::tests::simulation::random
+table=rollout::tests::field_cases
 machine=rollout/machine
 ostree=contract::ostree::stand_in
 engine=contract::engine::stand_in
 graph=contract::graph::stand_in
-mutate count-marks $model $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
-mutate slot-limit rollout::tests::simulation::random rollout/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
-mutate last-look-pause $model $machine/objections.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
-mutate boot-id-before-uncordon $model rollout/health.rs 'node.boot != *boot' 'node.boot != *boot && false'
-mutate cordon-ownership $model rollout/footprint.rs 'if owned.contains(&OWNS_CORDON) {' 'if true {'
-mutate ban rollout::tests::model::three_nodes $machine/bans.rs 'record.ban(&hold.work.id, &hold.holder.node.name, reason)' 'record.dequeue(&hold.holder.node.name)'
-mutate discard rollout::tests::model::a_banned $machine/bans.rs 'return self.discard();' ''
-mutate recover-from-mark $model $machine/seat.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
-mutate window rollout::tests::simulation::random $machine/objections.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
-mutate fresh-stagger rollout::tests::machine::outsiders $machine/turn.rs ' && known.patience == patience' ''
-mutate idle-patrol rollout::tests::machine::with_nobody $machine/pending.rs 'self.patrol_for_the_overdue()?;' ''
 
-mutate refusal-is-not-acceptance peers_failures::timeouts rollout/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
-mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.memory.disk_fault = fault;' ''
+# Found by the searches.
+mutate count-marks $search::two_nodes $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
+mutate slot-limit $simulation rollout/pool/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
+mutate last-look-pause $search::two_nodes $machine/stops.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
+mutate boot-id-before-uncordon $search::two_nodes rollout/node/health.rs 'node.boot != *boot' 'node.boot != *boot && false'
+mutate cordon-ownership $search::two_nodes rollout/node/edit.rs 'if owned.contains(&OWNS_CORDON) {' 'if true {'
+mutate ban $search::three_nodes $machine/bans.rs 'record.ban(&turn.work.id, &turn.holder.node.name, reason)' 'record.dequeue(&turn.holder.node.name)'
+mutate discard $search::a_banned $machine/bans.rs 'return self.discard();' ''
+mutate recover-from-mark $search::two_nodes $machine/slot.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
+mutate window $simulation $machine/stops.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
+mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fresh_facts() {' 'if false {'
+mutate recent-reads $simulation $machine/last_look.rs 'None => self.require_recent_reads(),' 'None => Ok(None),'
+mutate shared-clock $search::two_nodes rollout/time.rs 'self.api.unwrap_or(self.wall)' 'self.wall'
+mutate ban-on-release $search::a_release_that rollout/pool/slots.rs '.find(|holder| self.is_trying(holder))' '.find(|_| false)'
+mutate ban-on-reclaim $search::a_release_that rollout/pool/slots.rs 'self.ban_until_verified(&holder.node, "its Node was deleted");' ''
+mutate half-installed $search::installs $machine/leaving.rs 'Outcome::Failed if target.is_install() => {' 'Outcome::Failed if target.is_install() => { true ||'
+mutate halt-before-rollback $search::a_rollback $machine/failing.rs 'self.halt(turn, &reason)?;' ''
+mutate release-in-rollback $search::a_rollback $machine/rebooting.rs 'self.resume_after_failure(turn)' 'self.give_way(turn, "", Retry::LATER)'
+mutate saved-departures $search::volumes $machine/volumes.rs 'for (uid, name) in self.mounts()? {' 'for (uid, name) in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.slot_free.is_some()) {'
+mutate forced-volume $search::volumes $machine/volumes.rs 'let why = if' 'self.memory.drain = Default::default(); let why = if'
+mutate earlier-hook $search::hooks $machine/checkpoint.rs 'self.policy.hooks.is_empty() ||' 'true ||'
+mutate hook-after-resume $search::a_standalone rollout/node/inputs.rs 'old.stage() == Some(&Stage::Failed) &&' 'false &&'
+mutate typo $search::a_standalone $machine/stops.rs '.or(self.broken_configuration()?)' ''
+mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''
+
+# By tables.
+mutate fresh-stagger rollout::tests::machine::outsiders $machine/queueing.rs ' && known.patience == patience' ''
+mutate idle-check rollout::tests::machine::with_nobody $machine/idle.rs 'self.check_overdue_holders()?;' ''
+mutate install-look $table::an_install $machine/installing.rs 'self.last_look(turn)?.is_some()' 'false'
+mutate own-grace $table::an_evicted rollout/node/drain.rs '(own + MINUTE).max(SHORTEST_AUTO_GRACE)' 'own.min(SHORTEST_AUTO_GRACE)'
+mutate claim-must-leave $table::a_replacement rollout/node/drain.rs ' && pod.claims.is_empty()' ''
+mutate no-baseline $table::a_turn_that $machine/leaving.rs ' && !turn.unverified' ''
+mutate reboots-by-uptime $table::no_clock rollout/node/reboots.rs 'match self.written {' 'match self.written.filter(|_| false) {'
+mutate whole-answer update::apt update/apt.rs 'upgrades.len() >= announced?' 'upgrades.len() >= announced.unwrap_or(0)'
+
+# By scenarios.
+mutate refusal-is-not-acceptance peers_failures::timeouts rollout/node/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
+mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.inputs.disk_fault = fault;' ''
 mutate inhibitors daemon::an_inhibitor host/logind.rs 'mode.starts_with("block")' 'mode.starts_with("none")'
+mutate eviction-rounds faults::a_pause_stops daemon/acts.rs 'clock::uptime() < ends' 'ends > ROUND'
+mutate server-clock faults::a_wrong_clock kube/server_clock.rs 'wall.min(latest).max(earliest)' 'wall.min(latest.max(wall)).max(earliest.min(wall))'
+mutate spare-configuration faults::a_typo_forbids daemon/spare_config.rs '&config.copy.0' '&config.copy.0[..0]'
+mutate merge-order steering::the_plugin kube/kubeconfig.rs 'self.0.iter().find_map(|(_, document)| given(' 'self.0.iter().skip(1).find_map(|(_, document)| given('
+mutate unreadable-mark mixed_releases::withdrawing cli/withdraw.rs '!mark.is_ok_and(is_only_draining)' 'mark.is_ok_and(|mark| !is_only_draining(mark))'
 mutate locked-staging $ostree::a_release_stays update/ostree/staging.rs '("lock-finalization", true.into())' '("lock-finalization", "true".into())'
 mutate rejected-release $ostree::a_rejected_release_is update/ostree/staging.rs 'failure.is_some() || must_skip' 'must_skip'
 mutate unseen-rejection sources::a_daemon_that_dies update/ostree/notes.rs 'before != name(Some(locked))' 'before == "?"'
-mutate admins-change $ostree::an_admins_change update/ostree/staging.rs 'if !look.banned.contains(&next.id) => None' 'if false => None'
+mutate admins-change $ostree::an_admins_change update/ostree/staging.rs 'if !check.banned.contains(&next.id) => None' 'if false => None'
 mutate admins-rollback $ostree::an_admins_rollback update/ostree/staging.rs 'sysroot.has_left(release) &&' 'false &&'
 mutate same-release $ostree::a_change_that_fails update/ostree/sysroot.rs 'if deployment.release() == self.booted().release() {' 'if false {'
 mutate derived-image $graph::a_derived update/ostree/graph.rs 'Some(image.repository.as_str()) == self.nodes[position].repository()' 'true'
 mutate overwritten $engine::an_overwritten update/engine/partition.rs 'self.overwritten.exists() || self.has_unfinished_download()' 'false'
-mutate young-boot $engine::no_check $machine/looking.rs '!self.has_uptime(self.identity.source.earliest_look)' 'false'
+mutate young-boot $engine::no_check $machine/checking.rs '!self.has_uptime(self.identity.source.earliest_check)' 'false'
 mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'self.proof() == Proof::Round' 'false'
-mutate storage-last drain::rook rollout/drain.rs 'chosen(&self.last)' 'false'
+mutate storage-last drain::rook rollout/node/drain.rs 'chosen(&self.last)' 'false'
 mutate stalled-status client::a_status_write daemon/reporter.rs 'self.outage_since.get_or_insert(asked);' ''
 mutate start-of-wait client::a_wait_keeps daemon/reporter.rs 'if wait.is_some_and(Wait::is_outage) {' 'if false {'
-mutate newer-state commands::withdrawing_leaves cli/withdraw.rs 'if hold.is_some() {' 'if true {'
+mutate newer-state commands::withdrawing_leaves cli/withdraw.rs 'if turn.is_some() {' 'if true {'
 mutate file-limit limits::a_state_file base/bounded.rs 'bytes.len() as u64 > limit' 'false'
-mutate reply-limit limits::a_list_of_pods base/bounded.rs 'body.len() + chunk.len() > limit' 'false'
+mutate reply-limit limits::a_gate base/bounded.rs 'body.len() + chunk.len() > limit' 'false'
 ((survivors == 0))

@@ -25,7 +25,7 @@ use crate::{
     },
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, io::IsTerminal};
+use std::io::IsTerminal;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -91,13 +91,12 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
         return Ok(Exit::Failure);
     }
     let (halt, released, bans) = change_record(cluster, |record| {
-        let released = failed_holders(record, &marked);
-        released.iter().for_each(|(name, holder)| record.release(name, Some(holder)));
+        let (halt, released) = record.resume(&marked);
         let bans = record.failed.clone();
         if options.retry {
             record.lift_bans();
         }
-        (record.halt.take(), released, bans)
+        (halt, released, bans)
     })
     .await?;
     halt.inspect(|halt| say(format!("Lifted the halt by {}: {}", halt.node, halt.reason)));
@@ -125,7 +124,7 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
 /// Asks, if a failed node still shows a fault.
 async fn is_meant(cluster: &Cluster, record: &Record, marked: &[Holder], options: Options) -> Result<bool, Failure> {
     let mut has_fault = false;
-    for (name, holder) in failed_holders(record, marked) {
+    for (name, holder) in record.failed_holders(marked) {
         let Some(fault) = standing_fault(cluster, &name).await? else { continue };
         let target = &holder.node.target;
         let effect = if !options.retry && (record.is_first(&holder.node) || record.ban_on(target).is_some()) {
@@ -155,14 +154,6 @@ async fn standing_fault(cluster: &Cluster, name: &NodeName) -> Result<Option<Str
     } else {
         unready.map(|pod| format!("pod {} is not ready", pod.id))
     })
-}
-
-fn failed_holders(record: &Record, marked: &[Holder]) -> BTreeMap<NodeName, Holder> {
-    let has_failed = |holder: &&Holder| {
-        holder.progress == Progress::Failed || record.halt.as_ref().is_some_and(|halt| halt.node == holder.node.name)
-    };
-    let holders = record.holders.iter().filter(has_failed).chain(marked);
-    holders.map(|holder| (holder.node.name.clone(), holder.clone())).collect()
 }
 
 /// A recreated Lease may know nothing of a failure that a Node still shows.

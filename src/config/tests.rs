@@ -1,4 +1,5 @@
 use super::{EXAMPLE, Origin, from_text};
+use crate::base::settings::matches_any;
 use std::fs;
 
 fn canonical(text: &str) -> String {
@@ -92,10 +93,39 @@ fn a_secret_is_in_no_mistake_and_unsafe_values_get_a_warning() {
         "drain.grace-period = '0s'",
         "rollout.max-unavailable = '100%'",
         "packages.exclude = []",
+        "update.sentinel = '/sentinel/reboot-required'",
+        "update.sentinel = '/tmp/reboot-required'",
+        "update.sentinel-command = 'needs-restarting --reboothint'",
+        "update.sentinel-command = 'true'\nupdate.source = 'apt'",
+        "drain.skip = ['app!=csi-attacher,app!=csi-provisioner']",
+        "gates.exclude-alerts = '.*'",
+        "gates.include-alerts = 'Ceph.*'",
+        "gates.prometheus-url = 'http://prometheus.monitoring.svc.cluster.local'",
     ] {
         let warnings = from_text(text).unwrap().warnings;
         assert!(warnings.len() == 1 && warnings[0].starts_with(text.split(' ').next().unwrap()), "{warnings:?}");
     }
+}
+
+#[test]
+fn a_pattern_that_matches_no_real_alert_draws_the_right_spelling() {
+    let warnings = |pattern| {
+        from_text(&format!("gates.prometheus-url = 'http://127.0.0.1:1'\ngates.include-alerts = '{pattern}'"))
+            .unwrap()
+            .warnings
+    };
+    for (typed, meant) in [("Ceph*", "Ceph.*"), ("A, B", "A|B"), ("A | B*", "A|B.*"), ("^Ceph", "Ceph.*")] {
+        assert!(warnings(typed).concat().ends_with(&format!("did you mean \"{meant}\"?")), "{typed}");
+    }
+    for right in ["Ceph.*|Etcd.+", "^RebootRequired$", "(A|B)[0-9]*", "A{1,2}"] {
+        assert_eq!(warnings(right), [""; 0]);
+    }
+}
+
+#[test]
+fn what_containers_are_confined_by_is_installed_on_a_drained_node() {
+    let drain_for = from_text("").unwrap().update.drain_for;
+    assert!(["apparmor", "libseccomp2:amd64", "container-selinux"].iter().all(|name| matches_any(&drain_for, name)));
 }
 
 #[test]

@@ -27,6 +27,7 @@ enum Fault {
     DaemonFrozen,
     BlackHole,
     RepliesLost,
+    RepliesSlow,
     CertificateRotated,
     BusRestarted,
     UpdaterRestarted,
@@ -39,11 +40,12 @@ enum Fault {
 }
 
 /// Those that stop everything for long are rarer.
-const WEIGHTS: [(Fault, usize); 13] = [
+const WEIGHTS: [(Fault, usize); 14] = [
     (Fault::DaemonKilled, 30),
     (Fault::DaemonFrozen, 8),
     (Fault::BlackHole, 2),
     (Fault::RepliesLost, 2),
+    (Fault::RepliesSlow, 6),
     (Fault::CertificateRotated, 8),
     (Fault::BusRestarted, 8),
     (Fault::UpdaterRestarted, 8),
@@ -72,6 +74,11 @@ fn inject(fault: Fault, lab: &Lab, host: &Host, dice: &mut fastrand::Rng) {
             host.network().set(if fault == Fault::BlackHole { Network::BlackHole } else { Network::LosingReplies });
             a_while();
             host.network().set(Network::Up);
+        }
+        Fault::RepliesSlow => {
+            host.network().delay_replies(0.2 + dice.f64() * 2.0);
+            pause(2.0 + dice.f64() * 4.0);
+            host.network().delay_replies(0.0);
         }
         Fault::CertificateRotated => {
             fs::remove_file(host.root.join(CERTIFICATE)).unwrap();

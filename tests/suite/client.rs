@@ -198,16 +198,22 @@ fn a_cluster_that_forbids_impersonation_and_every_optional_grant_still_upgrades(
 #[test]
 fn a_status_write_that_stalls_is_an_outage_and_uses_up_no_deadline() {
     let lab = Lab::new();
-    let host = lab.host("drain.timeout = '9s'");
+    let host = lab.host("");
     lab.protected_pod(&host, "guarded");
     let is_shown = || lab.node(&host).to_string().contains("evictions to be accepted");
+    // The stage's clock is saved once it has stood still for 30 s.
+    let clock = || serde_json::from_str::<Value>(&host.read(host::STATE)).unwrap()["hold"]["clock"]["secs"].as_u64();
     // Just after a write, the next is the only request that is due within seconds.
     host.upgrade().waits_for("evictions to be accepted");
     eventually("the status", is_shown);
     lab.annotate(&host, "host-upgrader/status", "stale");
     pause(0.3);
     host.network().set(Network::BlackHole);
+    let before = clock().unwrap();
+    // Of this, the stalled write is the first 10 s.
+    pause(34.0);
     host.waits_for("the API server").network().set(Network::Up);
+    eventually("the clock to be moved by the whole outage", || clock().unwrap() >= before + 30);
     eventually("the status to be back", is_shown);
     lab.unprotect("guarded");
     assert_eq!(host.finishes(1).history().len(), 1, "it gave way");

@@ -98,8 +98,11 @@ fn a_pause_makes_a_draining_node_give_way_without_back_off_and_lets_a_rebooted_o
     let host = lab.host("");
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget");
-    lab.admin(&["pause", "--reason", "an \"incident\"", "--until", "3s"]).expect(0, "paused until");
-    host.logs("Giving way").logs("(an \"incident\")").waits_for("guarded-budget");
+    lab.admin(&["pause", "--reason", "an \"incident\"", "--until", "1h"]).expect(0, "paused until");
+    host.logs("Giving way").waits_for("(an \"incident\")");
+    let ended = json!({ "host-upgrader/pause-until": "2001-01-01T00:00:00Z" });
+    lab.api.patch(&lab.lease_path(), json!({ "metadata": { "annotations": ended } }));
+    host.waits_for("guarded-budget");
     host.run(&["pause", "--node"]).expect(0, "is paused");
     lab.is_untouched(host.waits_for("this node is paused"));
     lab.unprotect("guarded");

@@ -81,23 +81,27 @@ fn a_budget_holds_through_a_whole_rollout_of_a_deployment_and_a_statefulset() {
 #[test]
 fn at_the_timeout_a_node_gives_way_backs_off_and_next_tries_the_refused_pod_first() {
     let lab = Lab::new();
-    let [stuck, other] = lab.hosts("drain.timeout = '2s'\ndrain.retry-after = '3s'");
+    let [stuck, other] = lab.hosts("");
     lab.protected_pod(&stuck, "guarded");
     lab.pod(&stuck, "innocent", json!({}));
     stuck.upgrade().waits_for("/guarded (The disruption budget guarded-budget");
     let found = stuck.status()["pending"]["since"].clone();
-    other.upgrade();
-    stuck.logs("Giving way: drain.timeout passed");
+    other.upgrade().waits_for("held by");
     eventually("the rest to be evicted", || !lab.has_pod("innocent"));
+    stuck.reload("drain.timeout = '1s'\ndrain.retry-after = '1h'");
+    stuck.logs("Giving way: drain.timeout passed").waits_for("its next try");
     lab.pod(&stuck, "newcomer", json!({}));
     other.finishes(1);
+    stuck.run(&["check"]);
     let backoff = || serde_json::from_str::<Value>(&stuck.read(host::STATE)).unwrap()["backoff"].clone();
     eventually("a second try", || backoff()["attempts"] == 2);
     let instant = |key: &str| backoff()[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
-    assert_eq!(instant("until") - instant("from"), 6000);
+    assert_eq!(instant("until") - instant("from"), 2 * 3_600_000);
     assert!(lab.is_undisturbed("newcomer"));
     assert_eq!(stuck.status()["pending"]["since"], found, "giving way must not silence the alert on a pending update");
     lab.unprotect("guarded");
+    stuck.reload("");
+    stuck.run(&["check"]);
     lab.all_upgrade(&[&stuck, &other]);
 }
 
@@ -129,10 +133,23 @@ fn forcing_deletes_a_protected_pod_only_at_the_timeout() {
 }
 
 #[test]
-fn a_pod_that_tolerates_the_cordon_and_keeps_coming_back_makes_the_node_give_way() {
+fn a_pod_that_tolerates_the_cordon_and_has_come_back_stays() {
     let lab = Lab::new();
     let host = lab.host("");
     lab.workload("deployments", "limpet", 1, json!({ "spec": { "tolerations": [{ "operator": "Exists" }] } }));
+    let evicted = text(&lab.pods_of("limpet")[0], "/metadata/name").to_owned();
+    lab.slow_pod(&host, "slow", 9999);
+    host.upgrade().logs("tolerates the cordon and has come back");
+    lab.api.delete(&lab.pod_path("slow"));
+    let stayed = host.finishes(1).reboots().remove(0).pods;
+    assert!(stayed.len() == 1 && stayed[0] != evicted, "{stayed:?}");
+}
+
+#[test]
+fn any_other_pod_that_keeps_coming_back_makes_the_node_give_way() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.workload("deployments", "limpet", 1, json!({ "spec": { "nodeName": host.name } }));
     lab.is_untouched(host.upgrade().waits_for("its next try").waits_for("keeps coming back").has_not_rebooted());
 }
 
@@ -163,6 +180,9 @@ fn the_only_node_reboots_without_a_cordon_or_an_eviction() {
     let host = lab.host("");
     lab.protected_pod(&host, "guarded");
     host.run(&["plan"]).expect(0, "only Node");
+    let budget = lab.path("policy", "poddisruptionbudgets/guarded-budget/status");
+    lab.api.patch(&budget, json!({ "status": { "expectedPods": 1, "desiredHealthy": 1, "currentHealthy": 1 } }));
+    host.run(&["doctor"]).expect(0, "budgets");
     host.upgrade().finishes(1);
     assert!(!host.reboots()[0].was_cordoned && lab.is_undisturbed("guarded"));
 }
@@ -244,7 +264,7 @@ fn a_pod_past_its_grace_is_not_rebooted_over_while_its_volume_is_mounted() {
 }
 
 #[test]
-fn storage_waits_for_the_network_mount_of_a_client_that_is_already_gone() {
+fn storage_waits_for_the_network_mount_of_a_client_that_is_gone_through_a_restart_and_an_unreadable_table() {
     let lab = Lab::new();
     let host = lab.host("");
     let uid = text(&lab.pod(&host, "client", json!({})), "/metadata/uid").to_owned();
@@ -253,7 +273,14 @@ fn storage_waits_for_the_network_mount_of_a_client_that_is_already_gone() {
         "proc/self/mountinfo",
         &format!("2 0 0:2 / /var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/share/mount rw - nfs"),
     );
-    host.upgrade().waits_for("unmount: share");
+    host.upgrade().waits_for("unmount: share").kill();
+    std::fs::remove_file(host.root.join("run/host-upgrader/status.json")).unwrap();
+    host.start().waits_for("unmount: share");
+    // In one step, since under another root a table that is missing is an empty one.
+    let (table, unreadable) = (host.root.join("proc/self/mountinfo"), host.root.join("link"));
+    std::os::unix::fs::symlink(&host.root, &unreadable).unwrap();
+    std::fs::rename(unreadable, table).unwrap();
+    host.waits_for("mountinfo");
     assert!(lab.is_undisturbed("nfs-server"));
     host.write("proc/self/mountinfo", "");
     lab.all_upgrade(&[&host]);

@@ -96,28 +96,31 @@ fn the_node_stays_cordoned_until_all_that_was_healthy_is_healthy_again() {
     lab.is_untouched(host.finishes(1));
 }
 
+/// Only lower bounds are checked, which no slow machine can break.
 #[test]
 fn a_restarting_pod_and_an_outage_each_restart_the_settling() {
-    let lab = Lab::new();
-    let host = lab.host("health.settle = '6s'");
-    lab.static_pod(&host, &lab.pool, "etcd");
-    host.upgrade().waits_for("health.settle");
-    for restarts in 1..=8 {
-        let container =
-            json!({ "name": "main", "restartCount": restarts, "image": "lab", "imageID": "", "ready": true });
-        lab.api.patch(
-            &format!("{}/status", lab.pod_path("etcd")),
-            json!({ "status": { "containerStatuses": [container] } }),
-        );
-        pause(1.0);
+    let restart_pod: fn(&Lab, &Host) = |lab, _| {
+        let container = json!({ "name": "main", "restartCount": 1, "image": "lab", "imageID": "", "ready": true });
+        let status = json!({ "status": { "containerStatuses": [container] } });
+        lab.api.patch(&format!("{}/status", lab.pod_path("etcd")), status);
+    };
+    let lose_api: fn(&Lab, &Host) = |_, host| {
+        host.network().set(proxy::Network::Refusing);
+        host.waits_for("the API server");
+    };
+    for disturb in [restart_pod, lose_api] {
+        let lab = Lab::new();
+        let host = lab.host("health.settle = '20m'");
+        lab.static_pod(&host, &lab.pool, "etcd");
+        host.upgrade().waits_for("health.settle");
+        pause(4.0);
+        let disturbed = std::time::Instant::now();
+        disturb(&lab, &host);
+        host.network().set(proxy::Network::Up);
+        host.reload("health.settle = '4s'");
+        host.finishes(1);
+        assert!(disturbed.elapsed().as_secs() >= 4);
     }
-    assert!(lab.is_cordoned(&host));
-    host.network().set(proxy::Network::Refusing);
-    pause(6.0);
-    let back = std::time::Instant::now();
-    host.network().set(proxy::Network::Up);
-    host.finishes(1);
-    assert!(back.elapsed().as_secs() >= 6);
 }
 
 #[test]
@@ -136,10 +139,11 @@ fn a_node_that_fails_verification_halts_the_pool_through_restarts_and_a_recreate
     eventually("the halt to be written again", || lab.record()["halt"]["node"] == bad.name);
     next.reload("");
     lab.admin(&["resume"]).expect(0, &format!("Released {}", bad.name));
-    next.finishes(1);
+    next.waits_for(&format!("failed on {}", bad.name)).has_not_rebooted();
     assert!(lab.is_cordoned(bad.waits_for("not Ready")));
     lab.set_ready(&bad, true);
     lab.is_untouched(bad.finishes(1));
+    next.finishes(1);
     assert_eq!(bad.history()[0]["result"], "failed");
 }
 
@@ -197,7 +201,9 @@ fn a_node_deleted_after_rebooting_into_an_unproven_release_halts_the_pool() {
     lab.admin(&["pause"]);
     lab.admin(&["resume", "--keep-pause"]).expect(0, "Lifted the halt").says("is still paused");
     next.waits_for("the pool is paused").has_not_rebooted();
-    lab.admin(&["resume"]);
+    lab.admin(&["resume"]).expect(0, "Still banned");
+    next.waits_for("(its Node was deleted)").has_not_rebooted();
+    lab.admin(&["resume", "--retry"]);
     next.finishes(1);
 }
 

@@ -47,18 +47,35 @@ fn credentials_that_are_too_large_are_waited_on() {
 }
 
 #[test]
-fn a_list_of_pods_that_is_too_large_is_not_taken_for_an_empty_node() {
+fn a_large_list_of_pods_is_read_whole_in_smaller_pages() {
     let lab = Lab::private();
-    let mut host = lab.host("");
+    let [mut host, _peer] = lab.hosts("");
     host.pod_runner = None;
     // JSON spends six bytes on each of these.
     let container = json!({ "name": "main", "image": "lab", "args": ["<".repeat(MIB / 3)] });
-    let names = (0..17).map(|number| format!("large-{number}"));
-    for name in names.clone() {
-        let spec = json!({ "nodeName": host.name, "containers": [container] });
-        lab.api.create(&lab.path("", "pods"), json!({ "metadata": { "name": name }, "spec": spec }));
+    let spec = json!({ "nodeName": host.name, "containers": [container] });
+    for number in 0..17 {
+        let labels = json!({ "host-upgrader/drain": if number == 9 { "block" } else { "skip" } });
+        let metadata = json!({ "name": format!("large-{number}"), "labels": labels });
+        lab.api.create(&lab.path("", "pods"), json!({ "metadata": metadata, "spec": spec }));
     }
-    host.upgrade().waits_for("larger than 32 MiB").has_not_rebooted().kill();
-    names.for_each(|name| lab.api.delete(&lab.pod_path(&name)));
-    host.start().finishes(1);
+    host.upgrade().waits_for("/large-9").has_not_rebooted();
+}
+
+#[test]
+fn a_megabyte_of_mistakes_is_refused_within_little_memory() {
+    let host = Host::alone("");
+    let keys: String = (0..80_000).map(|number| format!("k{number} = 1\n")).collect();
+    for (text, said) in [
+        ("=\n".repeat(MIB / 2), "test.toml:1:"),
+        ("[".repeat(MIB), "test.toml:1:"),
+        (keys, "more than 10000 keys"),
+        (format!("window.timezone = '{}'", "a".repeat(MIB - 99)), "too long for a time zone"),
+        (format!("{} = 1", "a".repeat(MIB - 99)), "unknown key"),
+    ] {
+        host.configure(&text);
+        let mut capped = std::process::Command::new("prlimit");
+        capped.args(["--data=268435456", &host::BINARY, "config", "--check", "--root"]).arg(&host.root);
+        Output::of(&mut capped).expect(78, said);
+    }
 }

@@ -25,7 +25,9 @@ fn a_slot_never_expires_and_a_peer_reports_its_holder_overdue_until_an_admin_rel
     pause(9.0);
     peer.has_not_rebooted().reload("");
     lab.admin(&["release", &lost.name]).expect(1, "add --yes");
-    lab.admin(&["release", &lost.name, "--yes"]).expect(0, "Released");
+    lab.admin(&["release", &lost.name, "--yes"]).expect(0, "Released").says("stays banned until");
+    peer.waits_for("released before it was verified").has_not_rebooted();
+    lab.admin(&["resume", "--retry"]);
     peer.finishes(1);
     assert!(lab.is_cordoned(&lost) && lab.node(&lost)["metadata"]["labels"]["host-upgrader/claim"].is_null());
     lab.is_untouched(comes_up(&lost).finishes(1));
@@ -38,6 +40,8 @@ fn a_release_from_another_node_works_though_it_cannot_clear_the_mark() {
     let [lost, peer] = lab.hosts("");
     goes_down(&lost);
     peer.upgrade().waits_for("held by").run(&["release", &lost.name, "--yes"]).expect(0, "Released");
+    peer.waits_for("failed on");
+    comes_up(&lost).finishes(1);
     peer.finishes(1);
 }
 

@@ -86,7 +86,6 @@ impl Pass<'_> {
                 if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
             let none = BTreeMap::new();
             turn.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
-            turn.unverified = false;
             if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
                 turn.departing = self.with_departing_pods(&turn)?;
             }

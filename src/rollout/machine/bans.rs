@@ -21,7 +21,14 @@ impl Pass<'_> {
     }
 
     pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
-        let by_pool = self.pool_record()?.and_then(|record| record.ban_on(target));
+        let record = self.pool_record()?;
+        let by_pool = record.and_then(|record| record.ban_on(target));
+        // The halt that came with such a ban is what the admin must see to first.
+        let halt =
+            record.and_then(|record| record.halt.as_ref()).filter(|_| by_pool.is_some_and(|ban| ban.until_verified));
+        if halt.is_some() {
+            return Ok(Wait::for_pool(halt, None));
+        }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
         let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));

@@ -71,7 +71,7 @@ impl Pass<'_> {
 
     /// Read one after another from a slow server, the first would always be too old. So they are read again together.
     fn require_recent_reads(&mut self) -> Flow<Option<Wait>> {
-        let mut decisive = vec![Query::Lease, Query::Node, Query::Pods, Query::Blockers];
+        let mut decisive = vec![Query::Lease, Query::Node, Query::Pods, Query::Blockers, Query::ConfigurationMistake];
         decisive.retain(|query| self.facts.has(query));
         let oldest = decisive.iter().filter_map(|query| Some(self.facts.time_of(query)?.asked)).min();
         let asked_together = self.memory.last_look_asked.take();

@@ -30,11 +30,11 @@ impl Pass<'_> {
     /// Whether this turn has shown that nothing speaks against its update after all.
     fn clears(&self, turn: &Turn, outcome: &Outcome) -> Flow<bool> {
         let (target, has_rebooted) = (&turn.holder.node.target, turn.boot != self.identity.boot);
-        let never_tried = !has_rebooted && turn.installed.is_none() && turn.asked.is_empty();
         Ok(match outcome {
-            Outcome::GaveWay { .. } | Outcome::LostRace => never_tried,
+            _ if turn.unverified => false,
+            // It never tried the update.
+            Outcome::GaveWay { .. } | Outcome::LostRace => !has_rebooted && turn.installed.is_none(),
             Outcome::FellBack { .. } | Outcome::Interrupted => false,
-            Outcome::Upgraded | Outcome::Failed if turn.unverified => false,
             Outcome::Upgraded => true,
             Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
             // A source with a half-installed package has no answer.

@@ -126,6 +126,8 @@ impl Action {
     /// To be called as it is performed. A write's reply then replaces the object written.
     pub fn outdate(&self, facts: &mut Facts) {
         facts.forget(self.outdates());
+        // Time passes, and this costs no request to read again.
+        facts.forget(&[Query::ConfigurationMistake]);
         match self {
             Self::WriteRecord { .. } | Self::AnnotateLease { .. } | Self::EditNode { .. } => {
                 facts.demand(Freshness::Fresh)

@@ -2,9 +2,9 @@
 
 use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
-    node::edit::Edit,
+    node::{edit::Edit, health::ready_in},
     pool::{queue::stagger, record::Holder},
-    status::notice::Topic,
+    status::{notice::Topic, wait::Wait},
     time::{after, fraction, show_instant},
 };
 use std::time::Duration;
@@ -13,6 +13,10 @@ impl Pass<'_> {
     /// A write whose reply was lost can land after its turn has ended.
     pub(super) fn tidy_up(&self) -> Flow<()> {
         let node = self.node()?;
+        // A failed node that was released and then lost its state has only its cordon to show for that.
+        if let Some(problem) = ready_in(node, &self.identity.boot).err().filter(|_| node.cordoned_by_us()) {
+            return self.wait(Wait::Health(problem));
+        }
         self.edit_node(Edit::undo)?;
         let record = self.record()?;
         // Every change of the Lease brings every waiter here, and nearly always for nothing.

@@ -36,7 +36,12 @@ impl Pass<'_> {
 
     pub(super) fn rebooting(&mut self, turn: &Turn) -> Flow {
         let refusal = self.request(turn, Reboot::Into(turn.work.clone()))?;
-        self.give_way(turn, refusal.to_string(), Retry::LATER)
+        let may_have_asked = matches!(self.memory.attempt, Attempt::Unknown | Attempt::Asked { .. });
+        self.give_way(
+            &Turn { unverified: turn.unverified || may_have_asked, ..turn.clone() },
+            refusal.to_string(),
+            Retry::LATER,
+        )
     }
 
     pub(super) fn rolling_back(&mut self, turn: &Turn) -> Flow {

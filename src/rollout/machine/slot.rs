@@ -139,7 +139,7 @@ impl Pass<'_> {
             failure: mark.failure,
             installed,
             departing: None,
-            unverified: true,
+            unverified: stage != Stage::Claiming,
             ..Turn::new(Some(mark.pool), holder, mark.boot, mark.previous)
         };
         self.notices.insert(Topic::TurnRecovered.says(text));

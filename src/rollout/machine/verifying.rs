@@ -31,7 +31,8 @@ impl Pass<'_> {
         }
         // Each boot restarts the deadline, so a release that keeps crashing would never reach it.
         if turn.unexpected_reboots > 1 {
-            return self.fail_verification(turn, "it keeps rebooting by itself");
+            // Nor would one quiet spell clear it.
+            return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, "it keeps rebooting by itself");
         }
         let outcome = if turn.work.is_release() {
             match cause {

@@ -2,6 +2,7 @@
 
 pub mod newer;
 pub mod pause;
+mod proofs;
 pub mod queue;
 pub mod record;
 pub mod slots;

@@ -1,6 +1,9 @@
 //! What has been stored must open in every later release, and no input may crash a parser.
 
-use super::world::{START, World, at, policy};
+use super::{
+    host::Quality,
+    world::{START, World, at, policy},
+};
 use crate::{
     rollout::{
         format::{Stored, Unreadable, decode, encode},
@@ -74,7 +77,7 @@ fn is_stable_document<T: Stored + PartialEq>(text: &str) -> bool {
 /// Whatever a parser lets through, the decision must come to a wait without a panic.
 fn decides(change: impl FnOnce(&mut World)) {
     static POLICY: LazyLock<Policy> = LazyLock::new(|| policy(""));
-    let mut world = World::new(2, false);
+    let mut world = World::new(2, Quality::Good);
     change(&mut world);
     world.run(0, &POLICY, at(START, HOUR));
 }

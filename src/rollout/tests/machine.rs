@@ -1,6 +1,9 @@
 //! Tables for the state machine: given a cluster, what the first host ends up waiting for.
 
-use super::world::{START, World, at, pod, policy};
+use super::{
+    host::{Quality, Software},
+    world::{START, World, at, pod, policy},
+};
 use crate::rollout::{
     names::TargetId,
     node::inputs::{Job, JobResult, Run},
@@ -12,8 +15,14 @@ use std::time::Duration;
 
 type Change = fn(&mut World);
 
-fn labelled(treatment: &str) -> Pod {
+pub fn labelled(treatment: &str) -> Pod {
     Pod { labels: [("host-upgrader/drain".into(), treatment.into())].into(), ..pod(treatment) }
+}
+
+/// To the first pod of the first host.
+pub fn give_volume(world: &mut World, name: &str) {
+    world.hosts[0].node.volumes_in_use.insert(name.into());
+    world.hosts[0].pods[0].claims.push(pod(name).id);
 }
 
 fn make_masters(world: &mut World) {
@@ -31,13 +40,13 @@ fn an_outage_suspends_the_health_deadline_and_only_ill_health_fails_a_node() {
     for (outage, is_healthy, expected) in
         [(DAY, false, "health"), (Duration::ZERO, false, "failed"), (Duration::ZERO, true, "nothing")]
     {
-        let mut world = World::new(2, false);
+        let mut world = World::new(2, Quality::Good);
         assert_eq!(waits(&mut world, "", MINUTE), "reboot");
         world.boot(0);
         assert_eq!(waits(&mut world, "", 2 * MINUTE), "health");
         world.hosts[0].memory.suffered_outage(outage);
         if is_healthy {
-            world.hosts[0].report_boot();
+            world.report_boot(0);
         }
         assert_eq!(waits(&mut world, "", DAY + 3 * MINUTE), expected);
         assert_eq!(world.record().halt.is_some(), expected == "failed");
@@ -45,12 +54,28 @@ fn an_outage_suspends_the_health_deadline_and_only_ill_health_fails_a_node() {
 }
 
 #[test]
+fn an_outage_uses_up_neither_the_drains_deadline_nor_a_pods_grace() {
+    let changes: [(Change, &str); 2] = [
+        (|world| world.hosts[0].pods.push(labelled("wait")), "job"),
+        (|world| world.hosts[0].pods[0].life = Life::Terminating, "pods"),
+    ];
+    for (change, expected) in changes {
+        let mut world = World::new(2, Quality::Good);
+        change(&mut world);
+        assert_eq!(waits(&mut world, "", MINUTE), expected);
+        world.hosts[0].memory.suffered_outage(DAY);
+        assert_eq!(waits(&mut world, "", DAY + 2 * MINUTE), expected);
+        assert_ne!(waits(&mut world, "", 2 * DAY), expected);
+    }
+}
+
+#[test]
 fn only_a_reboot_that_we_requested_bans_a_release_and_a_recreated_lease_learns_the_ban_again() {
     for (configuration, is_banned) in [("", true), ("drain.load-balancer-delay = '1h'", false)] {
-        let mut world = World::new(2, true);
+        let mut world = World::new(2, Quality::FallsBack);
         waits(&mut world, configuration, MINUTE);
         world.boot(0);
-        world.hosts[0].report_boot();
+        world.report_boot(0);
         assert_eq!(waits(&mut world, configuration, 2 * MINUTE) == "banned", is_banned);
         *world.record_mut() = Record::default();
         waits(&mut world, configuration, 3 * MINUTE);
@@ -60,7 +85,7 @@ fn only_a_reboot_that_we_requested_bans_a_release_and_a_recreated_lease_learns_t
 
 #[test]
 fn a_boot_id_that_never_changes_causes_no_reboot_loop() {
-    let mut world = World::new(2, false);
+    let mut world = World::new(2, Quality::Good);
     let kinds = [1, 2, 3, 4, 5].map(|minutes| {
         world.hosts[0].restart_daemon();
         waits(&mut world, "", minutes * MINUTE)
@@ -70,8 +95,8 @@ fn a_boot_id_that_never_changes_causes_no_reboot_loop() {
 
 #[test]
 fn a_failed_look_is_repeated_soon_then_less_often_until_one_succeeds() {
-    let mut world = World::new(1, false);
-    world.hosts[0].is_upgraded = true;
+    let mut world = World::new(1, Quality::Good);
+    world.hosts[0].software = Software::Upgraded;
     world.hosts[0].restart_daemon();
     let mut minute = 0;
     for pauses in [&[1, 1, 2, 4, 8, 15, 15][..], &[1, 1, 2]] {
@@ -124,7 +149,7 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
         ("window.deny = ['2000-01-01..2999-01-01']", |_| {}, "window"),
     ];
     for (number, (configuration, change, expected)) in cases.into_iter().enumerate() {
-        let mut world = World::new(3, false);
+        let mut world = World::new(3, Quality::Good);
         change(&mut world);
         assert_eq!(waits(&mut world, configuration, MINUTE), expected, "case {number}");
         assert_eq!(world.record().holders.len(), usize::from(expected == "reboot"), "case {number}");
@@ -133,13 +158,14 @@ fn what_keeps_a_node_from_starting_and_then_it_holds_no_slot() {
 
 #[test]
 fn what_a_drain_waits_for_and_how_that_ends() {
-    let cases: [(Change, &str, &[&str], &str); 3] = [
+    let cases: [(Change, &str, &[&str], &str); 4] = [
         (|world| world.hosts[0].pods.push(labelled("wait")), "job", &["web", "last", "wait"], "backoff"),
-        (|world| _ = world.hosts[0].node.volumes_in_use.insert("data".into()), "volumes", &["last"], "backoff"),
+        (|world| give_volume(world, "data"), "volumes", &["last"], "backoff"),
+        (|world| _ = world.hosts[0].node.volumes_in_use.insert("stale".into()), "volumes", &["last"], "reboot"),
         (|world| world.hosts[0].pods[0].life = Life::Terminating, "pods", &["web", "last"], "reboot"),
     ];
     for (change, first, left, in_the_end) in cases {
-        let mut world = World::new(2, false);
+        let mut world = World::new(2, Quality::Good);
         world.hosts[0].pods.push(labelled("last"));
         change(&mut world);
         assert_eq!(waits(&mut world, "", MINUTE), first);
@@ -151,11 +177,11 @@ fn what_a_drain_waits_for_and_how_that_ends() {
 
 #[test]
 fn any_flap_restarts_the_settling_and_the_limit_is_a_deadline() {
-    let (mut world, configuration) = (World::new(2, false), "health.timeout = '10m'\nhealth.settle = '1m'");
+    let (mut world, configuration) = (World::new(2, Quality::Good), "health.timeout = '10m'\nhealth.settle = '1m'");
     let mut at = |seconds: u32, flaps: bool| {
         if world.hosts[0].reboots == 1 && world.hosts[0].identity.boot == world.hosts[1].identity.boot {
             world.boot(0);
-            world.hosts[0].report_boot();
+            world.report_boot(0);
         }
         world.hosts[0]
             .node
@@ -185,7 +211,7 @@ fn a_slot_is_reclaimed_only_from_a_node_that_is_gone_and_an_untried_release_then
         ),
     ];
     for (change, expected) in cases {
-        let mut world = World::new(2, false);
+        let mut world = World::new(2, Quality::Good);
         waits(&mut world, "", MINUTE);
         world.hosts.swap(0, 1);
         change(&mut world);
@@ -198,7 +224,7 @@ fn a_slot_is_reclaimed_only_from_a_node_that_is_gone_and_an_untried_release_then
 #[test]
 fn with_nobody_waiting_an_idle_node_reclaims_the_slot_of_an_overdue_holder_that_is_gone() {
     for is_deleted in [false, true] {
-        let mut world = World::new(2, false);
+        let mut world = World::new(2, Quality::Good);
         waits(&mut world, "", MINUTE);
         world.hosts.swap(0, 1);
         world.boot(0);
@@ -210,7 +236,7 @@ fn with_nobody_waiting_an_idle_node_reclaims_the_slot_of_an_overdue_holder_that_
 
 #[test]
 fn a_dead_waiter_costs_only_its_head_start() {
-    let mut world = World::new(2, false);
+    let mut world = World::new(2, Quality::Good);
     world.lease.pause = Some(Pause { reason: String::new(), until: None });
     assert_eq!(waits(&mut world, "", MINUTE), "pause");
     world.hosts.swap(0, 1);
@@ -223,7 +249,7 @@ fn a_dead_waiter_costs_only_its_head_start() {
 
 #[test]
 fn outsiders_stagger_their_bids_from_the_moment_a_place_is_free() {
-    let (mut world, policy, outsider) = (World::new(PLACES + 1, false), policy(""), PLACES);
+    let (mut world, policy, outsider) = (World::new(PLACES + 1, Quality::Good), policy(""), PLACES);
     let at = |seconds| Now { random: u16::MAX / 2, ..at(after(START, SECOND * seconds), SECOND * seconds) };
     world.lease.pause = Some(Pause { reason: String::new(), until: None });
     (0..=outsider).for_each(|index| _ = world.run(index, &policy, at(60)));

@@ -1,38 +1,43 @@
-//! Every interleaving of three daemons' reads and writes, with a bounded number of faults, against the promises.
+//! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::world::{Host, Next, Power, START, Staged, World, at, bump, policy};
-use crate::rollout::{
-    machine::Action,
-    node::state::{Stage, State},
-    observe::{
-        facts::{Fact, Query},
-        freshness::{Facts, Freshness},
-        objects::Revision,
-    },
-    policy::Policy,
-    pool::pause::Pause,
-    time::{MINUTE, Now, after},
+use super::{
+    host::{Host, Power, Quality, Software},
+    machine::{give_volume, labelled},
+    moment::{Fault, Moment, now},
+    world::{World, policy},
 };
+use crate::rollout::{names::Uid, node::state::Stage, observe::freshness::Facts, policy::Policy, target::Kind};
 use stateright::{Checker, Model, Property};
-use std::{sync::Arc, time::Duration};
 
-struct Rollout {
-    policy: Policy,
+const HOOKS: &str = "hooks = { before-drain = 'x', after-reboot = 'x', give-way = 'x' }";
+const STANDALONE: &str = "kube.enabled = false";
+const ROLLBACK: &str = "health.rollback = true";
+
+#[derive(Clone, Debug)]
+struct Search {
     nodes: usize,
     slots: usize,
     faults: u8,
-    release_is_bad: bool,
-    staged: Staged,
+    kind: Kind,
+    quality: Quality,
+    settings: &'static [&'static str],
+    /// Changes the first host before the start.
+    prepare: fn(&mut World),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Moment {
-    world: World,
-    /// Decided on reads that may be stale by the time it is performed.
-    decided: Vec<Option<Action>>,
-    /// A write that its sender has given up on.
-    in_flight: Option<(usize, Action)>,
-    faults: u8,
+const SEARCH: Search = Search {
+    nodes: 2,
+    slots: 1,
+    faults: 1,
+    kind: Kind::Release,
+    quality: Quality::Good,
+    settings: &[],
+    prepare: |_| {},
+};
+
+struct Rollout {
+    search: Search,
+    policy: Policy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,259 +45,90 @@ enum Event {
     Step(usize),
     Boot(usize),
     KubeletReports(usize),
+    UnitEnds(usize),
+    JobsFinish(usize),
+    HealthDeadline(usize),
     LateWriteLands,
+    AdminResumes,
     Fault(Fault),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    Crash(usize),
-    CrashAfterActing(usize),
-    LoseDisk(usize),
-    LoseReply(usize),
-    DelayWrite(usize),
-    DeleteNode(usize),
-    AdminCordons(usize),
-    RecreateLease,
-    Pause,
-}
-
-fn now(minutes: u32) -> Now {
-    at(after(START, MINUTE * minutes), MINUTE * (minutes + 1))
-}
-
-impl Moment {
-    /// Only whether a version is current matters, so states that differ in nothing else are merged.
-    fn forget_version_numbers(&mut self) {
-        let renumber =
-            |held: &mut Revision, current: &Revision| held.version = if held == current { "1" } else { "0" }.into();
-        let lease = self.world.lease.revision.clone();
-        for (index, host) in self.world.hosts.iter_mut().enumerate() {
-            let node = host.node.revision.clone();
-            let late = self.in_flight.iter_mut().filter(|(sender, _)| *sender == index).map(|(_, action)| action);
-            for action in self.decided[index].iter_mut().chain(late) {
-                match action {
-                    Action::WriteRecord { base, .. } | Action::AnnotateLease { base, .. } => renumber(base, &lease),
-                    Action::EditNode { base, .. } => renumber(base, &node),
-                    Action::Remove(_) | Action::Start(_) | Action::Reboot(_) => {}
-                }
-            }
-            host.facts.retain(|_, fact| {
-                match fact {
-                    Fact::Lease(held) => {
-                        renumber(&mut held.revision, &lease);
-                        // Nobody can act on the queue in an old Lease.
-                        if let Some(record) = held.record.as_mut().ok().filter(|_| held.revision.version == "0") {
-                            Arc::make_mut(record).queue.clear();
-                        }
-                    }
-                    Fact::Node(held) => renumber(&mut held.revision, &node),
-                    _ => {}
-                }
-                true
-            });
-            host.node.revision.version = "1".into();
-            // A write on an old version fails whenever it is sent.
-            if let Some(doomed) = self.decided[index].take_if(|action| is_doomed(action)) {
-                doomed.outdate(&mut host.facts);
-            }
-            // This world has no watches, so it makes no difference whether one would do.
-            host.facts.demand(Freshness::Cached);
-        }
-        self.in_flight.take_if(|(_, action)| is_doomed(action));
-        self.world.lease.revision.version = "1".into();
-    }
-
-    /// Time stands still, and every head start, back-off and patrol is due at once. That allows each order of events
-    /// that some timing would.
-    fn think(&mut self, index: usize, policy: &Policy) {
-        let (holders, host) = (self.world.record().holder_names(), &mut self.world.hosts[index]);
-        if host.state.turn.is_none() {
-            (host.memory.slot_free, host.memory.next_holder_check) =
-                (Some((holders, Duration::ZERO)), Some(Duration::ZERO));
-        }
-        let next = self.world.think(index, policy, now(index as u32));
-        let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
-        (memory.lineup, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
-        memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
-        if state.turn.is_none() {
-            facts.retain(|query, _| matches!(query, Query::Lease | Query::Node));
-        }
-        match next {
-            Next::Act(action) => self.decided[index] = Some(action),
-            Next::Wait(..) => *facts = Facts::default(),
-        }
-        // These are read again before they next matter.
-        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_)));
-    }
-
-    /// `reclaim-after` is far longer than a read stays good for a last look.
-    fn outlast_reads_of_reclaimed_hosts(&mut self) {
-        let holders = self.world.record().holder_names();
-        for (host, decided) in self.world.hosts.iter_mut().zip(&self.decided) {
-            if host.is_deleted && !holders.contains(&host.node.name) && !matches!(decided, Some(Action::Reboot(_))) {
-                host.facts = Facts::default();
-            }
+impl Search {
+    fn check(self) {
+        // The other gates are opened wide, so that the lock alone must keep the promise.
+        let limits =
+            format!("rollout.max-unavailable = {}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'", self.slots);
+        let policy = policy(&[&[limits.as_str()], self.settings].concat().join("\n"));
+        let Self { nodes, slots, faults, kind, quality, settings, .. } = self;
+        let description = format!("{nodes} nodes, {slots} slots, {faults} faults, {quality:?} {kind:?} {settings:?}");
+        let checker = Rollout { search: self, policy }.checker().threads(2).spawn_dfs().join();
+        println!("{description}: {} states", checker.unique_state_count());
+        if let Some(path) = checker.discoveries().into_values().next() {
+            let broken = checker.model().verdict(path.last_state());
+            panic!("{broken:?} with {description}, after {:?}", path.into_actions());
         }
     }
-
-    fn suffer(&mut self, fault: Fault) -> Option<()> {
-        let world = &mut self.world;
-        match fault {
-            Fault::Crash(index) | Fault::LoseDisk(index) => {
-                world.hosts[index].state.turn.as_ref()?;
-                world.hosts[index].restart_daemon();
-                self.decided[index] = None;
-                if fault == Fault::LoseDisk(index) {
-                    (world.hosts[index].state, world.hosts[index].memory.state_lost) = (State::default(), true);
-                }
-            }
-            Fault::CrashAfterActing(index) => {
-                world.land(index, &self.decided[index].take()?);
-                world.hosts[index].restart_daemon();
-            }
-            Fault::LoseReply(index) => {
-                world.land(index, &self.decided[index].take().filter(is_write)?);
-                world.hosts[index].facts = Facts::default();
-            }
-            Fault::DelayWrite(index) => {
-                self.in_flight = Some((index, self.decided[index].take().filter(is_write)?));
-                world.hosts[index].facts = Facts::default();
-            }
-            Fault::DeleteNode(index) => {
-                world.record().holder(&world.hosts[index].node.name)?;
-                world.hosts[index].is_deleted = true;
-            }
-            Fault::AdminCordons(index) => {
-                let host =
-                    Some(&mut world.hosts[index]).filter(|host| !host.node.cordoned && host.state.turn.is_some())?;
-                (host.node.cordoned, host.is_cordoned_by_admin) = (true, true);
-                bump(&mut host.node.revision);
-            }
-            // It forgets the ban too, and the race to restore that is a documented limit.
-            Fault::RecreateLease if world.release_is_bad => return None,
-            Fault::RecreateLease => {
-                (world.lease.record, world.lease.pause) = (Ok(Arc::default()), None);
-                bump(&mut world.lease.revision);
-            }
-            Fault::Pause => {
-                world.lease.pause = Some(Pause { reason: String::new(), until: None });
-                bump(&mut world.lease.revision);
-            }
-        }
-        self.faults += 1;
-        Some(())
-    }
-}
-
-fn is_doomed(action: &Action) -> bool {
-    matches!(action, Action::WriteRecord { base, .. } | Action::EditNode { base, .. } if base.version == "0")
-}
-
-fn is_write(action: &Action) -> bool {
-    matches!(action, Action::WriteRecord { .. } | Action::EditNode { .. })
 }
 
 impl Rollout {
-    fn new(nodes: usize, slots: usize, faults: u8, release_is_bad: bool) -> Self {
-        // The other gates are opened wide, so that the lock alone must keep the promise.
-        let policy =
-            policy(&format!("rollout.max-unavailable = {slots}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'"));
-        Self { policy, nodes, slots, faults, release_is_bad, staged: Staged::Installed }
+    fn verdict(&self, moment: &Moment) -> Result<(), &'static str> {
+        let world = &moment.world;
+        world.broken.map_or(Ok(()), Err)?;
+        if moment.decided.iter().any(Option::is_some) || world.hosts.iter().any(|host| host.facts != Facts::default()) {
+            return Ok(());
+        }
+        for (index, _) in world.hosts.iter().enumerate().filter(|(_, host)| host.state.turn.is_some()) {
+            world.check_holder(index, &self.policy, now(index, 0))?;
+        }
+        self.settle(world.clone())
     }
 
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
-    fn settles(&self, moment: &Moment) -> bool {
-        let mut world = moment.world.clone();
-        for round in 10..40 {
+    fn settle(&self, mut world: World) -> Result<(), &'static str> {
+        let quality = world.quality;
+        for round in 10..50 {
             world.lease.pause = None;
-            // Lifting a halt lets the next node try the same release, which no admin does with a bad one.
-            world.record_mut().halt.take_if(|_| !self.release_is_bad);
-            for index in 0..self.nodes {
-                world.run(index, &self.policy, now(round));
+            world.resume();
+            if quality == Quality::Good && world.record().holders.is_empty() {
+                world.record_mut().lift_bans();
+            }
+            for index in 0..self.search.nodes {
+                let host = &mut world.hosts[index];
+                (host.stale_watches, host.configuration_mistake, host.mounts) = Default::default();
+                host.pods.retain(|pod| pod.labels.is_empty());
+                host.end_unit(quality, now(index, round * 20));
+                // Long enough for the deadline of a node that is not healthy.
+                world.run(index, &self.policy, now(index, round * 20));
                 if world.hosts[index].power == Power::GoingDown {
                     world.boot(index);
                 }
-                world.hosts[index].report_boot();
+                world.report_boot(index);
             }
+            world.broken.map_or(Ok(()), Err)?;
             let is_banned = !world.record().failed.is_empty();
-            let mut hosts = world.hosts.iter().filter(|host| !host.is_deleted);
+            let is_harmed = |host: &Host| quality == Quality::NeverReady && host.runs_new() && host.is_released;
+            let mut hosts = world.hosts.iter().filter(|host| !host.is_deleted && !is_harmed(host));
             if hosts.all(|host| {
                 host.state.turn.is_none()
                     && !host.is_out()
-                    && (host.is_upgraded || host.is_cordoned_by_admin || self.release_is_bad)
-                    && !(is_banned && host.staged == Staged::Locked)
+                    && (host.runs_new() || host.is_cordoned_by_admin || quality != Quality::Good)
+                    && !(is_banned && host.software == Software::Offered(Kind::LockedRelease))
             }) {
-                return world.broken.is_none();
+                return Ok(());
             }
         }
-        false
+        Err("every healthy node upgrades")
     }
 
-    fn check(self) {
-        let description = format!(
-            "{} nodes, {} slots, {} faults, bad release {}",
-            self.nodes, self.slots, self.faults, self.release_is_bad
-        );
-        let checker = self.checker().threads(2).spawn_dfs().join();
-        println!("{description}: {} states", checker.unique_state_count());
-        if let Some((property, path)) = checker.discoveries().into_iter().next() {
-            panic!(
-                "{description}: {:?} ({property}) after {:?}",
-                path.last_state().world.broken,
-                path.clone().into_actions()
-            );
-        }
-    }
-}
-
-impl Model for Rollout {
-    type State = Moment;
-    type Action = Event;
-
-    fn init_states(&self) -> Vec<Moment> {
-        let world = World::new(self.nodes, self.release_is_bad);
-        let world = if self.staged == Staged::Locked { world.with_locked_staging() } else { world };
-        vec![Moment { world, decided: vec![None; self.nodes], in_flight: None, faults: 0 }]
-    }
-
-    fn actions(&self, moment: &Moment, events: &mut Vec<Event>) {
-        let each = |makers: &'static [fn(usize) -> Event]| makers.iter().flat_map(|make| (0..self.nodes).map(make));
-        events.extend(each(&[Event::Step, Event::Boot, Event::KubeletReports]).chain([Event::LateWriteLands]));
-        if moment.faults < self.faults {
-            let local = [
-                Fault::Crash,
-                Fault::CrashAfterActing,
-                Fault::LoseDisk,
-                Fault::LoseReply,
-                Fault::DelayWrite,
-                Fault::DeleteNode,
-                Fault::AdminCordons,
-            ];
-            let local = local.into_iter().flat_map(|make| (0..self.nodes).map(make));
-            events.extend(local.chain([Fault::RecreateLease, Fault::Pause]).map(Event::Fault));
-        }
-    }
-
-    fn next_state(&self, before: &Moment, event: Event) -> Option<Moment> {
-        let mut moment = match event {
-            Event::Boot(index) if before.world.hosts[index].power != Power::GoingDown => return None,
-            Event::KubeletReports(index)
-                if before.world.hosts[index].node.boot == before.world.hosts[index].identity.boot =>
-            {
-                return None;
-            }
-            Event::LateWriteLands if before.in_flight.is_none() => return None,
-            _ => before.clone(),
-        };
+    fn happen(&self, moment: &mut Moment, event: Event) -> Option<()> {
         let world = &mut moment.world;
         match event {
             Event::Step(index) => match moment.decided[index].take() {
                 Some(action) => {
-                    world.perform(index, &action, now(index as u32));
+                    world.perform(index, &action, now(index, 0));
                     // Others can come between a write and the next decision only where that reads shared state.
-                    let stage = world.hosts[index].state.turn.as_ref().map(|turn| &turn.stage);
-                    if stage.is_some_and(|stage| *stage != Stage::Claiming) {
+                    let turn = world.hosts[index].state.turn.as_ref();
+                    if turn.is_some_and(|turn| turn.stage != Stage::Claiming && !turn.parked) {
                         moment.think(index, &self.policy);
                     }
                 }
@@ -302,52 +138,151 @@ impl Model for Rollout {
                 world.boot(index);
                 moment.decided[index] = None;
             }
-            Event::KubeletReports(index) => world.hosts[index].report_boot(),
-            Event::LateWriteLands => drop(moment.in_flight.take().map(|(index, action)| world.land(index, &action))),
+            Event::KubeletReports(index) => world.report_boot(index),
+            Event::UnitEnds(index) => _ = world.hosts[index].end_unit(world.quality, now(index, 0)),
+            Event::JobsFinish(index) => world.hosts[index].pods.retain(|pod| pod.labels.is_empty()),
+            Event::HealthDeadline(index) => moment.pass_health_deadline(index)?,
+            Event::LateWriteLands => {
+                let (index, action) = moment.in_flight.take()?;
+                world.land(index, &action, now(index, 0));
+            }
+            Event::AdminResumes => world.resume(),
             Event::Fault(fault) => moment.suffer(fault)?,
         }
+        Some(())
+    }
+}
+
+impl Model for Rollout {
+    type State = Moment;
+    type Action = Event;
+
+    fn init_states(&self) -> Vec<Moment> {
+        let Search { nodes, kind, quality, prepare, .. } = self.search;
+        let mut world = World::offering(kind, nodes, quality);
+        prepare(&mut world);
+        vec![Moment { world, decided: vec![None; nodes], in_flight: None, faults: 0 }]
+    }
+
+    fn actions(&self, moment: &Moment, events: &mut Vec<Event>) {
+        let world = &moment.world;
+        for (index, host) in world.hosts.iter().enumerate() {
+            let possible = [
+                (true, Event::Step(index)),
+                (host.power == Power::GoingDown, Event::Boot(index)),
+                (host.node.boot != host.identity.boot, Event::KubeletReports(index)),
+                (host.running_unit().is_some(), Event::UnitEnds(index)),
+                (host.pods.iter().any(|pod| !pod.labels.is_empty()), Event::JobsFinish(index)),
+                (world.quality == Quality::NeverReady, Event::HealthDeadline(index)),
+            ];
+            events.extend(possible.into_iter().filter_map(|(is_possible, event)| is_possible.then_some(event)));
+        }
+        let has_failed = world.hosts.iter().any(|host| host.state.turn.as_ref().is_some_and(|it| it.failure.is_some()));
+        events.extend((has_failed || world.record().halt.is_some()).then_some(Event::AdminResumes));
+        events.extend(moment.in_flight.as_ref().map(|_| Event::LateWriteLands));
+        if moment.faults >= self.search.faults {
+            return;
+        }
+        let mut local = vec![Fault::Crash as fn(_) -> _, Fault::CrashAfterActing, Fault::HookFails, Fault::Typo];
+        if self.policy.pool.is_some() {
+            local.extend([Fault::LoseDisk, Fault::LoseReply, Fault::DelayWrite, Fault::DeleteNode]);
+            local.extend([Fault::AdminCordons, Fault::AdminReleases, Fault::WatchesGoStale]);
+            events.extend([Fault::RecreateLease, Fault::Pause].map(Event::Fault));
+        }
+        events.extend(local.into_iter().flat_map(|make| (0..self.search.nodes).map(make)).map(Event::Fault));
+    }
+
+    fn next_state(&self, before: &Moment, event: Event) -> Option<Moment> {
+        let mut moment = before.clone();
+        self.happen(&mut moment, event)?;
         moment.outlast_reads_of_reclaimed_hosts();
-        let out = moment.world.hosts.iter().filter(|host| host.is_out()).count();
-        moment.world.require(out <= self.slots, "never more nodes down than the pool allows");
+        let out = moment.world.hosts.iter().filter(|host| host.is_out() && !host.is_released).count();
+        moment.world.require(out <= self.search.slots, "never more nodes down than the pool allows");
         moment.forget_version_numbers();
         Some(moment)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
         // One property, since the search goes on until each has a counterexample.
-        vec![Property::always(
-            "the promises hold and every healthy node upgrades",
-            |rollout: &Self, moment: &Moment| {
-                let is_at_rest = moment.decided.iter().all(Option::is_none)
-                    && moment.world.hosts.iter().all(|host| host.facts == Facts::default());
-                moment.world.broken.is_none() && (!is_at_rest || rollout.settles(moment))
-            },
-        )]
+        vec![Property::always("the promises hold", |rollout: &Self, moment| rollout.verdict(moment).is_ok())]
     }
 }
 
 #[test]
 fn three_nodes_keep_the_promises() {
-    Rollout::new(3, 1, 0, false).check();
-    Rollout::new(3, 2, 0, true).check();
+    Search { nodes: 3, faults: 0, ..SEARCH }.check();
+    Search { nodes: 3, slots: 2, faults: 0, quality: Quality::FallsBack, ..SEARCH }.check();
 }
 
 #[test]
 fn two_nodes_keep_them_through_any_fault() {
-    Rollout::new(2, 1, 1, false).check();
+    SEARCH.check();
 }
 
 #[test]
 fn a_banned_release_ends_up_unstaged_on_every_node_through_any_fault() {
-    Rollout { staged: Staged::Locked, ..Rollout::new(2, 1, 1, true) }.check();
+    Search { kind: Kind::LockedRelease, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
+fn a_release_that_is_never_healthy_stops_at_one_node_whatever_the_admin_releases_or_resumes() {
+    Search { quality: Quality::NeverReady, ..SEARCH }.check();
+}
+
+#[test]
+fn a_rollback_keeps_them() {
+    Search { nodes: 1, kind: Kind::LockedRelease, quality: Quality::NeverReady, settings: &[ROLLBACK], ..SEARCH }
+        .check();
+}
+
+#[test]
+fn installs_keep_them() {
+    Search { nodes: 1, kind: Kind::Packages, ..SEARCH }.check();
+    Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH }.check();
+}
+
+#[test]
+fn hooks_keep_them_through_two_faults() {
+    Search { nodes: 1, faults: 2, settings: &[HOOKS], ..SEARCH }.check();
+}
+
+#[test]
+fn a_standalone_host_keeps_them() {
+    let alone = Search { nodes: 1, faults: 2, settings: &[STANDALONE, HOOKS], ..SEARCH };
+    Search { kind: Kind::Packages, ..alone.clone() }.check();
+    alone.check();
+}
+
+#[test]
+fn volumes_that_stay_mounted_keep_them() {
+    let alone = Search { nodes: 1, ..SEARCH };
+    Search { prepare: |world| world.hosts[0].mounts.push((Uid::new("web"), "share".into())), ..alone.clone() }.check();
+    Search { prepare: |world| give_volume(world, "data"), settings: &["drain.force = true"], faults: 0, ..alone }
+        .check();
+}
+
+fn with_jobs(world: &mut World) {
+    world.hosts.iter_mut().for_each(|host| host.pods.push(labelled("wait")));
+}
+
+#[test]
+fn nodes_that_wait_for_jobs_still_try_a_release_one_at_a_time() {
+    Search { slots: 2, faults: 0, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH }.check();
 }
 
 #[test]
 #[ignore = "run by `make prove`"]
 fn larger_searches_keep_them_too() {
-    for (nodes, slots, faults, release_is_bad) in
-        [(2, 1, 2, false), (3, 2, 1, true), (3, 1, 1, false), (3, 2, 1, false)]
-    {
-        Rollout::new(nodes, slots, faults, release_is_bad).check();
+    let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
+    for search in [
+        Search { settings: &[ROLLBACK], ..bad },
+        Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
+        Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },
+        Search { faults: 2, ..SEARCH },
+        Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
+        Search { nodes: 3, ..SEARCH },
+        Search { nodes: 3, slots: 2, ..SEARCH },
+    ] {
+        search.check();
     }
 }

@@ -69,7 +69,7 @@ fn shares_round_down() {
 }
 
 #[test]
-fn without_a_version_each_round_has_a_first_node_and_a_soak_and_nothing_is_banned() {
+fn without_a_version_each_round_has_a_first_node_and_a_soak() {
     let trigger = |since| {
         with("a", |it| (it.target, it.waiting_since) = (Target::new(Kind::Trigger, "proven", ""), after(START, since)))
     };
@@ -82,8 +82,10 @@ fn without_a_version_each_round_has_a_first_node_and_a_soak_and_nothing_is_banne
     for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
         assert_eq!(record.soak_end(&trigger(HOUR), own_soak), Some(after(START, MINUTE + end)));
     }
-    record.ban(&TargetId::new("proven"), &NodeName::new("a"), None);
-    assert!(record.ban_on(&trigger(HOUR).target).is_none() && record.ban_on(&worker("a").target).is_some());
+    record.ban_until_verified(&trigger(HOUR), "it is not the first");
+    assert!(record.failed.is_empty());
+    record.ban_until_verified(&trigger(DAY), "it is");
+    assert!(record.ban_on(&trigger(DAY).target).is_some());
 }
 
 #[test]

@@ -1,6 +1,10 @@
-//! Whole pools in virtual time, with network latency, crashes, windows, zones and bad releases. A seed fixes a run.
+//! Whole pools in virtual time, with slow reads, wrong clocks, crashes, windows, zones and bad releases. A seed fixes a
+//! run.
 
-use super::world::{Next, Power, World, ZONE, at, policy};
+use super::{
+    host::{Power, Quality},
+    world::{Next, World, ZONE, at, policy},
+};
 use crate::rollout::{
     machine::Action,
     observe::{
@@ -9,8 +13,10 @@ use crate::rollout::{
     },
     time::{DAY, Now, SECOND, after},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use std::{collections::BTreeSet, time::Duration};
+
+const MIDNIGHT: Timestamp = Timestamp::constant(21_000 * 86_400, 0);
 
 #[derive(Debug)]
 struct Scenario {
@@ -21,6 +27,8 @@ struct Scenario {
     masters: usize,
     window: Option<&'static str>,
     release_is_bad: bool,
+    read_time: Duration,
+    has_wrong_clocks: bool,
 }
 
 #[derive(Debug)]
@@ -40,6 +48,8 @@ impl Scenario {
             masters: dice.usize(0..=3),
             window: dice.bool().then_some("00:05-00:09"),
             release_is_bad: dice.u8(..5) == 0,
+            read_time: if dice.u8(..4) == 0 { 2 * SECOND } else { Duration::ZERO },
+            has_wrong_clocks: dice.bool(),
         }
     }
 
@@ -49,7 +59,11 @@ impl Scenario {
             .map(|window| format!("window.allow = ['{window}', '01:00-01:04', '02:00-24:00']"))
             .unwrap_or_default();
         let policy = policy(&format!("rollout.max-unavailable = {}\nrollout.soak = '30s'\n{windows}", self.limit));
-        let (mut dice, mut world) = (fastrand::Rng::with_seed(self.seed), World::new(self.nodes, self.release_is_bad));
+        let quality = if self.release_is_bad { Quality::FallsBack } else { Quality::Good };
+        let mut world = World { read_time: self.read_time, ..World::new(self.nodes, quality) };
+        let mut dice = fastrand::Rng::with_seed(self.seed);
+        let mut clock_errors = vec![SignedDuration::ZERO; self.nodes];
+        let mut proven_at = None;
         for (index, host) in world.hosts.iter_mut().enumerate() {
             host.node.labels.insert(ZONE.into(), (index % self.zones).to_string());
             host.node.labels.extend((index < self.masters).then(|| (ROLE_LABELS[0].into(), String::new())));
@@ -63,17 +77,23 @@ impl Scenario {
         while done.len() < self.nodes {
             let (time, index) = agenda.pop_first().unwrap();
             assert!(time < DAY, "{self:?} is stuck: {:?}", world.record());
-            let now = Now { random: dice.u16(..), ..at(after(Timestamp::constant(20_000 * 86_400, 0), time), time) };
+            let true_time = after(MIDNIGHT, time);
+            let mut now = Now { wall: true_time + clock_errors[index], random: dice.u16(..), ..at(true_time, time) };
             let mut latency = || Duration::from_millis(dice.u64(2..20));
             let mut pause = latency();
             watching.remove(&index);
             if world.hosts[index].power == Power::GoingDown {
                 world.boot(index);
-                world.hosts[index].report_boot();
+                world.report_boot(index);
+                if self.has_wrong_clocks {
+                    clock_errors[index] = SignedDuration::from_hours([-1, 9][index % 2]);
+                }
             } else if let Some(action) = decided[index].take() {
                 let version = world.lease.revision.clone();
                 lease_writes += usize::from(matches!(action, Action::WriteRecord { .. }));
                 world.perform(index, &action, now);
+                proven_at = proven_at.or(world.record().proven.first().map(|_| time));
+                world.require(world.record().holders.iter().all(|holder| !holder.overdue), "nobody is overdue");
                 for waiter in
                     if version == world.lease.revision { BTreeSet::new() } else { std::mem::take(&mut watching) }
                 {
@@ -93,10 +113,14 @@ impl Scenario {
                     world.hosts[index].restart_daemon();
                 }
             } else {
-                match world.think(index, &policy, now) {
+                let next = world.think(index, &policy, &mut now);
+                pause += now.uptime - time;
+                match next {
                     Next::Act(action) => {
                         let is_reboot = matches!(action, Action::Reboot(_));
                         world.require(!is_reboot || policy.windows.is_open(now.wall), "no reboot outside the window");
+                        let has_soaked = proven_at.is_none_or(|proven| now.uptime + SECOND >= proven + 30 * SECOND);
+                        world.require(!is_reboot || has_soaked, "no reboot during the soak");
                         decided[index] = Some(action);
                     }
                     Next::Wait(wait, within) => {
@@ -107,7 +131,7 @@ impl Scenario {
                             continue;
                         }
                         watching.insert(index);
-                        pause = within;
+                        pause = within + (now.uptime - time);
                     }
                 }
             }
@@ -129,7 +153,7 @@ impl Scenario {
             );
             assert_eq!(world.broken, None, "{self:?} at {time:?}");
         }
-        assert!(world.hosts.iter().all(|host| !host.is_out() && host.is_upgraded != self.release_is_bad), "{self:?}");
+        assert!(world.hosts.iter().all(|host| !host.is_out() && host.runs_new() != self.release_is_bad), "{self:?}");
         Figures { lease_writes_per_upgrade: lease_writes as f64 / self.nodes as f64, most_out }
     }
 }
@@ -144,9 +168,18 @@ fn random_pools_keep_the_promises_and_finish() {
 }
 
 fn large(nodes: usize, limit: usize) {
-    let figures =
-        Scenario { seed: 1, nodes, limit, zones: 3, masters: 3, window: Some("00:05-00:09"), release_is_bad: false }
-            .run();
+    let figures = Scenario {
+        seed: 1,
+        nodes,
+        limit,
+        zones: 3,
+        masters: 3,
+        window: Some("00:05-00:09"),
+        release_is_bad: false,
+        read_time: Duration::ZERO,
+        has_wrong_clocks: false,
+    }
+    .run();
     println!("{nodes} nodes, {limit} slots: {figures:?}");
     assert!(figures.lease_writes_per_upgrade <= 10.0 && figures.most_out > limit / 2, "{figures:?}");
 }

@@ -1,8 +1,9 @@
 //! Tables for what the decisions make of a source's offer, and what they ask of it.
 
 use super::{
+    host::{Quality, Software},
     machine::waits,
-    world::{START, Staged, World},
+    world::{START, World},
 };
 use crate::rollout::{
     names::TargetId,
@@ -24,7 +25,7 @@ fn what_is_withheld_gets_no_turn_and_a_requested_reboot_waits_only_if_it_would_b
         (Withheld::ByServer("later".into()), "update-server", "reboot"),
         (Withheld::Doubtful("odd".into()), "doubtful-boot", "doubtful-boot"),
     ] {
-        let mut world = World::new(2, false);
+        let mut world = World::new(2, Quality::Good);
         let would_boot = matches!(why, Withheld::Doubtful(_));
         let target = Target::new(if would_boot { Kind::Release } else { Kind::LockedRelease }, "new", "new");
         world.hosts[0].inputs.offer = Offer::Withheld(target, why);
@@ -37,18 +38,21 @@ fn what_is_withheld_gets_no_turn_and_a_requested_reboot_waits_only_if_it_would_b
 
 #[test]
 fn a_release_is_unstaged_when_another_node_bans_it_and_staged_again_when_the_ban_is_lifted() {
-    let mut world = World::new(2, false).with_locked_staging();
+    let mut world = World::offering(Kind::LockedRelease, 2, Quality::Good);
     world.record_mut().ban(&TargetId::new("new"), &Default::default(), None);
-    assert_eq!((waits(&mut world, "", MINUTE), world.hosts[0].staged), ("banned", Staged::Discarded));
+    assert_eq!((waits(&mut world, "", MINUTE), world.hosts[0].software), ("banned", Software::Discarded));
     world.record_mut().failed.clear();
-    assert_eq!((waits(&mut world, "", 2 * MINUTE), world.hosts[0].staged), ("reboot", Staged::Locked));
+    assert_eq!(
+        (waits(&mut world, "", 2 * MINUTE), world.hosts[0].software),
+        ("reboot", Software::Offered(Kind::LockedRelease))
+    );
 }
 
 #[test]
-fn no_look_comes_before_the_source_allows_it_even_on_request() {
-    let mut world = World::new(1, false);
+fn no_check_comes_before_the_source_allows_it_even_on_request() {
+    let mut world = World::new(1, Quality::Good);
     let host = &mut world.hosts[0];
-    (host.is_upgraded, host.identity.source.earliest_check) = (true, MINUTE);
+    (host.software, host.identity.source.earliest_check) = (Software::Upgraded, MINUTE);
     host.restart_daemon();
     host.inputs.requests.check = true;
     assert_eq!((waits(&mut world, "", MINUTE - SECOND), world.hosts[0].state.last_check), ("staging", None));

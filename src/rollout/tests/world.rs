@@ -1,27 +1,26 @@
 //! A cluster in memory for the model checker and the simulation: the API's semantics, hosts that reboot, and the
-//! daemon's loop around the real `decide`. It records the first promise it sees broken.
+//! daemon's loop around the real `decide`. It records the first of the promises that it sees broken.
 
+use super::host::{Host, Power, Quality, Software};
 use crate::rollout::{
-    machine::{Action, Decision, Identity, Situation, Step, decide},
-    names::{BootId, NodeName, TargetId, Uid},
+    machine::{Action, Decision, Reboot, Situation, Step, decide},
+    names::{BootId, NodeName, Uid},
     node::{
-        edit::Changes,
-        inputs::{Inputs, Job, JobResult, Run},
+        edit::{Changes, Edit},
+        inputs::{Job, Run},
         mark::CLAIM,
-        memory::Memory,
-        state::State,
+        state::Stage,
     },
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness, ReadTime},
         objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
     },
-    policy::Policy,
-    pool::record::{Lease, Record},
-    source::{Capabilities, Check, Offer, Running, Withheld},
+    policy::{Hook, Policy},
+    pool::record::{Lease, Progress, Record},
     status::wait::Wait,
-    target::{Kind, Target},
-    time::Now,
+    target::Kind,
+    time::{MINUTE, Now, after},
 };
 use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
@@ -33,41 +32,12 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub struct World {
     pub lease: Lease,
     pub hosts: Vec<Host>,
-    /// The release boots, but falls back.
-    pub release_is_bad: bool,
+    pub quality: Quality,
+    /// How long each read of the API takes.
+    pub read_time: Duration,
+    /// How far ahead of one host's reading of the API's clock another's may be.
+    pub clock_tolerance: Duration,
     pub broken: Option<&'static str>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Host {
-    pub node: Node,
-    pub is_deleted: bool,
-    pub is_cordoned_by_admin: bool,
-    pub pods: Vec<Pod>,
-    pub power: Power,
-    pub identity: Identity,
-    pub is_upgraded: bool,
-    pub staged: Staged,
-    pub reboots: u8,
-    pub state: State,
-    pub inputs: Inputs,
-    pub memory: Memory,
-    pub facts: Facts,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Power {
-    Up,
-    /// A reboot has been requested. The daemon runs until it happens.
-    GoingDown,
-}
-
-/// How its source holds the new release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Staged {
-    Installed,
-    Locked,
-    Discarded,
 }
 
 pub enum Next {
@@ -89,6 +59,10 @@ pub fn policy(configuration: &str) -> Policy {
 /// On a host whose clock is right.
 pub fn at(wall: Timestamp, uptime: Duration) -> Now {
     Now { wall, api: Some(wall), uptime, random: 0 }
+}
+
+pub fn later(now: Now, by: Duration) -> Now {
+    Now { wall: after(now.wall, by), api: now.api.map(|api| after(api, by)), uptime: now.uptime + by, ..now }
 }
 
 pub fn ready_node(name: &str) -> Node {
@@ -123,89 +97,16 @@ fn change(map: &mut Labels, changes: &Changes) {
     }
 }
 
-impl Host {
-    fn offer(&self) -> Offer {
-        let new = |kind| Target::new(kind, "new", "new");
-        match self.staged {
-            _ if self.is_upgraded => Offer::Known(Vec::new()),
-            Staged::Installed => Offer::Known(vec![new(Kind::Release)]),
-            Staged::Locked => Offer::Known(vec![new(Kind::LockedRelease)]),
-            Staged::Discarded => Offer::Withheld(new(Kind::LockedRelease), Withheld::Discarded),
-        }
-    }
-
-    /// Every job succeeds at once.
-    fn run_job(&mut self, job: Job, now: Now) {
-        let is_banned =
-            Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
-        let staged = match (job, self.staged) {
-            (Job::Discard, Staged::Locked) => Staged::Discarded,
-            (Job::Check, Staged::Discarded) if !is_banned => Staged::Locked,
-            (_, staged) => staged,
-        };
-        if std::mem::replace(&mut self.staged, staged) != staged {
-            self.inputs.offer = self.offer();
-            self.facts.forget(&[Query::Staged]);
-        }
-        self.inputs.requests.check &= job != Job::Check;
-        self.inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
-    }
-
-    pub fn restart_daemon(&mut self) {
-        self.inputs = Inputs { offer: self.offer(), ..Inputs::default() };
-        (self.memory, self.facts) = Default::default();
-    }
-
-    /// Unable to run pods because of us.
-    pub fn is_out(&self) -> bool {
-        let is_cordoned = self.node.cordoned && !self.is_cordoned_by_admin;
-        !self.is_deleted && (is_cordoned || self.power == Power::GoingDown || self.node.boot != self.identity.boot)
-    }
-
-    pub fn report_boot(&mut self) {
-        self.node.boot = self.identity.boot.clone();
-        bump(&mut self.node.revision);
-    }
-}
-
 impl World {
-    pub fn new(size: usize, release_is_bad: bool) -> Self {
-        let host = |index| {
-            let identity = Identity { boot: BootId::new("0"), hash: index as u64, source: Capabilities::default() };
-            let mut host = Host {
-                node: ready_node(&format!("n{index}")),
-                is_deleted: false,
-                is_cordoned_by_admin: false,
-                pods: vec![pod("web")],
-                power: Power::Up,
-                state: State { boot: identity.boot.clone(), ..State::default() },
-                identity,
-                is_upgraded: false,
-                staged: Staged::Installed,
-                reboots: 0,
-                inputs: Inputs::default(),
-                memory: Memory::default(),
-                facts: Facts::default(),
-            };
-            host.restart_daemon();
-            host
-        };
-        let lease = Lease {
-            revision: Revision { uid: Uid::new("lease"), version: "0".into() },
-            record: Ok(Arc::default()),
-            pause: None,
-            pause_end: None,
-        };
-        Self { lease, hosts: (0..size).map(host).collect(), release_is_bad, broken: None }
+    /// With a release that any reboot boots.
+    pub fn new(size: usize, quality: Quality) -> Self {
+        Self::offering(Kind::Release, size, quality)
     }
 
-    /// As with rpm-ostree.
-    pub fn with_locked_staging(mut self) -> Self {
-        for host in &mut self.hosts {
-            host.staged = Staged::Locked;
-            host.restart_daemon();
-        }
-        self
+    pub fn offering(kind: Kind, size: usize, quality: Quality) -> Self {
+        let lease = Lease::new(Revision { uid: Uid::new("lease"), version: "0".into() }, &Labels::new());
+        let hosts = (0..size).map(|index| Host::new(index, kind)).collect();
+        Self { lease, hosts, quality, read_time: Duration::ZERO, clock_tolerance: 5 * MINUTE, broken: None }
     }
 
     pub fn record(&self) -> &Record {
@@ -216,19 +117,53 @@ impl World {
         Arc::make_mut(self.lease.record.as_mut().unwrap())
     }
 
-    pub fn require(&mut self, holds: bool, promise: &'static str) {
-        self.broken = self.broken.or((!holds).then_some(promise));
+    pub fn boot(&mut self, index: usize) {
+        self.hosts[index].boot(self.quality);
     }
 
-    pub fn boot(&mut self, index: usize) {
+    pub fn report_boot(&mut self, index: usize) {
         let host = &mut self.hosts[index];
-        host.identity.boot = BootId::new(format!("{}+", host.identity.boot));
-        (host.power, host.is_upgraded) = (Power::Up, !self.release_is_bad);
-        host.restart_daemon();
+        host.node.boot = host.identity.boot.clone();
+        host.set_ready(self.quality != Quality::NeverReady || !host.runs_new());
+    }
+
+    fn steer(&mut self, change: impl FnOnce(&mut Record) -> Vec<NodeName>) {
+        let before = self.record().clone();
+        let released = change(self.record_mut());
+        if *self.record() != before {
+            bump(&mut self.lease.revision);
+        }
+        for host in self.hosts.iter_mut().filter(|host| released.contains(&host.node.name)) {
+            host.is_released = true;
+            self::change(&mut host.node.labels, &Edit::default().mark(None).labels);
+            self::change(&mut host.node.annotations, &Edit::default().mark(None).annotations);
+            bump(&mut host.node.revision);
+        }
+    }
+
+    /// As `host-upgrader release` does.
+    pub fn release(&mut self, index: usize) {
+        let node = self.hosts[index].node.clone();
+        let holder = node.mark().and_then(Result::ok).map(|mark| mark.holder);
+        let holder = holder.or(self.record().holder(&node.name).cloned());
+        self.steer(|record| {
+            record.release(&node.name, holder.as_ref());
+            vec![node.name.clone()]
+        });
+    }
+
+    /// As `host-upgrader resume` does.
+    pub fn resume(&mut self) {
+        let marks = self.hosts.iter().filter(|host| !host.is_deleted).filter_map(|host| host.node.mark()?.ok());
+        let failed: Vec<_> = marks.map(|mark| mark.holder).filter(|it| it.progress == Progress::Failed).collect();
+        self.steer(|record| record.resume(&failed).1.into_keys().collect());
+        for host in self.hosts.iter_mut().filter(|host| host.state.turn.as_ref().is_some_and(|it| it.pool.is_none())) {
+            host.inputs.requests.resume = host.state.turn.as_ref().is_some_and(|turn| turn.failure.is_some());
+        }
     }
 
     /// `None` is a failed read.
-    fn read(&self, index: usize, query: &Query) -> Option<Fact> {
+    pub fn read(&self, index: usize, query: &Query) -> Option<Fact> {
         let host = &self.hosts[index];
         let nodes = || self.hosts.iter().filter(|host| !host.is_deleted).map(|host| &host.node);
         Some(match query {
@@ -237,7 +172,7 @@ impl World {
             Query::Node => Fact::Node(host.node.clone()),
             Query::Pods => Fact::Pods(host.pods.clone()),
             Query::ApiReady | Query::HasPeers => Fact::Answer(true),
-            Query::Installing(_) => Fact::Answer(false),
+            Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((Job::Install, _)))),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
             }
@@ -250,52 +185,72 @@ impl World {
                 Fact::ControlPlane(others.map(|node| (node.clone(), Vec::new())).collect())
             }
             Query::Workloads(_) => Fact::Workloads([].into()),
-            Query::Volumes(_) | Query::Blockers => Fact::Texts(Vec::new()),
-            Query::Mounts => Fact::Mounts(Vec::new()),
-            Query::Running => {
-                let release = Some(TargetId::new(if host.is_upgraded { "new" } else { "old" }));
-                Fact::Running(Running { release, ..Running::default() })
-            }
-            Query::BootFailure | Query::ConfigurationMistake => Fact::Reason(None),
-            Query::RunningHook => Fact::Hook(None),
+            Query::Volumes(claims) => Fact::Texts(claims.iter().map(|claim| claim.name.clone()).collect()),
+            Query::Blockers => Fact::Texts(Vec::new()),
+            Query::Mounts => Fact::Mounts(host.mounts.clone()),
+            Query::Running => Fact::Running(host.running()),
+            Query::BootFailure => Fact::Reason(None),
+            Query::ConfigurationMistake => Fact::Reason(host.configuration_mistake.clone()),
+            Query::RunningHook => Fact::Hook(Hook::all().find(|hook| host.running_unit() == Some(Job::Hook(*hook)))),
             Query::Staged => Fact::Staged(host.offer()),
         })
     }
 
+    /// All at once. `None` if one fails.
+    fn ask(&mut self, index: usize, queries: &[Query], now: &mut Now) -> Option<()> {
+        let asked = now.uptime;
+        if queries.iter().any(Query::is_about_cluster) {
+            *now = later(*now, self.read_time);
+        }
+        for query in queries {
+            let fact = self.read(index, query)?;
+            let Host { facts, stale_watches, .. } = &mut self.hosts[index];
+            match stale_watches.iter().find(|(watched, _)| watched == query && facts.accepts_cached()) {
+                Some((_, shown)) => facts.learn_from_watch(query.clone(), shown.clone(), now.uptime),
+                None => facts.learn(query.clone(), fact, ReadTime { asked, answered: now.uptime }),
+            }
+        }
+        Some(())
+    }
+
     /// Reads and saves until the daemon would act on the world or wait.
-    pub fn think(&mut self, index: usize, policy: &Policy, now: Now) -> Next {
+    pub fn think(&mut self, index: usize, policy: &Policy, now: &mut Now) -> Next {
         for _ in 0..100 {
-            let Host { identity, state, inputs, facts, memory, .. } = &mut self.hosts[index];
+            let Host { identity, state, inputs, facts, memory, unit, .. } = &mut self.hosts[index];
             let Decision { step, used, .. } =
-                decide(&Situation { identity, policy, state, inputs, facts, now }, memory);
+                decide(&Situation { identity, policy, state, inputs, facts, now: *now }, memory);
             inputs.forget(&used);
+            let mut queries = Vec::new();
             match step {
-                Step::Read(query) => match self.read(index, &query) {
-                    Some(fact) => self.hosts[index].facts.learn(query, fact, ReadTime::at(now.uptime)),
-                    None => return Next::Wait(Some(Wait::ApiReady), Duration::from_secs(3600)),
-                },
-                Step::Reread(queries) => facts.forget(&queries),
+                Step::Read(query) => queries.push(query),
+                Step::Reread(stale) => queries = stale,
                 Step::DropCached => facts.demand(Freshness::Fresh),
                 Step::Save(next) => {
                     inputs.state_changed(state, &next);
                     memory.state_changed(state, &next);
+                    unit.take_if(|(_, result)| result.is_some() && next.stage() != Some(&Stage::Installing));
                     *state = *next;
                 }
                 Step::Act(action) => match *action {
-                    Action::Start(job) => self.hosts[index].run_job(job, now),
+                    Action::Start(job @ (Job::Check | Job::Discard | Job::Gates | Job::Prepare)) => {
+                        self.hosts[index].run_at_once(job, *now)
+                    }
                     action => return Next::Act(action),
                 },
                 Step::Wait { wait, within } => return Next::Wait(wait.map(|wait| *wait), within),
+            }
+            if self.ask(index, &queries, now).is_none() {
+                return Next::Wait(Some(Wait::ApiReady), Duration::from_secs(3600));
             }
         }
         panic!("host {index} spins: {:?}", self.hosts[index].state);
     }
 
     /// Runs one daemon until it waits.
-    pub fn run(&mut self, index: usize, policy: &Policy, now: Now) -> Option<Wait> {
+    pub fn run(&mut self, index: usize, policy: &Policy, mut now: Now) -> Option<Wait> {
         self.hosts[index].facts = Facts::default();
         for _ in 0..100 {
-            match self.think(index, policy, now) {
+            match self.think(index, policy, &mut now) {
                 Next::Act(action) => self.perform(index, &action, now),
                 Next::Wait(wait, _) => return wait,
             }
@@ -304,71 +259,66 @@ impl World {
     }
 
     /// The action's effect on the world. Returns what the reply to a write would show.
-    pub fn land(&mut self, index: usize, action: &Action) -> Option<(Query, Fact)> {
+    pub fn land(&mut self, index: usize, action: &Action, now: Now) -> Option<(Query, Fact)> {
+        let host = &self.hosts[index];
+        match action {
+            Action::WriteRecord { base, .. } | Action::AnnotateLease { base, .. } if *base != self.lease.revision => {
+                return None;
+            }
+            Action::EditNode { base, .. } if *base != host.node.revision || host.is_deleted => return None,
+            _ => self.judge(index, action, now),
+        }
         let host = &mut self.hosts[index];
         match action {
-            Action::WriteRecord { base, record, .. } if *base == self.lease.revision => {
-                self.lease.record = Ok(record.clone().into());
-                bump(&mut self.lease.revision);
-                return Some((Query::Lease, Fact::Lease(self.lease.clone())));
-            }
-            Action::EditNode { base, edit } if *base == host.node.revision && !host.is_deleted => {
+            Action::WriteRecord { record, .. } => self.lease.record = Ok(record.clone().into()),
+            // A daemon does this only to clear a pause that has ended.
+            Action::AnnotateLease { .. } => (self.lease.pause, self.lease.pause_end) = (None, None),
+            Action::EditNode { edit, .. } => {
                 let node = &mut host.node;
                 change(&mut node.labels, &edit.labels);
                 change(&mut node.annotations, &edit.annotations);
                 node.cordoned = edit.cordon.unwrap_or(node.cordoned);
                 bump(&mut node.revision);
-                let (node, by_admin, is_back) = (
-                    node.clone(),
-                    host.is_cordoned_by_admin,
-                    node.boot == host.identity.boot && host.power == Power::Up,
-                );
-                self.require(node.cordoned || !by_admin, "it undoes only what it did");
-                self.require(edit.cordon != Some(false) || is_back, "a node is uncordoned only when it is back");
-                return Some((Query::Node, Fact::Node(node)));
+                return Some((Query::Node, Fact::Node(node.clone())));
             }
             Action::Remove(evictions) => {
-                host.pods.retain(|pod| evictions.iter().all(|eviction| eviction.uid != pod.uid))
+                host.pods.retain(|pod| evictions.iter().all(|eviction| eviction.uid != pod.uid));
+                return None;
             }
-            Action::Reboot(_) => {
+            Action::Reboot(reboot) => {
                 host.reboots += u8::from(host.power == Power::Up);
-                host.power = Power::GoingDown;
-                let (looked, reboots) = (has_had_last_look(host), host.reboots);
-                self.require(looked, "no reboot without a last look");
-                self.require(reboots == 1, "no node reboots in a loop");
-                self.require(
-                    !self.release_is_bad || self.hosts.iter().filter(|host| host.reboots > 0).count() == 1,
-                    "a bad release stops at one node",
-                );
+                (host.power, host.has_tried) = (Power::GoingDown, true);
+                if let Reboot::BackTo(_) = reboot {
+                    host.software = Software::RollingBack;
+                }
+                return None;
             }
-            Action::WriteRecord { .. } | Action::AnnotateLease { .. } | Action::EditNode { .. } | Action::Start(_) => {}
+            Action::Start(job) => {
+                host.has_tried |= *job == Job::Install;
+                host.unit = host.unit.take().filter(|(running, _)| running == job).or(Some((*job, None)));
+                return None;
+            }
         }
-        None
+        bump(&mut self.lease.revision);
+        Some((Query::Lease, Fact::Lease(self.lease.clone())))
     }
 
     /// Lands the action and lets the daemon hear the reply.
     pub fn perform(&mut self, index: usize, action: &Action, now: Now) {
-        let reply = self.land(index, action);
+        let reply = self.land(index, action, now);
         let host = &mut self.hosts[index];
         action.outdate(&mut host.facts);
         reply.into_iter().for_each(|(query, fact)| host.facts.learn(query, fact, ReadTime::at(now.uptime)));
-        if let Action::Reboot(_) = action {
-            host.memory.reboot_answered(None, now.uptime);
+        match action {
+            Action::Reboot(_) => host.memory.reboot_answered(None, now.uptime),
+            Action::Start(job) => {
+                let result = host.unit.clone().and_then(|(_, result)| result);
+                host.inputs
+                    .jobs
+                    .insert(*job, result.map_or(Run::Running, |result| Run::Ended { result, at: now.uptime }));
+            }
+            Action::WriteRecord { .. } | Action::AnnotateLease { .. } | Action::EditNode { .. } | Action::Remove(_) => {
+            }
         }
     }
-}
-
-/// Judged on what the daemon has read since it last waited, since no read can see what happens after it.
-fn has_had_last_look(host: &Host) -> bool {
-    let (Some(Fact::Lease(lease)), Some(Fact::Node(node))) =
-        (host.facts.get(&Query::Lease), host.facts.get(&Query::Node))
-    else {
-        return false;
-    };
-    let record = lease.record.as_ref().unwrap();
-    record.holder(&node.name).is_some()
-        && record.halt.is_none()
-        && lease.pause.is_none()
-        && node.cordoned
-        && host.pods.is_empty()
 }

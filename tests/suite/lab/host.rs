@@ -100,11 +100,12 @@ fn start_bus(machine: &Machine) -> Process {
 
 /// The program with a clock that says the machine has just booted, if the test has asked for that.
 fn program(machine: &Machine) -> Command {
-    let Some(uptime) = machine.lock().uptime_at_boot else { return Process::command(Path::new(&*BINARY)) };
+    let binary = machine.lock().binary.clone().unwrap_or_else(|| BINARY.clone().into());
+    let Some(uptime) = machine.lock().uptime_at_boot else { return Process::command(&binary) };
     let real = nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).unwrap().tv_sec();
     let mut command = Process::command(Path::new("unshare"));
     command.args(["--map-current-user", "--time", "--fork", "--kill-child"]);
-    command.arg(format!("--boottime={}", i64::from(uptime) - real)).arg(&*BINARY);
+    command.arg(format!("--boottime={}", i64::from(uptime) - real)).arg(binary);
     command
 }
 

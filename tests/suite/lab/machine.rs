@@ -23,6 +23,8 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Inner {
     pub daemon: Option<Process>,
+    /// Another build than the one under test.
+    pub binary: Option<PathBuf>,
     pub environment: Vec<(&'static str, String)>,
     pub boots: usize,
     pub version: String,

@@ -104,6 +104,12 @@ impl Lab {
     }
 
     pub fn named(pool: &str, plane: Arc<ControlPlane>, manifest_options: &[&str]) -> Self {
+        let lab = Self::without_manifest(pool, plane);
+        lab.apply_manifest(manifest_options);
+        lab
+    }
+
+    pub fn without_manifest(pool: &str, plane: Arc<ControlPlane>) -> Self {
         let (machines, most_cordoned) = (Arc::<Mutex<Vec<Arc<Machine>>>>::default(), Arc::<AtomicUsize>::default());
         let (api, known, most, path) = (
             plane.api.clone(),
@@ -130,7 +136,6 @@ impl Lab {
         let lab =
             Self { pool: pool.into(), api: plane.api.clone(), machines, most_cordoned, _observer: observer, plane };
         lab.api.create("/api/v1/namespaces", json!({ "metadata": { "name": pool } }));
-        lab.apply_manifest(manifest_options);
         lab
     }
 
@@ -142,6 +147,10 @@ impl Lab {
 
     /// As from an admin's laptop.
     pub fn admin(&self, arguments: &[&str]) -> Output {
+        Output::of(&mut self.admin_command(arguments))
+    }
+
+    pub fn admin_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&*host::BINARY);
         command
             .env_clear()
@@ -149,7 +158,8 @@ impl Lab {
             .arg(self.plane.file("laptop"))
             .arg("--kubeconfig")
             .arg(self.plane.file("admin.kubeconfig"));
-        Output::of(command.args(["--pool", &self.pool]).args(arguments))
+        command.args(["--pool", &self.pool]).args(arguments);
+        command
     }
 
     pub fn hosts<const N: usize>(&self, configuration: &str) -> [Host; N] {

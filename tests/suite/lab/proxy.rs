@@ -1,9 +1,12 @@
 //! The network between one host and the API server, with the faults that a network has.
 
 use super::{Background, RUNTIME, process::free_port};
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -29,6 +32,8 @@ pub enum Network {
 pub struct Tap {
     pub connections: AtomicUsize,
     pub bytes_received: AtomicUsize,
+    /// How late each reply arrives.
+    delay: Mutex<Duration>,
     /// Called whenever the host has sent something, before any reply can reach it.
     pub on_send: Mutex<Option<Box<dyn FnMut() + Send>>>,
 }
@@ -73,10 +78,14 @@ impl Proxy {
         self.network.send_replace(network);
     }
 
+    pub fn delay_replies(&self, seconds: f64) {
+        *self.tap.delay.lock().unwrap() = Duration::from_secs_f64(seconds);
+    }
+
     /// Drops every connection, as a restarted load balancer does.
     pub fn reset(&self) {
         self.set(Network::Closing);
-        std::thread::sleep(std::time::Duration::from_millis(50));
+        std::thread::sleep(Duration::from_millis(50));
         self.set(Network::Up);
     }
 }
@@ -87,28 +96,47 @@ async fn relay(mut client: TcpStream, upstream: u16, state: watch::Receiver<Netw
     let ((client_in, client_out), (server_in, server_out)) = (client.split(), server.split());
     let lost = async |faults: &[Network]| drop(state.clone().wait_for(|now| faults.contains(now)).await);
     let (requests, replies) = (lost(&[Network::BlackHole]), lost(&[Network::BlackHole, Network::LosingReplies]));
-    let sent = |_| tap.on_send.lock().unwrap().iter_mut().for_each(|hook| hook());
-    let received = |length| _ = tap.bytes_received.fetch_add(length, Ordering::Relaxed);
+    let sent = |_| {
+        tap.on_send.lock().unwrap().iter_mut().for_each(|hook| hook());
+        Duration::ZERO
+    };
+    let received = |length| {
+        tap.bytes_received.fetch_add(length, Ordering::Relaxed);
+        *tap.delay.lock().unwrap()
+    };
     tokio::select! {
         () = carry(client_in, server_out, requests, sent) => {}
         () = carry(server_in, client_out, replies, received) => {}
     }
 }
 
+/// `tap` says how long to hold back what was read.
 async fn carry(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     lost: impl Future,
-    tap: impl Fn(usize),
+    tap: impl Fn(usize) -> Duration,
 ) {
     let mut buffer = vec![0; 16 << 10];
-    let copy = async {
+    let (queue, mut queued) = tokio::sync::mpsc::channel(1024);
+    let read = async move {
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
-            tap(length);
-            if to.write_all(&buffer[..length]).await.is_err() {
+            let delay = tap(length);
+            let due = (!delay.is_zero()).then(|| tokio::time::Instant::now() + delay);
+            queue.send((due, buffer[..length].to_vec())).await.ok();
+        }
+        drop(queue);
+        std::future::pending().await
+    };
+    let write = async {
+        while let Some((due, bytes)) = queued.recv().await {
+            if let Some(due) = due {
+                tokio::time::sleep_until(due).await;
+            }
+            if to.write_all(&bytes).await.is_err() {
                 break;
             }
         }
     };
-    tokio::select! { biased; _ = lost => std::future::pending().await, () = copy => {} }
+    tokio::select! { biased; _ = lost => std::future::pending().await, () = read => {}, () = write => {} }
 }

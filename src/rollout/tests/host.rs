@@ -1,0 +1,213 @@
+//! One host of the world in memory: its update source, its transient units, and what its daemon holds.
+
+use super::world::{pod, ready_node};
+use crate::rollout::{
+    machine::Identity,
+    names::{BootId, TargetId, Uid},
+    node::{
+        inputs::{Inputs, Job, JobResult, Run},
+        memory::Memory,
+        state::State,
+    },
+    observe::{
+        facts::{Fact, Query},
+        freshness::Facts,
+        objects::{Node, Pod, Truth},
+    },
+    source::{Capabilities, Check, Offer, Running, Withheld},
+    target::{Kind, Target},
+    time::Now,
+};
+
+/// What the update does to a host that takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Quality {
+    Good,
+    FallsBack,
+    NeverReady,
+    FailsToInstall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Power {
+    Up,
+    /// A reboot has been requested. The daemon runs until it happens.
+    GoingDown,
+}
+
+/// How far the host is with the update.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Software {
+    Offered(Kind),
+    Discarded,
+    /// Packages are installed, and need a reboot.
+    Installed,
+    HalfInstalled,
+    Upgraded,
+    /// The next boot starts the old release again.
+    RollingBack,
+    RolledBack,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    pub node: Node,
+    pub is_deleted: bool,
+    pub is_cordoned_by_admin: bool,
+    pub is_released: bool,
+    pub pods: Vec<Pod>,
+    /// Network mounts, which outlive their pods.
+    pub mounts: Vec<(Uid, String)>,
+    pub configuration_mistake: Option<String>,
+    pub power: Power,
+    pub software: Software,
+    /// It has begun to install the update, or to boot it.
+    pub has_tried: bool,
+    pub reboots: u8,
+    /// A hook or an install, which outlives the daemon. An install keeps its result.
+    pub unit: Option<(Job, Option<JobResult>)>,
+    /// What watches show that have stopped without a word.
+    pub stale_watches: Vec<(Query, Fact)>,
+    pub identity: Identity,
+    pub state: State,
+    pub inputs: Inputs,
+    pub memory: Memory,
+    pub facts: Facts,
+}
+
+fn reboot_trigger() -> Target {
+    Target::new(Kind::Trigger, "kernel", "kernel")
+}
+
+impl Host {
+    pub fn new(index: usize, kind: Kind) -> Self {
+        let source = Capabilities { can_roll_back: kind == Kind::LockedRelease, ..Capabilities::default() };
+        let identity = Identity { boot: BootId::new("0"), hash: index as u64, source };
+        let mut host = Self {
+            node: ready_node(&format!("n{index}")),
+            is_deleted: false,
+            is_cordoned_by_admin: false,
+            is_released: false,
+            pods: vec![pod("web")],
+            mounts: Vec::new(),
+            configuration_mistake: None,
+            power: Power::Up,
+            software: Software::Offered(kind),
+            has_tried: false,
+            reboots: 0,
+            unit: None,
+            stale_watches: Vec::new(),
+            state: State { boot: identity.boot.clone(), ..State::default() },
+            identity,
+            inputs: Inputs::default(),
+            memory: Memory::default(),
+            facts: Facts::default(),
+        };
+        host.restart_daemon();
+        host
+    }
+
+    pub fn offer(&self) -> Offer {
+        let new = |kind| Target::new(kind, "new", "new");
+        match self.software {
+            Software::Offered(kind) => Offer::Known(vec![new(kind)]),
+            Software::Discarded => Offer::Withheld(new(Kind::LockedRelease), Withheld::Discarded),
+            Software::Installed => Offer::Known(vec![reboot_trigger()]),
+            Software::HalfInstalled => Offer::Unknown,
+            Software::Upgraded | Software::RollingBack => Offer::Known(Vec::new()),
+            Software::RolledBack => Offer::Withheld(new(Kind::LockedRelease), Withheld::RolledBack),
+        }
+    }
+
+    pub fn runs_new(&self) -> bool {
+        matches!(self.software, Software::Upgraded | Software::RollingBack)
+    }
+
+    pub fn running(&self) -> Running {
+        Running { release: Some(TargetId::new(if self.runs_new() { "new" } else { "old" })), ..Running::default() }
+    }
+
+    fn change_software(&mut self, software: Software) {
+        if std::mem::replace(&mut self.software, software) != software {
+            self.inputs.offer = self.offer();
+            self.facts.forget(&[Query::Staged]);
+        }
+    }
+
+    /// For the jobs that change nothing in the cluster.
+    pub fn run_at_once(&mut self, job: Job, now: Now) {
+        let is_banned =
+            Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+        self.change_software(match (job, self.software) {
+            (Job::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
+            (Job::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
+            (_, software) => software,
+        });
+        self.inputs.requests.check &= job != Job::Check;
+        self.inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
+    }
+
+    pub fn running_unit(&self) -> Option<Job> {
+        self.unit.as_ref().filter(|(_, result)| result.is_none()).map(|(job, _)| *job)
+    }
+
+    /// Returns whether one was running.
+    pub fn end_unit(&mut self, quality: Quality, now: Now) -> bool {
+        let Some(job) = self.running_unit() else { return false };
+        let installed = |reboot| JobResult::Installed { changed: Vec::new(), reboot };
+        let (software, result) = match (job, self.software) {
+            (Job::Install, _) if quality == Quality::FailsToInstall => {
+                (Software::HalfInstalled, JobResult::Failed("a script failed".into()))
+            }
+            (Job::Install, Software::Offered(Kind::Packages)) => {
+                (Software::Installed, installed(vec![reboot_trigger()]))
+            }
+            (Job::Install, _) => (Software::Upgraded, installed(Vec::new())),
+            (_, software) => (software, JobResult::Done),
+        };
+        self.change_software(software);
+        self.report_unit(job, result, now);
+        true
+    }
+
+    pub fn report_unit(&mut self, job: Job, result: JobResult, now: Now) {
+        self.unit = (job == Job::Install).then(|| (job, Some(result.clone())));
+        if self.inputs.is_running(job) {
+            self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
+        }
+    }
+
+    pub fn restart_daemon(&mut self) {
+        let mut inputs = Inputs { offer: self.offer(), ..Inputs::default() };
+        inputs.requests.resume = self.inputs.requests.resume;
+        (self.inputs, self.memory, self.facts, self.stale_watches) =
+            (inputs, Memory::default(), Facts::default(), Vec::new());
+    }
+
+    pub fn boot(&mut self, quality: Quality) {
+        self.identity.boot = BootId::new(format!("{}+", self.identity.boot));
+        self.software = match self.software {
+            Software::RollingBack => Software::RolledBack,
+            Software::Offered(Kind::Release | Kind::LockedRelease) | Software::Installed
+                if quality != Quality::FallsBack =>
+            {
+                Software::Upgraded
+            }
+            software => software,
+        };
+        (self.power, self.unit, self.mounts, self.inputs.requests.resume) = (Power::Up, None, Vec::new(), false);
+        self.restart_daemon();
+    }
+
+    /// Unable to run pods because of us.
+    pub fn is_out(&self) -> bool {
+        let is_cordoned = self.node.cordoned && !self.is_cordoned_by_admin;
+        !self.is_deleted && (is_cordoned || self.power == Power::GoingDown || self.node.boot != self.identity.boot)
+    }
+
+    pub fn set_ready(&mut self, is_ready: bool) {
+        let status = if is_ready { Truth::True } else { Truth::False };
+        self.node.conditions.entry("Ready".into()).or_default().status = status;
+        super::world::bump(&mut self.node.revision);
+    }
+}

@@ -1,0 +1,126 @@
+//! What the searches demand of each act, and of each node that holds a slot.
+
+use super::{
+    host::{Host, Power, Quality},
+    world::{START, World, later},
+};
+use crate::rollout::{
+    machine::{Action, Reboot},
+    node::{inputs::Job, state::Stage},
+    observe::facts::{Fact, Query},
+    policy::Policy,
+    pool::record::Record,
+    status::wait::Wait,
+    time::{DAY, Now, SECOND, after},
+};
+
+impl World {
+    pub fn require(&mut self, holds: bool, promise: &'static str) {
+        self.broken = self.broken.or((!holds).then_some(promise));
+    }
+
+    /// For an action that is about to take effect.
+    pub fn judge(&mut self, index: usize, action: &Action, now: Now) {
+        let host = self.hosts[index].clone();
+        match action {
+            Action::WriteRecord { record, .. } => {
+                let mut times = record.holders.iter().map(|it| it.since).chain(record.proven.iter().map(|it| it.first));
+                let is_shared = times.all(|time| START <= time && time <= after(now.shared(), self.clock_tolerance));
+                self.require(is_shared, "shared times are the API server's");
+                let leaves =
+                    self.record().holder(&host.node.name).is_some() && record.holder(&host.node.name).is_none();
+                self.require(
+                    !leaves || host.running_unit().is_none(),
+                    "a hook or an install ends before the turn does",
+                );
+            }
+            Action::EditNode { edit, .. } if edit.cordon == Some(false) => {
+                let is_back = host.node.boot == host.identity.boot && host.power == Power::Up;
+                let is_harmed = self.quality == Quality::NeverReady && host.runs_new();
+                self.require(!host.is_cordoned_by_admin, "it undoes only what it did");
+                // An admin who releases a node says that no reboot is under way.
+                self.require(is_back || host.is_released, "a node is uncordoned only when it is back");
+                self.require(!is_harmed, "a node that is not healthy stays cordoned");
+            }
+            Action::Reboot(Reboot::BackTo(_)) => {
+                let is_halted = seen_record(&host).is_none_or(|record| record.halt.is_some());
+                self.require(is_halted, "the pool is halted before a rollback");
+                self.require(host.reboots == 1 || host.power == Power::GoingDown, "no node reboots in a loop");
+            }
+            Action::Reboot(Reboot::Into(_)) => {
+                self.require(host.reboots == 0 || host.power == Power::GoingDown, "no node reboots in a loop");
+                self.judge_disruption(&host, now);
+            }
+            Action::Start(Job::Install) if host.unit.is_none() => self.judge_disruption(&host, now),
+            Action::EditNode { .. } | Action::AnnotateLease { .. } | Action::Remove(_) | Action::Start(_) => {}
+        }
+    }
+
+    fn judge_disruption(&mut self, host: &Host, now: Now) {
+        self.require(has_had_last_look(host, now), "no install or reboot without a last look");
+        let is_alone = self.hosts.iter().all(|other| !other.has_tried || other.node.name == host.node.name);
+        self.require(self.quality == Quality::Good || is_alone, "a bad update stops at one node");
+    }
+
+    /// With time passing and nothing else, a holder comes to an end, or to a wait that says who must act. It does so
+    /// after a restart too, and then disturbs nothing that it would have spared.
+    pub fn check_holder(&self, index: usize, policy: &Policy, now: Now) -> Result<(), &'static str> {
+        let mut restarted = self.clone();
+        restarted.hosts[index].restart_daemon();
+        let (kept, restarted) =
+            (self.clone().left_alone(index, policy, now)?, restarted.left_alone(index, policy, now)?);
+        if restarted.has_tried > kept.has_tried || restarted.reboots > kept.reboots {
+            return Err("nothing that guards a reboot lives only in memory");
+        }
+        Ok(())
+    }
+
+    fn left_alone(mut self, index: usize, policy: &Policy, mut now: Now) -> Result<Host, &'static str> {
+        self.hosts[index].stale_watches.clear();
+        for _ in 0..5 {
+            let wait = self.run(index, policy, now);
+            self.broken.map_or(Ok(()), Err)?;
+            let host = &self.hosts[index];
+            // systemd ends a hook. Peers report a holder that installs, reboots or lacks the API for too long.
+            let may_be_rebooting = host.state.stage().is_some_and(Stage::may_be_rebooting);
+            let is_named = wait.is_some_and(|wait| {
+                wait.needs_admin()
+                    || wait.is_outage()
+                    || may_be_rebooting
+                    || matches!(wait, Wait::Hook(_) | Wait::Install)
+            });
+            let has_given_way = host.state.backoff.as_ref().is_some_and(|backoff| backoff.attempts > 0);
+            if is_named || host.state.turn.is_none() || host.is_released || has_given_way {
+                return Ok(self.hosts.swap_remove(index));
+            }
+            now = later(now, DAY);
+        }
+        Err("every state that holds a slot has a deadline or a named wait")
+    }
+}
+
+fn seen_record(host: &Host) -> Option<&Record> {
+    let Fact::Lease(lease) = host.facts.get(&Query::Lease)? else { return None };
+    lease.record.as_deref().ok()
+}
+
+/// Judged on what the daemon has read since it last waited, since no read can see what happens after it.
+fn has_had_last_look(host: &Host, now: Now) -> bool {
+    let Some(turn) = host.state.turn.as_ref().filter(|_| host.configuration_mistake.is_none()) else { return false };
+    if turn.pool.is_none() {
+        return true;
+    }
+    let (Some(Fact::Lease(lease)), Some(Fact::Node(node)), Some(record)) =
+        (host.facts.get(&Query::Lease), host.facts.get(&Query::Node), seen_record(host))
+    else {
+        return false;
+    };
+    let is_recent = |query| host.facts.time_of(query).is_some_and(|time| now.uptime < time.asked + 5 * SECOND);
+    let is_drained = node.cordoned && host.pods.iter().all(|pod| pod.tolerates_cordon) && host.mounts.is_empty();
+    !host.facts.has_cached()
+        && [Query::Lease, Query::Node].iter().all(is_recent)
+        && record.holder(&node.name).is_some()
+        && record.halt.is_none()
+        && lease.pause.is_none()
+        && (is_drained || !turn.work.kind.drains())
+}

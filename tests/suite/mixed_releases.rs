@@ -1,0 +1,127 @@
+//! This build beside the release that stored version 1 of every format, and beside words that only a later one knows.
+
+use crate::lab::{api::text, machine::Kubelet, process::project, *};
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::{Arc, LazyLock},
+};
+
+static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut build = Command::new(project().join("tests/released.sh"));
+    Output::of(build.stderr(Stdio::inherit())).expect(0, "").stdout.trim().into()
+});
+
+/// A cluster that has only what the released manifest grants.
+fn under_the_old_manifest() -> Lab {
+    let lab = Lab::without_manifest("old", Arc::new(control_plane::ControlPlane::start().with_controllers()));
+    let manifest =
+        Output::of(Command::new(&*RELEASED).args(["manifest", "--pool", &lab.pool])).expect(0, "kind: Lease");
+    lab.plane.kubectl(&["apply", "--validate=false", "-f", "-"], &manifest.stdout);
+    lab
+}
+
+fn use_released(host: &Host) -> &Host {
+    host.set(|machine| machine.binary = Some(RELEASED.clone()))
+}
+
+/// As upgrading or downgrading the package does.
+fn swap(host: &Host) -> &Host {
+    host.kill();
+    std::fs::remove_file(host.root.join("run/host-upgrader/status.json")).ok();
+    host.set(|machine| machine.binary = machine.binary.take().xor(Some(RELEASED.clone()))).start()
+}
+
+#[test]
+fn two_releases_share_a_pool_and_its_limit() {
+    for lab in [Lab::new(), under_the_old_manifest()] {
+        let hosts = lab.hosts::<4>("");
+        lab.workload("deployments", "web", 4, json!({}));
+        hosts.iter().step_by(2).for_each(|host| _ = use_released(host));
+        lab.all_upgrade(&hosts.each_ref().map(Host::upgrade));
+        for host in &hosts[..2] {
+            eventually("each to count both", || host.run(&["status"]).stdout.contains("4 of 4 up to date"));
+        }
+    }
+}
+
+#[test]
+fn each_takes_over_the_others_turn_at_every_stage() {
+    for lab in [Lab::new(), under_the_old_manifest()] {
+        let gate = |host: &Host| format!("gates.command = 'test ! -e {}/closed'", host.root.display());
+        let hosts = lab.hosts::<2>("");
+        use_released(&hosts[0]);
+        for host in &hosts {
+            host.configure(&gate(host));
+            lab.protected_pod(host, &host.name);
+            host.set(|machine| machine.kubelet = Kubelet::SilentAfterBoot).upgrade().waits_for("-budget");
+            swap(host).waits_for("-budget");
+            host.set(|machine| machine.stays_down = true).write("closed", "");
+            lab.unprotect(&host.name);
+            eventually("the shutdown", || host.lock().is_down);
+            comes_up(swap(host)).waits_for("has not reported this boot");
+            lab.set_ready(swap(host).waits_for("has not reported this boot"), true);
+            swap(host.waits_for("a gate")).waits_for("a gate");
+            std::fs::remove_file(host.root.join("closed")).unwrap();
+            assert_eq!(swap(host.finishes(1)).becomes_idle().history().len(), 1);
+            assert!(!host.log().contains("set aside") && !host.log().contains("Carrying on"), "{}", host.log());
+        }
+        lab.all_upgrade(&hosts.each_ref());
+    }
+}
+
+#[test]
+fn the_released_daemon_obeys_a_new_ban_and_keeps_it_whole() {
+    let lab = Lab::new();
+    let [lost, old] = lab.hosts("");
+    lab.admin(&["release", &goes_down(&lost).name, "--yes"]).expect(0, "Released");
+    use_released(&old).upgrade().waits_for(&format!("failed on {}", lost.name)).has_not_rebooted();
+    old.run(&["release", &lost.name, "--yes"]).expect(0, "Released");
+    assert_eq!(lab.record()["failed"][0]["until_verified"], true);
+}
+
+#[test]
+fn the_released_daemon_counts_a_parked_holder_and_finishes_its_turn() {
+    let lab = Lab::new();
+    let [parked, old] = lab.hosts("rollout.max-unavailable = 2");
+    lab.pod(&parked, "job", json!({ "metadata": { "labels": { "host-upgrader/drain": "wait" } } }));
+    parked.upgrade().waits_for("finish their work");
+    assert_eq!(lab.record()["holders"][0]["parked"], true);
+    use_released(&old).upgrade().waits_for("goes alone");
+    swap(&parked).waits_for("finish their work");
+    lab.api.delete(&lab.pod_path("job"));
+    lab.all_upgrade(&[&parked, &old]);
+}
+
+#[test]
+fn a_holder_with_words_of_a_later_release_goes_alone_and_is_written_back_unchanged() {
+    let lab = Lab::new();
+    let [host, newer] = lab.hosts("rollout.max-unavailable = 3");
+    let (time, uid) = ("2026-01-01T00:00:00Z", text(&lab.node(&newer), "/metadata/uid").to_owned());
+    let holder = json!({
+        "name": newer.name, "role": "edge", "target": { "id": "7", "label": "7", "kind": "firmware" }, "limit": 3,
+        "waiting_since": time, "uid": uid, "since": time, "progress": "flashing", "vendor": { "slot": 2 },
+    });
+    let record = json!({ "version": 1, "holders": [holder] }).to_string();
+    lab.api.patch(&lab.lease_path(), json!({ "metadata": { "annotations": { "host-upgrader/record": record } } }));
+    host.upgrade().waits_for(&format!("held by {}", newer.name));
+    lab.admin(&["status"]).expect(0, "flashing");
+    lab.admin(&["resume", "--retry"]).expect(0, "no pause");
+    assert!(lab.record()["holders"][0] == holder && lab.record()["queue"][0]["name"] == host.name, "{}", lab.record());
+    lab.admin(&["release", &newer.name, "--yes"]).expect(0, "Released");
+    host.finishes(1);
+}
+
+#[test]
+fn withdrawing_refuses_when_neither_the_state_nor_the_mark_can_be_read() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    host.set(|machine| machine.kubelet = Kubelet::SilentAfterBoot)
+        .upgrade()
+        .waits_for("has not reported this boot")
+        .kill();
+    host.write(host::STATE, r#"{"version": 2}"#);
+    lab.annotate(&host, "host-upgrader/hold", r#"{"version": 2}"#);
+    host.run(&["withdraw"]).expect(1, "in the middle of an upgrade");
+    assert!(lab.is_cordoned(&host));
+}

@@ -1,0 +1,147 @@
+//! Commands act on the cluster and the pool that were meant, and their advice does no harm.
+
+use crate::lab::{api::text, machine::Kubelet, *};
+use std::{fs, io::Write, process::Command};
+
+fn is_paused(lab: &Lab) -> bool {
+    lab.api.get(&lab.lease_path())["metadata"]["annotations"]["host-upgrader/pause"].is_string()
+}
+
+/// An admin's machine, with the plugin in its path.
+struct Laptop(tempfile::TempDir);
+
+impl Laptop {
+    fn new() -> Self {
+        let home = process::scratch();
+        for (program, name) in
+            [(host::BINARY.clone().into(), "kubectl-host_upgrader"), (process::tool("kubectl"), "kubectl")]
+        {
+            std::os::unix::fs::symlink(program, home.path().join(name)).unwrap();
+        }
+        Self(home)
+    }
+
+    fn save(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    fn run(&self, kubeconfigs: &str, line: &str) -> Output {
+        let mut shell = Command::new("/bin/sh");
+        shell.env_clear().env("PATH", self.0.path()).env("KUBECONFIG", kubeconfigs).current_dir(self.0.path());
+        Output::of(shell.args(["-c", line]))
+    }
+}
+
+/// The admin's, with every entry under this name.
+fn kubeconfig_named(lab: &Lab, name: &str) -> Value {
+    let mut config: Value = serde_json::from_slice(&fs::read(lab.plane.file("admin.kubeconfig")).unwrap()).unwrap();
+    ["clusters", "users", "contexts"].iter().for_each(|list| config[list][0]["name"] = json!(name));
+    (config["contexts"][0]["context"], config["current-context"]) =
+        (json!({ "cluster": name, "user": name }), json!(name));
+    config
+}
+
+#[test]
+fn the_plugin_pauses_the_cluster_that_kubectl_talks_to() {
+    let (staging, laptop) = (Lab::new(), Laptop::new());
+    let production = Lab::named(&staging.pool, std::sync::Arc::new(control_plane::ControlPlane::start()), &[]);
+    laptop.save("choice", "current-context: staging");
+    laptop.save("production", kubeconfig_named(&production, "production").to_string());
+    laptop.save("staging", kubeconfig_named(&staging, "staging").to_string());
+    let (files, pause) =
+        ("missing:choice::production:staging", format!("kubectl host-upgrader pause --root . --pool {}", staging.pool));
+    laptop.run(files, "kubectl config current-context").expect(0, "staging");
+    laptop.run(files, &pause).expect(0, "Context: staging");
+    assert!(is_paused(&staging) && !is_paused(&production));
+    let said = laptop.run(files, &format!("{pause} --context production")).expect(0, "Context: production").stdout;
+    laptop.run(files, said.split('`').nth(1).unwrap()).expect(0, "Resumed");
+    assert!(is_paused(&staging) && !is_paused(&production));
+    laptop.run(files, &format!("{pause} --context prod")).expect(1, "no context \"prod\"");
+}
+
+#[test]
+fn a_kubeconfig_that_kubectl_reads_is_read() {
+    let (lab, laptop) = (Lab::new(), Laptop::new());
+    laptop.save("plain", kubeconfig_named(&lab, "lab").to_string());
+    let yaml = laptop.run("plain", "kubectl config view --raw").expect(0, "server:").stdout;
+    let utf16: Vec<u8> = format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        yaml.replace('\n', "\r\n"),
+        format!("\u{feff}# Saved on Windows\n---\n{yaml}...\n"),
+        format!("{yaml}---\n"),
+        format!("{yaml}---\ncurrent-context: second document\n"),
+        format!("current-context: replaced\n{yaml}"),
+        yaml.replace(
+            "    server:",
+            "    insecure-skip-tls-verify: null\n    proxy-url:\n    extensions: null\n    server:",
+        ),
+        yaml.replace("    server:", "    insecure-skip-tls-verify: no\n    server:"),
+        yaml.replace("clusters:\n", "clusters:\n- name: empty\n  cluster:\n    server:\n- null\n"),
+        yaml.replace("contexts:\n", "contexts:\n- name: half\n  context: {cluster: null, user: ~}\n"),
+        yaml.replace("    cluster: lab", "    <<: {cluster: lab}"),
+        serde_json::to_string_pretty(&kubeconfig_named(&lab, "lab")).unwrap().replace("  ", "\t"),
+    ];
+    for (number, contents) in texts.map(String::into_bytes).into_iter().chain([utf16]).enumerate() {
+        let file = format!("case-{number}");
+        laptop.save(&file, contents);
+        laptop.run(&file, "kubectl get --raw /readyz").expect(0, "ok");
+        laptop
+            .run(&file, &format!("kubectl host-upgrader status --root . --pool {}", lab.pool))
+            .expect(0, "Context:  lab");
+    }
+}
+
+#[test]
+fn a_hint_can_be_pasted_and_every_pool_can_be_paused() {
+    let (plane, laptop) = (std::sync::Arc::new(control_plane::ControlPlane::start()), Laptop::new());
+    let [default, gpu] = ["default-pool", "gpu"].map(|pool| Lab::named(pool, plane.clone(), &["--pool", "default"]));
+    laptop.save("config", kubeconfig_named(&gpu, "lab").to_string());
+    let plugin = |arguments: &str| laptop.run("config", &format!("kubectl host-upgrader {arguments} --root ."));
+    plugin("pause").expect(0, "does not pause the other pools: default-pool, gpu");
+    plugin("pause --all-pools").expect(0, "Pool gpu is paused");
+    let shown = plugin("status --pool gpu").expect(0, "Others:   default, default-pool").stdout;
+    laptop.run("config", shown.split('`').nth(1).unwrap()).expect(0, "Resumed pool gpu");
+    plugin("status").expect(0, "Paused:");
+    assert!(is_paused(&default) && !is_paused(&gpu));
+
+    let [host, other] = [&gpu, &default].map(|lab| lab.host(""));
+    other.start();
+    eventually("the other pool to be found", || host.run(&["status"]).stdout.contains("Others:   default-pool"));
+    host.run(&["pause", "--all-pools"]).expect(0, "Pool default-pool is paused");
+    plugin("resume --all-pools").expect(0, "Resumed pool gpu");
+    assert!(!is_paused(&default));
+}
+
+#[test]
+fn resume_asks_only_on_a_terminal_and_only_while_the_fault_stands() {
+    let lab = Lab::new();
+    let host = lab.host("health.timeout = '1s'");
+    let on_terminal = |answer: &str| {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut keyboard = fs::File::from(terminal.master);
+        writeln!(keyboard, "{answer}").unwrap();
+        Output::of(lab.admin_command(&["resume"]).stdin(terminal.slave))
+    };
+    host.set(|machine| machine.kubelet = Kubelet::NotReadyAfterBoot).upgrade().waits_for("not healthy after");
+    on_terminal("n").expect(1, "is still not Ready").says("stays banned unless").says("Nothing was changed");
+    assert_eq!(text(&lab.record(), "/halt/node"), host.name);
+    lab.set_ready(&host, true);
+    on_terminal("n").expect(0, "Lifted the halt");
+    host.finishes(1);
+    assert!(lab.record()["failed"].is_null());
+}
+
+#[test]
+fn a_reason_from_the_cluster_is_bounded_and_cannot_steer_a_terminal_even_as_json() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.protected_pod(&host, "guarded");
+    host.upgrade().waits_for("guarded-budget");
+    let reason = format!("\u{9b}2J\u{202e}{}", "x".repeat(200_000));
+    lab.api.patch(&lab.lease_path(), json!({ "metadata": { "annotations": { "host-upgrader/pause": reason } } }));
+    host.waits_for("the pool is paused");
+    for command in ["status", "history"] {
+        let printed = host.run(&[command, "--json"]).says("xxx").stdout;
+        assert!(printed.len() < 10_000 && !printed.contains(['\u{9b}', '\u{202e}']), "{printed:.300}");
+    }
+}
