@@ -104,6 +104,7 @@ impl Document {
             }
             other => scalar(other).map_or(Shape::Nested, Shape::One),
         };
+        let known = self.given.len();
         for (outer, value) in &table {
             let (name, at) = (outer.get_ref().to_lowercase(), place(outer.span().start));
             let Some(keys) = value.get_ref().as_table() else {
@@ -117,11 +118,12 @@ impl Document {
                 place: place(key.span().start),
                 shape: shape(value.get_ref()),
             }));
-            if self.given.len() > MOST_KEYS {
-                self.given.truncate(MOST_KEYS);
-                let problem = format!("the configuration has more than {MOST_KEYS} keys; is this the right file?");
-                return self.mistakes.push((place(0), problem));
-            }
+        }
+        if self.given.len() > MOST_KEYS {
+            self.given.truncate(known);
+            let problem =
+                format!("{} brings the configuration to more than {MOST_KEYS} keys; is it the right file?", name);
+            self.mistakes.push((Place::default(), problem));
         }
     }
 }

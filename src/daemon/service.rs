@@ -30,7 +30,7 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Forever,
-    /// Look now, and stop when nothing more can be done in this boot.
+    /// Check now, and stop when nothing more can be done in this boot.
     Once,
 }
 

@@ -57,11 +57,14 @@ pub struct Variable {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct Document {
-    clusters: Option<Vec<Entry>>,
-    users: Option<Vec<Entry>>,
-    contexts: Option<Vec<Entry>>,
+    clusters: Entries,
+    users: Entries,
+    contexts: Entries,
     current_context: Option<String>,
 }
+
+/// Go reads a null anywhere as an empty value.
+type Entries = Option<Vec<Option<Entry>>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -122,15 +125,19 @@ struct Merged<'a>(Vec<(&'a Path, Document)>);
 
 impl<'a> Merged<'a> {
     /// Also returns the file that has it.
-    fn take(&mut self, name: &str, list: fn(&mut Document) -> &mut Option<Vec<Entry>>) -> Option<(&'a Path, Entry)> {
+    fn take(&mut self, name: &str, list: fn(&mut Document) -> &mut Entries) -> Option<(&'a Path, Entry)> {
         self.0.iter_mut().find_map(|(path, document)| {
             let entries = list(document).take()?;
-            Some((*path, entries.into_iter().find(|entry| entry.name.as_deref().unwrap_or_default() == name)?))
+            Some((
+                *path,
+                entries.into_iter().flatten().find(|entry| entry.name.as_deref().unwrap_or_default() == name)?,
+            ))
         })
     }
 
     fn current_context(&self) -> Option<String> {
-        let all: Vec<_> = self.0.iter().flat_map(|(_, document)| document.contexts.iter().flatten()).collect();
+        let all: Vec<_> =
+            self.0.iter().flat_map(|(_, document)| document.contexts.iter().flatten().flatten()).collect();
         let only = all.first().filter(|_| all.len() == 1).map(|entry| entry.name.clone().unwrap_or_default());
         self.0.iter().find_map(|(_, document)| given(document.current_context.clone())).or(only)
     }

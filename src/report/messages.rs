@@ -33,11 +33,11 @@ messages! {
          Run `host-upgrader status` and `host-upgrader doctor`.";
     CHECK_FAILED "CheckFailed" "49b5fa301310443f8ca08042933db7b8" Warning
         "The update source failed, so this host may be missing updates. The check is repeated by itself.\n\
-         Mend the cause, then run `host-upgrader check`.";
+         Fix the cause, then run `host-upgrader check`.";
     RELOADED "Reloaded" "bc7fc715278543d09e85a189fd68c785" Info "The configuration was read again.";
     CONFIG_REFUSED "ConfigurationRefused" "cd579cfe11fe45be874ac593281d8b6d" Error
         "The configuration has mistakes. A running daemon keeps its old one, but will not start again with this.\n\
-         `host-upgrader config` lists them. Mend them, then run `systemctl reload-or-restart host-upgrader`.";
+         `host-upgrader config` lists them. Fix them, then run `systemctl reload-or-restart host-upgrader`.";
     CONFIG_WARNING "ConfigurationWarning" "6487e19aac1d407ba54b3f1b86bfbadb" Warning
         "A setting weakens a safety check, or cannot take effect. Change it unless you meant it.";
     RIVAL "Rival" "6d00deed74ca4586a995686d37715e3b" Warning
@@ -61,7 +61,7 @@ messages! {
          See `journalctl -b -1`. A newer release goes ahead by itself; `host-upgrader resume --retry` lifts the ban.";
     FAILED "UpgradeFailed" "50adb84bfceb49f4ad4c8bfa9f2280a7" Error
         "This node is not healthy after its upgrade, and has halted its pool.\n\
-         Mend it, then run `host-upgrader resume`.";
+         Fix it, then run `host-upgrader resume`.";
     UNVERIFIED "Unverified" "7d3a90e15cb24f68b0e4d7a2f1c8536b" Warning
         "This node was not Ready before its upgrade, and still is not. That says nothing about the update, so the pool\n\
          is not halted, and the next node goes alone. Fix the node.";
@@ -80,7 +80,7 @@ messages! {
          See `systemctl list-jobs`. Reboot it, or run `host-upgrader release NODE` if no reboot is under way.";
     PEER_OVERDUE "PeerOverdue" "17d111fd8c404e91b00a019b7c18e5ea" Error
         "Another node should have moved on by now. It keeps its slot, since the update may be the cause.\n\
-         Look at its console. Mend it, delete its Node, or run `host-upgrader release NODE`.";
+         Look at its console. Fix it, delete its Node, or run `host-upgrader release NODE`.";
     SLOT_RECLAIMED "SlotReclaimed" "32fe43c5917e4a3da699d1f470ed1df7" Warning
         "A slot was freed because its holder's Node is gone. If that node was the first on an update, the pool has\n\
          halted: find out why it went, then run `host-upgrader resume`.";

@@ -13,7 +13,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     pub can_roll_back: bool,
-    /// The uptime before which it must not be asked to look.
+    /// The uptime before which it must not be asked to check.
     pub earliest_check: Duration,
 }
 

@@ -94,7 +94,8 @@ fn a_kubeconfig_that_kubectl_reads_is_read() {
 #[test]
 fn a_hint_can_be_pasted_and_every_pool_can_be_paused() {
     let (plane, laptop) = (std::sync::Arc::new(control_plane::ControlPlane::start()), Laptop::new());
-    let [default, gpu] = ["default-pool", "gpu"].map(|pool| Lab::named(pool, plane.clone(), &["--pool", "default"]));
+    let [default, gpu] = ["default-pool", "gpu"].map(|pool| Lab::named(pool, plane.clone(), &[]));
+    gpu.apply_manifest(&["--pool", "default"]);
     laptop.save("config", kubeconfig_named(&gpu, "lab").to_string());
     let plugin = |arguments: &str| laptop.run("config", &format!("kubectl host-upgrader {arguments} --root ."));
     plugin("pause").expect(0, "does not pause the other pools: default-pool, gpu");

@@ -20,14 +20,13 @@ impl Pass<'_> {
         if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
     }
 
-    pub(super) fn ban_on(&self, target: &Target) -> Flow<Option<Wait>> {
-        let record = self.pool_record()?;
-        let by_pool = record.and_then(|record| record.ban_on(target));
-        // The halt that came with such a ban is what the admin must see to first.
-        let halt =
-            record.and_then(|record| record.halt.as_ref()).filter(|_| by_pool.is_some_and(|ban| ban.until_verified));
-        if halt.is_some() {
-            return Ok(Wait::for_pool(halt, None));
+    pub(super) fn ban_on(&mut self, target: &Target) -> Flow<Option<Wait>> {
+        let by_pool = self.pool_record()?.and_then(|record| record.ban_on(target));
+        // Such a ban may lift itself, so what stops the whole pool is named first.
+        if by_pool.is_some_and(|ban| ban.until_verified)
+            && let Some(stop) = self.pool_stop()?
+        {
+            return Ok(Some(stop));
         }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);

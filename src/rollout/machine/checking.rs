@@ -1,4 +1,4 @@
-//! When to look for updates.
+//! When to check for updates.
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{

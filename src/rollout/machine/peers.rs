@@ -44,7 +44,7 @@ impl Pass<'_> {
                 let (name, due) = (&holder.node.name, show_instant(due));
                 let text = format!(
                     "{name} was due back by {due}, but is still {} for {} and keeps its slot; \
-                     mend it, or run `host-upgrader release {name}`",
+                     fix it, or run `host-upgrader release {name}`",
                     holder.activity(),
                     holder.node.target
                 );

@@ -226,7 +226,7 @@ fn a_banned_release_ends_up_unstaged_on_every_node_through_any_fault() {
 
 #[test]
 fn a_release_that_is_never_healthy_stops_at_one_node_whatever_the_admin_releases_or_resumes() {
-    Search { quality: Quality::NeverReady, ..SEARCH }.check();
+    Search { quality: Quality::NeverReady, prepare: second_waits, ..SEARCH }.check();
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn a_rollback_keeps_them() {
 #[test]
 fn installs_keep_them() {
     Search { nodes: 1, kind: Kind::Packages, ..SEARCH }.check();
-    Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH }.check();
+    Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
 }
 
 #[test]
@@ -261,6 +261,13 @@ fn volumes_that_stay_mounted_keep_them() {
         .check();
 }
 
+/// Leaves out the race for the slot, which other searches cover.
+fn second_waits(world: &mut World) {
+    let policy = policy("drain.load-balancer-delay = '1h'");
+    [0, 1].into_iter().for_each(|index| _ = world.run(index, &policy, now(index, 0)));
+    world.hosts.iter_mut().for_each(|host| host.facts = Facts::default());
+}
+
 fn with_jobs(world: &mut World) {
     world.hosts.iter_mut().for_each(|host| host.pods.push(labelled("wait")));
 }
@@ -275,6 +282,8 @@ fn nodes_that_wait_for_jobs_still_try_a_release_one_at_a_time() {
 fn larger_searches_keep_them_too() {
     let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
     for search in [
+        Search { quality: Quality::NeverReady, ..SEARCH },
+        Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },
         Search { settings: &[ROLLBACK], ..bad },
         Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },

@@ -9,7 +9,7 @@ use crate::rollout::{
         edit::{Changes, Edit},
         inputs::{Job, Run},
         mark::CLAIM,
-        state::Stage,
+        state::{Stage, State},
     },
     observe::{
         facts::{Fact, Query},
@@ -228,7 +228,8 @@ impl World {
                 Step::Save(next) => {
                     inputs.state_changed(state, &next);
                     memory.state_changed(state, &next);
-                    unit.take_if(|(_, result)| result.is_some() && next.stage() != Some(&Stage::Installing));
+                    let is_installing = |state: &State| state.stage() == Some(&Stage::Installing);
+                    unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
                     *state = *next;
                 }
                 Step::Act(action) => match *action {
