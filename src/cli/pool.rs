@@ -2,90 +2,21 @@
 
 use super::output::{Tone, ago, paint, table};
 use crate::{
-    kube::{cluster::Cluster, error::Error},
     report::{
         hints::about_node,
-        node::{PENDING, PHASE, RUNNING, STATUS},
-        summary::Summary,
+        pool::{HolderView, NodeView, PoolView},
     },
     rollout::{
-        names::{NodeName, Pool, TargetId},
         node::state::Phase,
-        observe::objects::Node,
-        pool::pause::Pause,
         status::wait::Wait,
         text::{few, one_line},
     },
 };
-use jiff::Timestamp;
-use serde::Serialize;
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 const BAR_WIDTH: usize = 30;
 
-#[derive(Serialize)]
-pub struct PoolView {
-    name: Pool,
-    context: String,
-    other_pools: Vec<Pool>,
-    pause: Option<Pause>,
-    halt: Option<HaltView>,
-    holders: Vec<HolderView>,
-    queue: Vec<NodeName>,
-    failed_releases: Vec<TargetId>,
-    nodes: Vec<NodeView>,
-}
-
-#[derive(Serialize)]
-struct HaltView {
-    node: NodeName,
-    reason: String,
-    since: Timestamp,
-}
-
-#[derive(Serialize)]
-struct HolderView {
-    name: NodeName,
-    target: String,
-    progress: String,
-    since: Timestamp,
-    overdue: bool,
-}
-
-#[derive(Serialize)]
-struct NodeView {
-    name: NodeName,
-    phase: Option<Phase>,
-    ready: bool,
-    cordoned: bool,
-    running: Option<String>,
-    pending: Option<String>,
-    status: Option<String>,
-    #[serde(skip)]
-    summary: Summary,
-}
-
-impl From<Node> for NodeView {
-    fn from(node: Node) -> Self {
-        let text = |key| node.annotations.get(key).map(|text| one_line(text));
-        Self {
-            summary: Summary::of(&node).unwrap_or_default(),
-            phase: Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string())),
-            ready: node.is_ready(),
-            cordoned: node.cordoned,
-            running: text(RUNNING),
-            pending: text(PENDING),
-            status: text(STATUS),
-            name: node.name,
-        }
-    }
-}
-
 impl NodeView {
-    fn is_current(&self) -> bool {
-        self.summary.up_to_date
-    }
-
     fn row(&self) -> [String; 4] {
         let marks = [(!self.ready, "NotReady"), (self.cordoned, "cordoned")];
         let marks: Vec<_> = marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect();
@@ -100,51 +31,6 @@ impl NodeView {
 }
 
 impl PoolView {
-    pub async fn read(cluster: &Cluster) -> Result<Self, Error> {
-        let lease = cluster.lease().await?;
-        let record = lease
-            .record
-            .map(Arc::unwrap_or_clone)
-            .map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
-        let mut nodes = Vec::<NodeView>::new();
-        cluster.each_pool_node(|node| nodes.push(node.into())).await?;
-        nodes.sort_by_key(|node| {
-            Reverse((
-                node.phase > Some(Phase::Waiting),
-                !node.ready || node.cordoned,
-                record.place(&node.name).is_some(),
-                node.phase,
-                !node.is_current(),
-            ))
-        });
-        let holders = record.holders.into_iter().map(|holder| HolderView {
-            overdue: holder.due.is_some_and(|due| due < cluster.now()),
-            progress: holder.activity(),
-            name: holder.node.name,
-            target: one_line(&holder.node.target.label),
-            since: holder.since,
-        });
-        Ok(Self {
-            name: cluster.pool.clone(),
-            context: cluster.context.clone(),
-            other_pools: cluster.other_pools().await.unwrap_or_default(),
-            pause: lease.pause.filter(|pause| pause.is_in_force(cluster.now())),
-            halt: record.halt.map(|halt| HaltView {
-                node: halt.node,
-                reason: one_line(&halt.reason),
-                since: halt.since,
-            }),
-            holders: holders.collect(),
-            queue: record.queue.into_iter().map(|place| place.node.name).collect(),
-            failed_releases: record.failed.into_iter().map(|ban| ban.release).collect(),
-            nodes,
-        })
-    }
-
-    pub fn needs_admin(&self) -> bool {
-        self.halt.is_some() || self.holders.iter().any(|holder| holder.overdue)
-    }
-
     pub fn render(&self, most_rows: usize) -> String {
         let (total, current) = (self.nodes.len(), self.nodes.iter().filter(|node| node.is_current()).count());
         let filled = (BAR_WIDTH * current).checked_div(total).unwrap_or(0);

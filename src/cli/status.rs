@@ -4,12 +4,11 @@ use super::{
     Exit, Outcome,
     context::Context,
     output::{self, Format, Tone, ago, paint},
-    pool::PoolView,
 };
 use crate::{
     host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
-    report::{hints::about_node, status::Status},
+    report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
         format::encode_output,
         text::{few, one_line},

@@ -6,6 +6,7 @@ pub mod messages;
 pub mod metrics;
 pub mod metrics_server;
 pub mod node;
+pub mod pool;
 pub mod status;
 pub mod summary;
 pub mod unit;

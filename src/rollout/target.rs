@@ -31,10 +31,10 @@ pub enum Kind {
 
 /// How a target takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Applied {
-    ByReboot,
-    ByInstall,
-    ByInstallUnderPods,
+enum AppliedBy {
+    Reboot,
+    Install,
+    InstallUnderPods,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,18 +46,18 @@ enum ProvenBy {
 
 impl Kind {
     /// A kind is only the stored name for these.
-    fn properties(self) -> (ProvenBy, Applied) {
+    fn properties(self) -> (ProvenBy, AppliedBy) {
         match self {
-            Self::Release | Self::LockedRelease => (ProvenBy::Version, Applied::ByReboot),
-            Self::Trigger => (ProvenBy::Round, Applied::ByReboot),
-            Self::Request => (ProvenBy::Nothing, Applied::ByReboot),
-            Self::Packages => (ProvenBy::Round, Applied::ByInstall),
-            Self::LivePackages => (ProvenBy::Round, Applied::ByInstallUnderPods),
+            Self::Release | Self::LockedRelease => (ProvenBy::Version, AppliedBy::Reboot),
+            Self::Trigger => (ProvenBy::Round, AppliedBy::Reboot),
+            Self::Request => (ProvenBy::Nothing, AppliedBy::Reboot),
+            Self::Packages => (ProvenBy::Round, AppliedBy::Install),
+            Self::LivePackages => (ProvenBy::Round, AppliedBy::InstallUnderPods),
         }
     }
 
     pub fn drains(self) -> bool {
-        self.properties().1 != Applied::ByInstallUnderPods
+        self.properties().1 != AppliedBy::InstallUnderPods
     }
 }
 
@@ -98,7 +98,7 @@ impl Target {
     }
 
     pub fn is_install(&self) -> bool {
-        self.kind.properties().1 != Applied::ByReboot
+        self.kind.properties().1 != AppliedBy::Reboot
     }
 }
 

@@ -30,7 +30,7 @@ impl Pass<'_> {
         self.enter(&Turn { failure: Some(one_line(&reason)), ..turn.clone() }, Stage::Failed)
     }
 
-    fn halt(&self, turn: &Turn, reason: &str) -> Flow<()> {
+    pub(super) fn halt(&self, turn: &Turn, reason: &str) -> Flow<()> {
         self.edit_record(|record| {
             record.halt(&turn.holder.node.name, reason, self.now.shared());
             record.ban_until_verified(&turn.holder.node, reason);

@@ -9,6 +9,7 @@ use crate::rollout::{
         state::{DrainStep, Outcome, Retry, Stage, State, Turn},
     },
     status::wait::Wait,
+    text::one_line,
 };
 
 /// How long a prepared install is taken to be what the package manager would still do.
@@ -40,7 +41,13 @@ impl Pass<'_> {
         let (changed, reboot) = match self.job(Job::Install)? {
             None => return self.wait(Wait::Install),
             Some(JobResult::Deferred(reason)) => return self.give_way(turn, reason, Retry::LATER),
-            Some(JobResult::Failed(reason)) => return self.fail(turn, reason),
+            Some(JobResult::Failed(reason)) => {
+                // First, since the result is forgotten with this stage, and then only the disk would know.
+                if !self.is_resumed(turn)? {
+                    self.halt(turn, &one_line(&reason))?;
+                }
+                return self.fail(turn, reason);
+            }
             Some(JobResult::Done) => Default::default(),
             Some(JobResult::Installed { changed, reboot }) => (changed, reboot),
         };

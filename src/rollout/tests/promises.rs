@@ -69,7 +69,7 @@ impl World {
         restarted.hosts[index].restart_daemon();
         let (kept, restarted) =
             (self.clone().left_alone(index, policy, now)?, restarted.left_alone(index, policy, now)?);
-        if restarted.has_tried > kept.has_tried || restarted.reboots > kept.reboots {
+        if restarted.has_tried && !kept.has_tried || restarted.reboots > kept.reboots {
             return Err("nothing that guards a reboot lives only in memory");
         }
         Ok(())
