@@ -23,7 +23,8 @@ pub async fn watch(files: &[PathBuf], changed: &Notify) {
 /// Returns when a directory on the way to a file comes or goes.
 async fn until_rearranged(files: &[PathBuf], changed: &Notify) -> io::Result<()> {
     let inotify = Inotify::init()?;
-    let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::CLOSE_WRITE | WatchMask::MOVE_SELF;
+    let comes_or_goes = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
+    let mask = comes_or_goes | WatchMask::CLOSE_WRITE | WatchMask::ATTRIB;
     let mut watched = Vec::new();
     for file in files {
         let has_parent = |path: &&Path| path.parent().is_some_and(Path::is_dir);
