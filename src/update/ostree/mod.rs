@@ -134,8 +134,7 @@ impl Ostree {
     }
 
     pub async fn follow(&self, changed: &Notify) {
-        // A rollback only swaps the boot loader's link.
-        let files = [sysroot::STAGED, "boot/loader"].map(|file| self.host.places.root.join(file));
+        let files = [sysroot::STAGED, sysroot::DEPLOYMENTS].map(|file| self.host.places.root.join(file));
         file_watch::watch(&files, changed).await;
     }
 

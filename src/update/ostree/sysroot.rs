@@ -14,6 +14,8 @@ use std::{collections::HashMap, io};
 use zgvariant::serialized::{Context, Data};
 
 pub const STAGED: &str = "run/ostree/staged-deployment";
+/// ostree touches it last in every change to the deployments. Until then rpm-ostreed reports the old ones.
+pub const DEPLOYMENTS: &str = "sysroot/ostree/deploy";
 /// How ostree marked the lock before 2023.8.
 const OLD_LOCK: &str = "run/ostree/staged-deployment-locked";
 

@@ -3,8 +3,10 @@
 
 use super::{Flaw, Release, stand_in::Catalog};
 use crate::lab::machine::Machine;
-use std::{collections::HashMap, fs};
+use std::{collections::HashMap, fs, time::SystemTime};
 use zgvariant::{Variant, serialized::Context};
+
+const DEPLOYMENTS: &str = "sysroot/ostree/deploy";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Deployment {
@@ -42,8 +44,15 @@ impl Deployment {
     }
 
     fn directory(&self) -> String {
-        format!("sysroot/ostree/deploy/lab/deploy/{}.{}", self.checksum(), self.serial)
+        format!("{DEPLOYMENTS}/lab/deploy/{}.{}", self.checksum(), self.serial)
     }
+}
+
+/// As ostree does, when all else is written.
+fn announce_change(machine: &Machine) {
+    let now = SystemTime::now();
+    let times = fs::FileTimes::new().set_accessed(now).set_modified(now);
+    fs::File::open(machine.root.join(DEPLOYMENTS)).unwrap().set_times(times).unwrap();
 }
 
 impl Sysroot {
@@ -120,6 +129,7 @@ impl Sysroot {
             None => drop(fs::remove_file(file)),
         }
         self.staged = staged;
+        announce_change(machine);
     }
 
     fn position_of_booted(&self) -> usize {
@@ -129,7 +139,6 @@ impl Sysroot {
     pub fn clean_up_pending(&mut self, machine: &Machine) {
         self.kept.drain(..self.position_of_booted());
         self.set_staged(machine, None);
-        machine.write("boot/loader", "");
     }
 
     /// A second one undoes the first.
@@ -142,7 +151,7 @@ impl Sysroot {
             None => return Err("No rollback deployment found".into()),
         };
         self.kept[..=chosen].rotate_right(1);
-        machine.write("boot/loader", "");
+        announce_change(machine);
         Ok(())
     }
 
@@ -164,6 +173,7 @@ impl Sysroot {
             }
         }
         (self.booted, self.has_client, self.has_driver) = (self.kept[0].clone(), false, false);
+        fs::create_dir_all(machine.root.join(DEPLOYMENTS)).unwrap();
         machine.write("run/ostree-booted", "");
         journal
     }
