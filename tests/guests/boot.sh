@@ -3,16 +3,18 @@
 # GUEST_UPTIME is the uptime in seconds that it starts with. When this script is ended, the guest loses power.
 set -euo pipefail
 
-# The guest takes over the cgroup it starts in, so each boot gets an empty one.
-cgroup=$(findmnt -rn -t cgroup2 -o TARGET | sed -n 1p)/host-upgrader-lab-$$
-mkdir "$cgroup"
+# The guest takes over the cgroup it starts in, so each boot gets an empty one. A killed run leaves its own behind.
+cgroup=$(mktemp -d -p "$(findmnt -rn -t cgroup2 -o TARGET | sed -n 1p)" host-upgrader-lab-XXXXXX)
+chmod 755 "$cgroup"
 finish() {
+  trap '' TERM INT
   kill -KILL $! 2>/dev/null || true
   wait
   until find "$cgroup" -depth -type d -exec rmdir {} + 2>/dev/null; do sleep 0.1; done
 }
 trap finish EXIT
-trap exit TERM INT
+# A second signal must not cut the clearing up short.
+trap 'trap "" TERM INT; exit' TERM INT
 export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1
 read -r uptime _ </proc/uptime
 (
