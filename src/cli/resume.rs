@@ -109,7 +109,8 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
     if options.retry && !banned.is_empty() {
         say(format!("Lifted the ban on {banned}."));
     } else if !banned.is_empty() {
-        let also = (!first_nodes.is_empty()).then(|| format!(", and so does {first_nodes} by passing verification"));
+        let also = (!first_nodes.is_empty())
+            .then(|| format!(", and so may {first_nodes}, if it passes all of its verification"));
         say(format!("Still banned: {banned}. `host-upgrader resume --retry` lifts that{}.", also.unwrap_or_default()));
     }
     // A pause that was set while this ran is not the one that was meant.

@@ -66,7 +66,9 @@ pub async fn forecast(
         inputs.forget(&decision.used);
         match decision.step {
             Step::Read(query) => {
-                let fact = reads::ask(&query, node, source, origin, places).await.map_err(|fault| fault.to_string())?;
+                let fact = reads::ask(&query, node, source, (origin, config), places)
+                    .await
+                    .map_err(|fault| fault.to_string())?;
                 facts.learn(query, fact, since(now.uptime));
             }
             Step::Reread(queries) => facts.forget(&queries),

@@ -147,9 +147,13 @@ impl Daemon {
         let error = match fault {
             Fault::Host(error) => return self.note_read_fault(Wait::Host(error.to_string())),
             Fault::Api(kube::error::Error::Lasting(problem)) => return self.note_read_fault(Wait::ApiAnswer(problem)),
-            Fault::Api(kube::error::Error::Credentials(problem)) => return Wait::Credentials(problem),
             Fault::Api(error) => error,
         };
+        // The pass did not get far enough to show that such a fault lasts.
+        self.inputs.read_fault = None;
+        if let kube::error::Error::Credentials(problem) = error {
+            return Wait::Credentials(problem);
+        }
         self.refused_since = error.fix().map(|_| self.refused_since.unwrap_or_else(Instant::now));
         if self.refused_since.is_some_and(|since| since.elapsed() >= LASTING) {
             let is_starting = match &self.link {

@@ -5,8 +5,9 @@ use super::{
     link::{self, Link},
 };
 use crate::{
-    base::clock,
+    base::{clock, settings::Access},
     config::Origin,
+    daemon::Config,
     host::{mounts, places::Places},
     kube::{cluster::Cluster, error::Error},
     rollout::{
@@ -46,7 +47,7 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let one = |query| ask(query, node, self.updater.source(), &self.origin, &self.host.places);
+        let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
         if let Fact::Staged(offer) = &fact {
@@ -69,8 +70,9 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let reads =
-            unknown.iter().map(|query| ask(query, node, self.updater.source(), &self.origin, &self.host.places));
+        let reads = unknown
+            .iter()
+            .map(|query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places));
         for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
             self.facts.learn((*query).clone(), fact, since(asked));
         }
@@ -94,12 +96,27 @@ fn companions(query: &Query) -> &'static [Query] {
     }
 }
 
+/// Credentials that the daemon has not used yet are tried too: without them it could not finish a turn.
+async fn configuration_mistake(origin: &Origin, running: &Config, cluster: Option<&Cluster>) -> Option<String> {
+    let saved = match origin.load() {
+        Ok(config) => config.access,
+        Err(mistakes) => return Some(mistakes.first()),
+    };
+    let pool = &cluster?.pool;
+    let [saved, running] = [saved, running.access.clone()].map(|access| Access { pool: pool.clone(), ..access });
+    if saved == running {
+        return None;
+    }
+    let tried = async { Cluster::connect(&saved).await?.lease().await };
+    tried.await.err().map(|error| format!("its new [kube] settings do not work: {error}"))
+}
+
 /// One fresh read.
 pub async fn ask(
     query: &Query,
     node: Option<(&Cluster, &NodeName)>,
     source: &Source,
-    origin: &Origin,
+    (origin, running): (&Origin, &Config),
     places: &Places,
 ) -> Result<Fact, Fault> {
     let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
@@ -133,7 +150,7 @@ pub async fn ask(
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
         }
         Query::RunningHook => Fact::Hook(source.running_hook().await?),
-        Query::ConfigurationMistake => Fact::Reason(origin.load().err().map(|mistakes| mistakes.first())),
+        Query::ConfigurationMistake => Fact::Reason(configuration_mistake(origin, running, cluster().ok()).await),
         Query::Installing(turn) => Fact::Answer(source.install_under_way(*turn).await?),
     })
 }

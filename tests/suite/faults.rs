@@ -1,6 +1,6 @@
 //! Faults of the host, the network and the admin that must end in neither a wrong reboot nor silence.
 
-use crate::lab::{api::text, host::STATE, machine::Kubelet, *};
+use crate::lab::{api::text, host::STATE, *};
 use std::{fs, process::Command};
 
 fn shown(lab: &Lab, host: &Host) -> String {
@@ -52,6 +52,9 @@ fn a_typo_forbids_the_reboot_and_cannot_keep_a_turn_from_being_finished() {
     lab.unprotect("guarded");
     lab.is_untouched(host.logs("Giving way").waits_for("that it could start again with").has_not_rebooted());
 
+    host.configure("kube.kubeconfig = '/etc/kubernets/kubelet.conf'");
+    host.waits_for("/etc/kubernets/kubelet.conf does not exist").has_not_rebooted();
+
     host.set(|machine| machine.stays_down = true).reload(&hook);
     eventually("the shutdown", || host.lock().is_down);
     host.configure("hooks.after-reboot = touch");
@@ -60,6 +63,25 @@ fn a_typo_forbids_the_reboot_and_cannot_keep_a_turn_from_being_finished() {
     lab.is_untouched(&host);
     assert!(lab.holders().is_empty() && host.root.join("hook-ran").exists());
     host.run(&["run"]).expect(78, "straight double quotes");
+}
+
+#[test]
+fn a_passing_fault_of_the_host_does_not_last_through_an_outage() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.slow_pod(&host, "slow", 9999);
+    let table = host.root.join("proc/self/mountinfo");
+    fs::create_dir_all(&table).unwrap();
+    host.upgrade().waits_for("evicted pods to end");
+    lab.api.delete(&lab.pod_path("slow"));
+    host.waits_for("mountinfo").network().set(proxy::Network::Refusing);
+    host.waits_for("the API server").reload("drain.timeout = '1s'");
+    fs::remove_dir(&table).unwrap();
+    // Several passes.
+    pause(9.0);
+    host.reload("");
+    host.network().set(proxy::Network::Up);
+    assert_eq!(host.finishes(1).history().len(), 1, "it gave way");
 }
 
 #[test]
@@ -142,10 +164,7 @@ fn a_status_that_could_not_be_written_is_written_again() {
 fn a_turn_that_cannot_be_saved_as_finished_is_announced_once() {
     let lab = Lab::new();
     let host = lab.host("");
-    host.set(|machine| machine.kubelet = Kubelet::SilentAfterBoot)
-        .upgrade()
-        .waits_for("has not reported this boot")
-        .kill();
+    stops_while_verifying(&host);
     // A mount namespace of its own, in which the directory is read-only even for root.
     let read_only = |arguments: &[&str]| {
         let inner = host.command(arguments);

@@ -116,10 +116,7 @@ fn a_holder_with_words_of_a_later_release_goes_alone_and_is_written_back_unchang
 fn withdrawing_refuses_when_neither_the_state_nor_the_mark_can_be_read() {
     let lab = Lab::new();
     let host = lab.host("");
-    host.set(|machine| machine.kubelet = Kubelet::SilentAfterBoot)
-        .upgrade()
-        .waits_for("has not reported this boot")
-        .kill();
+    stops_while_verifying(&host);
     host.write(host::STATE, r#"{"version": 2}"#);
     lab.annotate(&host, "host-upgrader/hold", r#"{"version": 2}"#);
     host.run(&["withdraw"]).expect(1, "in the middle of an upgrade");

@@ -9,6 +9,7 @@ use crate::rollout::{
     },
     policy::Hook,
     source::Offer,
+    target::Target,
     text::one_line,
     time::{HOUR, after, fraction},
 };
@@ -30,18 +31,19 @@ impl Pass<'_> {
     /// Whether this turn has shown that nothing speaks against its update after all.
     fn clears(&self, turn: &Turn, outcome: &Outcome) -> Flow<bool> {
         let (target, has_rebooted) = (&turn.holder.node.target, turn.boot != self.identity.boot);
+        // A source with a half-installed package has no answer, and one on the old kernel still asks for the reboot.
+        let offer = &self.inputs.offer;
+        let is_done = matches!(offer, Offer::Known(_)) && !offer.includes(&turn.work.id);
         Ok(match outcome {
             _ if turn.unverified => false,
             // It never tried the update.
             Outcome::GaveWay { .. } | Outcome::LostRace => !has_rebooted && turn.installed.is_none(),
             Outcome::FellBack { .. } | Outcome::Interrupted => false,
-            Outcome::Upgraded => true,
-            Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
-            // A source with a half-installed package has no answer.
-            Outcome::Failed if target.is_install() => {
-                matches!(&self.inputs.offer, offer @ Offer::Known(_) if !offer.includes(&target.id))
-            }
-            Outcome::Failed => has_rebooted,
+            Outcome::Upgraded | Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
+            Outcome::Upgraded => is_done,
+            // What is left of a set that failed is on offer under another id.
+            Outcome::Failed if target.is_install() => is_done && !offer.targets().iter().any(Target::is_install),
+            Outcome::Failed => is_done && has_rebooted,
         })
     }
 

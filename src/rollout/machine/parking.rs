@@ -25,10 +25,12 @@ impl Pass<'_> {
 
     /// As in claiming: first the Lease, then the marks.
     pub(super) fn unpark(&mut self, turn: &Turn) -> Flow<()> {
-        if !turn.parked {
-            return Ok(());
-        }
         let (record, me) = (self.record()?, &turn.holder.node);
+        if !turn.parked {
+            // The state may have been lost since.
+            let is_shown_parked = record.holder(&me.name).is_some_and(|entry| entry.parked);
+            return if is_shown_parked { self.save_turn(Turn { parked: true, ..turn.clone() }) } else { Ok(()) };
+        }
         let timeout = ("drain.wait-timeout", self.policy.drain.wait_timeout);
         if let Some(conflict) = record.conflict_with_holders(me) {
             self.show_parked(turn, true)?;

@@ -10,7 +10,8 @@ use crate::rollout::{
     node::{inputs::Job, state::State},
     observe::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
     pool::pause::{self, Pause},
-    target::Kind,
+    source::Offer,
+    target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
 };
 use std::time::Duration;
@@ -148,6 +149,28 @@ fn the_ban_on_a_failed_first_update_ends_only_if_that_node_passes_verification()
             waits(&mut world, "", 2 * HOUR);
             assert_eq!(run(&mut world, 1, tolerant, 2 * HOUR) == "banned", !recovers, "{kind:?}");
         }
+    }
+}
+
+#[test]
+fn a_healthy_node_lifts_no_ban_on_what_it_does_not_run() {
+    let (mut old_kernel, mut half_done) = (
+        World::offering(Kind::Packages, 2, Quality::FallsBack),
+        World::offering(Kind::Packages, 2, Quality::FailsToInstall),
+    );
+    for world in [&mut old_kernel, &mut half_done] {
+        waits(world, "", MINUTE);
+        let quality = world.quality;
+        world.hosts[0].end_unit(quality, at(START, MINUTE));
+        waits(world, "", MINUTE);
+        world.release(0);
+    }
+    old_kernel.boot(0);
+    old_kernel.report_boot(0);
+    half_done.hosts[0].inputs.offer = Offer::Known(vec![Target::new(Kind::Packages, "rest", "the rest")]);
+    for mut world in [old_kernel, half_done] {
+        waits(&mut world, "", 2 * MINUTE);
+        assert!(!world.hosts[0].node.cordoned && world.record().failed.len() == 1, "{:?}", world.quality);
     }
 }
 

@@ -268,6 +268,12 @@ fn second_waits(world: &mut World) {
     world.hosts.iter_mut().for_each(|host| host.facts = Facts::default());
 }
 
+fn first_is_parked(world: &mut World) {
+    world.hosts[0].pods.push(labelled("wait"));
+    world.run(0, &policy("rollout.max-unavailable = 2"), now(0, 0));
+    world.hosts[0].facts = Facts::default();
+}
+
 fn with_jobs(world: &mut World) {
     world.hosts.iter_mut().for_each(|host| host.pods.push(labelled("wait")));
 }
@@ -275,6 +281,7 @@ fn with_jobs(world: &mut World) {
 #[test]
 fn nodes_that_wait_for_jobs_still_try_a_release_one_at_a_time() {
     Search { slots: 2, faults: 0, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH }.check();
+    Search { slots: 2, quality: Quality::FallsBack, prepare: first_is_parked, ..SEARCH }.check();
 }
 
 #[test]

@@ -329,6 +329,12 @@ pub fn goes_down(host: &Host) -> &Host {
     host
 }
 
+/// Returns once it has rebooted, and its daemon has been killed before verification.
+pub fn stops_while_verifying(host: &Host) {
+    host.set(|machine| machine.kubelet = machine::Kubelet::SilentAfterBoot);
+    host.upgrade().waits_for("has not reported this boot").kill();
+}
+
 pub fn comes_up(host: &Host) -> &Host {
     host.set(|machine| machine.stays_down = false)
 }
