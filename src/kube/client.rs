@@ -207,13 +207,24 @@ impl Client {
             let size = self.page_sizes.borrow().get(&request.path).copied().unwrap_or(request.page_size);
             let mut page = request.clone().with("limit", size);
             page.query.extend((!token.is_empty()).then(|| ("continue", token.into())));
-            if size == 1 {
-                return self.json(&page).await;
-            }
-            match read_body(self.open(&page).await?, PAGE_LIMIT).await? {
-                Some(body) => return parse(&body),
-                None => self.page_sizes.borrow_mut().insert(request.path.clone(), (size / 4).max(1)),
+            let body = if size == 1 {
+                Some(self.bytes(&page).await?)
+            } else {
+                read_body(self.open(&page).await?, PAGE_LIMIT).await?
             };
+            let remember = |size: usize| {
+                self.page_sizes.borrow_mut().insert(request.path.clone(), size.clamp(1, request.page_size))
+            };
+            let Some(body) = body else {
+                remember(size / 4);
+                continue;
+            };
+            let list: List<T> = parse(&body)?;
+            // One large object must not make every page small.
+            if size < request.page_size && body.len() < PAGE_LIMIT / 8 && !list.metadata.next.is_empty() {
+                remember(size * 4);
+            }
+            return Ok(list);
         }
     }
 

@@ -186,6 +186,32 @@ fn peak_memory() {
     println!("\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB", size("/api/v1/nodes/n1"), memory(&host));
 }
 
+#[test]
+#[ignore = "run by `make bench`"]
+fn peak_memory_with_large_pods() {
+    let lab = Lab::private();
+    let [mut host, _peer] = lab.hosts("");
+    host.pod_runner = None;
+    let environment = [json!({ "name": "SETTING", "value": "x".repeat(100_000) })];
+    let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab", "env": environment }] });
+    let pod = |number| json!({ "metadata": { "name": format!("p{number}") }, "spec": spec });
+    create_all(&lab, &lab.path("", "pods"), (0..400).map(pod));
+    for number in 0..400 {
+        lab.api.patch(
+            &format!("{}/status", lab.pod_path(&format!("p{number}"))),
+            json!({ "status": { "phase": "Succeeded" } }),
+        );
+    }
+    // Waiting for it starts a watch beside the lists.
+    let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab" }] });
+    lab.api.create(&lab.path("", "pods"), json!({ "metadata": { "name": "last" }, "spec": spec }));
+    host.set(|machine| machine.logind = machine::Logind::AcceptsAndStaysUp).upgrade().waits_for("evicted pods to end");
+    pause(5.0);
+    lab.api.delete(&lab.pod_path("last"));
+    host.waits_for("the host to go down");
+    println!("\npeak RSS with 400 finished pods of 100 kB: {:.1} MiB", memory(&host));
+}
+
 /// Real daemons. Only the first ten upgrades are measured, when the most are waiting.
 fn fleet(size: usize) {
     let lab = Lab::private();

@@ -59,6 +59,12 @@ fn a_large_list_of_pods_is_read_whole_in_smaller_pages() {
         let metadata = json!({ "name": format!("large-{number}"), "labels": labels });
         lab.api.create(&lab.path("", "pods"), json!({ "metadata": metadata, "spec": spec }));
     }
+    // More than fit in the most pages, if each page stayed as small as those must be.
+    let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab" }] });
+    for number in 0..410 {
+        lab.api
+            .create(&lab.path("", "pods"), json!({ "metadata": { "name": format!("small-{number}") }, "spec": spec }));
+    }
     host.upgrade().waits_for("/large-9").has_not_rebooted();
 }
 

@@ -11,6 +11,7 @@ use crate::rollout::{
     observe::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
     pool::pause::{self, Pause},
     source::Offer,
+    status::wait::Wait,
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
 };
@@ -51,6 +52,17 @@ fn an_install_is_not_begun_on_reads_that_have_gone_stale_since_the_drain() {
     }
     world.hosts[0].pods.push(labelled("block"));
     assert_eq!((waits(&mut world, "", 2 * MINUTE), world.hosts[0].has_tried), ("blocking-pod", false));
+}
+
+#[test]
+fn an_answer_that_will_not_change_is_no_outage_and_ends_the_turn() {
+    let mut world = World::new(2, Quality::Good);
+    world.hosts[0].pods.push(labelled("wait"));
+    assert_eq!(waits(&mut world, "", MINUTE), "job");
+    let fault = Wait::ApiAnswer("too large".into());
+    assert!(!fault.is_outage() && fault.needs_admin());
+    world.hosts[0].inputs.read_fault = Some((fault, MINUTE));
+    assert_eq!([2 * MINUTE, HOUR].map(|uptime| waits(&mut world, "", uptime)), ["job", "backoff"]);
 }
 
 #[test]

@@ -81,6 +81,33 @@ a_dead_mirror_is_reported() {
   shows 'Idle: up to date'
 }
 
+a_full_run_directory_fails_the_check() {
+  guest mount -t tmpfs -o size=1m lab /mnt
+  guest sh -c 'systemctl stop host-upgrader && mount --bind /mnt /run/host-upgrader && systemctl start host-upgrader'
+  shows 'Idle: up to date'
+  guest sh -c 'cat /dev/zero >/mnt/filler 2>/dev/null || true'
+  guest host-upgrader check >/dev/null
+  retry 60 says 'check for updates failed' guest systemctl show --property StatusText host-upgrader
+  says 'status of this node is unknown' guest host-upgrader status
+  guest rm /mnt/filler
+  shows 'Idle; the check for updates failed'
+  guest sh -c 'systemctl stop host-upgrader && umount /run/host-upgrader /mnt && systemctl start host-upgrader'
+  shows 'Idle: up to date'
+}
+
+# is_cut_off MESSAGE: with only a source that is not for security, and that has an update.
+is_cut_off() {
+  guest sh -c 'cp /etc/apt/sources.list /root/ && sed -i /security/d /etc/apt/sources.list'
+  guest host-upgrader check >/dev/null
+  shows "Idle; the check for updates failed: $1"
+  guest cp /root/sources.list /etc/apt/
+  look
+  shows 'Idle: up to date'
+}
+
+a_host_that_unattended_upgrades_cuts_off_says_so() { is_cut_off 'unattended-upgrades allows none'; }
+a_host_without_a_security_source_says_so() { is_cut_off "no source of apt's is labelled as security"; }
+
 it_never_reboots_under_a_package_manager() {
   local before
   before=$(boot_id)
@@ -163,8 +190,11 @@ test_apt() {
   check the_rival_timer_is_named_with_its_mend
   check a_core_library_is_installed_after_the_drain_and_its_reboot_follows
   check a_dead_mirror_is_reported
+  check a_full_run_directory_fails_the_check
+  check a_host_that_unattended_upgrades_cuts_off_says_so
   check it_never_reboots_under_a_package_manager
   check without_unattended_upgrades_apt_itself_picks_security_updates
+  check a_host_without_a_security_source_says_so
   check scope_all_upgrades_the_daemon_itself_without_killing_dpkg
   check a_newer_kernel_is_noticed_and_one_that_never_boots_costs_one_reboot
   check a_failing_package_halts_the_pool_even_if_the_daemon_dies_before_saving_that
