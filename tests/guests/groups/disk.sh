@@ -3,11 +3,13 @@
 
 # It keeps filling, since journald and others give room back.
 fill_disk() {
+  # With a second link, a file that the daemon removes makes no room for its next write.
+  guest cp --archive --link /var/lib/host-upgrader /pinned
   guest systemd-run --quiet --unit filler sh -c 'while :; do cat /dev/zero >>/filler 2>/dev/null; sleep 0.05; done'
   retry 60 says '^ *0$' guest df --output=avail /
 }
 
-free_disk() { guest sh -c 'systemctl stop filler && rm /filler'; }
+free_disk() { guest sh -c 'systemctl stop filler && rm -r /filler /pinned'; }
 
 upgrades_on_record() { guest sh -c 'host-upgrader history | grep -c " upgraded "'; }
 
