@@ -168,6 +168,8 @@ a_newer_kernel_is_noticed_and_one_that_never_boots_costs_one_reboot() {
 }
 
 a_failing_package_halts_the_pool_even_if_the_daemon_dies_before_saving_that() {
+  local before
+  before=$(turns)
   # The inventory that follows the install kills the daemon, once.
   put /usr/local/bin/dpkg-query 755 <<<'#!/bin/sh
 if rm /run/kill-daemon 2>/dev/null; then systemctl kill --signal KILL host-upgrader; fi
@@ -178,6 +180,7 @@ exec /usr/bin/dpkg-query "$@"'
   guest test ! -e /run/kill-daemon
   retry 30 guest sh -c '! systemctl --quiet is-failed host-upgrader-install'
   guest host-upgrader resume >/dev/null
+  retry 60 has_had_turns $((before + 1))
   shows 'extra is only half installed'
   guest systemctl stop host-upgrader
   guest host-upgrader withdraw >/dev/null
