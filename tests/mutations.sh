@@ -22,7 +22,7 @@ mutate() {
   rm -rf "$copy"/{src,tests}
   cp -r Cargo.toml Cargo.lock src config docs tests "$copy"
   printf '%s\n' "${text/"$4"/"$5"}" >"$copy/src/$3"
-  (cd "$copy" && cargo test --locked "${target[@]}" -- "$2" >"$copy/log" 2>&1) || true
+  (cd "$copy" && timeout 900 cargo test --locked "${target[@]}" -- "$2" >"$copy/log" 2>&1) || true
   if grep -q '^test result: FAILED' "$copy/log"; then
     echo "caught    $1: $(grep -m 1 -A 1 'panicked at' "$copy/log" | tail -n 1 | cut -c 1-150)"
   else

@@ -44,7 +44,7 @@ pub async fn run(context: &Context) -> Outcome {
         }
         (Err(why), Some(turn)) => {
             let name = &turn.holder.node.name;
-            output::complain("warning", &format!("{name} keeps its slot and any cordon, since {why}"));
+            output::complain("warning", &format!("{name} keeps its slot and cordon, where it has them, since {why}"));
             output::complain(
                 "warning",
                 &format!("once it is healthy, run as an admin: host-upgrader release {name} --pool {pool} --uncordon"),

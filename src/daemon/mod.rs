@@ -173,6 +173,9 @@ impl Daemon {
         self.record_turns().await.ok();
         if self.inputs.disk_fault.is_some() {
             self.persist().await;
+            if self.inputs.disk_fault.is_none() && !self.has_spare_config {
+                self.keep_spare_config();
+            }
         }
         self.collect_news();
         for _ in 0..MOST_STEPS {
@@ -244,7 +247,8 @@ impl Daemon {
         self.inputs.state_changed(&old, &self.state);
         self.memory.state_changed(&old, &self.state);
         self.persist().await;
-        if old.turn.is_some() != self.state.turn.is_some() {
+        // A turn that could not be saved as ended is gone through again after a restart.
+        if old.turn.is_some() != self.state.turn.is_some() && self.inputs.disk_fault.is_none() {
             self.keep_spare_config();
         }
         self.report(Moment::Busy);

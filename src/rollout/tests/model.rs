@@ -198,6 +198,9 @@ impl Model for Rollout {
         moment.outlast_reads_of_reclaimed_hosts();
         let out = moment.world.hosts.iter().filter(|host| host.is_out() && !host.is_released).count();
         moment.world.require(out <= self.search.slots, "never more nodes down than the pool allows");
+        // Such a loop would make the search endless.
+        let repeats = |host: &Host| host.state.reboots.used_up_until(4, now(0, 0)).is_some();
+        moment.world.require(!moment.world.hosts.iter().any(repeats), "no turn is gone through again and again");
         moment.forget_version_numbers();
         Some(moment)
     }
