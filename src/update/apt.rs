@@ -14,6 +14,12 @@ use std::collections::BTreeMap;
 
 const KEEP_CONFIGURATION: &str = "-o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold";
 
+/// python-apt reads the host's settings a second time, over ours. With `Automatic-Reboot` among them, unattended-upgrades
+/// would then reboot without a drain.
+const RUN_UNATTENDED: &str = "import apt_pkg, runpy; \
+    apt_pkg.read_config_file = apt_pkg.read_config_dir = lambda *_: None; \
+    runpy.run_path('/usr/bin/unattended-upgrade', run_name='__main__')";
+
 pub struct Apt<'a>(pub &'a Tools);
 
 struct Upgrade {
@@ -101,7 +107,7 @@ impl Apt<'_> {
         );
         let pointer = format!("Dir::Etc::main \"{}\";\n", self.0.write("apt-overrides.conf", &overrides)?);
         let mut command = vec![format!("APT_CONFIG={}", self.0.write("apt.conf", &pointer)?)];
-        command.extend(words("unattended-upgrade --verbose"));
+        command.extend(["/usr/bin/python3", "-I", "-c", RUN_UNATTENDED, "--verbose"].map(Into::into));
         let ended = self.0.run([command.clone(), words("--dry-run")].concat()).await?;
         let listed = ended.output.lines().find_map(|line| line.strip_prefix("Packages that will be upgraded:"));
         let names: Vec<_> = listed.unwrap_or_default().split_whitespace().collect();

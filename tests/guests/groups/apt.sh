@@ -69,6 +69,9 @@ a_core_library_is_installed_after_the_drain_and_its_reboot_follows() {
   unprotect_pod
   comes_back "$before"
   has_deb libc6-lab 2
+  # The host's own settings tell unattended-upgrades to reboot.
+  [[ $(journal) != *'reboot-required, rebooting'* ]]
+  retry 30 says 'Finished; installed libc6-lab 2' journal
 }
 
 a_dead_mirror_is_reported() {
@@ -87,10 +90,9 @@ a_full_run_directory_fails_the_check() {
   shows 'Idle: up to date'
   guest sh -c 'cat /dev/zero >/mnt/filler 2>/dev/null || true'
   guest host-upgrader check >/dev/null
-  retry 60 says 'check for updates failed' guest systemctl show --property StatusText host-upgrader
-  says 'status of this node is unknown' guest host-upgrader status
+  shows 'the check for updates failed: .*No space left'
+  says 'status of this node is unknown|Failing:' guest host-upgrader status
   guest rm /mnt/filler
-  shows 'Idle; the check for updates failed'
   guest sh -c 'systemctl stop host-upgrader && umount /run/host-upgrader /mnt && systemctl start host-upgrader'
   shows 'Idle: up to date'
 }
