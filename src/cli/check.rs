@@ -16,5 +16,5 @@ pub fn run(places: &Places) -> Outcome {
         return Ok(Exit::Unreachable);
     }
     Mailbox(places).request(OneShotRequest::Check)?;
-    done("The daemon will check now, or after any upgrade under way. `host-upgrader status` shows the result.")
+    done("The daemon will look now, or after any upgrade under way. `host-upgrader status` shows the result.")
 }
