@@ -50,6 +50,7 @@ impl Deployment {
 
 /// As ostree does, when all else is written.
 fn announce_change(machine: &Machine) {
+    #[expect(clippy::disallowed_methods)]
     let now = SystemTime::now();
     let times = fs::FileTimes::new().set_accessed(now).set_modified(now);
     fs::File::open(machine.root.join(DEPLOYMENTS)).unwrap().set_times(times).unwrap();
