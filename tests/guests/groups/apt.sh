@@ -70,7 +70,7 @@ a_core_library_is_installed_after_the_drain_and_its_reboot_follows() {
   comes_back "$before"
   has_deb libc6-lab 2
   # The host's own settings tell unattended-upgrades to reboot.
-  [[ $(journal) != *'reboot-required, rebooting'* ]]
+  [[ $(journal --quiet) != *'reboot-required, rebooting'* ]]
   retry 30 says 'Finished; installed libc6-lab 2' journal
 }
 
