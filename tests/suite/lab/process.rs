@@ -50,7 +50,12 @@ pub fn project() -> &'static Path {
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<Mutex<u16>> = LazyLock::new(|| Mutex::new(12_000 + (std::process::id() % 20) as u16 * 1000));
     let mut next = NEXT.lock().unwrap();
-    *next = (*next + 1..32_768).find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap();
+    // It does not listen: a child that is forked at this moment keeps the socket for a while, and would block the port.
+    let is_free = |port| {
+        let probe = tokio::net::TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).and(probe.bind(([127, 0, 0, 1], port).into())).is_ok()
+    };
+    *next = (*next + 1..32_768).find(|&port| is_free(port)).unwrap();
     *next
 }
 

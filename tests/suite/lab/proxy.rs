@@ -63,6 +63,8 @@ impl Proxy {
                 };
                 tokio::select! {
                     _ = state.changed() => {}
+                    // A child that was forked while it last listened may still have the port.
+                    () = tokio::time::sleep(Duration::from_millis(10)), if listener.is_none() => {}
                     Some(_) = connections.join_next() => {}
                     Some((client, _)) = async { listener.as_ref()?.accept().await.ok() } => {
                         shared.connections.fetch_add(1, Ordering::Relaxed);
