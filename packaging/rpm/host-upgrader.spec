@@ -33,6 +33,7 @@ fi
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
   systemctl disable --now host-upgrader.service || :
   host-upgrader withdraw || :
+  find /var/cache/host-upgrader -delete 2>/dev/null || :
 fi
 
 %postun

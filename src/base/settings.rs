@@ -1,7 +1,7 @@
 //! The validated settings that `config` hands to `kube` and `update`.
 
 use super::secret::{Endpoint, Secret};
-use crate::rollout::names::Pool;
+use crate::rollout::{names::Pool, round::rules::Rules};
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -64,6 +64,7 @@ pub struct UpdateSettings {
     /// Globs of package names.
     pub exclude: Vec<String>,
     pub drain_for: Vec<String>,
+    pub rules: Rules,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -165,6 +165,9 @@ impl Examination {
                 "fix it and run `host-upgrader check`, or set update.source",
             ),
         }
+        for warning in source.cannot_obey(&context.config.update.rules) {
+            self.warn("configuration", warning, "change it unless you meant it");
+        }
         match source.advice(&context.config.update).await {
             Some(Advice::Note(detail)) => self.ok("staging", detail),
             Some(Advice::Warning { detail, fix }) => self.warn("staging", detail, &fix),
@@ -225,6 +228,11 @@ impl Examination {
                 "run `host-upgrader doctor` on a node too",
             ),
         }
+        self.optional(
+            "rounds",
+            cluster.may_publish_lists().await,
+            "hosts share a proof of packages only if their sets are the same",
+        );
         let workload = cluster.may_read_workload(&Owner { kind: OwnerKind::ReplicaSet, id: probe }).await;
         self.optional("workloads", workload, "the next node does not wait for evicted workloads");
         let pods = cluster.system_pods(&NodeName::new("host-upgrader-doctor")).await.map(|pods| pods.is_some());

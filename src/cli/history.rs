@@ -6,7 +6,12 @@ use super::{
 };
 use crate::{
     host::{places::Places, store::Store},
-    rollout::{node::state::Phase, status::history::Entry, time::show_instant},
+    rollout::{
+        node::state::Phase,
+        status::history::{Change, Entry},
+        text::few,
+        time::show_instant,
+    },
 };
 use serde_json::json;
 use std::time::Duration;
@@ -37,6 +42,25 @@ fn row(entry: &Entry) -> [String; 9] {
         handled(Phase::Rebooting),
         handled(Phase::Verifying),
         handled(Phase::Recovering),
-        entry.reason.as_ref().map_or_else(|| entry.target.clone(), |reason| format!("{} ({reason})", entry.target)),
+        [Some(entry.target.clone()), entry.reason.as_ref().map(|reason| format!("({reason})")), versions(entry)]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "),
     ]
+}
+
+fn versions(entry: &Entry) -> Option<String> {
+    let show = |change: &Change| {
+        let [before, after] = [&change.before, &change.after].map(|version| version.as_deref().unwrap_or("none"));
+        format!("{} {before} -> {after}", change.name)
+    };
+    let packages = (!entry.changes.is_empty()).then(|| few(entry.changes.iter().map(show)));
+    let system = entry.before.as_ref().zip(entry.after.as_ref()).filter(|(before, after)| before != after);
+    let system = system.map(|(before, after)| format!("{before} -> {after}"));
+    packages
+        .into_iter()
+        .chain(system)
+        .reduce(|packages, system| format!("{packages}; {system}"))
+        .map(|all| format!("[{all}]"))
 }

@@ -27,6 +27,7 @@ use crate::{
     },
     report::journal,
     rollout::text::one_line,
+    update::{Host, Source},
 };
 use arguments::{Arguments, Command};
 use clap::Parser;
@@ -115,7 +116,12 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
                 output::raw(config::EXAMPLE);
             } else {
                 let config = origin.load()?;
-                config.warnings.iter().for_each(|warning| output::complain("warning", warning));
+                let source = Source::new(Host::new(places), &config.update, None);
+                config
+                    .warnings
+                    .iter()
+                    .chain(&source.cannot_obey(&config.update.rules))
+                    .for_each(|warning| output::complain("warning", warning));
                 output::raw(if check { "" } else { &config.canonical });
             }
             Ok(Exit::Success)

@@ -9,7 +9,13 @@ use crate::{
     daemon::forecast::{Forecast, forecast},
     host::store::Store,
     kube::cluster::Cluster,
-    report::{hints::about_node, node::PENDING, status::Status},
+    report::{
+        hints::about_node,
+        node::PENDING,
+        pool::PoolView,
+        rounds::{RoundView, VersionView, versions_of},
+        status::Status,
+    },
     rollout::{
         names::NodeName,
         node::drain::{Eviction, Removal, Treatment},
@@ -21,7 +27,7 @@ use crate::{
         target::{Kind, Target},
         text::few,
     },
-    update::{Host, Source},
+    update::{Finding, Host, Source},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -30,6 +36,9 @@ use serde::Serialize;
 struct Plan {
     node: Option<NodeName>,
     pending: Option<String>,
+    /// The packages that it would install.
+    versions: Vec<VersionView>,
+    rounds: Vec<RoundView>,
     /// What the node would do with an update now.
     forecast: Option<String>,
     drains: bool,
@@ -62,6 +71,8 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
         plan.pods.sort_by_key(|pod| pod.action);
         plan.blocked = plan.pods.iter().any(|pod| pod.action == Treatment::Block || pod.refusal.is_some());
         plan.node = Some(name);
+        // A record that cannot be read is named by the forecast.
+        plan.rounds = PoolView::read(cluster).await.map(|pool| pool.rounds).unwrap_or_default();
         if cluster.node.is_none() {
             plan.observe(cluster, &node).await?;
         }
@@ -109,33 +120,39 @@ impl Plan {
         let (host, config) = (Host::new(context.places().clone()), &context.config);
         let source = Source::new(host.clone(), &config.update, None);
         let remembered = Store::new(&host.places).peek().ok().flatten().and_then(|state| Some(state.pending?.target));
-        let offer = source.peek().await.map(|finding| finding.offer).unwrap_or_default();
+        let Finding { offer, choice, .. } = source.peek().await.unwrap_or_default();
         let pending = remembered.or(offer.targets().first().cloned());
         self.pending = pending
             .as_ref()
             .map(|target| target.label.clone())
             .or_else(|| Some(Status::read(&host.places)?.pending?.target));
+        let list = choice.list.as_ref().filter(|list| pending.as_ref().is_some_and(|target| target.id == *list.id()));
+        self.versions = list.map(versions_of).unwrap_or_default();
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
         let offer = match offer {
             // What was discarded is staged again once its ban is lifted.
             Offer::Withheld(_, ref why) if *why != Withheld::Discarded => offer,
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
         };
-        self.forecast = Some(match forecast(&host, config, &context.origin, &source, cluster, offer).await {
-            Ok(Forecast::Starts) if config.policy.has_gates => {
-                "it would start now if its gates, which were not run, are open".into()
-            }
-            Ok(Forecast::Starts) => "it would start now".into(),
-            Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
-            Ok(Forecast::Waits(wait)) => {
-                self.blocked = true;
-                format!("it would wait for {wait}")
-            }
-            Err(problem) => {
-                self.blocked = true;
-                format!("it could not start: {problem}")
-            }
-        });
+        self.forecast = Some(
+            match forecast(&host, config, &context.origin, &source, cluster, Finding { offer, choice, problem: None })
+                .await
+            {
+                Ok(Forecast::Starts) if config.policy.has_gates => {
+                    "it would start now if its gates, which were not run, are open".into()
+                }
+                Ok(Forecast::Starts) => "it would start now".into(),
+                Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
+                Ok(Forecast::Waits(wait)) => {
+                    self.blocked = true;
+                    format!("it would wait for {wait}")
+                }
+                Err(problem) => {
+                    self.blocked = true;
+                    format!("it could not start: {problem}")
+                }
+            },
+        );
         Ok(())
     }
 
@@ -145,6 +162,11 @@ impl Plan {
             (Some(pending), Some(forecast)) => say(&format!("Pending: {pending}; {forecast}.")),
             (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),
             (_, None) => {}
+        }
+        RoundView::current(&self.rounds).for_each(|round| say(&format!("Round: {}.", round.line())));
+        if !self.versions.is_empty() {
+            let rows = self.versions.iter().map(|it| [it.name.clone(), it.architecture.clone(), it.version.clone()]);
+            output::raw(&format!("\n{}\n", output::table(["PACKAGE", "ARCHITECTURE", "VERSION"], rows)));
         }
         let Some(node) = &self.node else {
             return say("It is outside any cluster, so it would reboot without a drain.");

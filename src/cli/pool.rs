@@ -5,6 +5,7 @@ use crate::{
     report::{
         hints::about_node,
         pool::{HolderView, NodeView, PoolView},
+        rounds::RoundView,
     },
     rollout::{
         node::state::Phase,
@@ -53,6 +54,9 @@ impl PoolView {
             let text = format!("{name}, for {}: {progress} ({target})", ago(*since));
             let overdue = overdue.then(|| format!("{text}; overdue, so fix it or run `host-upgrader release {name}`"));
             add("Holder:", overdue.map_or_else(|| one_line(&text), |text| paint(Tone::Bad, &text)));
+        }
+        for round in RoundView::current(&self.rounds).take(most_rows) {
+            add("Round:", round.line());
         }
         add("Next:", one_line(&few(&self.queue)));
         if !self.failed_releases.is_empty() {

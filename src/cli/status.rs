@@ -11,6 +11,7 @@ use crate::{
     report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
         format::encode_output,
+        round::held::Reason,
         text::{few, one_line},
         time::{SECOND, show_instant},
     },
@@ -128,6 +129,10 @@ fn render_node(context: &Context, status: &Status) -> String {
     let checked = status.last_check.map_or("never".into(), |at| format!("{} ago", ago(at)));
     let next = status.next_check.map(|at| format!("; next at {}", show_instant(at))).unwrap_or_default();
     let list = |names: &[String]| (!names.is_empty()).then(|| one_line(&few(names)));
+    let held = |is_excluded: bool| {
+        let held = status.held.iter().filter(|held| (held.reason == Reason::Excluded.kind()) == is_excluded);
+        held.map(|held| one_line(&held.text)).reduce(|all, text| format!("{all}; {text}"))
+    };
     let fields = [
         ("Phase:", Some(format!("{}, for {}", status.phase, ago(status.phase_since)))),
         ("Waiting:", waiting),
@@ -136,7 +141,8 @@ fn render_node(context: &Context, status: &Status) -> String {
         ("Pending:", status.pending.as_ref().map(|pending| one_line(&pending.target))),
         ("Checked:", Some(one_line(&format!("{checked}, with {}{next}", status.source)))),
         ("Failing:", status.check_error.as_ref().map(|error| paint(Tone::Bad, error))),
-        ("Excluded:", list(&status.held_back).map(|names| format!("packages.exclude holds back {names}"))),
+        ("Held:", held(false)),
+        ("Excluded:", held(true)),
         ("Changed:", list(&status.packages_changed)),
         ("Window:", status.next_window.map(|opens| format!("opens {}", context.config.policy.windows.show(opens)))),
     ];

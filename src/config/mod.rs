@@ -16,6 +16,7 @@ use crate::{
     rollout::{
         names::Pool,
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
+        round::rules::Rules,
     },
 };
 use jiff::tz::TimeZone;
@@ -59,6 +60,8 @@ pub struct Gates {
     pub prometheus: Option<Endpoint>,
     pub include_alerts: Option<Pattern>,
     pub exclude_alerts: Option<Pattern>,
+    /// An alert that always fires.
+    pub heartbeat_alert: Option<Pattern>,
     pub timeout: Duration,
 }
 
@@ -169,6 +172,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let sentinels = if sentinel == Path::new(SENTINEL) { usual.into() } else { vec![sentinel] };
     let sentinel_command = keys.optional("sentinel-command");
     let graph = keys.or_empty("graph-url", "https://updates.coreos.fedoraproject.org");
+    let rules = Rules { pin: keys.list("pin", &[]), ban: keys.list("ban", &[]), min_age: keys.get("min-age", "0s") };
 
     keys.section("packages");
     let names = |globs: Vec<Glob>| globs.into_iter().map(|glob| glob.0).collect();
@@ -213,6 +217,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             pool: enabled.then(|| pool.clone()),
             schedule,
             splay,
+            rules: rules.clone(),
             windows,
             finish_after_window,
             max_unavailable,
@@ -236,7 +241,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             proxy: proxy.map(|proxy| Secret(proxy.reveal().to_string())),
             pool,
         },
-        update: UpdateSettings { source, sentinels, sentinel_command, graph, scope, exclude, drain_for },
+        update: UpdateSettings { source, sentinels, sentinel_command, graph, scope, exclude, drain_for, rules },
         gates,
         hooks,
         metrics,
@@ -291,6 +296,7 @@ fn read_gates(keys: &mut Reader) -> Gates {
         prometheus: keys.optional("prometheus-url"),
         include_alerts: keys.optional("include-alerts"),
         exclude_alerts: keys.or_empty("exclude-alerts", "Watchdog|InfoInhibitor"),
+        heartbeat_alert: keys.optional("heartbeat-alert"),
         timeout: keys.get::<Positive>("timeout", "30s").0,
     }
 }

@@ -14,6 +14,7 @@ use crate::{
             window::{Freeze, Window},
         },
         pool::record::MAX_HOLDERS,
+        round::rules::Rule,
         text::suggestion,
         time::{parse_duration, show_duration},
     },
@@ -34,6 +35,7 @@ pub const DRAIN_FOR: &[&str] = &[
     "NetworkManager*", "network-manager*", "netplan*", "ifupdown*", "iproute*", "iptables*", "nftables*", "firewalld*",
     "openvswitch*", "open-iscsi", "iscsi*", "multipath*", "kube*", "cri-*", "containerd*", "runc", "crun", "docker*",
     "moby*", "k3s*", "rke2*", "apparmor*", "libapparmor*", "selinux-policy*", "container-selinux", "libseccomp*",
+    "device-mapper*", "dmsetup", "lvm2*", "zfs*", "libzfs*", "nfs-*", "*nvidia*", "cuda-*", "kmod-*", "*-dkms",
 ];
 
 const LONGEST_ZONE_NAME: usize = 100;
@@ -57,7 +59,7 @@ macro_rules! textual {
     };
 }
 
-textual!(Window, Freeze, Schedule, Selector);
+textual!(Window, Freeze, Schedule, Selector, Rule);
 
 impl Setting for Pool {
     fn parse(text: &str) -> Result<Self, String> {

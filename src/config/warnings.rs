@@ -114,8 +114,10 @@ fn alerts(gates: &Gates) -> Vec<String> {
     if gates.exclude_alerts.as_ref().is_some_and(|pattern| ["AnyAlert", "x"].iter().all(|name| pattern.matches(name))) {
         warnings.push("gates.exclude-alerts matches every alert, so that gate never closes".into());
     }
-    if gates.include_alerts.is_some() && gates.prometheus.is_none() {
-        warnings.push("gates.include-alerts has no effect without gates.prometheus-url".into());
+    for (key, pattern) in [("include-alerts", &gates.include_alerts), ("heartbeat-alert", &gates.heartbeat_alert)] {
+        if pattern.is_some() && gates.prometheus.is_none() {
+            warnings.push(format!("gates.{key} has no effect without gates.prometheus-url"));
+        }
     }
     warnings
 }

@@ -18,6 +18,8 @@ use crate::{
         },
         observe::facts::{Fact, Query},
         policy::Hook,
+        pool::record::Lease,
+        round::versions::List,
         source::Check,
         status::notice::Topic,
         text::one_line,
@@ -111,6 +113,9 @@ impl Daemon {
                 let Some(release) = self.memory.banned_offer.clone() else { return };
                 self.updater.discard(release).boxed_local()
             }
+            Job::Choose => self.updater.choose(self.memory.guide.clone()).boxed_local(),
+            Job::Publish => self.publish_list().boxed_local(),
+            Job::Tidy => self.updater.tidy().boxed_local(),
             Job::Prepare => {
                 let Some(turn) = &self.state.turn else { return };
                 self.updater.prepare(turn.work.clone(), turn.holder.since).boxed_local()
@@ -131,6 +136,26 @@ impl Daemon {
             inbox.ended.borrow_mut().push((job, result));
             inbox.wake.notify_one();
         });
+    }
+
+    fn publish_list(&self) -> impl Future<Output = JobResult> + use<> {
+        let cluster = self.link.as_ref().map(|link| link.cluster.clone());
+        let is_the_turns = |list: &List| self.state.turn.as_ref().is_some_and(|turn| turn.work.id == *list.id());
+        let list = self.inputs.choice.list.clone().filter(is_the_turns);
+        let keep = match self.facts.get(&Query::Lease) {
+            Some(Fact::Lease(Lease { record: Ok(record), .. })) => Some(record.listed_sets()),
+            _ => None,
+        };
+        async move {
+            let (Some(cluster), Some(list), Some(keep)) = (cluster, list, keep) else {
+                return JobResult::Deferred("the pending packages have changed".into());
+            };
+            let published = cluster.publish_list(&list, &keep).await;
+            published.map_or_else(
+                |error| JobResult::Failed(format!("it could not publish its packages: {error}")),
+                |()| JobResult::Done,
+            )
+        }
     }
 
     /// The environment of hooks and of the gate command.

@@ -13,7 +13,7 @@ use crate::{
     rollout::{
         machine::{Action, Identity, Situation, Step, decide},
         node::{
-            inputs::{Inputs, JobResult, Run},
+            inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
             state::{Phase, State},
         },
@@ -22,10 +22,9 @@ use crate::{
             freshness::{Facts, Freshness},
         },
         pool::record::Lease,
-        source::Offer,
         status::wait::Wait,
     },
-    update::{Host, Source},
+    update::{Finding, Host, Source},
 };
 
 pub enum Forecast {
@@ -41,7 +40,7 @@ pub async fn forecast(
     origin: &Origin,
     source: &Source,
     cluster: Option<&Cluster>,
-    offer: Offer,
+    Finding { offer, choice, .. }: Finding,
 ) -> Result<Forecast, String> {
     let places = &host.places;
     let identity = Identity {
@@ -53,7 +52,7 @@ pub async fn forecast(
     if let Some(turn) = &state.turn {
         return Ok(Forecast::UnderWay(turn.phase()));
     }
-    let (mut inputs, mut memory) = (Inputs { offer, ..Inputs::default() }, Memory::default());
+    let (mut inputs, mut memory) = (Inputs { offer, choice, ..Inputs::default() }, Memory::default());
     Mailbox(places).read_standing(&identity.boot, &mut inputs.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
     // Asking the source could run a package manager.
@@ -84,7 +83,10 @@ pub async fn forecast(
                     facts.learn(Query::Lease, Fact::Lease(lease), since(now.uptime));
                 }
                 (Action::Start(job), _) => {
-                    drop(inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() }))
+                    if job == Job::Choose {
+                        inputs.guide = Some(memory.guide.clone());
+                    }
+                    inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() });
                 }
                 _ => return Err("it would first clear what an earlier upgrade left on the Node".into()),
             },

@@ -7,7 +7,10 @@ use crate::{
         http,
         systemd::{Program, Systemd},
     },
-    rollout::{node::inputs::JobResult, text::few},
+    rollout::{
+        node::inputs::JobResult,
+        text::{few, one_line},
+    },
 };
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -18,6 +21,9 @@ const OUR_ALERTS: &str = "HostUpgrader";
 #[derive(Deserialize)]
 struct Reply {
     data: Vector,
+    /// Thanos names the stores that did not answer here.
+    #[serde(default)]
+    warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -57,12 +63,22 @@ pub async fn judge(gates: Gates, systemd: Systemd, environment: Vec<String>) -> 
 }
 
 async fn require_quiet(prometheus: &Endpoint, gates: &Gates) -> Result<(), String> {
-    let query = [("query", "count by (alertname) (ALERTS{alertstate=\"firing\"})")];
+    let query = [("query", "count by (alertname) (ALERTS{alertstate=\"firing\"})"), ("partial_response", "false")];
     let body = http::get(&prometheus.under("api/v1/query"), &query, gates.timeout).await?;
     let reply: Reply =
         serde_json::from_slice(&body).map_err(|_| format!("{prometheus} did not answer as Prometheus does"))?;
+    if let Some(warning) = reply.warnings.first() {
+        return Err(format!("{prometheus} may have left alerts out: {}", one_line(warning)));
+    }
+    let is_heartbeat = |name: &str| gates.heartbeat_alert.as_ref().is_some_and(|pattern| pattern.matches(name));
+    if let Some(heartbeat) = &gates.heartbeat_alert
+        && !reply.data.result.iter().any(|sample| is_heartbeat(&sample.metric.alertname))
+    {
+        return Err(format!("the heartbeat alert {} is not firing, so others may be missing too", heartbeat.text()));
+    }
     let counts = |name: &String| {
         !name.starts_with(OUR_ALERTS)
+            && !is_heartbeat(name)
             && gates.include_alerts.as_ref().is_none_or(|pattern| pattern.matches(name))
             && gates.exclude_alerts.as_ref().is_none_or(|pattern| !pattern.matches(name))
     };

@@ -33,7 +33,7 @@ use crate::{
         status::{history::Entry, notice, wait::Wait},
         time::{Now, SECOND},
     },
-    update::{self, Host},
+    update::{self, Finding, Host},
 };
 use link::Link;
 use reporter::{Moment, Reporter};
@@ -215,7 +215,7 @@ impl Daemon {
             self.keep_spare_config();
         }
         // A turn ends with the source it began with.
-        if self.state.turn.is_none() && !self.inputs.is_running(Job::Check) {
+        if self.state.turn.is_none() && !self.inputs.is_running(Job::Check) && !self.inputs.is_running(Job::Choose) {
             self.updater.configure(&self.host, &self.config.update, &self.state);
             self.identity.source = self.updater.source().capabilities();
         }
@@ -223,7 +223,8 @@ impl Daemon {
         for (job, result) in self.inbox.ended.take() {
             self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }
-        self.inputs.offer = self.updater.report().finding.offer.clone();
+        let Finding { offer, choice, .. } = self.updater.report().finding.clone();
+        (self.inputs.offer, self.inputs.choice, self.inputs.guide) = (offer, choice, self.updater.source().guide());
         let mailbox = Mailbox(&self.host.places);
         mailbox.read_standing(&self.identity.boot, &mut self.inputs.requests);
         mailbox.exchange_one_shots(&mut self.inputs);
@@ -233,9 +234,12 @@ impl Daemon {
     }
 
     async fn change_state(&mut self, state: State) {
+        let ends_turn = self.state.turn.is_some() && state.turn.is_none();
+        let running =
+            if ends_turn { self.updater.source().running().await.ok().map(|running| running.label) } else { None };
         if let Some(turn) = self.state.turn.as_ref().filter(|_| state.turn.is_none())
             && let Stage::Leaving { outcome } = &turn.stage
-            && let Some(entry) = Entry::new(turn, outcome, self.now().shared())
+            && let Some(entry) = Entry::new(turn, outcome, running, self.now().shared())
         {
             self.reporter.remember(&entry);
             self.unrecorded.push_back(entry);

@@ -131,6 +131,7 @@ pub async fn ask(
         Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
         Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
         Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
+        Query::Lists(sets) => Fact::Lists(cluster()?.lists(sets).await?),
         Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
         Query::Volumes(claims) => {
             let mut handles = Vec::new();

@@ -16,7 +16,7 @@ use crate::{
         status::wait::Wait,
         time::{MINUTE, SECOND, between},
     },
-    update::{Host, other_updaters},
+    update::{Host, Source, other_updaters},
 };
 use std::{io, rc::Rc};
 use tokio::{
@@ -77,7 +77,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
         messages::RUNNING,
         &format!("host-upgrader {} takes updates from {source}", env!("CARGO_PKG_VERSION")),
     );
-    warn_about(&daemon.config);
+    warn_about(&daemon.config, &host);
     let _rivals = Task::spawn(async move {
         for rival in other_updaters::find(&host, source).await {
             journal::say(messages::RIVAL, &format!("{rival}; stop that with `{}`", rival.fix));
@@ -91,7 +91,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
     let ending = tokio::select! {
         ending = daemon.work(mode) => ending,
         _ = async {
-            tokio::join!(reload_on(hangup, &origin, &inbox), unit::feed_watchdog(is_alive), file_watch::watch(&requests, &inbox.wake))
+            tokio::join!(reload_on(hangup, &origin, &inbox, &places), unit::feed_watchdog(is_alive), file_watch::watch(&requests, &inbox.wake))
         } => Ending::Stopped,
         // The cordon and the slot stay: this may be the reboot, or an upgrade of our own package.
         _ = terminate.recv() => Ending::Stopped,
@@ -104,17 +104,19 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
     Ok(ending)
 }
 
-fn warn_about(config: &Config) {
-    config.warnings.iter().for_each(|warning| journal::say(messages::CONFIG_WARNING, warning));
+fn warn_about(config: &Config, host: &Host) {
+    let warnings =
+        [config.warnings.clone(), Source::new(host.clone(), &config.update, None).cannot_obey(&config.update.rules)];
+    warnings.iter().flatten().for_each(|warning| journal::say(messages::CONFIG_WARNING, warning));
 }
 
-async fn reload_on(mut hangup: Signal, origin: &Origin, inbox: &Inbox) {
+async fn reload_on(mut hangup: Signal, origin: &Origin, inbox: &Inbox, places: &Places) {
     while hangup.recv().await.is_some() {
         unit::reloading();
         match origin.load() {
             Ok(config) => {
                 journal::say(messages::RELOADED, "Reloaded the configuration");
-                warn_about(&config);
+                warn_about(&config, &Host::new(places.clone()));
                 inbox.config.replace(Some(config));
                 inbox.wake.notify_one();
             }
@@ -212,7 +214,7 @@ impl Daemon {
             }
             Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
             Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),
-            Some(Wait::Window(_) | Wait::Withheld(..)) => Some(Ending::HeldUp),
+            Some(Wait::Window(_) | Wait::Withheld(..) | Wait::HeldBack(_)) => Some(Ending::HeldUp),
             _ => (rest.is_backoff && !self.config.policy.windows.is_open(now)).then_some(Ending::HeldUp),
         }
     }

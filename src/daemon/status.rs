@@ -6,11 +6,14 @@ use super::{
 };
 use crate::{
     base::clock,
-    report::status::{Pending, Status, Waiting},
+    report::status::{HeldBack, Pending, Status, Waiting},
     rollout::{
-        node::state::Phase, policy::schedule, pool::pause::Pause, status::wait::Wait, target::Target, text::one_line,
+        node::state::Phase, policy::schedule, pool::pause::Pause, round::held::sentences, status::wait::Wait,
+        target::Target, text::one_line,
     },
 };
+
+use std::collections::BTreeSet;
 
 impl Daemon {
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
@@ -60,6 +63,8 @@ impl Daemon {
         let next_check = policy.schedule.next_check(self.state.last_check, now, &policy.windows.zone, offset);
         let phase_began =
             turn.and_then(|turn| turn.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
+        let by_wait = if let Some(Wait::HeldBack(held)) = wait { &held[..] } else { &[] };
+        let held: BTreeSet<_> = report.finding.choice.held.iter().chain(by_wait).collect();
         Status {
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool: link::access(&self.config, &self.state).map(|access| access.pool),
@@ -75,7 +80,12 @@ impl Daemon {
             source: self.updater.source().name().to_string(),
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,
-            held_back: report.finding.held_back.clone(),
+            held_back: held.iter().filter(|held| !held.reason.is_installed()).map(|held| held.name.clone()).collect(),
+            held: sentences(held)
+                .into_iter()
+                .map(|(reason, text)| HeldBack { reason: reason.kind().into(), text: one_line(&text) })
+                .collect(),
+            rounds: report.finding.choice.has.clone(),
             packages_changed: turn
                 .and_then(|turn| turn.installed.clone())
                 .unwrap_or_else(|| self.reporter.last_packages.clone()),

@@ -5,7 +5,12 @@ use crate::{
     rollout::{
         names::TargetId,
         node::{inputs::JobResult, state::State},
-        source::{Check, Offer},
+        round::{
+            guide::Guide,
+            held::{Held, Reason},
+            rules::Rules,
+        },
+        source::{Check, Offer, Running},
         target::Target,
         time::{MINUTE, SECOND},
     },
@@ -15,6 +20,7 @@ use jiff::Timestamp;
 use std::{
     cell::{Ref, RefCell},
     rc::Rc,
+    sync::Arc,
 };
 use tokio::sync::{Mutex, Notify};
 
@@ -34,6 +40,7 @@ pub struct Updater {
 
 struct Shared {
     source: Source,
+    rules: Rules,
     report: RefCell<Report>,
     /// Keeps a slow, older answer from replacing a newer one.
     refreshing: Mutex<()>,
@@ -48,6 +55,7 @@ impl Updater {
         let source = Source::new(host.clone(), settings, remembered);
         let shared = Rc::new(Shared {
             source,
+            rules: settings.rules.clone(),
             report: RefCell::default(),
             refreshing: Mutex::new(()),
             doubt: Notify::new(),
@@ -103,6 +111,26 @@ impl Updater {
         }
     }
 
+    pub fn choose(&self, guide: Guide) -> impl Future<Output = JobResult> + use<> {
+        self.shared.source.set_guide(guide);
+        let shared = self.shared.clone();
+        async move {
+            shared.refresh_or_retry().await;
+            shared.report.borrow().finding.problem.clone().map_or(JobResult::Done, JobResult::Failed)
+        }
+    }
+
+    pub fn tidy(&self) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            if let Err(error) = shared.source.tidy().await {
+                tracing::warn!("Old kernels or downloads are left: {error}");
+            }
+            shared.doubt.notify_one();
+            JobResult::Done
+        }
+    }
+
     pub fn prepare(&self, target: Target, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
@@ -122,14 +150,22 @@ impl Updater {
 }
 
 impl Shared {
-    /// Returns whether the source answered.
+    fn banned_release(&self, running: &Running) -> Option<Held> {
+        let reason = self.rules.against_release_named([&running.label, running.release.as_ref()?]);
+        (reason == Some(Reason::Banned)).then(|| Held::release(&running.label, Reason::HasBanned))
+    }
+
+    /// Returns whether the source answered, and without a problem that may pass by itself.
     async fn refresh(&self) -> bool {
         let _alone = self.refreshing.lock().await;
         let (finding, running) = (self.source.inspect().await, self.source.running().await);
-        let answered = finding.is_ok();
+        let answered = finding.as_ref().is_ok_and(|finding| finding.problem.is_none());
         let mut report = self.report.borrow_mut();
         report.finding =
             finding.unwrap_or_else(|error| Finding { problem: Some(error.to_string()), ..Finding::default() });
+        if let Some(held) = running.as_ref().ok().and_then(|running| self.banned_release(running)) {
+            Arc::make_mut(&mut report.finding.choice).held.push(held);
+        }
         report.running = running.ok().map(|running| running.label).or(report.running.take());
         self.wake.notify_one();
         answered

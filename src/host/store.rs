@@ -19,6 +19,8 @@ use std::{
 };
 
 const HISTORY_LENGTH: usize = 100;
+/// Across all entries, since the whole history is read at once.
+const HISTORY_PACKAGES: usize = 5000;
 
 #[derive(Clone)]
 pub struct Store {
@@ -70,6 +72,9 @@ impl Store {
         entries.retain(|earlier| earlier.started != entry.started);
         entries.push(entry);
         entries.drain(..entries.len().saturating_sub(HISTORY_LENGTH));
+        while entries.len() > 1 && entries.iter().map(|entry| entry.changes.len()).sum::<usize>() > HISTORY_PACKAGES {
+            entries.remove(0);
+        }
         write(self.history.clone(), encode(&History { entries })).await
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::rollout::{
     names::{NodeName, Pool, Uid},
-    node::mark::{CLAIM, POOL},
+    node::mark::{BEING_DELETED, CLAIM, POOL},
     observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -91,8 +91,16 @@ impl Cluster {
         Ok(names != [me.clone()] || !page.metadata.next.is_empty())
     }
 
-    /// As the table that `kubectl get nodes` shows, a fortieth the size of the Nodes.
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        let request = nodes().accept(METADATA).with("labelSelector", format!("{POOL}={},{BEING_DELETED}", self.pool));
+        let (mut members, leaving) =
+            tokio::try_join!(self.node_table(), self.agent.list::<wire::Stub, NodeName>(&request))?;
+        members.iter_mut().for_each(|member| member.down |= leaving.contains(&member.name));
+        Ok(members)
+    }
+
+    /// As `kubectl get nodes` shows it, a fortieth the size of the Nodes.
+    async fn node_table(&self) -> Result<Vec<Member>, Error> {
         let (mut members, mut columns) = (Vec::new(), None);
         let request = self.pool_nodes().accept(TABLE).with("includeObject", "None").in_pages_of(1000);
         let each = |page: wire::List<wire::Row>| {

@@ -9,6 +9,7 @@ pub mod error;
 mod eviction;
 mod exec;
 pub mod kubeconfig;
+mod lists;
 pub mod manifest;
 mod server_clock;
 mod tls;

@@ -10,6 +10,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use std::{collections::BTreeMap, time::Duration};
 
+/// Autoscalers do not always cordon a Node that they remove.
+const DELETION_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+
 macro_rules! objects {
     ($($visibility:vis struct $name:ident { $($(#[$attribute:meta])* $field_visibility:vis $field:ident: $kind:ty),* $(,)? })*) => {
         $(#[derive(Default, Deserialize)]
@@ -56,9 +59,11 @@ objects! {
     pub struct UserInfo { pub username: String }
 
     pub struct Lease { metadata: Meta }
+    pub struct ConfigMap { pub metadata: ListMeta, pub data: Labels }
 
     pub struct Node { metadata: Meta, spec: NodeSpec, status: NodeStatus }
-    struct NodeSpec { unschedulable: bool }
+    struct NodeSpec { unschedulable: bool, taints: Vec<Taint> }
+    struct Taint { key: String }
     struct NodeStatus {
         conditions: Vec<Condition>,
         node_info: NodeInfo,
@@ -155,12 +160,15 @@ impl From<Node> for objects::Node {
         });
         let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
         let devices = status.allocatable.into_iter().filter(|(name, _)| is_extended(name));
+        let is_being_deleted = metadata.deletion_timestamp.is_some()
+            || spec.taints.iter().any(|taint| DELETION_TAINTS.contains(&taint.key.as_str()));
         Self {
             revision: metadata.revision(),
             name: NodeName::new(metadata.name),
             labels: metadata.labels,
             annotations: metadata.annotations,
             cordoned: spec.unschedulable,
+            is_being_deleted,
             boot: status.node_info.boot_id,
             conditions: conditions.collect(),
             devices: devices.filter_map(|(name, amount)| Some((name, count(&amount).filter(|&n| n > 0)?))).collect(),

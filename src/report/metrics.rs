@@ -48,7 +48,7 @@ pub fn render(status: &Status) -> String {
     gauge("check_failing", "1 if the last check for updates failed", number(status.check_error.is_some().into()));
     gauge("last_check_timestamp_seconds", "When a check for updates last succeeded", instant(status.last_check));
     gauge("next_window_timestamp_seconds", "When the closed window opens", instant(status.next_window));
-    gauge("packages_held_back", "Updates that packages.exclude holds back", number(status.held_back.len()));
+    gauge("packages_held_back", "Updates that are held back, for any reason", number(status.held_back.len()));
     gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
     gauge(
         "overdue_holders",

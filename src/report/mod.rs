@@ -7,6 +7,7 @@ pub mod metrics;
 pub mod metrics_server;
 pub mod node;
 pub mod pool;
+pub mod rounds;
 pub mod status;
 pub mod summary;
 pub mod unit;

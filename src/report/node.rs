@@ -11,7 +11,11 @@ use crate::{
     },
     rollout::{
         format::encode,
-        node::{edit::Edit, mark::POOL, state::Phase},
+        node::{
+            edit::Edit,
+            mark::{BEING_DELETED, POOL},
+            state::Phase,
+        },
         observe::objects::{Condition, Node, Truth},
     },
 };
@@ -25,8 +29,8 @@ pub const CONDITIONS: [&str; 2] = ["HostUpgrades", "HostUpgradesReboot"];
 
 /// `None` removes every trace.
 pub fn edit(status: Option<&Status>) -> Edit {
-    Edit::default()
-        .label(POOL, status.and_then(|status| status.pool.as_deref()))
+    let edit = if status.is_some() { Edit::default() } else { Edit::default().label(BEING_DELETED, None) };
+    edit.label(POOL, status.and_then(|status| status.pool.as_deref()))
         .label(PHASE, status.map(|status| status.phase.to_string()).as_deref())
         .annotate(STATUS, status.map(Status::line).as_deref())
         .annotate(SUMMARY, status.map(|status| encode(&Summary::new(status))).as_deref())
@@ -54,7 +58,10 @@ fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
         Some(pending) => [(Truth::False, "UpgradePending", pending.target.clone()), no_reboot],
         // Nothing is claimed before a check has said so.
         None if status.phase == Phase::Staging || status.last_check.is_none() && !status.rebooted => return None,
-        None => [(Truth::True, "UpToDate", String::new()), no_reboot],
+        None => match status.waiting.as_ref().filter(|wait| wait.kind == "held-back") {
+            Some(held) => [(Truth::False, "UpgradeHeldBack", held.text.clone()), no_reboot],
+            None => [(Truth::True, "UpToDate", String::new()), no_reboot],
+        },
     })
 }
 

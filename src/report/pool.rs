@@ -4,6 +4,7 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{
         node::{PENDING, PHASE, RUNNING, STATUS},
+        rounds::{self, RoundView},
         summary::Summary,
     },
     rollout::{
@@ -28,6 +29,7 @@ pub struct PoolView {
     pub holders: Vec<HolderView>,
     pub queue: Vec<NodeName>,
     pub failed_releases: Vec<TargetId>,
+    pub rounds: Vec<RoundView>,
     pub nodes: Vec<NodeView>,
 }
 
@@ -100,6 +102,7 @@ impl PoolView {
                 !node.is_current(),
             ))
         });
+        let rounds = rounds::read(cluster, &record, &nodes).await?;
         let holders = record.holders.into_iter().map(|holder| HolderView {
             overdue: holder.due.is_some_and(|due| due < cluster.now()),
             progress: holder.activity(),
@@ -120,6 +123,7 @@ impl PoolView {
             holders: holders.collect(),
             queue: record.queue.into_iter().map(|place| place.node.name).collect(),
             failed_releases: record.failed.into_iter().map(|ban| ban.release).collect(),
+            rounds,
             nodes,
         })
     }

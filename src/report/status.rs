@@ -4,10 +4,10 @@ use crate::{
     host::{files, places::Places},
     rollout::{
         format::{Stored, decode},
-        names::{NodeName, Pool},
+        names::{NodeName, Pool, TargetId},
         node::state::Phase,
         pool::pause::Pause,
-        text::{few, one_line},
+        text::one_line,
         time::show_instant,
     },
 };
@@ -31,6 +31,10 @@ pub struct Status {
     pub running: Option<String>,
     pub pending: Option<Pending>,
     pub held_back: Vec<String>,
+    /// Why, in one entry for each reason.
+    pub held: Vec<HeldBack>,
+    /// The pool's rounds of packages that this node has.
+    pub rounds: Vec<TargetId>,
     /// By the current or the last install.
     pub packages_changed: Vec<String>,
     pub last_check: Option<Timestamp>,
@@ -57,6 +61,12 @@ pub struct Pending {
     pub target: String,
     pub since: Timestamp,
     pub needs_reboot: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldBack {
+    pub reason: String,
+    pub text: String,
 }
 
 impl Stored for Status {
@@ -94,8 +104,10 @@ impl Status {
         if let Some(pause) = self.pause.as_ref().filter(|pause| !line.contains(&pause.to_string())) {
             line += &format!("; this node is {pause}");
         }
-        if !self.held_back.is_empty() {
-            line += &format!("; packages.exclude holds back {}", few(&self.held_back));
+        for held in &self.held {
+            if !line.contains(&held.text) {
+                line += &format!("; {}", held.text);
+            }
         }
         one_line(&line)
     }

@@ -3,6 +3,7 @@
 use super::{node::STATUS, status::Status};
 use crate::rollout::{
     format::{Stored, decode},
+    names::TargetId,
     observe::objects::Node,
     status::wait::Wait,
     text::stable_hash,
@@ -24,6 +25,8 @@ pub struct Summary {
     pub up_to_date: bool,
     pub check_failing: bool,
     pub paused_on_host: bool,
+    /// The pool's rounds of packages that it has.
+    pub rounds: Vec<TargetId>,
     /// A hash of the status line. An older daemon that takes over changes the line and leaves the summary.
     line: String,
 }
@@ -45,6 +48,7 @@ impl Summary {
             up_to_date: status.is_up_to_date(),
             check_failing: status.check_error.is_some(),
             paused_on_host: status.paused_on_host,
+            rounds: status.rounds.clone(),
             line: hash(&status.line()),
         }
     }

@@ -8,6 +8,7 @@ pub mod node;
 pub mod observe;
 pub mod policy;
 pub mod pool;
+pub mod round;
 pub mod source;
 pub mod status;
 pub mod target;

@@ -1,5 +1,6 @@
 //! Identifiers that must not be mixed up.
 
+use super::text::stable_hash;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -46,6 +47,25 @@ identifier!(
 
 impl TargetId {
     const DEPLOYMENT: &str = "deployment:";
+    const SET: &str = "packages-";
+    const REBOOT: &str = "reboot-";
+
+    pub fn of_set(hash: u64) -> Self {
+        Self(format!("{}{hash:016x}", Self::SET))
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.starts_with(Self::SET)
+    }
+
+    /// For a reboot that installed software calls for.
+    pub fn of_reboot(cause: &str) -> Self {
+        Self(format!("{}{:016x}", Self::REBOOT, stable_hash(cause)))
+    }
+
+    pub fn is_reboot(&self) -> bool {
+        self.starts_with(Self::REBOOT)
+    }
 
     /// For a change that keeps the release, such as a layered package.
     pub fn of_deployment(name: &str) -> Self {

@@ -3,6 +3,7 @@
 use super::{
     names::TargetId,
     node::{inputs::Inputs, memory::Memory, state::State},
+    round::versions::Scheme,
     target::Target,
     time::{DAY, between},
 };
@@ -15,6 +16,16 @@ pub struct Capabilities {
     pub can_roll_back: bool,
     /// The uptime before which it must not be asked to check.
     pub earliest_check: Duration,
+    pub offers: Offers,
+}
+
+/// What its rounds are made of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Offers {
+    #[default]
+    Reboots,
+    Releases,
+    Packages(Scheme),
 }
 
 /// What a source has to offer.
@@ -74,13 +85,15 @@ pub struct Running {
     pub release: Option<TargetId>,
     /// Tells apart two deployments of one release, as before and after a change of kernel arguments.
     pub deployment: Option<TargetId>,
+    /// On a package host.
+    pub kernel: Option<TargetId>,
     /// For people.
     pub label: String,
 }
 
 impl Running {
     pub fn is(&self, id: &TargetId) -> bool {
-        self.release.iter().chain(&self.deployment).any(|own| own == id)
+        self.release.iter().chain(&self.deployment).chain(&self.kernel).any(|own| own == id)
     }
 
     /// The id that will no longer run once the target does.
@@ -96,6 +109,8 @@ pub struct Check {
     pub banned: Vec<TargetId>,
     /// May be staged although this host has gone back from it.
     pub retry: Option<TargetId>,
+    /// Stays staged although there is a newer one, since the pool is rolling it out or it is coming of age.
+    pub keep: Option<TargetId>,
     pub installed: Installed,
 }
 
@@ -120,6 +135,7 @@ impl Check {
         Self {
             banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
             retry: state.retry.clone(),
+            keep: state.pending.as_ref().filter(|pending| pending.is_kept).map(|pending| pending.target.id.clone()),
             installed: if resets { Installed::Reset } else { Installed::Keep },
         }
     }

@@ -4,6 +4,8 @@ use super::names::TargetId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+const KERNEL: &str = "kernel ";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
     pub id: TargetId,
@@ -40,6 +42,7 @@ enum AppliedBy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ProvenBy {
     Version,
+    Set,
     Round,
     Nothing,
 }
@@ -51,8 +54,8 @@ impl Kind {
             Self::Release | Self::LockedRelease => (ProvenBy::Version, AppliedBy::Reboot),
             Self::Trigger => (ProvenBy::Round, AppliedBy::Reboot),
             Self::Request => (ProvenBy::Nothing, AppliedBy::Reboot),
-            Self::Packages => (ProvenBy::Round, AppliedBy::Install),
-            Self::LivePackages => (ProvenBy::Round, AppliedBy::InstallUnderPods),
+            Self::Packages => (ProvenBy::Set, AppliedBy::Install),
+            Self::LivePackages => (ProvenBy::Set, AppliedBy::InstallUnderPods),
         }
     }
 
@@ -64,7 +67,10 @@ impl Kind {
 /// What proves a target good for the rest of the pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof<'a> {
-    Release(&'a TargetId),
+    /// A release or a kernel.
+    Version(&'a TargetId),
+    /// Each version in it needs a proof of its own.
+    Set,
     /// Without a version, the first node of each round stands in for the rest.
     Round,
     Needless,
@@ -76,25 +82,45 @@ impl Target {
         Self { id: TargetId::new(id), label: crate::rollout::text::one_line(label).chars().take(120).collect(), kind }
     }
 
+    /// The reboot into a kernel that is installed.
+    pub fn kernel(release: &str) -> Self {
+        Self::reboot_for(&format!("{KERNEL}{release}"))
+    }
+
+    pub fn reboot_for(cause: &str) -> Self {
+        Self::new(Kind::Trigger, TargetId::of_reboot(cause).to_string(), cause)
+    }
+
     pub fn requested() -> Self {
         Self::new(Kind::Request, "request", "a requested reboot")
     }
 
     pub fn proof(&self) -> Proof<'_> {
         match self.kind.properties().0 {
-            ProvenBy::Version => Proof::Release(&self.id),
+            ProvenBy::Version => Proof::Version(&self.id),
+            ProvenBy::Round if self.is_kernel() => Proof::Version(&self.id),
+            ProvenBy::Set => Proof::Set,
             ProvenBy::Round => Proof::Round,
             ProvenBy::Nothing => Proof::Needless,
         }
     }
 
     pub fn is_release(&self) -> bool {
-        matches!(self.proof(), Proof::Release(_))
+        self.kind.properties().0 == ProvenBy::Version
+    }
+
+    /// Not an admin's own change to the release that runs.
+    pub fn is_new_release(&self) -> bool {
+        self.is_release() && !self.id.is_deployment()
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.label.starts_with(KERNEL) && self.id.is_reboot()
     }
 
     /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
     pub fn can_stick(&self) -> bool {
-        self.proof() == Proof::Round
+        matches!(self.kind.properties().0, ProvenBy::Set | ProvenBy::Round)
     }
 
     pub fn is_install(&self) -> bool {

@@ -1,16 +1,12 @@
 //! Where updates come from: one module per source, behind one interface.
 
-mod apt;
-mod dnf;
 mod engine;
 mod host_kind;
-mod kernel;
-mod origins;
+mod obedience;
 mod ostree;
 pub mod other_updaters;
 mod packages;
 mod sentinel;
-mod tools;
 
 use crate::{
     base::settings::{SourceName, UpdateSettings},
@@ -26,12 +22,15 @@ use crate::{
         names::TargetId,
         node::inputs::JobResult,
         policy::Hook,
-        source::{Capabilities, Check, Offer, Running},
+        round::{choice::Choice, guide::Guide, versions::Scheme},
+        source::{Capabilities, Check, Offer, Offers, Running},
         target::{Kind, Target},
     },
 };
 use host_kind::HostKind;
 use jiff::Timestamp;
+use packages::kernel;
+use std::sync::Arc;
 use tokio::sync::Notify;
 
 /// What a source knows without using the network.
@@ -40,7 +39,7 @@ pub struct Finding {
     pub offer: Offer,
     /// A failure that does not stop the source from answering.
     pub problem: Option<String>,
-    pub held_back: Vec<String>,
+    pub choice: Arc<Choice>,
 }
 
 /// Something for `doctor` to say.
@@ -109,12 +108,14 @@ impl Source {
     pub fn new(host: Host, settings: &UpdateSettings, remembered: Option<&Target>) -> Self {
         let name = choose(settings, &host.places);
         let packages =
-            |manager| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), manager).into());
+            |scheme| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), scheme).into());
         let backend = match name {
             SourceName::UpdateEngine => Backend::Engine(engine::Engine::new(host.clone(), remembered)),
-            SourceName::RpmOstree => Backend::Ostree(ostree::Ostree::new(host.clone(), settings.graph.clone())),
-            SourceName::Apt => packages(packages::Manager::Apt),
-            SourceName::Dnf => packages(packages::Manager::Dnf),
+            SourceName::RpmOstree => {
+                Backend::Ostree(ostree::Ostree::new(host.clone(), settings.graph.clone(), settings.rules.clone()))
+            }
+            SourceName::Apt => packages(Scheme::Dpkg),
+            SourceName::Dnf => packages(Scheme::Rpm),
             SourceName::Sentinel => Backend::Sentinel(sentinel::Sentinel::new(host.clone(), settings)),
         };
         Self { host, name, backend }
@@ -126,9 +127,16 @@ impl Source {
 
     pub fn capabilities(&self) -> Capabilities {
         match &self.backend {
-            Backend::Engine(_) => Capabilities { earliest_check: engine::EARLIEST_CHECK, ..Capabilities::default() },
-            Backend::Ostree(_) => Capabilities { can_roll_back: true, ..Capabilities::default() },
-            Backend::Packages(_) | Backend::Sentinel(_) => Capabilities::default(),
+            Backend::Engine(_) => {
+                Capabilities { earliest_check: engine::EARLIEST_CHECK, offers: Offers::Releases, can_roll_back: false }
+            }
+            Backend::Ostree(_) => {
+                Capabilities { can_roll_back: true, offers: Offers::Releases, ..Capabilities::default() }
+            }
+            Backend::Packages(packages) => {
+                Capabilities { offers: Offers::Packages(packages.scheme), ..Capabilities::default() }
+            }
+            Backend::Sentinel(_) => Capabilities::default(),
         }
     }
 
@@ -138,9 +146,10 @@ impl Source {
             Backend::Ostree(ostree) => ostree.running().await,
             Backend::Packages(_) | Backend::Sentinel(_) => {
                 let system = self.host.places.os_release().get("PRETTY_NAME");
-                let kernel = kernel::running(&self.host.places).map(|kernel| format!("kernel {kernel}"));
-                let label = system.into_iter().chain(kernel).collect::<Vec<_>>().join(", ");
-                Ok(Running { label, ..Running::default() })
+                let kernel = kernel::running(&self.host.places).map(|release| Target::kernel(&release));
+                let label =
+                    system.into_iter().chain(kernel.as_ref().map(ToString::to_string)).collect::<Vec<_>>().join(", ");
+                Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), ..Running::default() })
             }
         }
     }
@@ -169,7 +178,9 @@ impl Source {
             Backend::Ostree(ostree) => ostree.peek().await,
             Backend::Sentinel(sentinel) if !sentinel.runs_command() => sentinel.inspect().await,
             Backend::Packages(_) | Backend::Sentinel(_) => {
-                Ok(self.host.systemd.has_run(packages::INSTALL).await.map(|_| Finding::default())?)
+                self.host.systemd.has_run(packages::INSTALL).await?;
+                let choice = self.packages().map(|packages| packages.remembered_choice()).unwrap_or_default();
+                Ok(Finding { choice: choice.into(), ..Finding::default() })
             }
         }
     }
@@ -239,6 +250,21 @@ impl Source {
                 Err(format!("update.source is now {}, which installs no packages", self.name))
             }
         }
+    }
+
+    /// The guide that packages are chosen by, once one has been given.
+    pub fn guide(&self) -> Option<Guide> {
+        self.packages().ok()?.guide.borrow().clone()
+    }
+
+    pub fn set_guide(&self, guide: Guide) {
+        if let Ok(packages) = self.packages() {
+            packages.guide.replace(Some(guide));
+        }
+    }
+
+    pub async fn tidy(&self) -> Result<(), Error> {
+        self.packages()?.tidy().await
     }
 
     pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {

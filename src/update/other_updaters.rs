@@ -1,6 +1,6 @@
 //! Other updaters that would install or reboot behind our back.
 
-use super::Host;
+use super::{Host, packages::apt::settings::Settings};
 use crate::{
     base::settings::SourceName,
     host::{files::setting, places::Places},
@@ -9,6 +9,8 @@ use crate::{
 pub const BOOTC_TIMER: &str = "bootc-fetch-apply-updates.timer";
 pub const TRANSACTIONAL_TIMER: &str = "transactional-update.timer";
 const BOOTC_SERVICE: &str = "bootc-fetch-apply-updates.service";
+const AT_SHUTDOWN: &str = "unattended-upgrades.service";
+const AKS_TIMER: &str = "snapshot-update.timer";
 const MOST_DROP_INS: usize = 1000;
 
 pub struct OtherUpdater {
@@ -23,23 +25,24 @@ enum Harm {
     Nothing,
 }
 
-fn apt_setting(places: &Places, key: &str) -> Option<String> {
-    let is_read_by_apt = |name: &str| !name.ends_with('~') && (!name.contains('.') || name.ends_with(".conf"));
-    let files = drop_ins(places, "etc/apt/apt.conf.d", is_read_by_apt).into_iter().chain(["etc/apt/apt.conf".into()]);
-    last_setting(places, files, key).map(|value| value.to_lowercase())
+/// Settings that apt cannot read make no timer of its own work either.
+async fn apt_settings(places: &Places) -> Option<Settings> {
+    if places.has("etc/apt") { Settings::read(places).await.ok() } else { None }
 }
 
 /// Those that are on, and what each does by itself.
 async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
     let places = &host.places;
-    let apt_installs = apt_setting(places, "APT::Periodic::Unattended-Upgrade").is_some_and(|days| days != "0");
+    let apt = apt_settings(places).await;
+    let apt_flag = |key| apt.as_ref().and_then(|apt| apt.flag(key)) == Some(true);
+    let apt_installs =
+        apt.as_ref().and_then(|apt| apt.get("APT::Periodic::Unattended-Upgrade")).is_some_and(|days| days != "0");
     let locksmith = places.read("etc/flatcar/update.conf").and_then(|text| setting(&text, "REBOOT_STRATEGY"));
     let ostree = places.read("etc/rpm-ostreed.conf").and_then(|text| setting(&text, "AutomaticUpdatePolicy"));
     let when = |harmful: bool, harm| if harmful { harm } else { Harm::Nothing };
     let zincati =
         last_setting(places, drop_ins(places, "etc/zincati/config.d", |name| name.ends_with(".toml")), "enabled");
-    let apt_reboots = apt_setting(places, "Unattended-Upgrade::Automatic-Reboot")
-        .is_some_and(|value| ["1", "yes", "true", "with", "on", "enable"].contains(&value.as_str()));
+    let apt_reboots = apt_flag("Unattended-Upgrade::Automatic-Reboot");
     let dnf_reboots =
         last_setting(places, ["etc/dnf/automatic.conf".into()], "reboot").is_some_and(|when| when != "never");
     let dnf = if dnf_reboots { Harm::Reboots } else { Harm::Installs };
@@ -51,6 +54,8 @@ async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
         (TRANSACTIONAL_TIMER, if transactional_update_reboots(places) { Harm::Reboots } else { Harm::Installs }),
         ("rebootmgr.service", Harm::Reboots),
         ("apt-daily-upgrade.timer", when(apt_installs, if apt_reboots { Harm::Reboots } else { Harm::Installs })),
+        (AT_SHUTDOWN, when(apt_flag("Unattended-Upgrade::InstallOnShutdown"), Harm::Installs)),
+        (AKS_TIMER, Harm::Installs),
         ("dnf-automatic.timer", dnf),
         ("dnf-automatic-install.timer", dnf),
         ("dnf5-automatic.timer", dnf),
@@ -99,6 +104,12 @@ fn fix(unit: &str, source: SourceName) -> String {
         (TRANSACTIONAL_TIMER, SourceName::Sentinel) => {
             "printf '\\nREBOOT_METHOD=none\\n' >>/etc/transactional-update.conf".into()
         }
+        (AT_SHUTDOWN, _) => {
+            "echo 'Unattended-Upgrade::InstallOnShutdown \"false\";' >/etc/apt/apt.conf.d/99zz-host-upgrader".into()
+        }
+        (AKS_TIMER, _) => {
+            format!("az aks update -g GROUP -n CLUSTER --node-os-upgrade-channel None && systemctl mask --now {unit}")
+        }
         _ => format!("systemctl mask --now {unit}"),
     }
 }
@@ -137,7 +148,7 @@ fn drop_ins(places: &Places, directory: &str, counts: impl Fn(&str) -> bool) -> 
     paths
 }
 
-/// The value that the last of these files gives a key, in apt's syntax or TOML's.
+/// The value that the last of these files gives a key, as in `key = value`.
 fn last_setting(places: &Places, files: impl IntoIterator<Item = String>, key: &str) -> Option<String> {
     let values = files.into_iter().filter_map(|file| {
         let text = places.read(&file)?;

@@ -5,9 +5,9 @@ set -euo pipefail
 suite=${1:-bookworm}
 packages=systemd-sysv,dbus,iproute2,procps,openssh-server,tzdata,curl,jq,busybox-static,rpm,createrepo-c
 if [[ $suite == sid ]]; then
-  packages+=,dnf5,ostree,ostree-boot,bubblewrap,skopeo,docker-registry
+  packages+=,apt-utils,dnf5,ostree,ostree-boot,bubblewrap,skopeo,docker-registry
 else
-  packages+=,udev,kmod,iptables,man-db,unattended-upgrades,apt-utils,dnf,dnf-plugins-core
+  packages+=,udev,kmod,iptables,man-db,unattended-upgrades,needrestart,apt-utils,dnf,dnf-plugins-core
   packages+=,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,containernetworking-plugins
 fi
 image=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/$suite-$(sha256sum <"$0" | cut -c 1-12)

@@ -11,7 +11,7 @@ enter_lab "$@"
 
 packages=$project/target/packages
 deb=$(echo "$packages"/*_amd64.deb)
-passed=0
+passed=0 booted=0 guests=()
 
 check() {
   echo "$group: ${1//_/ }"
@@ -20,11 +20,21 @@ check() {
 }
 
 new_guest() {
-  node=$((${node:-0} + 1))
+  node=$((++booted))
   unshare --mount "$here/nspawn.sh" "$node" "$run/guest$node" "$network.1$node/24" >"$run/guest$node.log" 2>&1 </dev/null &
-  pids+=($!)
+  pids+=($!) guests+=($!)
   await_guest
 }
+
+# They would take part in the next group's rounds.
+end_guests() {
+  ((${#guests[@]} == 0)) || { kill "${guests[@]}" && wait "${guests[@]}"; } || true
+  guests=()
+  kubectl delete nodes --selector host-upgrader/pool >/dev/null
+  forget_rounds 2>/dev/null || true
+}
+
+forget_rounds() { kubectl --namespace host-upgrader annotate lease default host-upgrader/record- >/dev/null; }
 
 report_boot() {
   kubectl patch node "node$node" --subresource status --patch \
@@ -84,9 +94,14 @@ comes_back() {
 . "$here/groups/sysext.sh"
 . "$here/groups/apt.sh"
 . "$here/groups/dnf.sh"
+. "$here/groups/fixes.sh"
+. "$here/groups/rounds.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander
-(($#)) || set -- artifacts deb disk sysext apt dnf dnf5
-for group in "$@"; do "test_$group"; done
+(($#)) || set -- artifacts deb disk sysext {apt,dnf,dnf5}{,-fixes,-rounds}
+for group in "$@"; do
+  "test_$group"
+  end_guests
+done
 echo "$passed passed, 0 failed"

@@ -3,12 +3,18 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {name: "POOL", namespace: host-upgrader}
 ---
+# The package versions of its rounds. It has no data, so applying it again keeps them.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "POOL.rounds", namespace: host-upgrader}
+---
 # No create or delete: a recreated Lease looks free while its holder reboots.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "host-upgrader:pool:POOL", namespace: host-upgrader}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["POOL"], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL.rounds"], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

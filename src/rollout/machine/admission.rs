@@ -15,7 +15,7 @@ use crate::rollout::{
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,
     status::wait::Wait,
-    target::{Kind, Target},
+    target::Kind,
     text::few,
     time::{MINUTE, between},
 };
@@ -26,7 +26,7 @@ const EXTRA_REQUESTS: usize = 10;
 
 impl Pass<'_> {
     pub(super) fn apply(&mut self, pending: &Pending, timing: Timing) -> Flow {
-        if let Some(blocker) = self.local_blocker(&pending.target, timing)? {
+        if let Some(blocker) = self.local_blocker(pending, timing)? {
             self.leave_queue()?;
             return self.wait(blocker);
         }
@@ -43,10 +43,13 @@ impl Pass<'_> {
             return self.poll(Wait::Source, POLL);
         }
         let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
-        let holder = Holder::new(candidate, uid, self.now.shared());
-        let previous = self.running()?.replaced_by(&pending.target);
+        let round = self.new_round(&candidate, pending)?;
+        let holder = Holder { round, ..Holder::new(candidate, uid, self.now.shared()) };
+        let running = self.running()?;
+        let (previous, ran) =
+            (running.replaced_by(&pending.target), Some(running.label.clone()).filter(|label| !label.is_empty()));
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
-        self.enter(&turn, Stage::Claiming)
+        self.enter(&Turn { ran, ..turn }, Stage::Claiming)
     }
 
     pub(super) fn claiming(&mut self, turn: &Turn) -> Flow {
@@ -60,7 +63,9 @@ impl Pass<'_> {
             if !self.is_in_lease(&turn)? && !self.is_marked(&turn)? {
                 // The gates were read moments ago, unless the daemon has restarted or stalled since.
                 let stale = self.memory.slot_free.is_none() || self.elapsed(&turn) > MINUTE;
-                if stale || record.was_released(me) || record.conflict_with_holders(&me.node).is_some() {
+                let is_taken = record.was_released(me) || record.conflict_with_holders(&me.node).is_some();
+                // Another node may have gone through a whole turn as the first on the same update.
+                if stale || is_taken || self.round_wait(&me.node)?.is_some() {
                     return self.enter(&turn, lost_race);
                 }
                 self.edit_record(|record| {
@@ -93,7 +98,7 @@ impl Pass<'_> {
         self.enter(&turn, Stage::Draining { step: DrainStep::BeforeDrain })
     }
 
-    fn candidate(&self, pending: &Pending) -> Flow<Candidate> {
+    fn candidate(&mut self, pending: &Pending) -> Flow<Candidate> {
         let node = self.own_node()?;
         // After giving way, others go first.
         let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
@@ -108,11 +113,13 @@ impl Pass<'_> {
                 Share::Percent(_) => MAX_HOLDERS,
             },
             waiting_since: gave_way.map_or(pending.since, |backoff| backoff.from.max(pending.since)),
+            proven_by: self.proving_round(&pending.target)?,
         })
     }
 
     /// What holds back this node and no other. Such a node keeps out of the queue.
-    fn local_blocker(&mut self, target: &Target, timing: Timing) -> Flow<Option<Wait>> {
+    fn local_blocker(&mut self, pending: &Pending, timing: Timing) -> Flow<Option<Wait>> {
+        let target = &pending.target;
         if let Some(fault) = &self.inputs.disk_fault {
             return Ok(Some(Wait::Disk(fault.clone())));
         }
@@ -126,8 +133,17 @@ impl Pass<'_> {
             Offer::Withheld(offered, why) if offered == target => Some(Wait::Withheld(offered.clone(), why.clone())),
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
         };
-        if let Some(wait) = self.node_pause()?.or(self.ban_on(target)?).or(withheld).or_else(|| self.rest_period()) {
+        if let Some(wait) = self
+            .node_pause()?
+            .or(self.ban_on(target)?)
+            .or(withheld)
+            .or(self.too_young(pending)?)
+            .or_else(|| self.rest_period())
+        {
             return Ok(Some(wait));
+        }
+        if self.own_node()?.is_some_and(|node| node.is_being_deleted) {
+            return Ok(Some(Wait::BeingDeleted));
         }
         if self.own_node()?.is_some_and(Node::cordoned_by_admin) && !self.policy.upgrade_cordoned {
             return Ok(Some(Wait::Cordoned));

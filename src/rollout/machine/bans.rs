@@ -31,7 +31,8 @@ impl Pass<'_> {
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
         let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));
-        Ok(ban.map(|(by, reason)| Wait::Banned { target: target.clone(), by, reason }))
+        let ban = ban.map(|(by, reason)| Wait::Banned { target: target.clone(), by, reason });
+        Ok(ban.or(self.rule_against(target)).or(self.ban_on_versions(target)?))
     }
 
     /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.

@@ -20,8 +20,7 @@ const CHECK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 impl Pass<'_> {
     pub(super) fn is_staging(&self) -> bool {
         self.inputs.offer == Offer::Staging
-            || self.inputs.is_running(Job::Check)
-            || self.inputs.is_running(Job::Discard)
+            || [Job::Check, Job::Discard, Job::Choose].into_iter().any(|job| self.inputs.is_running(job))
     }
 
     /// Returns what holds up a check that is due.
@@ -49,14 +48,30 @@ impl Pass<'_> {
                 self.has_reached_on_host(policy.schedule.next_check(last, self.now.wall, &policy.windows.zone, offset))
             }
         };
-        if !due && !self.inputs.requests.check {
-            return Ok(None);
+        // A download fails when the mirror has moved on, and a check is repeated until it works.
+        let choice_failed =
+            matches!(self.inputs.jobs.get(&Job::Choose), Some(Run::Ended { result: JobResult::Failed(_), .. }));
+        if due || self.inputs.requests.check || choice_failed && retry_at.is_none() {
+            self.start_check()
+        } else {
+            Ok(None)
         }
+    }
+
+    pub(super) fn check_for_new_round(&mut self) -> Flow<Option<Wait>> {
+        if !self.inputs.jobs.contains_key(&Job::Check) && self.has_round_to_fetch()? {
+            self.start_check()
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn start_check(&mut self) -> Flow<Option<Wait>> {
         if !self.has_uptime(self.identity.source.earliest_check) {
             return Ok(Some(Wait::EarliestCheck));
         }
         // What it stages may need discarding at once.
-        self.used.insert(Used::Result(Job::Discard));
+        self.used.extend([Job::Discard, Job::Choose].map(Used::Result));
         act(Action::Start(Job::Check))
     }
 }

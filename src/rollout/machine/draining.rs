@@ -24,6 +24,7 @@ impl Pass<'_> {
         if !self.inputs.offer.has_ready(&turn.work.id) {
             self.confirm_still_wanted(turn)?;
         }
+        self.publish_list(turn)?;
         if turn.work.kind.drains() {
             if step == DrainStep::BeforeDrain {
                 self.pass(turn, Checkpoint::BeforeDrain, DrainStep::Cordon)?;

@@ -27,9 +27,13 @@ impl Pass<'_> {
             self.adopt_mark()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;
+            self.give_up_unbooted()?;
         }
+        let late_check = late_check.or(self.check_for_new_round()?);
+        self.guide_source()?;
         self.keep_own_ban()?;
         self.follow_ban_on_offer()?;
+        self.keep_staged_release()?;
         match self.wanted()? {
             Some((pending, timing)) => self.apply(&pending, timing),
             None => self.rest(late_check),
@@ -49,7 +53,7 @@ impl Pass<'_> {
             Offer::Unknown => self.wait(Wait::Source),
             offer => match offer.targets().first() {
                 Some(stuck) => self.wait(Wait::StuckTrigger(stuck.clone())),
-                None => Err(Step::Wait { wait: None, within: self.within }),
+                None => Err(Step::Wait { wait: self.held_back().map(Box::new), within: self.within }),
             },
         }
     }
@@ -71,7 +75,19 @@ impl Pass<'_> {
         let first_seen = (self.now.shared(), self.policy.pool.is_some() && self.now.api.is_none());
         let (since, by_host_clock) = known.map_or(first_seen, |pending| (pending.since, pending.by_host_clock));
         let target = offer.targets().iter().find(|target| !self.state.handled.contains(&target.id));
-        let pending = target.map(|target| Pending { target: target.clone(), since, by_host_clock });
+        let pending = target.map(|target| {
+            let same = known.filter(|pending| pending.target.id == target.id);
+            // Only a release has its age taken from here.
+            let found =
+                target.is_new_release().then(|| same.and_then(|pending| pending.found).unwrap_or(self.now.shared()));
+            Pending {
+                target: target.clone(),
+                since,
+                by_host_clock,
+                found,
+                is_kept: same.is_some_and(|pending| pending.is_kept),
+            }
+        });
         if pending == self.state.pending { Ok(()) } else { save(State { pending, ..self.state.clone() }) }
     }
 
@@ -94,13 +110,14 @@ impl Pass<'_> {
             return Ok(staged.map(|pending| (pending, Timing::InWindow)));
         };
         let since = *self.memory.request_seen.get_or_insert(self.now.shared());
+        let is_too_young = staged.as_ref().map_or(Ok(None), |pending| self.too_young(pending))?.is_some();
         let rides_along = |pending: &Pending| match pending.target.kind {
             _ if self.inputs.offer.is_unstaged() => false,
             Kind::Release | Kind::Trigger => true,
-            Kind::LockedRelease => self.memory.banned_offer.is_none(),
+            Kind::LockedRelease => self.memory.banned_offer.is_none() && !is_too_young,
             Kind::Request | Kind::Packages | Kind::LivePackages => false,
         };
-        let request = Pending { target: Target::requested(), since, by_host_clock: false };
+        let request = Pending::new(Target::requested(), since);
         Ok(Some((staged.filter(rides_along).unwrap_or(request), timing)))
     }
 }

@@ -38,7 +38,7 @@ impl Pass<'_> {
                 return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
             }
         }
-        let (changed, reboot) = match self.job(Job::Install)? {
+        let (changed, changes, reboot) = match self.job(Job::Install)? {
             None => return self.wait(Wait::Install),
             Some(JobResult::Deferred(reason)) => return self.give_way(turn, reason, Retry::LATER),
             Some(JobResult::Failed(reason)) => {
@@ -49,16 +49,16 @@ impl Pass<'_> {
                 return self.fail(turn, reason);
             }
             Some(JobResult::Done) => Default::default(),
-            Some(JobResult::Installed { changed, reboot }) => (changed, reboot),
+            Some(JobResult::Installed { changed, changes, reboot }) => (changed, changes, reboot),
         };
-        let done = Turn { installed: Some(changed), ..turn.clone() };
+        let done = Turn { installed: Some(changed), changes, ..turn.clone() };
         let next = match reboot.into_iter().find(|trigger| !self.state.handled.contains(&trigger.id)) {
-            Some(work) => {
+            Some(work) if self.may_go_on_to_boot(turn, &work)? => {
                 let drained = turn.work.kind.drains();
                 let step = if drained { DrainStep::LastLook } else { DrainStep::BeforeDrain };
                 self.staged(Turn { work, ..done }, Stage::Draining { step })
             }
-            None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),
+            Some(_) | None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),
         };
         let mut state = State { turn: Some(next), ..self.state.clone() };
         state.handled.insert(turn.work.id.clone());

@@ -96,11 +96,15 @@ impl Pass<'_> {
 
     /// Returns a wait if the source cannot say yet.
     pub(super) fn confirm_still_wanted(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
+        // After a restart, the source has yet to hear of the rounds that its set was chosen by.
+        if turn.work.is_install() && self.inputs.guide.is_none() {
+            self.guide_source()?;
+        }
         let wanted = if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
             let stowaway = self.inputs.offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway
-        } else if *self.staged_now()? == Offer::Unknown {
+        } else if self.inputs.is_running(Job::Choose) || *self.staged_now()? == Offer::Unknown {
             self.wake_within(POLL);
             return Ok(Some(Wait::Source));
         } else {

@@ -4,11 +4,12 @@ use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
     node::{
         edit::Edit,
-        inputs::JobResult,
+        inputs::{Job, JobResult},
         state::{Backoff, Outcome, Retry, Stage, State, Turn},
     },
     policy::Hook,
     source::Offer,
+    status::wait::Wait,
     target::Target,
     text::one_line,
     time::{HOUR, after, fraction},
@@ -47,6 +48,17 @@ impl Pass<'_> {
         })
     }
 
+    /// Old kernels go only once the node has been verified without them.
+    fn tidy_host(&self, turn: &Turn, outcome: &Outcome) -> Flow<()> {
+        let has_leftovers = turn.holder.node.target.is_install() || turn.work.is_kernel();
+        let is_verified = *outcome == Outcome::Upgraded && !turn.unverified;
+        if has_leftovers && is_verified && self.counted_slot(turn)? == SlotStatus::Held {
+            // Its failure is reported where it runs, and must not keep the slot.
+            let _: JobResult = self.job(Job::Tidy)?.map_or_else(|| self.wait(Wait::Install), Ok)?;
+        }
+        Ok(())
+    }
+
     /// The reverse of claiming: back into service, unmark, release.
     pub(super) fn leaving(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
         self.await_running_hook()?;
@@ -56,16 +68,16 @@ impl Pass<'_> {
             // Its failure is reported where it runs, and must not keep the slot.
             let _: JobResult = self.run_hook(Hook::GiveWay)?;
         }
+        self.tidy_host(turn, outcome)?;
         self.edit_node(|edit, node| edit.undo(node).mark(None))?;
         let me = &turn.holder.node;
         if self.pool_record()?.is_some_and(|record| record.awaits_verification_of(me)) && self.clears(turn, outcome)? {
             self.edit_record(|record| record.lift_ban_of(me))?;
         }
         if self.is_in_lease(turn)? {
+            let evidence = self.evidence(turn, outcome)?;
             self.edit_record(|record| {
-                if *outcome == Outcome::Upgraded && !turn.unverified {
-                    record.prove(me, self.now.shared(), self.policy.soak);
-                }
+                self.record_evidence(record, turn, evidence);
                 record.leave(&me.name);
             })?;
         }

@@ -16,11 +16,15 @@ mod idle;
 mod installing;
 mod last_look;
 mod leaving;
+mod lists;
 mod parking;
 mod peers;
+mod proving;
 mod queueing;
 mod reads;
 mod rebooting;
+mod rounds;
+mod rules;
 mod slot;
 mod stops;
 mod verifying;
@@ -82,7 +86,7 @@ impl Step {
             Self::Save(_) => true,
             Self::Act(action) => match &**action {
                 Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
-                Action::Start(Job::Check | Job::Gates) => false,
+                Action::Start(Job::Check | Job::Choose | Job::Gates) => false,
                 Action::WriteRecord { .. }
                 | Action::AnnotateLease { .. }
                 | Action::EditNode { .. }

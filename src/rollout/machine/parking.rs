@@ -37,8 +37,8 @@ impl Pass<'_> {
             let holders = record.holder_names().into_iter().filter(|name| *name != me.name).collect();
             return self.time_out(turn, timeout, Wait::Slot { holders, conflict }, &[]);
         }
-        if let Some(end) = record.soak_end(me, self.policy.soak).filter(|&end| !self.has_reached(end)) {
-            return self.give_way(turn, Wait::Soak(end).as_reason(), Retry::AtOnce);
+        if let Some((wait, _)) = self.round_wait(me)? {
+            return self.give_way(turn, wait.as_reason(), Retry::AtOnce);
         }
         self.show_parked(turn, false)?;
         match self.conflict_with_marks(me)? {

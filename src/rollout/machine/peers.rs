@@ -2,7 +2,7 @@
 
 use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
-    node::{edit::Edit, health::ready_in},
+    node::{health::ready_in, mark::BEING_DELETED},
     pool::{queue::stagger, record::Holder},
     status::{notice::Topic, wait::Wait},
     time::{after, fraction, show_instant},
@@ -17,7 +17,7 @@ impl Pass<'_> {
         if let Some(problem) = ready_in(node, &self.identity.boot).err().filter(|_| node.cordoned_by_us()) {
             return self.wait(Wait::Health(problem));
         }
-        self.edit_node(Edit::undo)?;
+        self.edit_node(|edit, node| edit.undo(node).label(BEING_DELETED, node.is_being_deleted.then_some("true")))?;
         let record = self.record()?;
         // Every change of the Lease brings every waiter here, and nearly always for nothing.
         if record.holder(&node.name).is_none() && !record.is_exempt(&node.name) {

@@ -24,11 +24,12 @@ impl Pass<'_> {
     pub(super) fn await_slot(&mut self, candidate: &Candidate, timing: Timing) -> Flow<()> {
         let (record, now) = (self.record()?, self.now.shared());
         let closed = self.closed_window(timing);
-        let opens = closed.as_ref().map(|_| self.next_opening());
+        let (round, round_ends) = self.round_wait(candidate)?.unzip();
+        let opens = closed.as_ref().map(|_| self.next_opening()).max(round_ends.flatten());
         let place =
             QueueEntry { node: candidate.clone(), opens, newer: NewerWords::default(), unknown: Unknown::new() };
-        let soak = record.soak_end(candidate, self.policy.soak).filter(|&end| !self.has_reached(end));
-        let held_up = self.pool_stop()?.or(closed).or(soak.map(Wait::Soak));
+
+        let held_up = self.pool_stop()?.or(closed).or(round);
 
         let Some(queued) = record.place(&candidate.name) else {
             self.memory.slot_free = None;

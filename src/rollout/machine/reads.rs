@@ -2,9 +2,9 @@
 
 use super::{Flow, Pass, Step};
 use crate::rollout::{
-    names::{NodeName, Uid},
+    names::{NodeName, TargetId, Uid},
     observe::{
-        facts::{Fact, Query},
+        facts::{Fact, Lists, Mount, Query},
         objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
     },
     policy::Hook,
@@ -39,9 +39,10 @@ reads! {
     marked_nodes() -> [Node] = Query::Marks => Nodes;
     peer(name: &NodeName) -> Option<Uid> = Query::Peer(name.clone()) => Peer;
     control_plane() -> [(Node, Vec<Pod>)] = Query::ControlPlane => ControlPlane;
+    lists(sets: Vec<TargetId>) -> Lists = Query::Lists(sets) => Lists;
     workloads(owners: Vec<Owner>) -> BTreeMap<Owner, Replicas> = Query::Workloads(owners) => Workloads;
     volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;
-    mounts() -> [(Uid, String)] = Query::Mounts => Mounts;
+    mounts() -> [Mount] = Query::Mounts => Mounts;
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Running = Query::Running => Running;
     boot_failure() -> Option<String> = Query::BootFailure => Reason;

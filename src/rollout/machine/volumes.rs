@@ -3,11 +3,14 @@
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
     node::{
-        departing::{Departing, is_volume},
+        departing::{Departing, is_staged_as, is_volume},
         drain::Treatment,
         state::{Retry, Turn},
     },
-    observe::objects::{Life, Pod},
+    observe::{
+        facts::Mount,
+        objects::{Life, Pod},
+    },
     status::{notice::Topic, wait::Wait},
     text::few,
 };
@@ -28,7 +31,8 @@ impl<'a> Pass<'a> {
 
     fn handles_of(&self, pods: &[&Pod]) -> Flow<&'a [String]> {
         let claims: BTreeSet<_> = pods.iter().flat_map(|pod| pod.claims.iter().cloned()).collect();
-        if claims.is_empty() || self.node()?.volumes_in_use.is_empty() {
+        let is_staged = |mount: &Mount| matches!(mount, Mount::Staged(_));
+        if claims.is_empty() || self.node()?.volumes_in_use.is_empty() && !self.mounts()?.iter().any(is_staged) {
             return Ok(&[]);
         }
         self.volume_handles(claims.into_iter().collect())
@@ -62,11 +66,15 @@ impl<'a> Pass<'a> {
             }
         }
         // Network file systems are not in `volumesInUse`, and a pod is gone before they are unmounted.
-        for (uid, name) in self.mounts()? {
-            if staying.iter().all(|pod| pod.mounts_under() != uid) {
-                let known = mounted.entry(name).or_insert(User::Nobody);
-                *known = user(&|departing| departing.has_pod(uid)).max(*known);
-            }
+        for mount in self.mounts()? {
+            let (name, user) = match mount {
+                Mount::OfPod(uid, _) if staying.iter().any(|pod| pod.mounts_under() == uid) => continue,
+                Mount::OfPod(uid, name) => (name, user(&|departing| departing.has_pod(uid))),
+                Mount::Staged(hash) if handles.iter().any(|handle| is_staged_as(hash, handle)) => continue,
+                Mount::Staged(hash) => (hash, user(&|departing| departing.may_have_staged(hash))),
+            };
+            let known = mounted.entry(name).or_insert(user);
+            *known = user.max(*known);
         }
         Ok(mounted)
     }

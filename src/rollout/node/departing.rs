@@ -2,6 +2,7 @@
 //! says whose a volume was.
 
 use crate::rollout::{names::Uid, observe::objects::Pod};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -24,6 +25,10 @@ impl Departing {
         self.has_unknown_volumes || self.volumes.iter().any(|handle| is_volume(name, handle))
     }
 
+    pub fn may_have_staged(&self, hash: &str) -> bool {
+        self.has_unknown_volumes || self.volumes.iter().any(|handle| is_staged_as(hash, handle))
+    }
+
     /// `handles` are those that were found for their claims.
     pub fn add(&mut self, pods: &[&Pod], handles: &[String]) {
         let claims: BTreeSet<_> = pods.iter().flat_map(|pod| &pod.claims).collect();
@@ -31,6 +36,12 @@ impl Departing {
         self.pods.extend(pods.iter().map(|pod| pod.uid.clone()));
         self.volumes.extend(handles.iter().cloned());
     }
+}
+
+/// Whether the kubelet stages the volume that has this handle under this hash.
+pub fn is_staged_as(hash: &str, handle: &str) -> bool {
+    let digest = digest(&SHA256, handle.as_bytes());
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>() == hash
 }
 
 /// Whether a name in a Node's `volumesInUse` is the volume that has this handle.

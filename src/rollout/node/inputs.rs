@@ -4,15 +4,26 @@ use super::{
     edit::Timing,
     state::{Stage, State},
 };
-use crate::rollout::{policy::Hook, pool::pause::Pause, source::Offer, status::wait::Wait, target::Target};
+use crate::rollout::{
+    policy::Hook,
+    pool::pause::Pause,
+    round::{choice::Choice, guide::Guide},
+    source::Offer,
+    status::{history::Change, wait::Wait},
+    target::Target,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inputs {
     pub offer: Offer,
+    pub choice: Arc<Choice>,
+    /// The one that the source was last given.
+    pub guide: Option<Guide>,
     pub requests: Requests,
     /// Why the state cannot be saved.
     pub disk_fault: Option<String>,
@@ -44,6 +55,12 @@ pub enum Job {
     Check,
     /// Unstages the banned release.
     Discard,
+    /// Has the source choose its packages again, by the guide in memory.
+    Choose,
+    /// Puts the list of a first node's packages where the pool can read it.
+    Publish,
+    /// Removes old kernels and downloads.
+    Tidy,
     Gates,
     Hook(Hook),
     /// Works the install out once more, so that nothing slow comes between the last look and its start.
@@ -62,6 +79,7 @@ pub enum JobResult {
     Done,
     Installed {
         changed: Vec<String>,
+        changes: Vec<Change>,
         reboot: Vec<Target>,
     },
     /// It could not begin, so nothing has changed.

@@ -9,6 +9,8 @@ use crate::rollout::{
 use serde::{Deserialize, Serialize};
 
 pub const POOL: &str = "host-upgrader/pool";
+/// Repeats an autoscaler's taint, which neither a selector nor the table of Nodes can see.
+pub const BEING_DELETED: &str = "host-upgrader/being-deleted";
 pub const CLAIM: &str = "host-upgrader/claim";
 pub const HOLD: &str = "host-upgrader/hold";
 

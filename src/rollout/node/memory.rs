@@ -1,9 +1,15 @@
 //! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
-use crate::rollout::names::{NodeName, TargetId};
+use crate::rollout::{
+    names::{NodeName, TargetId},
+    round::{
+        guide::Guide,
+        versions::{List, NoList},
+    },
+};
 use jiff::Timestamp;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Memory {
@@ -13,6 +19,10 @@ pub struct Memory {
     pub checks_failing_since: Option<Duration>,
     /// The release on offer, if it is banned.
     pub banned_offer: Option<TargetId>,
+    /// The lists of the pool's rounds. One that cannot be had comes with the uptime at which that was found.
+    pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
+    /// For the source's next choice.
+    pub guide: Guide,
     pub gate_verdict: Option<String>,
     pub request_seen: Option<Timestamp>,
     pub lineup: Option<QueueSnapshot>,

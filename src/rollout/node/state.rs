@@ -7,6 +7,7 @@ use crate::rollout::{
     node::{departing::Departing, reboots::Reboots},
     observe::objects::Namespaced,
     pool::record::Holder,
+    status::history::Change,
     target::Target,
 };
 use jiff::Timestamp;
@@ -42,6 +43,12 @@ pub struct Pending {
     /// It was found before the API server had answered, and is dated again when that has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_host_clock: bool,
+    /// When this very target was first offered. `since` may be that of one which it replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found: Option<Timestamp>,
+    /// A release that a newer one must not replace.
+    #[serde(rename = "kept", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,6 +99,11 @@ pub struct Turn {
     pub unverified: bool,
     /// `Some` once packages may have changed.
     pub installed: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+    /// What the host ran when the turn began, for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran: Option<String>,
     /// Why the update failed.
     pub failure: Option<String>,
     /// The uptime of each reboot request that was accepted.
@@ -251,6 +263,12 @@ impl fmt::Display for Phase {
     }
 }
 
+impl Pending {
+    pub fn new(target: Target, since: Timestamp) -> Self {
+        Self { target, since, by_host_clock: false, found: None, is_kept: false }
+    }
+}
+
 impl Stored for State {
     const VERSION: u64 = 1;
 }
@@ -306,6 +324,8 @@ impl Turn {
             parked: false,
             unverified: false,
             installed: None,
+            changes: Vec::new(),
+            ran: None,
             failure: None,
             asked: Vec::new(),
             unexpected_reboots: 0,

@@ -2,9 +2,10 @@
 
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::{
-    names::{NodeName, Uid},
+    names::{NodeName, TargetId, Uid},
     policy::Hook,
     pool::record::Lease,
+    round::versions::{List, NoList},
     source::{Offer, Running},
 };
 use jiff::Timestamp;
@@ -23,6 +24,8 @@ pub enum Query {
     Marks,
     Peer(NodeName),
     ControlPlane,
+    /// The versions in these sets of packages.
+    Lists(Vec<TargetId>),
     Workloads(Vec<Owner>),
     /// The volumes behind these claims.
     Volumes(Vec<Namespaced>),
@@ -40,6 +43,17 @@ pub enum Query {
     /// Has the turn that began then started its install?
     Installing(Timestamp),
 }
+
+/// A network or block volume that the kubelet has mounted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Mount {
+    /// For this pod, under this name.
+    OfPod(Uid, String),
+    /// Once for the node, which outlives the mounts of its pods. It is known by the SHA-256 of its handle.
+    Staged(String),
+}
+
+pub type Lists = BTreeMap<TargetId, Result<List, NoList>>;
 
 impl Query {
     pub fn is_about_cluster(&self) -> bool {
@@ -71,9 +85,10 @@ pub enum Fact {
     ControlPlane(Vec<(Node, Vec<Pod>)>),
     /// Leaves out owners that are gone or that we may not read.
     Workloads(BTreeMap<Owner, Replicas>),
+    Lists(Lists),
     Texts(Vec<String>),
-    /// Network and block volumes mounted for pods.
-    Mounts(Vec<(Uid, String)>),
+
+    Mounts(Vec<Mount>),
     Running(Running),
     Reason(Option<String>),
     Staged(Offer),

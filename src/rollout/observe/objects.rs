@@ -34,6 +34,7 @@ pub struct Node {
     pub labels: Labels,
     pub annotations: Labels,
     pub cordoned: bool,
+    pub is_being_deleted: bool,
     pub boot: BootId,
     pub conditions: BTreeMap<String, Condition>,
     /// Extended resources, such as GPUs, of which some are allocatable.
@@ -76,7 +77,7 @@ impl Node {
     }
 
     pub fn is_down(&self) -> bool {
-        self.cordoned || !self.is_ready()
+        self.cordoned || self.is_being_deleted || !self.is_ready()
     }
 
     pub fn role(&self) -> Role {

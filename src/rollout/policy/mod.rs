@@ -4,7 +4,7 @@ pub mod schedule;
 pub mod selector;
 pub mod window;
 
-use super::names::Pool;
+use super::{names::Pool, round::rules::Rules};
 use schedule::Schedule;
 use selector::Selector;
 use std::{
@@ -21,6 +21,7 @@ pub struct Policy {
     pub pool: Option<Pool>,
     pub schedule: Schedule,
     pub splay: Duration,
+    pub rules: Rules,
     pub windows: Windows,
     pub finish_after_window: bool,
     pub max_unavailable: Share,

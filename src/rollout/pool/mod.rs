@@ -2,7 +2,8 @@
 
 pub mod newer;
 pub mod pause;
-mod proofs;
+pub mod proofs;
 pub mod queue;
 pub mod record;
+pub mod rounds;
 pub mod slots;

@@ -2,6 +2,7 @@
 
 use super::{
     record::{Ban, Candidate, Holder, Progress, Proven, Record, Unknown},
+    rounds::{LONGEST_WAIT_FOR_BOOT, Round, Unbooted},
     slots::push_bounded,
 };
 use crate::rollout::{
@@ -12,49 +13,104 @@ use crate::rollout::{
 use jiff::Timestamp;
 use std::time::Duration;
 
-const REMEMBERED_TARGETS: usize = 8;
+const MOST_BANS: usize = 8;
+const MOST_UNBOOTED: usize = 4;
+const MOST_PROOFS: usize = 16;
+/// Half of them, so that a proof outlives its soak by at least as long again, and the rest have time to use it.
+pub const MOST_SOAKING: usize = MOST_PROOFS / 2;
 /// Every node hears the record at each hand-over.
 const LONGEST_BAN_REASON: usize = 200;
 
 impl Ban {
     fn new(release: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
-        Self { release: release.clone(), node: node.clone(), reason, until_verified: false, unknown: Unknown::new() }
+        let (until_verified, round, unknown) = Default::default();
+        Self { release: release.clone(), node: node.clone(), reason, until_verified, round, unknown }
     }
 }
 
+impl Proven {
+    /// The later of the first node's `soak` and the reader's own.
+    pub fn soak_end(&self, soak: Duration) -> Option<Timestamp> {
+        // Without a soak, a peer's clock being ahead must not make one.
+        (!soak.is_zero() || self.soaked > self.first).then(|| self.soaked.max(after(self.first, soak)))
+    }
+}
+
+/// One update that a node has come through.
+pub struct Passed {
+    /// `None` for an update without a version.
+    pub id: Option<TargetId>,
+    pub round: Option<Round>,
+    pub booted: bool,
+}
+
 impl Record {
-    fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
-        self.proven.iter().find(|proven| match candidate.target.proof() {
-            Proof::Release(id) => proven.release.as_ref() == Some(id),
+    pub fn proof_of(&self, id: &TargetId) -> Option<&Proven> {
+        self.proven.iter().find(|proven| proven.release.as_ref() == Some(id))
+    }
+
+    pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
+        match candidate.target.proof() {
+            Proof::Version(id) => self.proof_of(id),
+            Proof::Set => self.proof_of(candidate.proven_by.as_ref()?),
             // An update found after the last node finished may be a different one.
-            Proof::Round => proven.release.is_none() && candidate.waiting_since <= proven.latest.max(proven.soaked),
-            Proof::Needless => false,
-        })
+            Proof::Round => self
+                .proven
+                .iter()
+                .find(|proven| proven.release.is_none() && candidate.waiting_since <= proven.latest.max(proven.soaked)),
+            Proof::Needless => None,
+        }
     }
 
     /// No node has yet come through this candidate's update.
     pub fn is_first(&self, candidate: &Candidate) -> bool {
-        candidate.target.proof() != Proof::Needless && self.proof_for(candidate).is_none()
+        match candidate.target.proof() {
+            // Only the node itself has compared its versions with the lists.
+            Proof::Set => candidate.proven_by.is_none(),
+            Proof::Version(_) | Proof::Round => self.proof_for(candidate).is_none(),
+            Proof::Needless => false,
+        }
     }
 
-    /// The later of the first node's `soak` and the candidate's own.
-    pub fn soak_end(&self, candidate: &Candidate, soak: Duration) -> Option<Timestamp> {
-        let proven = self.proof_for(candidate)?;
-        // Without a soak, a peer's clock being ahead must not make one.
-        (!soak.is_zero() || proven.soaked > proven.first).then(|| proven.soaked.max(after(proven.first, soak)))
-    }
-
-    pub fn prove(&mut self, node: &Candidate, now: Timestamp, soak: Duration) {
-        let release = match node.target.proof() {
-            Proof::Release(id) => Some(id.clone()),
-            Proof::Round => None,
-            Proof::Needless => return,
+    /// Notes that a node has come through the update that it took its slot for.
+    pub fn prove(&mut self, holder: &Holder, booted: bool, now: Timestamp, soak: Duration) {
+        let node = &holder.node;
+        let id = match (node.target.proof(), &node.proven_by) {
+            (Proof::Needless, _) => return,
+            (Proof::Set, Some(round)) if self.proof_of(round).is_none() => return,
+            (Proof::Set, Some(round)) => Some(round.clone()),
+            (Proof::Set | Proof::Version(_), _) => Some(node.target.id.clone()),
+            (Proof::Round, _) => None,
         };
-        let first = || Proven { release, first: now, latest: now, soaked: after(now, soak), unknown: Unknown::new() };
-        let proven = self.proof_for(node).map_or_else(first, |known| Proven { latest: now, ..known.clone() });
-        self.proven.retain(|other| other.release != proven.release);
-        push_bounded(&mut self.proven, proven, REMEMBERED_TARGETS);
+        if self.is_first(node) && id.is_none() {
+            self.proven.retain(|proven| proven.release.is_some());
+        }
+        self.add_proof(Passed { id, round: holder.round.clone(), booted }, now, soak);
+    }
+
+    /// A proof that is there already only counts as used, so that it is forgotten last.
+    pub fn add_proof(&mut self, Passed { id, round, booted }: Passed, now: Timestamp, soak: Duration) {
+        let known = self.proven.iter().position(|proven| proven.release == id).map(|index| self.proven.remove(index));
+        let (first, latest, soaked, unknown) = (now, now, after(now, soak), Unknown::new());
+        let new = Proven { release: id, first, latest, soaked, round, booted, unknown };
+        self.proven.push(known.map_or(new, |known| Proven { latest, ..known }));
+        while self.proven.len() > MOST_PROOFS {
+            let older = &self.proven[..self.proven.len() - 1];
+            self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
+        }
+    }
+
+    /// Keeps the rest waiting for a first node that has installed its set and still has to boot it.
+    pub fn await_boot(&mut self, first: &Holder, now: Timestamp) {
+        let Some(round) = first.round.clone() else { return };
+        let (release, until) = (first.node.target.id.clone(), after(now, LONGEST_WAIT_FOR_BOOT));
+        self.unbooted.retain(|unbooted| unbooted.release != release && now < unbooted.until);
+        push_bounded(&mut self.unbooted, Unbooted { release, round, until, unknown: Unknown::new() }, MOST_UNBOOTED);
+    }
+
+    pub fn take_unbooted(&mut self, node: &NodeName) -> Vec<Unbooted> {
+        self.unbooted.extract_if(.., |unbooted| unbooted.round.node == *node).collect()
     }
 
     pub fn ban_on(&self, target: &Target) -> Option<&Ban> {
@@ -64,21 +120,32 @@ impl Record {
     pub fn ban(&mut self, release: &TargetId, node: &NodeName, reason: Option<&str>) {
         self.failed.retain(|ban| ban.release != *release || !ban.until_verified);
         if !self.failed.iter().any(|ban| ban.release == *release) {
-            push_bounded(&mut self.failed, Ban::new(release, node, reason), REMEMBERED_TARGETS);
+            let ban = Ban { round: self.round_tried_by(node, release), ..Ban::new(release, node, reason) };
+            push_bounded(&mut self.failed, ban, MOST_BANS);
             self.proven.retain(|proven| proven.release.as_ref() != Some(release));
         }
     }
 
+    fn round_tried_by(&self, node: &NodeName, release: &TargetId) -> Option<Round> {
+        self.holder(node).filter(|holder| holder.node.target.id == *release)?.round.clone()
+    }
+
     /// It may have applied an update that no node has come through.
     pub fn is_trying(&self, holder: &Holder) -> bool {
-        holder.progress != Progress::Draining && self.is_first(&holder.node)
+        let has_unbooted = self.unbooted.iter().any(|unbooted| unbooted.round.node == holder.node.name);
+        holder.progress != Progress::Draining && (self.is_first(&holder.node) || has_unbooted)
     }
 
     /// Keeps every other node from an update whose first node has failed or vanished.
     pub fn ban_until_verified(&mut self, first: &Candidate, reason: &str) {
+        for Unbooted { release, round, .. } in self.take_unbooted(&first.name) {
+            let ban = Ban { round: Some(round), ..Ban::new(&release, &first.name, Some(reason)) };
+            push_bounded(&mut self.failed, ban, MOST_BANS);
+        }
         if self.is_first(first) && self.ban_on(&first.target).is_none() {
-            let ban = Ban { until_verified: true, ..Ban::new(&first.target.id, &first.name, Some(reason)) };
-            push_bounded(&mut self.failed, ban, REMEMBERED_TARGETS);
+            let (id, round) = (&first.target.id, self.round_tried_by(&first.name, &first.target.id));
+            let ban = Ban { until_verified: true, round, ..Ban::new(id, &first.name, Some(reason)) };
+            push_bounded(&mut self.failed, ban, MOST_BANS);
         }
     }
 
@@ -94,6 +161,7 @@ impl Record {
 
     pub fn lift_bans(&mut self) {
         self.failed.clear();
+        self.unbooted.clear();
         self.retries = self.retries.saturating_add(1);
     }
 }

@@ -4,6 +4,7 @@
 use super::{
     newer::NewerWords,
     pause::{self, Pause},
+    rounds::{Round, Unbooted},
 };
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
@@ -42,6 +43,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub proven: Vec<Proven>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unbooted: Vec<Unbooted>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Ban>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "excused")]
@@ -63,6 +66,9 @@ pub struct Candidate {
     /// Its own `max-unavailable`, in nodes.
     pub limit: usize,
     pub waiting_since: Timestamp,
+    /// For packages whose versions are all proven: one of the rounds that did so, and one that booted if any did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven_by: Option<TargetId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -85,6 +91,12 @@ pub struct Holder {
     /// It only waits for jobs, so another node may be the first on an update.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub parked: bool,
+    /// `Some` for the first node on a release, a kernel or a set of packages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Round>,
+    /// It has published the list of its packages, or found that it may not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub listed: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]
@@ -106,7 +118,7 @@ pub enum Progress {
 pub struct QueueEntry {
     #[serde(flatten)]
     pub node: Candidate,
-    /// When its window opens, if it was closed.
+    /// When its window opens or the soak ends, if it waits for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opens: Option<Timestamp>,
     #[serde(skip)]
@@ -126,11 +138,16 @@ pub struct Halt {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Proven {
-    /// `None` for a round of updates without a version.
+    /// A release, a kernel or a set of packages. `None` for a round of updates without a version.
     pub release: Option<TargetId>,
     pub first: Timestamp,
     pub latest: Timestamp,
     pub soaked: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Round>,
+    /// Its first node rebooted with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub booted: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -145,6 +162,8 @@ pub struct Ban {
     /// Its first node failed or vanished, and lifts this by passing verification after all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub until_verified: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Round>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -178,8 +197,9 @@ impl Lease {
 
 impl Holder {
     pub fn new(node: Candidate, uid: Uid, since: Timestamp) -> Self {
-        let (due, overdue, missing_since, parked, newer, unknown) = Default::default();
-        Self { node, uid, since, progress: Progress::Draining, due, overdue, missing_since, parked, newer, unknown }
+        let (due, overdue, missing_since, parked, round, listed, newer, unknown) = Default::default();
+        let progress = Progress::Draining;
+        Self { node, uid, since, progress, due, overdue, missing_since, parked, round, listed, newer, unknown }
     }
 
     /// Its progress as it was written, for people.

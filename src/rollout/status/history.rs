@@ -23,6 +23,22 @@ pub struct Entry {
     pub reason: Option<String>,
     pub packages: Vec<String>,
     pub seconds: BTreeMap<Phase, f64>,
+    /// What the host ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
+}
+
+/// One package that was upgraded, added or removed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    pub name: String,
+    pub architecture: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +57,7 @@ impl Stored for History {
 
 impl Entry {
     /// `None` for a turn that never began.
-    pub fn new(turn: &Turn, outcome: &Outcome, finished: Timestamp) -> Option<Self> {
+    pub fn new(turn: &Turn, outcome: &Outcome, running: Option<String>, finished: Timestamp) -> Option<Self> {
         let (result, reason) = match outcome {
             Outcome::LostRace => return None,
             Outcome::Upgraded => (Ending::Upgraded, None),
@@ -56,6 +72,18 @@ impl Entry {
             *seconds.entry(*phase).or_default() += between(*start, end).as_millis() as f64 / 1000.0;
         }
         let (target, packages) = (turn.holder.node.target.label.clone(), turn.installed.clone().unwrap_or_default());
-        Some(Self { started: turn.holder.since, finished, target, result, reason, packages, seconds })
+        let (before, after, changes) = (turn.ran.clone(), running, turn.changes.clone());
+        Some(Self {
+            started: turn.holder.since,
+            finished,
+            target,
+            result,
+            reason,
+            packages,
+            seconds,
+            before,
+            after,
+            changes,
+        })
     }
 }

@@ -5,6 +5,10 @@ use crate::rollout::{
     names::NodeName,
     policy::{Checkpoint, Hook},
     pool::{pause::Pause, record::Halt, slots::Conflict},
+    round::{
+        held::{Held, sentences},
+        versions::NoList,
+    },
     source::Withheld,
     target::{Kind, Target},
     text::few,
@@ -54,6 +58,7 @@ pub enum Wait {
         reason: String,
     },
     Cordoned,
+    BeingDeleted,
     BlockingPods(String),
     Blockers(Vec<String>),
     /// Names nobody, or every hand-over would make every waiter rewrite its status.
@@ -64,6 +69,17 @@ pub enum Wait {
         conflict: Conflict,
     },
     Soak(Timestamp),
+    FirstNode {
+        node: NodeName,
+        update: String,
+    },
+    /// The versions of a round that has not passed cannot be read, so no node can tell whether it would repeat them.
+    List {
+        update: String,
+        why: NoList,
+        until: Option<Timestamp>,
+    },
+    HeldBack(Vec<Held>),
     NodesDown {
         nodes: Vec<NodeName>,
         tolerated: usize,
@@ -116,10 +132,14 @@ impl Wait {
             Self::PoolPaused(_) | Self::NodePaused(_) => "pause",
             Self::Halted { .. } => "halt",
             Self::Cordoned => "cordon",
+            Self::BeingDeleted => "being-deleted",
             Self::BlockingPods(_) => "blocking-pod",
             Self::Blockers(_) => "inhibitor",
             Self::Queue | Self::Turn(_) | Self::Slot { .. } => "slot",
             Self::Soak(_) => "soak",
+            Self::FirstNode { .. } => "first-node",
+            Self::List { .. } => "round-list",
+            Self::HeldBack(_) => "held-back",
             Self::NodesDown { .. } => "nodes-down",
             Self::ControlPlane(_) => "control-plane",
             Self::Gate(_) => "gate",
@@ -160,6 +180,9 @@ impl Wait {
 
     /// It will not end, or not soon, unless someone acts.
     pub fn needs_admin(&self) -> bool {
+        if let Self::HeldBack(held) = self {
+            return held.iter().any(|held| held.reason.needs_admin());
+        }
         matches!(
             self,
             Self::Access(_)
@@ -169,6 +192,7 @@ impl Wait {
                 | Self::Record(_)
                 | Self::StuckTrigger(_)
                 | Self::Banned { .. }
+                | Self::List { until: None, .. }
                 | Self::Withheld(_, Withheld::Doubtful(_))
                 | Self::RebootLimit(_)
                 | Self::Window(None)
@@ -202,7 +226,8 @@ impl fmt::Display for Wait {
             Self::Source => write!(f, "the update source to answer"),
             Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
             Self::Banned { target, by, reason } => {
-                write!(f, "a newer release or `host-upgrader resume --retry`: {target} failed on {by}")?;
+                let newer = if target.is_install() { "version" } else { "release" };
+                write!(f, "a newer {newer} or `host-upgrader resume --retry`: {target} failed on {by}")?;
                 if let Some(reason) = reason {
                     write!(f, " ({reason})")?;
                 }
@@ -225,6 +250,7 @@ impl fmt::Display for Wait {
             Self::NodePaused(pause) => write!(f, "`host-upgrader resume --node`: this node is {pause}"),
             Self::Halted { node, reason } => write!(f, "`host-upgrader resume`: {node} halted the pool: {reason}"),
             Self::Cordoned => write!(f, "an uncordon or rollout.upgrade-cordoned: someone else cordoned this node"),
+            Self::BeingDeleted => write!(f, "an autoscaler, which is removing this node"),
             Self::BlockingPods(pods) => write!(f, "blocking pods to finish: {pods}"),
             Self::Blockers(blockers) => write!(f, "{}", few(blockers)),
             Self::Queue => write!(f, "a slot: other nodes are ahead"),
@@ -239,6 +265,19 @@ impl fmt::Display for Wait {
                 write!(f, "a slot: held by {}{rule}", few(holders))
             }
             Self::Soak(until) => write!(f, "the first node to soak until {}", show_instant(*until)),
+            Self::FirstNode { node, update } => write!(f, "{node}, the first node, to finish with {update}"),
+            Self::List { update, why, until: Some(until) } => write!(
+                f,
+                "the round of {update} to end by {}, since its list cannot be read: {why}",
+                show_instant(*until)
+            ),
+            Self::List { update, why, until: None } => {
+                write!(f, "`host-upgrader resume --retry`: {update} failed, and its list cannot be read: {why}")
+            }
+            Self::HeldBack(held) => {
+                let sentences: Vec<_> = sentences(held).into_iter().map(|(_, sentence)| sentence).collect();
+                write!(f, "a version that it may take: {}", sentences.join("; "))
+            }
             Self::NodesDown { nodes, tolerated } => {
                 write!(f, "nodes that are NotReady or cordoned: {} (tolerate-down allows {tolerated})", few(nodes))
             }

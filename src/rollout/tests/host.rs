@@ -1,20 +1,24 @@
 //! One host of the world in memory: its update source, its transient units, and what its daemon holds.
 
-use super::world::{pod, ready_node};
+use super::{
+    packages::Packages,
+    world::{pod, ready_node},
+};
 use crate::rollout::{
     machine::Identity,
-    names::{BootId, TargetId, Uid},
+    names::{BootId, TargetId},
     node::{
         inputs::{Inputs, Job, JobResult, Run},
         memory::Memory,
         state::State,
     },
     observe::{
-        facts::{Fact, Query},
+        facts::{Fact, Mount, Query},
         freshness::Facts,
         objects::{Node, Pod, Truth},
     },
-    source::{Capabilities, Check, Offer, Running, Withheld},
+    round::versions::Scheme,
+    source::{Capabilities, Check, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,
 };
@@ -57,10 +61,13 @@ pub struct Host {
     pub is_released: bool,
     pub pods: Vec<Pod>,
     /// Network mounts, which outlive their pods.
-    pub mounts: Vec<(Uid, String)>,
+    pub mounts: Vec<Mount>,
     pub configuration_mistake: Option<String>,
     pub power: Power,
     pub software: Software,
+    pub packages: Option<Packages>,
+    /// One that someone else has installed, and whether the boot loader takes it.
+    pub kernel: Option<(Target, bool)>,
     /// It has begun to install the update, or to boot it.
     pub has_tried: bool,
     pub reboots: u8,
@@ -76,12 +83,14 @@ pub struct Host {
 }
 
 fn reboot_trigger() -> Target {
-    Target::new(Kind::Trigger, "kernel", "kernel")
+    Target::reboot_for("a new library")
 }
 
 impl Host {
     pub fn new(index: usize, kind: Kind) -> Self {
-        let source = Capabilities { can_roll_back: kind == Kind::LockedRelease, ..Capabilities::default() };
+        let packages = matches!(kind, Kind::Packages | Kind::LivePackages).then(|| Packages::new(kind, "a=1", "a=2"));
+        let offers = if packages.is_some() { Offers::Packages(Scheme::Dpkg) } else { Offers::Releases };
+        let source = Capabilities { can_roll_back: kind == Kind::LockedRelease, offers, ..Capabilities::default() };
         let identity = Identity { boot: BootId::new("0"), hash: index as u64, source };
         let mut host = Self {
             node: ready_node(&format!("n{index}")),
@@ -93,6 +102,8 @@ impl Host {
             configuration_mistake: None,
             power: Power::Up,
             software: Software::Offered(kind),
+            packages,
+            kernel: None,
             has_tried: false,
             reboots: 0,
             unit: None,
@@ -108,11 +119,17 @@ impl Host {
     }
 
     pub fn offer(&self) -> Offer {
+        if let Some(packages) = self.packages.as_ref().filter(|_| self.software != Software::HalfInstalled) {
+            let install = self.inputs.choice.list.iter().map(|list| packages.target(list));
+            return Offer::Known(install.chain((self.software == Software::Installed).then(reboot_trigger)).collect());
+        }
         let new = |kind| Target::new(kind, "new", "new");
         match self.software {
             Software::Offered(kind) => Offer::Known(vec![new(kind)]),
             Software::Discarded => Offer::Withheld(new(Kind::LockedRelease), Withheld::Discarded),
-            Software::Installed => Offer::Known(vec![reboot_trigger()]),
+            Software::Installed => {
+                Offer::Known(vec![self.kernel.clone().map_or_else(reboot_trigger, |(kernel, _)| kernel)])
+            }
             Software::HalfInstalled => Offer::Unknown,
             Software::Upgraded | Software::RollingBack => Offer::Known(Vec::new()),
             Software::RolledBack => Offer::Withheld(new(Kind::LockedRelease), Withheld::RolledBack),
@@ -124,20 +141,37 @@ impl Host {
     }
 
     pub fn running(&self) -> Running {
-        Running { release: Some(TargetId::new(if self.runs_new() { "new" } else { "old" })), ..Running::default() }
+        let kernel = self.kernel.clone().filter(|(_, boots)| *boots && self.runs_new()).map(|(kernel, _)| kernel.id);
+        Running {
+            release: Some(TargetId::new(if self.runs_new() { "new" } else { "old" })),
+            kernel,
+            ..Running::default()
+        }
     }
 
     fn change_software(&mut self, software: Software) {
-        if std::mem::replace(&mut self.software, software) != software {
-            self.inputs.offer = self.offer();
+        if std::mem::replace(&mut self.software, software) != software || self.packages.is_some() {
+            self.survey();
             self.facts.forget(&[Query::Staged]);
         }
+    }
+
+    pub fn survey(&mut self) {
+        if let Some(packages) = &mut self.packages {
+            self.inputs.choice = packages.choose(self.inputs.guide.as_ref()).into();
+        }
+        self.inputs.offer = self.offer();
     }
 
     /// For the jobs that change nothing in the cluster.
     pub fn run_at_once(&mut self, job: Job, now: Now) {
         let is_banned =
             Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+        match (job, &mut self.packages) {
+            (Job::Check, Some(packages)) => packages.lists = packages.mirror.clone(),
+            (Job::Choose, _) => self.inputs.guide = Some(self.memory.guide.clone()),
+            _ => {}
+        }
         self.change_software(match (job, self.software) {
             (Job::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
             (Job::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
@@ -154,17 +188,21 @@ impl Host {
     /// Returns whether one was running.
     pub fn end_unit(&mut self, quality: Quality, now: Now) -> bool {
         let Some(job) = self.running_unit() else { return false };
-        let installed = |reboot| JobResult::Installed { changed: Vec::new(), reboot };
+        let installed = |reboot| JobResult::Installed { changed: Vec::new(), changes: Vec::new(), reboot };
         let (software, result) = match (job, self.software) {
             (Job::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, JobResult::Failed("a script failed".into()))
             }
-            (Job::Install, Software::Offered(Kind::Packages)) => {
+            (Job::Install, _) if self.packages.as_ref().is_some_and(|packages| packages.kind == Kind::Packages) => {
                 (Software::Installed, installed(vec![reboot_trigger()]))
             }
             (Job::Install, _) => (Software::Upgraded, installed(Vec::new())),
             (_, software) => (software, JobResult::Done),
         };
+        if let Some(packages) = self.packages.as_mut().filter(|_| job == Job::Install) {
+            packages.finish_install();
+            self.inputs.guide = None;
+        }
         self.change_software(software);
         self.report_unit(job, result, now);
         true
@@ -178,10 +216,11 @@ impl Host {
     }
 
     pub fn restart_daemon(&mut self) {
-        let mut inputs = Inputs { offer: self.offer(), ..Inputs::default() };
+        let mut inputs = Inputs::default();
         inputs.requests.resume = self.inputs.requests.resume;
         (self.inputs, self.memory, self.facts, self.stale_watches) =
             (inputs, Memory::default(), Facts::default(), Vec::new());
+        self.survey();
     }
 
     pub fn boot(&mut self, quality: Quality) {

@@ -203,8 +203,8 @@ fn a_slot_is_reclaimed_only_from_a_node_that_is_gone_and_an_untried_release_then
         (|world| world.hosts[1].is_deleted = true, "halt"),
         (
             |world| {
-                let first = world.record_mut().holders[0].node.clone();
-                world.record_mut().prove(&first, START, Duration::ZERO);
+                let first = world.record_mut().holders[0].clone();
+                world.record_mut().prove(&first, true, START, Duration::ZERO);
                 world.hosts[1].is_deleted = true;
             },
             "reboot",

@@ -3,12 +3,16 @@
 mod field_cases;
 mod formats;
 mod host;
+mod long_rollout;
 mod machine;
 mod model;
 mod moment;
+mod packages;
 mod promises;
+mod rounds;
 mod rules;
 mod simulation;
 mod sources;
 mod time;
+mod versions;
 mod world;

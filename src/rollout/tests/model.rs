@@ -4,9 +4,16 @@ use super::{
     host::{Host, Power, Quality, Software},
     machine::{give_volume, labelled},
     moment::{Fault, Moment, now},
+    packages::{Packages, versions},
     world::{World, policy},
 };
-use crate::rollout::{names::Uid, node::state::Stage, observe::freshness::Facts, policy::Policy, target::Kind};
+use crate::rollout::{
+    names::Uid,
+    node::state::Stage,
+    observe::{facts::Mount, freshness::Facts},
+    policy::Policy,
+    target::Kind,
+};
 use stateright::{Checker, Model, Property};
 
 const HOOKS: &str = "hooks = { before-drain = 'x', after-reboot = 'x', give-way = 'x' }";
@@ -21,6 +28,8 @@ struct Search {
     kind: Kind,
     quality: Quality,
     settings: &'static [&'static str],
+    /// What the mirror may come to have, at any moment.
+    next_mirror: Option<&'static str>,
     /// Changes the first host before the start.
     prepare: fn(&mut World),
 }
@@ -32,6 +41,7 @@ const SEARCH: Search = Search {
     kind: Kind::Release,
     quality: Quality::Good,
     settings: &[],
+    next_mirror: None,
     prepare: |_| {},
 };
 
@@ -50,6 +60,8 @@ enum Event {
     HealthDeadline(usize),
     LateWriteLands,
     AdminResumes,
+    MirrorMoves,
+    SoaksPass,
     Fault(Fault),
 }
 
@@ -90,6 +102,7 @@ impl Rollout {
             world.lease.pause = None;
             world.resume();
             if quality == Quality::Good && world.record().holders.is_empty() {
+                world.may_lose_proofs |= !world.record().failed.is_empty() || !world.record().unbooted.is_empty();
                 world.record_mut().lift_bans();
             }
             for index in 0..self.search.nodes {
@@ -111,7 +124,9 @@ impl Rollout {
             if hosts.all(|host| {
                 host.state.turn.is_none()
                     && !host.is_out()
-                    && (host.runs_new() || host.is_cordoned_by_admin || quality != Quality::Good)
+                    && (host.runs_new() && host.inputs.choice.list.is_none()
+                        || host.is_cordoned_by_admin
+                        || quality != Quality::Good)
                     && !(is_banned && host.software == Software::Offered(Kind::LockedRelease))
             }) {
                 return Ok(());
@@ -147,6 +162,8 @@ impl Rollout {
                 world.land(index, &action, now(index, 0));
             }
             Event::AdminResumes => world.resume(),
+            Event::MirrorMoves => world.publish(self.search.next_mirror?),
+            Event::SoaksPass => moment.pass_soaks()?,
             Event::Fault(fault) => moment.suffer(fault)?,
         }
         Some(())
@@ -180,6 +197,10 @@ impl Model for Rollout {
         let has_failed = world.hosts.iter().any(|host| host.state.turn.as_ref().is_some_and(|it| it.failure.is_some()));
         events.extend((has_failed || world.record().halt.is_some()).then_some(Event::AdminResumes));
         events.extend(moment.in_flight.as_ref().map(|_| Event::LateWriteLands));
+        let has_moved =
+            |next| world.hosts[0].packages.as_ref().is_none_or(|packages| packages.mirror == versions(next));
+        events.extend(self.search.next_mirror.filter(|next| !has_moved(next)).map(|_| Event::MirrorMoves));
+        events.extend((!self.policy.soak.is_zero()).then_some(Event::SoaksPass));
         if moment.faults >= self.search.faults {
             return;
         }
@@ -244,6 +265,27 @@ fn installs_keep_them() {
     Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
 }
 
+const ROUNDS: Search = Search {
+    slots: 2,
+    faults: 0,
+    kind: Kind::LivePackages,
+    settings: &["rollout.soak = '5m'"],
+    next_mirror: Some("a=3 b=2"),
+    ..SEARCH
+};
+
+fn hosts_differ(world: &mut World) {
+    let host = world.hosts.last_mut().unwrap();
+    host.packages = Some(Packages::new(host.packages.as_ref().unwrap().kind, "a=1 b=1", "a=2 b=2"));
+    host.survey();
+}
+
+#[test]
+fn no_version_spreads_before_it_is_proven_whenever_the_mirror_moves() {
+    Search { prepare: hosts_differ, ..ROUNDS }.check();
+    Search { prepare: |world| world.lists = None, ..ROUNDS }.check();
+}
+
 #[test]
 fn hooks_keep_them_through_two_faults() {
     Search { nodes: 1, faults: 2, settings: &[HOOKS], ..SEARCH }.check();
@@ -259,7 +301,11 @@ fn a_standalone_host_keeps_them() {
 #[test]
 fn volumes_that_stay_mounted_keep_them() {
     let alone = Search { nodes: 1, ..SEARCH };
-    Search { prepare: |world| world.hosts[0].mounts.push((Uid::new("web"), "share".into())), ..alone.clone() }.check();
+    Search {
+        prepare: |world| world.hosts[0].mounts.push(Mount::OfPod(Uid::new("web"), "share".into())),
+        ..alone.clone()
+    }
+    .check();
     Search { prepare: |world| give_volume(world, "data"), settings: &["drain.force = true"], faults: 0, ..alone }
         .check();
 }
@@ -297,6 +343,8 @@ fn larger_searches_keep_them_too() {
         Search { settings: &[ROLLBACK], ..bad },
         Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },
+        Search { faults: 1, prepare: hosts_differ, ..ROUNDS },
+        Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
         Search { faults: 2, ..SEARCH },
         Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
         Search { nodes: 3, ..SEARCH },

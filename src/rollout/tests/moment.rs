@@ -51,7 +51,7 @@ pub enum Fault {
 
 /// Every host's own clock is wrong, one behind and the next ahead.
 pub fn now(index: usize, minutes: u32) -> Now {
-    let now = at(after(START, MINUTE * (minutes + index as u32)), DAY + MINUTE * minutes);
+    let now = at(after(START, MINUTE * (minutes + 10 + index as u32)), DAY + MINUTE * minutes);
     Now { wall: now.wall + SignedDuration::from_hours([-1, 9][index % 2]), ..now }
 }
 
@@ -119,7 +119,19 @@ impl Moment {
             Next::Wait(..) => *facts = Facts::default(),
         }
         // These are read again before they next matter.
-        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_)));
+        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_) | Query::Lists(_)));
+    }
+
+    /// Every soak began long enough ago.
+    pub fn pass_soaks(&mut self) -> Option<()> {
+        let world = &mut self.world;
+        world.record().proven.iter().find(|proven| proven.first != START)?;
+        for proven in &mut world.record_mut().proven {
+            (proven.first, proven.latest, proven.soaked) = (START, START, START);
+        }
+        world.soaked.values_mut().for_each(|end| *end = START);
+        bump(&mut world.lease.revision);
+        Some(())
     }
 
     /// For a node that will never be healthy.
@@ -211,6 +223,8 @@ impl Moment {
                 bump(&mut world.lease.revision);
             }
         }
+        self.world.may_lose_proofs |=
+            matches!(fault, Fault::LoseDisk(_) | Fault::DeleteNode(_) | Fault::HookFails(_) | Fault::RecreateLease);
         self.faults += 1;
         Some(())
     }

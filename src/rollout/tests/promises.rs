@@ -6,10 +6,14 @@ use super::{
 };
 use crate::rollout::{
     machine::{Action, Reboot},
-    node::{inputs::Job, state::Stage},
+    node::{
+        inputs::Job,
+        state::{Outcome, Stage, Turn},
+    },
     observe::facts::{Fact, Query},
     policy::Policy,
     pool::record::Record,
+    round::versions::{Version, of_package},
     status::wait::Wait,
     time::{DAY, Now, SECOND, after},
 };
@@ -51,9 +55,44 @@ impl World {
                 self.require(host.reboots == 0 || host.power == Power::GoingDown, "no node reboots in a loop");
                 self.judge_disruption(&host, now);
             }
-            Action::Start(Job::Install) if host.unit.is_none() => self.judge_disruption(&host, now),
+            Action::Start(Job::Install) if host.unit.is_none() => {
+                self.judge_disruption(&host, now);
+                self.judge_versions(&host, now);
+            }
             Action::EditNode { .. } | Action::AnnotateLease { .. } | Action::Remove(_) | Action::Start(_) => {}
         }
+    }
+
+    /// For a host that has just saved its state.
+    pub fn note_verification(&mut self, index: usize, policy: &Policy, now: Now) {
+        let host = &self.hosts[index];
+        let has_passed = |turn: &Turn| turn.stage == Stage::Leaving { outcome: Outcome::Upgraded } && !turn.unverified;
+        for packages in host.packages.iter().filter(|_| host.state.turn.as_ref().is_some_and(has_passed)) {
+            for version in &packages.installed {
+                self.soaked.entry(version.clone()).or_insert(after(now.shared(), policy.soak));
+            }
+        }
+    }
+
+    fn judge_versions(&mut self, host: &Host, now: Now) {
+        let (Some(own), Some(list)) = (&host.packages, &host.inputs.choice.list) else { return };
+        let is_soaked = |version: &Version| self.soaked.get(version).is_some_and(|end| *end <= now.shared());
+        let others = || self.hosts.iter().filter(|other| other.node.name != host.node.name);
+        let has = |other: &Host, version| {
+            let packages = other.packages.as_ref().unwrap();
+            packages.installed.contains(version) || packages.installing.iter().any(|list| list.contains(version))
+        };
+        let is_busy = |other: &Host| {
+            !other.is_released && !other.is_deleted && (other.is_out() || other.running_unit().is_some())
+        };
+        let unproven: Vec<_> = list.iter().filter(|version| !is_soaked(version)).collect();
+        let is_alone = unproven.is_empty() || !others().any(is_busy);
+        let spreads = unproven.iter().any(|version| others().any(|other| has(other, version)));
+        let mut replaced = list.iter().flat_map(|version| of_package(&own.installed, version));
+        let cuts_soak = replaced.any(|old| old.number() != "1" && !is_soaked(old));
+        self.require(is_alone, "a version that is not proven is installed alone");
+        self.require(!spreads || self.may_lose_proofs, "no version spreads before it is proven");
+        self.require(!cuts_soak || self.may_lose_proofs, "a first node keeps its versions through the soak");
     }
 
     fn judge_disruption(&mut self, host: &Host, now: Now) {

@@ -13,7 +13,7 @@ use crate::rollout::{
     policy::Share,
     pool::{
         queue::{PLACES, stagger},
-        record::{Candidate, QueueEntry, Record},
+        record::{Candidate, Holder, QueueEntry, Record},
         slots::Conflict,
     },
     target::{Kind, Target},
@@ -24,7 +24,19 @@ use std::time::Duration;
 
 fn worker(name: &str) -> Candidate {
     let target = Target::new(Kind::Release, "proven", "");
-    Candidate { name: NodeName::new(name), role: Role::Worker, zone: None, target, limit: 3, waiting_since: START }
+    Candidate {
+        name: NodeName::new(name),
+        role: Role::Worker,
+        zone: None,
+        target,
+        limit: 3,
+        waiting_since: START,
+        proven_by: None,
+    }
+}
+
+fn holding(node: Candidate) -> Holder {
+    Holder::new(node, Default::default(), START)
 }
 
 fn with(name: &str, change: impl FnOnce(&mut Candidate)) -> Candidate {
@@ -40,7 +52,7 @@ fn place(node: Candidate) -> QueueEntry {
 #[test]
 fn who_may_be_out_together() {
     let mut record = Record::default();
-    record.prove(&worker("first"), START, Duration::ZERO);
+    record.prove(&holding(worker("first")), true, START, Duration::ZERO);
     let master = |name| with(name, |it| it.role = Role::ControlPlane);
     let untried = |name| with(name, |it| it.target.id = TargetId::new("untried"));
     for (candidate, out, expected) in [
@@ -75,12 +87,12 @@ fn without_a_version_each_round_has_a_first_node_and_a_soak() {
     };
     let mut record = Record::default();
     assert!(record.is_first(&trigger(Duration::ZERO)));
-    record.prove(&trigger(Duration::ZERO), after(START, MINUTE), HOUR);
+    record.prove(&holding(trigger(Duration::ZERO)), true, after(START, MINUTE), HOUR);
     for (since, is_first) in [(Duration::ZERO, false), (HOUR, false), (DAY, true)] {
         assert_eq!(record.is_first(&trigger(since)), is_first);
     }
     for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
-        assert_eq!(record.soak_end(&trigger(HOUR), own_soak), Some(after(START, MINUTE + end)));
+        assert_eq!(record.proof_for(&trigger(HOUR)).unwrap().soak_end(own_soak), Some(after(START, MINUTE + end)));
     }
     record.ban_until_verified(&trigger(HOUR), "it is not the first");
     assert!(record.failed.is_empty());
@@ -95,12 +107,12 @@ fn the_record_stays_bounded() {
         let node = with(&format!("n{number}"), |it| it.target.id = TargetId::new(number.to_string()));
         record.release(&node.name, None);
         record.ban(&node.target.id, &node.name, None);
-        record.prove(&node, START, HOUR);
+        record.prove(&holding(node.clone()), true, START, HOUR);
         record.enqueue(place(node));
     }
     assert_eq!(
         [record.exemptions.len(), record.failed.len(), record.proven.len(), record.queue.len()],
-        [64, 8, 8, PLACES]
+        [64, 8, 16, PLACES]
     );
 }
 
@@ -143,7 +155,7 @@ fn a_worker_is_ahead_of_a_master_only_on_an_untried_release() {
     );
     let mut record = Record { queue: vec![master.clone(), late.clone()], ..Record::default() };
     assert_eq!(record.ahead_of(&master, START), std::slice::from_ref(&late.node.name));
-    record.prove(&late.node, START, Duration::ZERO);
+    record.prove(&holding(late.node.clone()), true, START, Duration::ZERO);
     assert_eq!(record.ahead_of(&master, START), []);
 }
 

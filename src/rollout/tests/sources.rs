@@ -67,7 +67,7 @@ fn a_banned_release_is_reset_once_a_day_and_on_request() {
         let memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
         let mut inputs = Inputs::default();
         inputs.requests.check = check;
-        let pending = Some(Pending { target: target.clone(), since: START, by_host_clock: false });
+        let pending = Some(Pending::new(target.clone(), START));
         let state = State { pending, last_check: Some(after(START, HOUR * (hour - 6))), ..State::default() };
         Check::new(&state, &inputs, &memory, after(START, HOUR * hour)).installed == Installed::Reset
     };

@@ -1,10 +1,13 @@
 //! A cluster in memory for the model checker and the simulation: the API's semantics, hosts that reboot, and the
 //! daemon's loop around the real `decide`. It records the first of the promises that it sees broken.
 
-use super::host::{Host, Power, Quality, Software};
+use super::{
+    host::{Host, Power, Quality, Software},
+    packages::versions,
+};
 use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
-    names::{BootId, NodeName, Uid},
+    names::{BootId, NodeName, TargetId, Uid},
     node::{
         edit::{Changes, Edit},
         inputs::{Job, Run},
@@ -18,12 +21,13 @@ use crate::rollout::{
     },
     policy::{Hook, Policy},
     pool::record::{Lease, Progress, Record},
+    round::versions::{List, NoList, Version},
     status::wait::Wait,
     target::Kind,
     time::{MINUTE, Now, after},
 };
 use jiff::Timestamp;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -33,6 +37,12 @@ pub struct World {
     pub lease: Lease,
     pub hosts: Vec<Host>,
     pub quality: Quality,
+    /// `None` under a manifest that has no place for them.
+    pub lists: Option<BTreeMap<TargetId, List>>,
+    /// When each version will truly have been verified and soaked, whatever the record says.
+    pub soaked: BTreeMap<Version, Timestamp>,
+    /// Something has happened after which a version may rightly get a second first node.
+    pub may_lose_proofs: bool,
     /// How long each read of the API takes.
     pub read_time: Duration,
     /// How far ahead of one host's reading of the API's clock another's may be.
@@ -106,7 +116,18 @@ impl World {
     pub fn offering(kind: Kind, size: usize, quality: Quality) -> Self {
         let lease = Lease::new(Revision { uid: Uid::new("lease"), version: "0".into() }, &Labels::new());
         let hosts = (0..size).map(|index| Host::new(index, kind)).collect();
-        Self { lease, hosts, quality, read_time: Duration::ZERO, clock_tolerance: 5 * MINUTE, broken: None }
+        let (lists, soaked) = (Some(BTreeMap::new()), BTreeMap::new());
+        Self {
+            lease,
+            hosts,
+            quality,
+            lists,
+            soaked,
+            may_lose_proofs: false,
+            read_time: Duration::ZERO,
+            clock_tolerance: 5 * MINUTE,
+            broken: None,
+        }
     }
 
     pub fn record(&self) -> &Record {
@@ -143,6 +164,7 @@ impl World {
 
     /// As `host-upgrader release` does.
     pub fn release(&mut self, index: usize) {
+        self.may_lose_proofs = true;
         let node = self.hosts[index].node.clone();
         let holder = node.mark().and_then(Result::ok).map(|mark| mark.holder);
         let holder = holder.or(self.record().holder(&node.name).cloned());
@@ -159,6 +181,14 @@ impl World {
         self.steer(|record| record.resume(&failed).1.into_keys().collect());
         for host in self.hosts.iter_mut().filter(|host| host.state.turn.as_ref().is_some_and(|it| it.pool.is_none())) {
             host.inputs.requests.resume = host.state.turn.as_ref().is_some_and(|turn| turn.failure.is_some());
+        }
+    }
+
+    /// Replaces what the mirror has, and has every host check.
+    pub fn publish(&mut self, mirror: &str) {
+        for host in &mut self.hosts {
+            host.packages.as_mut().unwrap().mirror = versions(mirror);
+            host.inputs.requests.check = true;
         }
     }
 
@@ -183,6 +213,10 @@ impl World {
             Query::ControlPlane => {
                 let others = nodes().filter(|node| node.role() == Role::ControlPlane && node.name != host.node.name);
                 Fact::ControlPlane(others.map(|node| (node.clone(), Vec::new())).collect())
+            }
+            Query::Lists(sets) => {
+                let read = |id| self.lists.as_ref().ok_or(NoList::NotGranted)?.get(id).cloned().ok_or(NoList::Missing);
+                Fact::Lists(sets.iter().map(|id| (id.clone(), read(id))).collect())
             }
             Query::Workloads(_) => Fact::Workloads([].into()),
             Query::Volumes(claims) => Fact::Texts(claims.iter().map(|claim| claim.name.clone()).collect()),
@@ -231,10 +265,17 @@ impl World {
                     let is_installing = |state: &State| state.stage() == Some(&Stage::Installing);
                     unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
                     *state = *next;
+                    self.note_verification(index, policy, *now);
                 }
                 Step::Act(action) => match *action {
-                    Action::Start(job @ (Job::Check | Job::Discard | Job::Gates | Job::Prepare)) => {
-                        self.hosts[index].run_at_once(job, *now)
+                    Action::Start(job) if !matches!(job, Job::Install | Job::Hook(_)) => {
+                        let host = &mut self.hosts[index];
+                        if let (Job::Publish, Some(lists), Some(list)) =
+                            (job, &mut self.lists, &host.inputs.choice.list)
+                        {
+                            lists.insert(list.id().clone(), list.clone());
+                        }
+                        host.run_at_once(job, *now)
                     }
                     action => return Next::Act(action),
                 },
@@ -296,6 +337,9 @@ impl World {
             }
             Action::Start(job) => {
                 host.has_tried |= *job == Job::Install;
+                if let Some(packages) = host.packages.as_mut().filter(|_| *job == Job::Install && host.unit.is_none()) {
+                    (packages.installing, host.reboots) = (host.inputs.choice.list.clone(), 0);
+                }
                 host.unit = host.unit.take().filter(|(running, _)| running == job).or(Some((*job, None)));
                 return None;
             }

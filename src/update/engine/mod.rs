@@ -87,7 +87,7 @@ impl Engine {
         let release = self.host.places.os_release();
         let version =
             release.get("VERSION").or_else(|| release.get("VERSION_ID")).ok_or("/etc/os-release has no VERSION")?;
-        Ok(Running { release: Some(TargetId::new(&version)), deployment: None, label: version })
+        Ok(Running { release: Some(TargetId::new(&version)), label: version, ..Running::default() })
     }
 
     async fn status(&self) -> Result<Status, Error> {

@@ -98,7 +98,13 @@ impl Release {
     }
 }
 
-pub async fn next_release(server: &Endpoint, booted: &Booted, host_hash: u64) -> Result<Option<Next>, String> {
+/// Of the releases that the booted one leads to, the newest among those of the highest `rank`, by its id and its version.
+pub async fn next_release<R: Ord>(
+    server: &Endpoint,
+    booted: &Booted,
+    host_hash: u64,
+    rank: impl Fn(&TargetId, &str) -> R,
+) -> Result<Option<Next>, String> {
     // The server derives this host's place in a phased rollout from it.
     let uuid = format!("{host_hash:016x}{:016x}", host_hash.rotate_left(29));
     let mut query = vec![("basearch", std::env::consts::ARCH), ("stream", &booted.stream), ("node_uuid", &uuid)];
@@ -108,7 +114,7 @@ pub async fn next_release(server: &Endpoint, booted: &Booted, host_hash: u64) ->
         .map_err(|problem| format!("the update graph: {problem}"))?;
     serde_json::from_slice::<Graph>(&body)
         .map_err(|error| format!("{server} sent no update graph: {error}"))?
-        .next(booted)
+        .next(booted, rank)
 }
 
 impl Graph {
@@ -130,7 +136,7 @@ impl Graph {
         }
     }
 
-    fn next(&self, booted: &Booted) -> Result<Option<Next>, String> {
+    fn next<R: Ord>(&self, booted: &Booted, rank: impl Fn(&TargetId, &str) -> R) -> Result<Option<Next>, String> {
         let from = self.position_of(booted)?;
         let current = &self.nodes[from];
         if current.get("updates.deadend") == Some("true") {
@@ -142,7 +148,7 @@ impl Graph {
         let reachable =
             self.edges.iter().filter(|(start, _)| *start == from).filter_map(|(_, end)| self.nodes.get(*end));
         let usable = reachable.filter(|release| release.get("scheme") == Some(scheme) && release.age() > current.age());
-        let Some(next) = usable.max_by_key(|release| release.age()) else {
+        let Some(next) = usable.max_by_key(|release| (rank(&release.id(), &release.version), release.age())) else {
             let is_last = follows_ref && booted.version.starts_with(LAST_OSTREE_VERSION);
             let end = format!("{END_OF_OSTREE_UPDATES}; run `{}`", rebase_command(&booted.stream));
             return if is_last { Err(end) } else { Ok(None) };

@@ -19,6 +19,7 @@ use crate::{
     },
     rollout::{
         names::TargetId,
+        round::rules::Rules,
         source::{Offer, Running, Withheld},
         target::{Kind, Target},
     },
@@ -38,15 +39,16 @@ pub struct Ostree {
     client: Client,
     notes: Notes,
     graph: Option<Endpoint>,
+    rules: Rules,
     is_driver: Cell<bool>,
     /// Held while we stage or discard.
     changing: Mutex<()>,
 }
 
 impl Ostree {
-    pub fn new(host: Host, graph: Option<Endpoint>) -> Self {
+    pub fn new(host: Host, graph: Option<Endpoint>, rules: Rules) -> Self {
         let (client, notes) = (Client::new(host.systemd.bus.clone()), Notes::new(&host.places));
-        Self { host, client, notes, graph, is_driver: Cell::new(false), changing: Mutex::new(()) }
+        Self { host, client, notes, graph, rules, is_driver: Cell::new(false), changing: Mutex::new(()) }
     }
 
     async fn sysroot(&self) -> Result<Sysroot, Error> {
@@ -62,10 +64,19 @@ impl Ostree {
         self.graph.as_ref().filter(|_| self.is_fedora_coreos())
     }
 
+    pub fn follows_graph(&self) -> bool {
+        self.graph().is_some()
+    }
+
     pub async fn running(&self) -> Result<Running, Error> {
         let sysroot = self.sysroot().await?;
         let booted = sysroot.booted();
-        Ok(Running { release: Some(booted.release()), deployment: Some(booted.id()), label: booted.version() })
+        Ok(Running {
+            release: Some(booted.release()),
+            deployment: Some(booted.id()),
+            label: booted.version(),
+            kernel: None,
+        })
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {

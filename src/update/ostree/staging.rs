@@ -63,7 +63,8 @@ impl Ostree {
             }
             Some(_) | None => self.stage_newest(&sysroot, check).await?,
         };
-        let banned = skipped.filter(|skipped| check.banned.contains(&skipped.id));
+        let banned = skipped
+            .filter(|skipped| check.banned.contains(&skipped.id) || self.rules.against_release(skipped).is_some());
         Ok(self.notes.set_discarded(banned.as_ref()).map_err(noting)?)
     }
 
@@ -85,13 +86,21 @@ impl Ostree {
 
     /// Returns the newest release if it must be skipped.
     async fn stage_newest(&self, sysroot: &Sysroot, check: &Check) -> Result<Option<Target>, Error> {
-        let Some(server) = self.graph() else { return self.deploy(sysroot, Request::Upgrade, check).await };
+        let kept = sysroot.locked().map(|locked| locked.release()).filter(|locked| check.keep.as_ref() == Some(locked));
+        let Some(server) = self.graph() else {
+            return if kept.is_some() { Ok(None) } else { self.deploy(sysroot, Request::Upgrade, check).await };
+        };
+        // The graph may have withdrawn the release that is kept, and then it goes.
+        let rank = |id: &TargetId, version: &str| {
+            (kept.as_ref() == Some(id), self.rules.against_release_named([version, id]).is_none())
+        };
         let booted = Booted::of(sysroot.booted())?;
-        let Some(next) = graph::next_release(server, &booted, self.host.places.host_hash()).await? else {
+        let Some(next) = graph::next_release(server, &booted, self.host.places.host_hash(), rank).await? else {
             return Ok(None);
         };
-        if must_skip(&next.release, sysroot, check) {
-            return Ok(Some(Target::new(Kind::LockedRelease, next.release.to_string(), &next.version)));
+        let target = Target::new(Kind::LockedRelease, next.release.to_string(), &next.version);
+        if self.must_skip(&target, sysroot, check) {
+            return Ok(Some(target));
         }
         if sysroot.locked().is_some_and(|locked| locked.release() == next.release) {
             return Ok(None);
@@ -125,7 +134,7 @@ impl Ostree {
         };
         let after = self.sysroot().await?;
         let new = self.notes.unaccepted(&after).map_err(noting)?.map(|new| after.target(new));
-        let unwanted = new.filter(|new| failure.is_some() || must_skip(&new.id, before, check));
+        let unwanted = new.filter(|new| failure.is_some() || self.must_skip(new, before, check));
         if unwanted.is_some() {
             self.client.clean_up_pending().await?;
         }
@@ -138,11 +147,12 @@ impl Ostree {
             (None, skipped) => Ok(skipped),
         }
     }
-}
-
-/// A release that is on the disk and does not run was rolled back from.
-fn must_skip(release: &TargetId, sysroot: &Sysroot, check: &Check) -> bool {
-    check.banned.contains(release) || sysroot.has_left(release) && check.retry.as_ref() != Some(release)
+    /// A release that is on the disk and does not run was rolled back from.
+    fn must_skip(&self, target: &Target, sysroot: &Sysroot, check: &Check) -> bool {
+        let release = &target.id;
+        let is_refused = check.banned.contains(release) || self.rules.against_release(target).is_some();
+        is_refused || sysroot.has_left(release) && check.retry.as_ref() != Some(release)
+    }
 }
 
 fn modifiers(sysroot: &Sysroot, next: &Next) -> Options<'static> {

@@ -20,7 +20,7 @@ look() {
 
 serve_repositories() {
   put /usr/local/bin/repository 755 <"$here/repository.sh"
-  printf '[Service]\nExecStart=/bin/busybox httpd -f -p 127.0.0.1:8080 -h /srv\n[Install]\nWantedBy=multi-user.target\n' | put /etc/systemd/system/mirror.service
+  printf '[Service]\nExecStart=/bin/busybox httpd -f -p 8080 -h /srv\n[Install]\nWantedBy=multi-user.target\n' | put /etc/systemd/system/mirror.service
   guest systemctl --quiet enable --now mirror
 }
 
@@ -38,9 +38,9 @@ security_updates_are_downloaded_without_a_slot_and_installed_live_with_one() {
   configure
   guest host-upgrader pause >/dev/null
   guest systemctl --quiet enable --now host-upgrader
-  shows 'packages tool\).*paused.*holds back kubelet'
+  shows 'packages tool\).*paused.*apt-mark hold. holds back held 2; packages.exclude holds back kubelet'
   says 'tool_2' guest ls /var/cache/apt/archives
-  says '^600$' guest stat --format %a /run/host-upgrader/apt-overrides.conf
+  says '^600$' guest stat --format %a /run/host-upgrader/apt-preferences
   has_deb tool 1
   protect_pod
   guest host-upgrader resume >/dev/null
@@ -51,6 +51,10 @@ security_updates_are_downloaded_without_a_slot_and_installed_live_with_one() {
   has_deb extra 1
   retry 30 says 'Changed: +tool 2' guest host-upgrader status
   says 'Setting up tool' journal
+  says 'tool 1 -> 2' guest host-upgrader history
+  shows 'Idle: waiting .* for a version that it may take: .apt-mark hold. holds back held 2'
+  guest sh -c 'apt-mark unhold held && dpkg --purge held' >/dev/null
+  shows 'Idle: up to date; packages.exclude holds back kubelet'
 }
 
 the_rival_timer_is_named_with_its_mend() {
@@ -154,7 +158,6 @@ scope_all_upgrades_the_daemon_itself_without_killing_dpkg() {
   says '\+next' deb_version host-upgrader
   has_deb extra 3
   has_deb kubelet 1
-  has_deb held 1
   has_deb tool 3
   [[ $(unit MainPID) != "$pid" ]]
   says 'extra 3.*"result":"upgraded' guest sh -c 'host-upgrader history --json | jq -c ".entries[-1]"'

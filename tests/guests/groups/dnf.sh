@@ -5,6 +5,23 @@
 publish_rpm() { guest repository rpm "$@"; }
 has_rpm() { [[ $(guest rpm --query --queryformat '%{VERSION}' "$1" </dev/null) == "$2" ]]; }
 
+use_rpm_repository() {
+  printf '[lab]\nname=Lab\nbaseurl=%s/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' "$1" | put /etc/yum.repos.d/lab.repo
+  # Debian turns this plugin on, and its repository is broken until something has been installed.
+  put /etc/dnf/plugins/local.conf <<<$'[main]\nenabled = false'
+  put /etc/dnf/libdnf5-plugins/local.conf <<<$'[main]\nname = local\nenabled = false'
+  put /etc/dnf/vars/releasever <<<12
+}
+
+on_sid() {
+  # Not local, so that the diagnosis of a failure reaches this guest.
+  local usual=$LAB_IMAGE
+  LAB_IMAGE=$LAB_SID_IMAGE
+  "$@"
+  end_guests
+  LAB_IMAGE=$usual
+}
+
 the_rpm_installs_and_enables_nothing() {
   put /root/host-upgrader.rpm <"$(echo "$packages"/*.x86_64.rpm)"
   # Debian's own libc and systemd are not in the RPM database.
@@ -16,11 +33,7 @@ the_rpm_installs_and_enables_nothing() {
 security_updates_are_installed_live_and_the_rest_are_left() {
   local name
   for name in tool extra kubelet plugin glibc; do publish_rpm bugfix $name 1; done
-  printf '[lab]\nname=Lab\nbaseurl=http://127.0.0.1:8080/rpm\ngpgcheck=0\nskip_if_unavailable=True\n' | put /etc/yum.repos.d/lab.repo
-  # Debian turns this plugin on, and its repository is broken until something has been installed.
-  put /etc/dnf/plugins/local.conf <<<$'[main]\nenabled = false'
-  put /etc/dnf/libdnf5-plugins/local.conf <<<$'[main]\nname = local\nenabled = false'
-  put /etc/dnf/vars/releasever <<<12
+  use_rpm_repository http://127.0.0.1:8080
   # needs-restarting compares install times with the boot time, which in a container is the host's.
   guest env SOURCE_DATE_EPOCH=1000000000 sh -c 'rpm --install /srv/rpm/*.rpm' 2>/dev/null
   publish_rpm security tool 2
@@ -38,7 +51,7 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   has_rpm extra 1
   has_rpm kubelet 1
   has_rpm plugin 1
-  shows 'Idle: up to date; packages.exclude holds back kubelet'
+  shows 'Idle: up to date; packages.exclude holds back kubelet, plugin'
 }
 
 a_dead_repository_and_a_missing_plugin_are_reported() {
@@ -70,7 +83,7 @@ a_downloaded_set_does_not_wait_for_a_dead_repository() {
 }
 
 an_empty_cache_is_filled_without_waiting_for_the_next_check() {
-  guest "$dnf" --quiet clean all >/dev/null
+  guest rm -r /var/cache/host-upgrader
   guest systemctl restart host-upgrader
   shows 'Idle: up to date'
 }
@@ -149,12 +162,10 @@ test_dnf() {
   check upgrading_the_rpm_restarts_the_daemon_and_erasing_it_withdraws
 }
 
-test_dnf5() {
+check_fifth_generation() {
   local dnf=dnf5 plugin=/usr/lib/x86_64-linux-gnu/dnf5/plugins/needs_restarting_cmd_plugin.so
-  # Not local, so that the diagnosis of a failure reaches this guest.
-  local usual=$LAB_IMAGE
-  LAB_IMAGE=$LAB_SID_IMAGE
   check_either_generation
   check an_admin_at_the_prompt_of_dnf_5_is_waited_for_by_name
-  LAB_IMAGE=$usual
 }
+
+test_dnf5() { on_sid check_fifth_generation; }

@@ -1,30 +1,18 @@
-//! Running a package manager for its answer, and what apt and dnf both answer with.
+//! Running a package manager for its answer.
 
-use super::{Error, Host};
+use crate::update::{Error, Host};
 use crate::{
-    base::settings::UpdateSettings,
+    base::settings::{UpdateSettings, matches_any},
     host::{
         files, package_locks,
         systemd::{Ended, Output, Program},
     },
     rollout::time::HOUR,
 };
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::{Path, PathBuf};
 
 const ENVIRONMENT: [&str; 4] =
     ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
-
-/// An upgrade that has been worked out and not begun.
-#[derive(Clone, Default)]
-pub struct Plan {
-    /// Versions by name, dependencies included.
-    pub packages: BTreeMap<String, String>,
-    pub held_back: Vec<String>,
-    /// Why this host gets no security updates at all.
-    pub cut_off: Option<String>,
-    pub download: Option<Vec<String>>,
-    pub install: Vec<String>,
-}
 
 pub struct Tools {
     pub host: Host,
@@ -38,6 +26,12 @@ pub fn incomplete(doing: &str) -> Error {
 
 pub fn words(fixed: &str) -> Vec<String> {
     fixed.split(' ').map(Into::into).collect()
+}
+
+/// A fixed script, whose arguments stay text.
+pub fn script(text: &str, arguments: &[&Path]) -> Vec<String> {
+    let arguments = arguments.iter().map(|argument| argument.to_string_lossy().into());
+    ["/bin/sh", "-ec", text, "sh"].map(Into::into).into_iter().chain(arguments).collect()
 }
 
 impl Tools {
@@ -62,6 +56,25 @@ impl Tools {
     pub async fn output(&self, doing: &str, arguments: Vec<String>) -> Result<String, Error> {
         let ended = self.run(arguments).await?;
         if ended.succeeded() { Ok(ended.output) } else { Err(self.failure(doing, &ended)) }
+    }
+
+    /// For a command that changes packages. It has no time limit: nothing is worse than a package manager killed half-way.
+    pub fn changing(name: &'static str, arguments: Vec<String>) -> Program {
+        Program { timeout: None, output: Output::Journal, ..Self::program(name, arguments) }
+    }
+
+    /// Only transient units can write here.
+    pub fn cache(&self) -> PathBuf {
+        self.host.places.root.join("var/cache/host-upgrader")
+    }
+
+    pub fn is_excluded(&self, name: &str) -> bool {
+        matches_any(&self.settings.exclude, name)
+    }
+
+    /// What `write` has left in this boot.
+    pub fn note(&self, name: &str) -> Option<String> {
+        files::read_text(&self.scratch(name)).ok()?
     }
 
     pub fn failure(&self, doing: &str, ended: &Ended) -> Error {

@@ -1,0 +1,122 @@
+//! A pool's rounds, as `status` and `plan` show them.
+
+use super::pool::NodeView;
+use crate::{
+    kube::{cluster::Cluster, error::Error},
+    rollout::{
+        names::{NodeName, TargetId},
+        pool::{
+            record::Record,
+            rounds::{Entry, Step},
+        },
+        round::versions::{List, NoList, Version},
+        text::{few, one_line},
+        time::show_instant,
+    },
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::{cmp::Reverse, time::Duration};
+
+#[derive(Serialize)]
+pub struct RoundView {
+    pub id: TargetId,
+    pub target: String,
+    pub state: RoundState,
+    pub first_node: Option<NodeName>,
+    pub booted: bool,
+    pub soak_ends: Option<Timestamp>,
+    /// Empty for a release or a kernel, which `target` names.
+    pub versions: Vec<VersionView>,
+    pub list_error: Option<String>,
+    pub nodes_with_it: usize,
+    pub nodes_in_pool: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RoundState {
+    Trying,
+    AwaitingBoot,
+    Soaking,
+    Proven,
+    Banned,
+}
+
+#[derive(Serialize)]
+pub struct VersionView {
+    pub name: String,
+    pub architecture: String,
+    pub version: String,
+}
+
+pub fn versions_of(list: &List) -> Vec<VersionView> {
+    let view = |version: &Version| VersionView {
+        name: version.name().into(),
+        architecture: version.architecture().into(),
+        version: version.number().into(),
+    };
+    list.iter().map(view).collect()
+}
+
+/// The newest first.
+pub async fn read(cluster: &Cluster, record: &Record, nodes: &[NodeView]) -> Result<Vec<RoundView>, Error> {
+    let (now, sets) = (cluster.now(), record.listed_sets());
+    let lists = if sets.is_empty() { Default::default() } else { cluster.lists(&sets).await? };
+    let has_lapsed = |entry: &Entry<'_>| matches!(entry.step, Step::AwaitingBoot { until } if until <= now);
+    let mut entries: Vec<_> = record.rounds(Duration::ZERO).filter(|entry| !has_lapsed(entry)).collect();
+    entries.sort_by_key(|entry| Reverse(entry.round.map(|round| round.began)));
+    Ok(entries.iter().map(|entry| RoundView::new(entry, lists.get(entry.id), nodes, now)).collect())
+}
+
+impl RoundView {
+    fn new(entry: &Entry<'_>, list: Option<&Result<List, NoList>>, nodes: &[NodeView], now: Timestamp) -> Self {
+        let (state, soak_ends, booted) = match entry.step {
+            Step::Trying => (RoundState::Trying, None, false),
+            Step::AwaitingBoot { .. } => (RoundState::AwaitingBoot, None, false),
+            Step::Verified { soaked, booted } if soaked.is_some_and(|end| now < end) => {
+                (RoundState::Soaking, soaked, booted)
+            }
+            Step::Verified { soaked, booted } => (RoundState::Proven, soaked, booted),
+            Step::Failed { .. } => (RoundState::Banned, None, false),
+        };
+        let runs_it = |running: &String| running.split(", ").any(|part| part == entry.label());
+        let has_it = |node: &&NodeView| node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it);
+        Self {
+            id: entry.id.clone(),
+            target: one_line(entry.label()),
+            state,
+            first_node: entry.first_node().cloned(),
+            booted,
+            soak_ends,
+            versions: list.and_then(|list| list.as_ref().ok()).map(versions_of).unwrap_or_default(),
+            list_error: list.and_then(|list| list.as_ref().err()).map(ToString::to_string),
+            nodes_with_it: nodes.iter().filter(has_it).count(),
+            nodes_in_pool: nodes.len(),
+        }
+    }
+
+    /// The newest, and any other that has not come to an end.
+    pub fn current(all: &[Self]) -> impl Iterator<Item = &Self> {
+        let newest_proven = all.iter().find(|round| round.state == RoundState::Proven).map(|round| &round.id);
+        all.iter().filter(move |round| round.state != RoundState::Proven || Some(&round.id) == newest_proven)
+    }
+
+    pub fn line(&self) -> String {
+        let versions = few(self.versions.iter().map(|it| format!("{} {}", it.name, it.version)));
+        let what = if versions.is_empty() { &self.target } else { &versions };
+        let node = self.first_node.as_deref().unwrap_or("a first node");
+        let how = if self.booted { "" } else { " without a reboot" };
+        let state = match (self.state, self.soak_ends) {
+            (RoundState::Trying, _) => format!("{node} is trying it"),
+            (RoundState::AwaitingBoot, _) => format!("{node} has installed it, and has yet to boot it"),
+            (RoundState::Soaking, Some(end)) => {
+                format!("verified on {node}{how}, and its soak ends {}", show_instant(end))
+            }
+            (RoundState::Soaking | RoundState::Proven, _) => format!("proven by {node}{how}"),
+            (RoundState::Banned, _) => format!("banned, as it failed on {node}"),
+        };
+        let list = self.list_error.as_ref().map(|why| format!("; its list cannot be read: {why}")).unwrap_or_default();
+        one_line(&format!("{what}: {state}; {} of {} nodes have it{list}", self.nodes_with_it, self.nodes_in_pool))
+    }
+}

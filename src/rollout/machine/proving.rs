@@ -1,0 +1,76 @@
+//! What the end of a turn tells the pool about its update.
+
+use super::{Flow, Pass};
+use crate::rollout::{
+    node::state::{Outcome, Turn},
+    pool::{
+        proofs::Passed,
+        record::Record,
+        rounds::{Round, Unbooted},
+    },
+    source::Offer,
+    target::Target,
+};
+
+/// What a turn has shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    Nothing,
+    /// Packages are installed, and the reboot that they call for is still to come.
+    AwaitsBoot,
+    /// They are verified, but no boot has tried them.
+    Installed,
+    Booted,
+}
+
+impl Pass<'_> {
+    pub(super) fn evidence(&self, turn: &Turn, outcome: &Outcome) -> Flow<Evidence> {
+        let has_installed = turn.work != turn.holder.node.target;
+        Ok(match outcome {
+            _ if turn.unverified => Evidence::Nothing,
+            Outcome::Upgraded if turn.work.is_kernel() && !self.running()?.is(&turn.work.id) => {
+                // The boot loader passed the kernel over.
+                if has_installed { Evidence::Installed } else { Evidence::Nothing }
+            }
+            Outcome::Upgraded if turn.boot == self.identity.boot => Evidence::Installed,
+            Outcome::Upgraded => Evidence::Booted,
+            Outcome::GaveWay { .. } if has_installed => Evidence::AwaitsBoot,
+            Outcome::GaveWay { .. }
+            | Outcome::FellBack { .. }
+            | Outcome::Interrupted
+            | Outcome::Failed
+            | Outcome::LostRace => Evidence::Nothing,
+        })
+    }
+
+    pub(super) fn record_evidence(&self, record: &mut Record, turn: &Turn, evidence: Evidence) {
+        let (holder, now, soak) = (&turn.holder, self.now.shared(), self.policy.soak);
+        match evidence {
+            Evidence::Nothing => {}
+            Evidence::AwaitsBoot => record.await_boot(holder, now),
+            Evidence::Installed => record.prove(holder, false, now, soak),
+            Evidence::Booted => {
+                record.prove(holder, true, now, soak);
+                let kernel = turn.work.is_kernel().then(|| {
+                    let round = holder.round.clone().map(|round| Round { label: turn.work.label.clone(), ..round });
+                    (turn.work.id.clone(), round)
+                });
+                let earlier = record.take_unbooted(&holder.node.name).into_iter();
+                for (id, round) in earlier.map(|Unbooted { release, round, .. }| (release, Some(round))).chain(kernel) {
+                    record.add_proof(Passed { id: Some(id), round, booted: true }, now, soak);
+                }
+            }
+        }
+    }
+
+    /// After a reboot by hand, no turn is coming that could prove what this node installed. Another node may be first.
+    pub(super) fn give_up_unbooted(&self) -> Flow<()> {
+        let (node, record) = (self.node()?, self.record()?);
+        let Offer::Known(targets) = &self.inputs.offer else { return Ok(()) };
+        let will_boot = |target: &Target| !target.is_install() && !self.state.handled.contains(&target.id);
+        if targets.iter().any(will_boot) || record.unbooted.iter().all(|unbooted| unbooted.round.node != node.name) {
+            return Ok(());
+        }
+        self.edit_record(|record| drop(record.take_unbooted(&node.name)))
+    }
+}

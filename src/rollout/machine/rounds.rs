@@ -1,0 +1,184 @@
+//! No version spreads before it is proven. Whatever a source has chosen is judged here, against the pool's rounds.
+
+use super::{Flow, Pass};
+use crate::rollout::{
+    names::TargetId,
+    node::state::{Pending, Turn},
+    policy::schedule,
+    pool::{
+        proofs::MOST_SOAKING,
+        record::{Candidate, Unknown},
+        rounds::{Entry, Round, Step},
+    },
+    round::{choice::blocking_round, guide::Standing, versions::List},
+    source::Offers,
+    status::wait::Wait,
+    target::{Proof, Target},
+    time::{SECOND, after},
+};
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+
+/// A wait for a round, with its end if that is known.
+pub(super) type RoundWait = (Wait, Option<Timestamp>);
+
+fn soak(end: Timestamp) -> RoundWait {
+    (Wait::Soak(end), Some(end))
+}
+
+fn wait_for(entry: &Entry<'_>) -> RoundWait {
+    let node = entry.first_node().cloned().unwrap_or_default();
+    let first_node = Wait::FirstNode { node, update: entry.label().into() };
+    match entry.step {
+        Step::Verified { soaked: Some(end), .. } => soak(end),
+        Step::AwaitingBoot { until } => (first_node, Some(until)),
+        Step::Trying | Step::Verified { soaked: None, .. } | Step::Failed { .. } => (first_node, None),
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// `None` unless it is the set that the source has chosen.
+    pub(super) fn list_of(&self, target: &Target) -> Option<&'a List> {
+        self.inputs.choice.list.as_ref().filter(|list| *list.id() == target.id)
+    }
+
+    /// For a set whose versions are all proven.
+    pub(super) fn proving_round(&mut self, target: &Target) -> Flow<Option<TargetId>> {
+        let Some(list) = self.list_of(target) else { return Ok(None) };
+        let guide = self.guide()?;
+        if !list.iter().all(|version| guide.is_proven(version)) {
+            return Ok(None);
+        }
+        let used = guide.rounds(Standing::Proven).filter(|round| !round.is_disjoint(list));
+        let record = self.pool_record()?;
+        let was_booted =
+            |id: &TargetId| record.and_then(|record| record.proof_of(id)).is_some_and(|proof| proof.booted);
+        Ok(used.map(List::id).max_by_key(|id| was_booted(id)).cloned())
+    }
+
+    /// What the rounds have against this candidate's update for now.
+    pub(super) fn round_wait(&mut self, candidate: &Candidate) -> Flow<Option<RoundWait>> {
+        let Some(record) = self.pool_record()? else { return Ok(None) };
+        let target = &candidate.target;
+        let own = match target.proof() {
+            Proof::Set => self.wait_for_versions(target)?,
+            Proof::Version(_) | Proof::Round | Proof::Needless => {
+                let end = record.proof_for(candidate).and_then(|proof| proof.soak_end(self.policy.soak));
+                end.filter(|&end| !self.has_reached(end)).map(soak)
+            }
+        };
+        let mut soaking = Vec::new();
+        for entry in self.rounds()? {
+            if let Step::Verified { soaked: Some(end), .. } = entry.step
+                && !self.has_reached(end)
+            {
+                soaking.push((end, entry));
+            }
+        }
+        // A release is soaked only if its first node goes on running it.
+        let is_soaked_here = |entry: &Entry<'_>| {
+            entry.first_node() == Some(&candidate.name) && !entry.id.is_deployment() && target.is_new_release()
+        };
+        let here = soaking.iter().filter(|(_, entry)| is_soaked_here(entry)).map(|(end, _)| *end).max();
+        let is_full = soaking.len() >= MOST_SOAKING && target.proof() != Proof::Round && record.is_first(candidate);
+        let room = soaking.iter().map(|(end, _)| *end).min().filter(|_| is_full);
+        Ok(own.or(here.or(room).map(soak)))
+    }
+
+    fn wait_for_versions(&mut self, target: &Target) -> Flow<Option<RoundWait>> {
+        let Some(list) = self.list_of(target) else { return Ok(Some((Wait::Source, None))) };
+        let guide = self.guide()?;
+        let blocking: BTreeSet<_> = list
+            .iter()
+            .filter_map(|version| blocking_round(&guide, &self.policy.rules, version))
+            .map(List::id)
+            .collect();
+        let (is_proven, me) =
+            (list.iter().all(|version| guide.is_proven(version)), self.own_node()?.map(|node| &node.name));
+        let rounds = self.package_rounds()?.into_iter().filter(|(_, standing, _)| *standing == Standing::UnderWay);
+        let waits = rounds.filter_map(|(entry, _, list)| match (list, wait_for(&entry)) {
+            (Ok(_), wait) => blocking.contains(entry.id).then_some(wait),
+            (Err(_), _) if is_proven && entry.first_node() != me => None,
+            (Err(why), (_, Some(end))) => {
+                Some((Wait::List { update: entry.label().into(), why, until: Some(end) }, Some(end)))
+            }
+            (Err(_), wait) => Some(wait),
+        });
+        Ok(waits.min_by_key(|(_, end)| *end))
+    }
+
+    /// A ban on a set covers every set that would repeat it.
+    pub(super) fn ban_on_versions(&mut self, target: &Target) -> Flow<Option<Wait>> {
+        let (Some(list), Offers::Packages(scheme)) = (self.list_of(target), self.identity.source.offers) else {
+            return Ok(None);
+        };
+        let (guide, Some(record)) = (self.guide()?, self.pool_record()?) else { return Ok(None) };
+        if let Some((failed, node, _)) = guide.repeated_by(list, scheme).first() {
+            let reason =
+                record.failed.iter().find(|ban| ban.release == *failed.id()).and_then(|ban| ban.reason.clone());
+            return Ok(Some(Wait::Banned { target: target.clone(), by: node.to_string(), reason }));
+        }
+        let is_proven = list.iter().all(|version| guide.is_proven(version));
+        let unread = self.package_rounds()?.into_iter().find_map(|(entry, standing, list)| {
+            let why = list.err().filter(|_| !is_proven && matches!(standing, Standing::Failed(_)))?;
+            Some(Wait::List { update: entry.label().into(), why, until: None })
+        });
+        Ok(unread)
+    }
+
+    /// What this node says of the round that it begins, if it is the first on something with a version.
+    pub(super) fn new_round(&self, candidate: &Candidate, pending: &Pending) -> Flow<Option<Round>> {
+        let has_version = matches!(candidate.target.proof(), Proof::Version(_) | Proof::Set);
+        if !has_version || !self.pool_record()?.is_some_and(|record| record.is_first(candidate)) {
+            return Ok(None);
+        }
+        Ok(Some(Round {
+            node: candidate.name.clone(),
+            label: candidate.target.label.clone(),
+            began: self.now.shared(),
+            seen: if candidate.target.is_install() { self.inputs.choice.seen } else { pending.found },
+            nodes: self.members()?.len().try_into().unwrap_or(u32::MAX),
+            unknown: Unknown::new(),
+        }))
+    }
+
+    /// Whether the reboot that an install calls for may follow in the same turn. If not, it gets a turn of its own.
+    pub(super) fn may_go_on_to_boot(&mut self, turn: &Turn, reboot: &Target) -> Flow<bool> {
+        let Some(record) = self.pool_record()? else { return Ok(true) };
+        let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));
+        if !reboot.is_kernel() {
+            return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
+        }
+        Ok(match record.proof_of(&reboot.id) {
+            _ if record.ban_on(reboot).is_some() => false,
+            Some(proof) => proof.soak_end(self.policy.soak).is_none_or(|end| self.has_reached(end)),
+            None => goes_alone,
+        })
+    }
+
+    /// Whether a round has begun since the last check, whose versions this host should fetch while the mirror has them.
+    pub(super) fn has_round_to_fetch(&mut self) -> Flow<bool> {
+        let Some(last_check) = self.state.last_check else { return Ok(false) };
+        let checked = last_check.checked_add(self.now.shared().duration_since(self.now.wall)).unwrap_or(last_check);
+        let me = self.own_node()?.map(|node| &node.name);
+        for entry in self.rounds()? {
+            let is_ours = match self.identity.source.offers {
+                Offers::Packages(_) => entry.id.is_set() && !self.inputs.choice.has.contains(entry.id),
+                Offers::Releases => !entry.id.is_set() && !entry.id.is_reboot() && !entry.id.is_deployment(),
+                Offers::Reboots => false,
+            };
+            let is_news =
+                is_ours && !matches!(entry.step, Step::Failed { .. }) && !self.inputs.offer.includes(entry.id);
+            let Some(round) = entry.round.filter(|round| is_news && checked < round.began && Some(&round.node) != me)
+            else {
+                continue;
+            };
+            // About two nodes a second reach the mirror.
+            let spread = self.policy.splay.min(SECOND / 2 * round.nodes);
+            if self.has_reached(after(round.began, schedule::offset(self.identity.hash, spread))) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

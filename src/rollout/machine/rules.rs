@@ -1,0 +1,56 @@
+//! The admin's pins, bans and minimum age. A source obeys what it can, and is not trusted to.
+
+use super::{Flow, Pass, save};
+use crate::rollout::{
+    node::state::{Pending, State},
+    pool::rounds::Step,
+    round::held::{Held, Reason},
+    status::wait::Wait,
+    target::Target,
+    time::after,
+};
+
+impl Pass<'_> {
+    pub(super) fn rule_against(&self, target: &Target) -> Option<Wait> {
+        let rules = &self.policy.rules;
+        let release = rules.against_release(target).map(|reason| Held::release(&target.label, reason));
+        let versions = self.list_of(target).into_iter().flat_map(|list| list.iter());
+        let packages = versions.filter_map(|version| Some(Held::package(version, rules.against(version)?)));
+        let held: Vec<_> = release.into_iter().chain(packages).collect();
+        (!held.is_empty()).then_some(Wait::HeldBack(held))
+    }
+
+    /// For a release. Packages have an age each, which only their source knows.
+    pub(super) fn too_young(&mut self, pending: &Pending) -> Flow<Option<Wait>> {
+        let (target, min_age) = (&pending.target, self.policy.rules.min_age);
+        if min_age.is_zero() || !target.is_new_release() {
+            return Ok(None);
+        }
+        let by_pool = self.rounds()?.into_iter().filter(|entry| *entry.id == target.id);
+        let seen = by_pool.filter_map(|entry| entry.round?.seen).chain(pending.found).min();
+        let of_age = after(seen.unwrap_or(self.now.shared()), min_age);
+        let held = Held::release(&target.label, Reason::TooYoung(of_age));
+        Ok((!self.has_reached(of_age)).then(|| Wait::HeldBack(vec![held])))
+    }
+
+    /// If each newer release replaced the staged one, daily releases would never outlast a soak or come of age.
+    pub(super) fn keep_staged_release(&mut self) -> Flow<()> {
+        let Some(pending) = self.state.pending.as_ref().filter(|pending| pending.target.is_new_release()) else {
+            return Ok(());
+        };
+        let is_in_round = (self.rounds()?.iter())
+            .any(|entry| *entry.id == pending.target.id && !matches!(entry.step, Step::Failed { .. }));
+        let is_kept = (is_in_round || !self.policy.rules.min_age.is_zero()) && self.memory.banned_offer.is_none();
+        if is_kept == pending.is_kept {
+            return Ok(());
+        }
+        save(State { pending: Some(Pending { is_kept, ..pending.clone() }), ..self.state.clone() })
+    }
+
+    /// For a node with nothing to do. What `packages.exclude` names is not this daemon's to upgrade.
+    pub(super) fn held_back(&self) -> Option<Wait> {
+        let held: Vec<_> =
+            self.inputs.choice.held.iter().filter(|held| held.reason != Reason::Excluded).cloned().collect();
+        (!held.is_empty()).then_some(Wait::HeldBack(held))
+    }
+}

@@ -1,0 +1,113 @@
+//! The rounds in the record: who goes first on what, and how far each has come.
+
+use super::record::{Holder, Record, Unknown};
+use crate::rollout::{
+    names::{NodeName, TargetId},
+    time::DAY,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// Long enough for a weekly window.
+pub const LONGEST_WAIT_FOR_BOOT: Duration = Duration::from_secs(8 * DAY.as_secs());
+
+/// What a first node says of its round.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Round {
+    pub node: NodeName,
+    pub label: String,
+    pub began: Timestamp,
+    /// When it first saw the youngest version, for `update.min-age`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Timestamp>,
+    /// The size of the pool, by which the rest spread their downloads.
+    pub nodes: u32,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// Packages that a first node has installed, and had to give way before it could boot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Unbooted {
+    pub release: TargetId,
+    pub round: Round,
+    /// After this, another node may be first.
+    pub until: Timestamp,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step<'a> {
+    /// Its first node holds a slot for it.
+    Trying,
+    AwaitingBoot {
+        until: Timestamp,
+    },
+    /// Its soak may still be running.
+    Verified {
+        soaked: Option<Timestamp>,
+        booted: bool,
+    },
+    Failed {
+        node: &'a NodeName,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub id: &'a TargetId,
+    /// `None` if an older release wrote it.
+    pub round: Option<&'a Round>,
+    pub step: Step<'a>,
+}
+
+impl Entry<'_> {
+    pub fn label(&self) -> &str {
+        self.round.map_or(self.id, |round| &round.label)
+    }
+
+    pub fn first_node(&self) -> Option<&NodeName> {
+        if let Step::Failed { node } = self.step { Some(node) } else { self.round.map(|round| &round.node) }
+    }
+}
+
+impl Holder {
+    /// Its round counts once the list can be read, and not while it lets others go first.
+    fn tried_round(&self) -> Option<&Round> {
+        self.round.as_ref().filter(|_| !self.parked && (self.listed || !self.node.target.id.is_set()))
+    }
+}
+
+impl Record {
+    /// Every round that has versions: those that are proven first, and within each kind the oldest.
+    pub fn rounds(&self, soak: Duration) -> impl Iterator<Item = Entry<'_>> {
+        let verified = self.proven.iter().filter_map(move |proven| {
+            let step = Step::Verified { soaked: proven.soak_end(soak), booted: proven.booted };
+            Some(Entry { id: proven.release.as_ref()?, round: proven.round.as_ref(), step })
+        });
+        let unbooted = self.unbooted.iter().map(|unbooted| Entry {
+            id: &unbooted.release,
+            round: Some(&unbooted.round),
+            step: Step::AwaitingBoot { until: unbooted.until },
+        });
+        let trying =
+            self.holders.iter().filter(|holder| self.ban_on(&holder.node.target).is_none()).filter_map(|holder| {
+                Some(Entry { id: &holder.node.target.id, round: Some(holder.tried_round()?), step: Step::Trying })
+            });
+        let failed = self.failed.iter().map(|ban| Entry {
+            id: &ban.release,
+            round: ban.round.as_ref(),
+            step: Step::Failed { node: &ban.node },
+        });
+        verified.chain(unbooted).chain(trying).chain(failed)
+    }
+
+    /// The sets whose lists are worth keeping, the one that is least missed first.
+    pub fn listed_sets(&self) -> Vec<TargetId> {
+        let parked = self.holders.iter().filter(|holder| holder.parked).map(|holder| &holder.node.target.id);
+        let all = self.rounds(Duration::ZERO).map(|entry| entry.id).chain(parked);
+        all.filter(|id| id.is_set()).cloned().collect()
+    }
+}

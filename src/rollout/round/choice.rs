@@ -1,0 +1,123 @@
+//! Which versions a package manager may choose from. It works out the dependencies, and is asked again with more
+//! versions refused until nothing speaks against its answer. So the pool can only narrow what the host's sources offer.
+
+use super::{
+    guide::{Guide, Listed, Standing},
+    held::{Held, Reason},
+    rules::Rules,
+    versions::{List, Scheme, Version, Versions, of_package},
+};
+use crate::rollout::{names::TargetId, time::after};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+
+/// What a source has chosen, beside its offer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Choice {
+    /// The versions of the packages on offer.
+    pub list: Option<List>,
+    /// When this host first saw the youngest of them.
+    pub seen: Option<Timestamp>,
+    pub held: Vec<Held>,
+    /// The rounds that this host has.
+    pub has: Vec<TargetId>,
+}
+
+impl Choice {
+    /// When, by the host's clock, time alone changes it.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        let ends = self.held.iter().map(|held| &held.reason);
+        ends.filter_map(|reason| if let Reason::TooYoung(until) = reason { Some(*until) } else { None }).min()
+    }
+}
+
+/// In the order in which a host tries them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aim {
+    /// Only what is proven, to go in company.
+    Follow,
+    /// The newest of what no round under way is about, to go first.
+    Lead,
+    /// What will be proven, to download it while the mirror has it.
+    Prepare,
+}
+
+pub type FirstSeen = BTreeMap<Version, Timestamp>;
+
+pub struct Chooser<'a> {
+    pub guide: &'a Guide,
+    pub rules: &'a Rules,
+    pub scheme: Scheme,
+    pub first_seen: &'a FirstSeen,
+    pub now: Timestamp,
+}
+
+/// The round under way that this version must wait for: its own, or one with another version of the package. So the rest
+/// stay for the round. Its first node keeps its versions through the soak, even if later ones are proven.
+pub fn blocking_round<'a>(guide: &'a Guide, rules: &Rules, version: &Version) -> Option<&'a List> {
+    let blocks = |tried: &Version| !guide.is_proven(tried) && (tried == version || rules.against(tried).is_none());
+    let binds = |round: &&Listed| round.standing == Standing::UnderWay && (round.is_own || !guide.is_proven(version));
+    guide.0.iter().filter(binds).map(|round| &round.list).find(|list| of_package(list, version).any(blocks))
+}
+
+impl Chooser<'_> {
+    fn too_young(&self, version: &Version) -> Option<Reason> {
+        let by_pool = self.guide.live().filter(|round| round.list.contains(version)).filter_map(|round| round.seen);
+        let seen = by_pool.fold(self.first_seen.get(version).copied().unwrap_or(self.now), Timestamp::min);
+        let of_age = after(seen, self.rules.min_age);
+        (!self.rules.min_age.is_zero() && self.now < of_age).then_some(Reason::TooYoung(of_age))
+    }
+
+    /// What the admin has against it.
+    pub fn rule_against(&self, version: &Version) -> Option<Reason> {
+        self.rules.against(version).or_else(|| self.too_young(version))
+    }
+
+    pub fn permits(&self, aim: Aim, version: &Version) -> bool {
+        let is_free = || blocking_round(self.guide, self.rules, version).is_none();
+        let suits = match aim {
+            Aim::Follow => self.guide.is_proven(version) && is_free(),
+            Aim::Lead => is_free(),
+            Aim::Prepare => self.guide.is_live(version),
+        };
+        suits && self.rule_against(version).is_none()
+    }
+
+    /// The versions of a set that must be refused. A set may be offered once there are none.
+    pub fn objections(&self, aim: Aim, set: &Versions) -> Versions {
+        let forbidden: Versions = set.iter().filter(|version| !self.permits(aim, version)).cloned().collect();
+        if aim != Aim::Lead || !forbidden.is_empty() {
+            return forbidden;
+        }
+        self.guide.repeated_by(set, self.scheme).into_iter().flat_map(|(.., shared)| shared).collect()
+    }
+
+    /// Why a first node may not take it, as far as the rules and the pool say.
+    pub fn reason_to_hold(&self, version: &Version) -> Option<Reason> {
+        let under_way = || blocking_round(self.guide, self.rules, version).map(|_| Reason::RoundUnderWay);
+        self.rule_against(version).or_else(under_way)
+    }
+
+    /// Whether it is newer than all that is installed of its package, and something is.
+    pub fn is_ahead(&self, version: &Version, installed: &Versions) -> bool {
+        let mut own = of_package(installed, version).peekable();
+        own.peek().is_some() && own.all(|own| self.scheme.is_newer(version, own))
+    }
+
+    /// A host has a round if it has any of its packages, and is behind in none.
+    pub fn rounds_had(&self, installed: &Versions) -> Vec<TargetId> {
+        let has = |list: &&List| {
+            list.iter().any(|version| of_package(installed, version).next().is_some())
+                && !list.iter().any(|version| self.is_ahead(version, installed))
+        };
+        self.guide.0.iter().map(|round| &round.list).filter(has).map(|list| list.id().clone()).collect()
+    }
+
+    pub fn banned_among(&self, installed: &Versions) -> Vec<Held> {
+        let by_rule = installed.iter().filter(|version| self.rules.against(version) == Some(Reason::Banned));
+        let failed = self.guide.failures().flat_map(|(.., suspects)| suspects);
+        let failed = failed.filter(|version| installed.contains(version) && !self.guide.is_live(version));
+        let by_rule = by_rule.map(|version| Held::package(version, Reason::HasBanned));
+        by_rule.chain(failed.map(|version| Held::package(&version, Reason::HasFailed))).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! Why a host is not up to date although it has nothing to install.
+
+use super::versions::Version;
+use crate::rollout::{names::NodeName, text::few, time::show_instant};
+use jiff::Timestamp;
+use std::{collections::BTreeMap, fmt};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Held {
+    pub reason: Reason,
+    /// A package or a release.
+    pub name: String,
+    /// `None` for a release.
+    pub version: Option<String>,
+}
+
+/// The most pressing first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    /// The host has it already, and `update.ban` names it.
+    HasBanned,
+    /// The host has it already, and it failed on its first node.
+    HasFailed,
+    CannotInstall,
+    Failed(NodeName),
+    /// It is proven, but was no longer on the mirror when this host came to download it.
+    Gone,
+    Banned,
+    Pinned,
+    /// Until then.
+    TooYoung(Timestamp),
+    OnHold,
+    Blacklisted,
+    Locked,
+    Phased,
+    NeedsHeld,
+    RoundUnderWay,
+    Excluded,
+}
+
+impl Reason {
+    /// A stable word for scripts.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::HasBanned | Self::HasFailed => "has-banned",
+            Self::CannotInstall => "cannot-install",
+            Self::Failed(_) => "failed",
+            Self::Gone => "gone",
+            Self::Banned => "ban",
+            Self::Pinned => "pin",
+            Self::TooYoung(_) => "min-age",
+            Self::OnHold | Self::Blacklisted | Self::Locked => "hold",
+            Self::Phased => "phased",
+            Self::NeedsHeld => "dependency",
+            Self::RoundUnderWay => "round",
+            Self::Excluded => "exclude",
+        }
+    }
+
+    pub fn is_installed(&self) -> bool {
+        matches!(self, Self::HasBanned | Self::HasFailed)
+    }
+
+    pub fn needs_admin(&self) -> bool {
+        *self == Self::CannotInstall
+    }
+
+    fn sentence(&self, what: &str) -> String {
+        match self {
+            Self::HasBanned => format!("this host already has {what}, which update.ban names"),
+            Self::HasFailed => format!("this host already has {what}, which is banned in the pool"),
+            Self::CannotInstall => format!("a conflict or a missing dependency holds back {what}"),
+            Self::Failed(node) => format!("a failure on {node} holds back {what}"),
+            Self::Gone => format!("the proven {what} has left the mirror"),
+            Self::Banned => format!("update.ban holds back {what}"),
+            Self::Pinned => format!("update.pin holds back {what}"),
+            Self::TooYoung(until) => format!("update.min-age holds back {what} until {}", show_instant(*until)),
+            Self::OnHold => format!("`apt-mark hold` holds back {what}"),
+            Self::Blacklisted => format!("Unattended-Upgrade::Package-Blacklist holds back {what}"),
+            Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
+            Self::Phased => format!("a phased rollout holds back {what}"),
+            Self::NeedsHeld => format!("a dependency that may not be installed holds back {what}"),
+            Self::RoundUnderWay => format!("the round under way holds back {what}"),
+            Self::Excluded => format!("packages.exclude holds back {what}"),
+        }
+    }
+}
+
+impl Held {
+    pub fn package(version: &Version, reason: Reason) -> Self {
+        Self { reason, name: version.name().into(), version: Some(version.number().into()) }
+    }
+
+    pub fn release(name: &str, reason: Reason) -> Self {
+        Self { reason, name: name.into(), version: None }
+    }
+}
+
+impl fmt::Display for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        let version = self.version.iter().filter(|_| self.reason != Reason::Excluded);
+        version.into_iter().try_for_each(|version| write!(f, " {version}"))
+    }
+}
+
+/// One sentence for each kind of reason. What is too young is dated by the first of it to come of age.
+pub fn sentences<'a>(all: impl IntoIterator<Item = &'a Held>) -> Vec<(&'a Reason, String)> {
+    let mut groups = BTreeMap::<_, Vec<&Held>>::new();
+    for held in all {
+        let group =
+            if let Reason::TooYoung(_) = held.reason { &Reason::TooYoung(Timestamp::MIN) } else { &held.reason };
+        groups.entry(group).or_default().push(held);
+    }
+    let describe = |group: Vec<&'a Held>| {
+        let reason = group.iter().map(|held| &held.reason).min()?;
+        Some((reason, reason.sentence(&few(&group))))
+    };
+    groups.into_values().filter_map(describe).collect()
+}

@@ -1,0 +1,7 @@
+//! Which versions a host may take: the admin's rules, and what the pool's rounds have proven or banned.
+
+pub mod choice;
+pub mod guide;
+pub mod held;
+pub mod rules;
+pub mod versions;

@@ -1,0 +1,93 @@
+//! `update.pin`, `update.ban` and `update.min-age`.
+
+use super::{held::Reason, versions::Version};
+use crate::rollout::target::Target;
+use std::{fmt, str::FromStr, time::Duration};
+use wildmatch::WildMatch;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    pub pin: Vec<Rule>,
+    pub ban: Vec<Rule>,
+    pub min_age: Duration,
+}
+
+/// Versions of some packages, or releases.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// `None` for a release.
+    package: Option<String>,
+    version: String,
+}
+
+impl Rule {
+    pub fn is_for_release(&self) -> bool {
+        self.package.is_none()
+    }
+
+    fn names(&self, version: &Version) -> bool {
+        self.package.as_ref().is_some_and(|glob| WildMatch::new(glob).matches(version.name()))
+    }
+
+    /// People often leave out the epoch, or the revision.
+    fn has_number(&self, number: &str) -> bool {
+        let glob = WildMatch::new(self.version.strip_prefix("0:").unwrap_or(&self.version));
+        let without_epoch = number.split_once(':').map_or(number, |(_, rest)| rest);
+        [number, without_epoch].into_iter().any(|number| {
+            glob.matches(number) || number.rsplit_once('-').is_some_and(|(upstream, _)| glob.matches(upstream))
+        })
+    }
+}
+
+impl Rules {
+    fn judge(&self, applies: impl Fn(&Rule) -> bool, matches: impl Fn(&Rule) -> bool) -> Option<Reason> {
+        let mut pins = self.pin.iter().filter(|rule| applies(rule)).peekable();
+        if self.ban.iter().any(|rule| applies(rule) && matches(rule)) {
+            Some(Reason::Banned)
+        } else {
+            (pins.peek().is_some() && !pins.any(matches)).then_some(Reason::Pinned)
+        }
+    }
+
+    pub fn against(&self, version: &Version) -> Option<Reason> {
+        self.judge(|rule| rule.names(version), |rule| rule.has_number(version.number()))
+    }
+
+    /// A release is named by its version or its checksum.
+    pub fn against_release_named(&self, names: [&str; 2]) -> Option<Reason> {
+        let matches = |rule: &Rule| names.iter().any(|name| WildMatch::new(&rule.version).matches(name));
+        self.judge(Rule::is_for_release, matches)
+    }
+
+    pub fn against_release(&self, target: &Target) -> Option<Reason> {
+        self.against_release_named([&target.label, &target.id]).filter(|_| target.is_new_release())
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EXAMPLE: &str = "write a package and its version, as in \"nginx=1.26*\", or a release, as in \"4230.*\"";
+        if text.contains(['<', '>', '!']) {
+            return Err(format!("it cannot compare versions, but * and ? are wildcards; {EXAMPLE}"));
+        }
+        let (package, version) = match text.split_once('=') {
+            Some((package, version)) => (Some(package.trim()), version.strip_prefix('=').unwrap_or(version).trim()),
+            None => (None, text.trim()),
+        };
+        let is_made_of = |word: &str, marks: &str| {
+            (1..=200).contains(&word.len()) && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+        };
+        if !is_made_of(version, "*?+-._~^:") || !package.is_none_or(|package| is_made_of(package, "*?+-._")) {
+            return Err(EXAMPLE.into());
+        }
+        Ok(Self { package: package.map(Into::into), version: version.into() })
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.package.iter().try_for_each(|package| write!(f, "{package}="))?;
+        f.write_str(&self.version)
+    }
+}

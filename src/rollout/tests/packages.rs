@@ -1,0 +1,71 @@
+//! The package manager of a host in memory. Its packages have no dependencies, and its mirror keeps one version of each.
+
+use crate::rollout::{
+    round::{
+        choice::{Aim, Choice, Chooser},
+        guide::Guide,
+        rules::Rules,
+        versions::{List, Scheme, Version, Versions, of_package},
+    },
+    target::{Kind, Target},
+    text::few,
+};
+use jiff::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Packages {
+    pub kind: Kind,
+    pub installed: Versions,
+    pub mirror: Versions,
+    /// The mirror as of the last check.
+    pub lists: Versions,
+    /// Downloaded for the pool's rounds.
+    pub kept: Versions,
+    pub installing: Option<List>,
+}
+
+/// From "a=1 b=2".
+pub fn versions(text: &str) -> Versions {
+    text.split_whitespace().map(|word| Version::parse(&word.replace('=', " any ")).unwrap()).collect()
+}
+
+impl Packages {
+    pub fn new(kind: Kind, installed: &str, mirror: &str) -> Self {
+        let (installed, mirror) = (versions(installed), versions(mirror));
+        Self { kind, installed, lists: mirror.clone(), mirror, kept: Versions::new(), installing: None }
+    }
+
+    pub fn target(&self, list: &List) -> Target {
+        Target::new(self.kind, list.id().to_string(), &few(list.iter()))
+    }
+
+    pub fn finish_install(&mut self) {
+        let list = self.installing.take();
+        for version in list.iter().flat_map(|list| list.iter()) {
+            self.installed.retain(|old| old.name() != version.name());
+            self.installed.insert(version.clone());
+        }
+    }
+
+    /// In the order of the real sources, and by the same rules.
+    pub fn choose(&mut self, guide: Option<&Guide>) -> Choice {
+        let (none, rules, first_seen) = (Guide::default(), Rules::default(), [].into());
+        let (scheme, now) = (Scheme::Dpkg, Timestamp::MIN);
+        let chooser = Chooser { guide: guide.unwrap_or(&none), rules: &rules, scheme, first_seen: &first_seen, now };
+        let is_ahead = |version: &Version| chooser.is_ahead(version, &self.installed);
+        let offered: Versions = self.lists.iter().filter(|version| is_ahead(version)).cloned().collect();
+        let mut kept = &self.kept | &offered.iter().filter(|version| chooser.guide.is_live(version)).cloned().collect();
+        kept.retain(|version| is_ahead(version) && guide.is_none_or(|guide| guide.is_live(version)));
+        let resolve = |aim, from: &Versions| {
+            let permitted: Versions = from.iter().filter(|version| chooser.permits(aim, version)).cloned().collect();
+            let is_newest =
+                |version: &&Version| !of_package(&permitted, version).any(|it| scheme.is_newer(it, version));
+            let newest: Versions = permitted.iter().filter(is_newest).cloned().collect();
+            &newest - &chooser.objections(aim, &newest)
+        };
+        let tries = [resolve(Aim::Follow, &kept), resolve(Aim::Lead, &offered), resolve(Aim::Prepare, &kept), offered];
+        let list = tries.into_iter().find(|set| !set.is_empty()).map(|set| List::new(set).unwrap());
+        self.kept = kept;
+        Choice { list, has: chooser.rounds_had(&self.installed), ..Choice::default() }
+    }
+}

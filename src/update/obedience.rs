@@ -1,0 +1,46 @@
+//! What a source cannot do about pins, bans and a minimum age.
+
+use super::{Backend, Source};
+use crate::rollout::round::rules::{Rule, Rules};
+
+impl Source {
+    /// One warning for each setting that this source obeys only in part, or not at all.
+    pub fn cannot_obey(&self, rules: &Rules) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (key, list) in [("update.pin", &rules.pin), ("update.ban", &rules.ban)] {
+            let (releases, packages): (Vec<&Rule>, Vec<&Rule>) = list.iter().partition(|rule| rule.is_for_release());
+            let misfit = match &self.backend {
+                Backend::Packages(_) => {
+                    releases.first().map(|rule| (rule, "a release", "write name=version, or use packages.exclude"))
+                }
+                Backend::Engine(_) | Backend::Ostree(_) => {
+                    packages.first().map(|rule| (rule, "a package", "name a release"))
+                }
+                Backend::Sentinel(_) => None,
+            };
+            warnings.extend(misfit.map(|(rule, what, fix)| {
+                format!("{key} = \"{rule}\" names {what}, so it has no effect with the source {}; {fix}", self.name)
+            }));
+            let applies =
+                if matches!(self.backend, Backend::Sentinel(_)) { !list.is_empty() } else { !releases.is_empty() };
+            warnings.extend(self.limit_of(key).filter(|_| applies));
+        }
+        warnings.extend(self.limit_of("update.min-age").filter(|_| !rules.min_age.is_zero()));
+        warnings
+    }
+
+    fn limit_of(&self, key: &str) -> Option<String> {
+        match &self.backend {
+            Backend::Sentinel(_) => {
+                Some(format!("{key} has no effect, since with a sentinel something else installs the updates"))
+            }
+            Backend::Engine(_) => Some(format!(
+                "{key} only withholds the turn: update-engine installs what its server offers, and any other reboot boots it"
+            )),
+            Backend::Ostree(ostree) if key == "update.pin" && !ostree.follows_graph() => Some(format!(
+                "{key} can only hold a release back: this host follows a tag or a ref, which offers no older one"
+            )),
+            Backend::Ostree(_) | Backend::Packages(_) => None,
+        }
+    }
+}

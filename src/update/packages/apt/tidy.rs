@@ -1,0 +1,52 @@
+//! Removing the kernels and the downloads that apt leaves behind.
+
+use super::{Apt, OPTIONS, answers::removed};
+use crate::{
+    host::systemd::unit_name,
+    update::{
+        Error,
+        packages::{
+            kernel::{self, Release},
+            tools::{Tools, words},
+        },
+    },
+};
+
+const TIDY: &str = "tidy";
+
+/// `linux-modules-6.8.0-50-generic`, and not `linux-base`.
+fn is_part_of_a_kernel(name: &str) -> bool {
+    let has_release = name.split('-').any(|part| part.starts_with(|c: char| c.is_ascii_digit()) && part.contains('.'));
+    has_release && ["linux-", "proxmox-kernel-", "pve-kernel-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+impl Apt<'_> {
+    pub async fn tidy(&self) -> Result<(), Error> {
+        let removal = self.remove_old_kernels().await;
+        removal.and(self.0.output("apt-get clean", words("apt-get clean")).await.map(drop))
+    }
+
+    async fn remove_old_kernels(&self) -> Result<(), Error> {
+        let is_unwanted =
+            self.settings().await?.flag("Unattended-Upgrade::Remove-Unused-Kernel-Packages") == Some(false);
+        let Some(running) = kernel::running(&self.0.host.places).filter(|_| !is_unwanted) else { return Ok(()) };
+        let output = self.0.output("apt-get autoremove", words("apt-get --simulate autoremove")).await?;
+        let unused = removed(&output);
+        let own = format!("-{}-", Release::of(&running).version);
+        let is_old =
+            |name: &&&str| is_part_of_a_kernel(name) && !format!("{name}-").contains(&own) && !self.0.is_excluded(name);
+        let old: Vec<String> = unused.iter().filter(is_old).map(|name| (*name).into()).collect();
+        if old.is_empty() {
+            return Ok(());
+        }
+        let output =
+            self.0.output("apt-get remove", [words("apt-get --simulate remove"), old.clone()].concat()).await?;
+        if let Some(needed) = removed(&output).into_iter().find(|name| !unused.contains(name) || name.contains(&own)) {
+            return Err(format!("removing old kernels would also remove {needed}").into());
+        }
+        let command = [words("apt-get"), words(OPTIONS), words("purge"), old].concat();
+        let ended = self.0.host.systemd.run(&Tools::changing(TIDY, command)).await?;
+        let failure = format!("removing old kernels {}; see `journalctl -u {}`", ended.exit, unit_name(TIDY));
+        if ended.succeeded() { Ok(()) } else { Err(failure.into()) }
+    }
+}

@@ -1,0 +1,61 @@
+//! Reading what dnf prints.
+
+use crate::rollout::round::versions::{Version, Versions};
+
+/// Some commands print an epoch of 0, and others leave it out.
+pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {
+    Version::new(name, architecture, number.strip_prefix("0:").unwrap_or(number))
+}
+
+/// Lines of `name architecture number` after a mark, since dnf prints its warnings among them.
+pub fn marked(output: &str) -> Versions {
+    let read = |line: &str| match line.strip_prefix("=> ")?.split(' ').collect::<Vec<_>>()[..] {
+        [name, architecture, number] => version(name, architecture, number),
+        _ => None,
+    };
+    output.lines().filter_map(read).collect()
+}
+
+/// `name.architecture  number  repository`. dnf 4 wraps long rows, and ends with the packages that replace others.
+pub fn updates(output: &str, offered: &Versions) -> Versions {
+    let words: Vec<_> = output.split("\nObsoleting").next().unwrap_or_default().split_whitespace().collect();
+    let read =
+        |pair: &[&str]| pair[0].rsplit_once('.').and_then(|(name, architecture)| version(name, architecture, pair[1]));
+    words.windows(2).filter_map(read).filter(|version| offered.contains(version)).collect()
+}
+
+/// What arrives, by the table that dnf shows before it asks. A row starts with one space, and dnf 4 wraps long ones.
+pub fn transaction(output: &str) -> Option<Versions> {
+    let (mut rows, mut counts): (Vec<Vec<&str>>, _) = (Vec::new(), false);
+    for line in output.lines().take_while(|line| !line.starts_with("Transaction Summary")) {
+        match line.strip_prefix(' ') {
+            None => {
+                counts =
+                    line.ends_with(':') && ["Install", "Upgrad", "Downgrad"].iter().any(|verb| line.starts_with(verb))
+            }
+            Some(_) if !counts => {}
+            Some(row) if !row.starts_with(' ') => rows.push(row.split_whitespace().collect()),
+            Some(rest) => rows.last_mut().into_iter().for_each(|row| row.extend(rest.split_whitespace())),
+        }
+    }
+    rows.iter().map(|row| version(row.first()?, row.get(1)?, row.get(2)?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn both_generations_of_the_transaction_table_are_read() {
+        let four = "Dependencies resolved.\n====\n Package  Arch  Version  Repository  Size\n====\nUpgrading:\n \
+                    glibc   x86_64  2.34-2  base  2 M\nInstalling dependencies:\n a-very-long-package-name\n         \
+                    noarch  1-1  base  6 k\nRemoving:\n glibc x86_64 2.33-1 @base 2 M\nSkipping packages with conflicts:\n other noarch 3-1 base 1 k\n\n\
+                    Transaction Summary\n====\nUpgrade  1 Package\n";
+        let five = "Package  Arch  Version  Repository  Size\nUpgrading:\n glibc  x86_64  0:2.34-2  base  2.0 MiB\n   \
+                    replacing glibc x86_64 2.34-1 base 2.0 MiB\nInstalling dependencies:\n a-very-long-package-name \
+                    noarch 1-1 base 6.0 KiB\n\nTransaction Summary:\n Installing:  1 package\n";
+        for table in [four, five] {
+            let versions = super::transaction(table).unwrap();
+            let lines: Vec<_> = versions.iter().map(|version| version.line()).collect();
+            assert_eq!(lines, ["a-very-long-package-name noarch 1-1", "glibc x86_64 2.34-2"]);
+        }
+    }
+}

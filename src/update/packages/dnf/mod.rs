@@ -1,0 +1,172 @@
+//! Fedora and the RHEL family, with dnf 4 or dnf 5. Exit codes are ambiguous here, so the output must confirm them.
+//!
+//! dnf is given a cache of our own. Only a check changes that, so the same command means the same versions.
+
+mod amazon;
+mod answers;
+
+use super::{
+    inventory::Inventory,
+    manager::{Catalog, Plan, Purpose, Reach, View},
+    tools::{Tools, incomplete, script, words},
+};
+use crate::{
+    base::settings::Scope,
+    host::systemd::Exit,
+    rollout::{round::versions::Versions, text::few},
+    update::Error,
+};
+use std::path::{Path, PathBuf};
+
+const UPDATES_EXIST: Exit = Exit::Code(100);
+const QUERY_FORMAT: &str = "=> %{name} %{arch} %{evr}\\n";
+/// In a view that a refresh has filled.
+const REFRESHED: &str = "refreshed";
+
+pub const COPY_VIEW: &str = r#"link "$2/dnf" "$1/dnf""#;
+
+#[derive(Clone, Copy)]
+pub struct Dnf<'a>(pub &'a Tools);
+
+impl Dnf<'_> {
+    /// `dnf` is a link to one generation or the other.
+    fn is_fifth(&self) -> bool {
+        let program = self.0.host.places.root.join("usr/bin/dnf").canonicalize();
+        program.map_or(true, |program| program.ends_with("dnf5"))
+    }
+
+    fn directory(&self, view: &View) -> PathBuf {
+        match view {
+            View::Live => self.0.cache().join("dnf"),
+            View::Kept(directory) => directory.join("dnf"),
+        }
+    }
+
+    fn in_directory(&self, cache: &Path, arguments: &str) -> Vec<String> {
+        let program = if self.0.host.places.has("usr/bin/dnf") { "dnf" } else { "dnf5" };
+        let caches = ["cachedir", "system_cachedir"].map(|key| format!("--setopt={key}={}", cache.display()));
+        [words(program), caches.into(), words("--setopt=keepcache=True"), words(arguments)].concat()
+    }
+
+    fn in_view(&self, view: &View, arguments: &str) -> Vec<String> {
+        let release = self.release(view).map(|release| format!("--releasever={release} ")).unwrap_or_default();
+        self.in_directory(&self.directory(view), &(release + arguments))
+    }
+
+    /// Only a refresh may change what is pending, and only a refresh reports a dead repository.
+    fn cached(&self, view: &View, arguments: &str) -> Vec<String> {
+        let offline = if self.is_fifth() { "--setopt=cacheonly=metadata" } else { "--setopt=*.metadata_expire=-1" };
+        self.in_view(view, &format!("{offline} --setopt=*.skip_if_unavailable=True {arguments}"))
+    }
+
+    fn scoped(&self, view: &View, arguments: &str) -> Vec<String> {
+        let mut command = self.cached(view, arguments);
+        command.extend((self.0.settings.scope == Scope::Security).then(|| "--security".into()));
+        command
+    }
+
+    fn upgrade(&self, view: &View, options: &str, refused: &Versions, reach: Reach) -> Vec<String> {
+        // RHEL sets `best`, under which one update that needs an excluded package fails them all.
+        let mut command = self.scoped(view, &format!("--setopt=best=False {options} upgrade"));
+        let excluded = self.0.settings.exclude.iter().filter(|_| reach != Reach::WithExcluded).cloned();
+        let refused = refused.iter().map(|version| {
+            let epoch = if version.number().contains(':') { "" } else { "0:" };
+            format!("{}-{epoch}{}.{}", version.name(), version.number(), version.architecture())
+        });
+        command.extend(excluded.chain(refused).map(|pattern| format!("--exclude={pattern}")));
+        command
+    }
+
+    pub async fn refresh(&self) -> Result<(), Error> {
+        let releases = self.find_releases().await;
+        let refresh = |skip: &str| {
+            let arguments = format!("--setopt=*.skip_if_unavailable={skip} --assumeyes --refresh makecache");
+            self.0.output("dnf makecache", self.in_view(&View::Live, &arguments))
+        };
+        // Told to skip a dead repository, dnf makes it look like one without updates. Told not to, it stops there.
+        let refreshed = refresh("False").await;
+        if refreshed.is_err() {
+            refresh("True").await.ok();
+        }
+        if refreshed.is_ok() && releases.is_ok() {
+            let mark = self.directory(&View::Live).join(REFRESHED);
+            self.0.output("noting the refresh", script(r#": >"$1""#, &[&mark])).await?;
+        }
+        releases.and(refreshed.map(drop))
+    }
+
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\n";
+        let command = ["rpm", "-qa", "--queryformat", format].map(Into::into).into();
+        Ok(Inventory(self.0.output("listing packages", command).await?.replace(" 0:", " ")))
+    }
+
+    pub async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
+        // An empty cache would look like one without updates.
+        let is_empty = *view == View::Live && !self.directory(view).join(REFRESHED).exists();
+        let cut_off = if is_empty { self.refresh().await.err().map(|error| error.to_string()) } else { None };
+        let query =
+            [self.cached(view, "--quiet repoquery --upgrades --queryformat"), vec![QUERY_FORMAT.into()]].concat();
+        let mut offered = answers::marked(&self.0.output("dnf repoquery", query).await?);
+        offered.retain(|version| version.architecture() != "src");
+        let check = self.0.run(self.scoped(view, "--quiet check-update")).await?;
+        if !check.succeeded() && check.exit != UPDATES_EXIST {
+            return Err(self.0.failure("dnf check-update", &check));
+        }
+        let (wanted, installed) = (answers::updates(&check.output, &offered), self.inventory().await?.versions());
+        let mut catalog = Catalog { installed, offered, wanted, cut_off, ..Catalog::default() };
+        self.note_lock(view, &mut catalog);
+        Ok(catalog)
+    }
+
+    /// Asked even if nothing is wanted: dnf 5 does not count a package that obsoletes another as an update.
+    pub async fn resolve(&self, view: &View, refused: &Versions, reach: Reach) -> Result<Versions, Error> {
+        let preview = self.0.run(self.upgrade(view, "--assumeno", refused, reach)).await?;
+        let versions = answers::transaction(&preview.output).ok_or_else(|| incomplete("dnf upgrade --assumeno"))?;
+        if versions.is_empty() && !preview.succeeded() {
+            return Err(self.0.failure("dnf upgrade --assumeno", &preview));
+        }
+        if !preview.output.contains(if versions.is_empty() { "Nothing to do" } else { "Transaction Summary" }) {
+            return Err(incomplete("dnf upgrade --assumeno"));
+        }
+        Ok(versions)
+    }
+
+    pub async fn simulate(&self, plan: &Plan) -> Result<Versions, Error> {
+        self.resolve(&plan.view, &plan.refused, Reach::Usual).await
+    }
+
+    pub fn command(&self, plan: &Plan, purpose: Purpose) -> Vec<String> {
+        let answer = if purpose == Purpose::Simulate { "--assumeno" } else { "--assumeyes" };
+        let mut command = self.upgrade(&plan.view, answer, &plan.refused, Reach::Usual);
+        command.extend((purpose == Purpose::Download).then(|| "--downloadonly".into()));
+        command
+    }
+
+    /// dnf removes old kernels by itself.
+    pub async fn tidy(&self) -> Result<(), Error> {
+        self.0.output("dnf clean", self.in_view(&View::Live, "--quiet clean packages")).await.map(drop)
+    }
+
+    /// Status 1 means "reboot", and also any error.
+    pub async fn reboot_cause(&self) -> Result<Option<String>, Error> {
+        // dnf 5 would ask for file lists, which no refresh has fetched. The answer needs no repository.
+        let command = match self.is_fifth() {
+            true => self.in_view(&View::Live, "--disable-repo=* needs-restarting -r"),
+            false => self.cached(&View::Live, "needs-restarting -r"),
+        };
+        let ended = self.0.run(command).await?;
+        if ended.succeeded() {
+            Ok(None)
+        } else if ended.exit == Exit::Code(1) && ended.output.contains("Reboot is required") {
+            Ok(Some(format!(
+                "the updated {}",
+                few(ended.output.lines().filter_map(|line| line.trim().strip_prefix("* ")))
+            )))
+        } else if ["No such command", "Unknown argument"].iter().any(|message| ended.output.contains(message)) {
+            Err("dnf has no needs-restarting plugin; install dnf-plugins-core, or dnf5-plugins for dnf 5".into())
+        } else {
+            Err(self.0.failure("dnf needs-restarting", &ended))
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The install itself. It outlives the daemon, and is judged by what it has changed.
+
+use super::{CHANGED, Packages, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use crate::{
+    host::{
+        files,
+        systemd::{Exit, Systemd, unit_name},
+    },
+    rollout::{node::inputs::JobResult, round::versions::List, target::Target, text::few},
+    update::Error,
+};
+use jiff::Timestamp;
+use std::{path::PathBuf, time::SystemTime};
+
+pub const INSTALL: &str = "install";
+/// Names the turn that started the install.
+const INSTALL_OWNER: &str = "install-owner";
+const INSTALL_LIST: &str = "install-list";
+const INVENTORY: &str = "inventory";
+
+/// An install that needs only to be started.
+pub struct Prepared {
+    command: Vec<String>,
+    database_changed: Option<SystemTime>,
+}
+
+impl Packages {
+    pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
+        let (mut cached, manager) = (self.survey.lock().await, self.manager());
+        self.tools.host.systemd.outwait(INSTALL).await?;
+        self.tools.write(INSTALL_OWNER, &turn.to_string())?;
+        self.tools.require_locks()?;
+        let survey = cached.as_ref().filter(|surveyed| self.still_holds(surveyed)).map(|surveyed| &surveyed.survey);
+        let chosen = survey.and_then(|survey| survey.plan.clone().zip(survey.choice.list.clone()));
+        let (plan, list) = chosen.filter(|(_, list)| *list.id() == target.id).ok_or(CHANGED)?;
+        // Someone may have cleaned the cache, and then the install would fail.
+        let download = self.tools.output("downloading packages", manager.command(&plan, Purpose::Download)?).await;
+        if download.is_err() || manager.simulate(&plan).await? != plan.versions {
+            *cached = None;
+            return Err(download.err().unwrap_or(CHANGED.into()));
+        }
+        let growth = room::growth(&download?);
+        room::problem(&self.tools.host.places, &plan.versions, growth).map_or(Ok(()), Err)?;
+        self.tools.write(INSTALL_LIST, &list.text())?;
+        self.tools.write(INVENTORY, &manager.inventory().await?.0)?;
+        let command = manager.command(&plan, Purpose::Install)?;
+        self.prepared.set(Some(Prepared { command, database_changed: self.database_changed() }));
+        Ok(())
+    }
+
+    async fn begin_install(&self) -> Result<(), Error> {
+        let prepared = self.prepared.take().filter(|prepared| prepared.database_changed == self.database_changed());
+        let command = prepared.ok_or(CHANGED)?.command;
+        self.tools.require_locks()?;
+        Ok(self.tools.host.systemd.start(&Tools::changing(INSTALL, command)).await?)
+    }
+
+    /// Attaches to an install that an earlier daemon started, as after upgrading our own package. The unit is left for
+    /// `Source::forget_install`, so that a daemon that dies before saving the result finds it again.
+    pub async fn install(&self, target: &Target, turn: Timestamp) -> Result<JobResult, Error> {
+        let mut cached = self.survey.lock().await;
+        *cached = None;
+        self.guide.take();
+        let systemd = &self.tools.host.systemd;
+        if !has_install(systemd, turn).await.map_err(|error| Error::Busy(error.to_string()))?
+            && let Err(error) = self.begin_install().await
+            && !has_install(systemd, turn).await.unwrap_or(true)
+        {
+            return Ok(JobResult::Deferred(error.to_string()));
+        }
+        let exit = systemd.await_exit(INSTALL).await?;
+        // From here only what the package manager did may fail the node. What else goes wrong, the next survey reports.
+        let inventories = self.tools.note(INVENTORY).map(Inventory).zip(self.manager().inventory().await.ok());
+        let problem = |what: String| format!("installing {target} {what}; see `journalctl -u {}`", unit_name(INSTALL));
+        if exit != Exit::Code(0) {
+            let is_unchanged = inventories.is_some_and(|(before, after)| before == after) && !self.has_run_scripts();
+            let problem = problem(exit.to_string());
+            return Ok(if is_unchanged { JobResult::Deferred(problem) } else { JobResult::Failed(problem) });
+        }
+        if let Some(mismatch) = inventories.as_ref().and_then(|(before, after)| self.mismatch(target, before, after)) {
+            return Ok(JobResult::Failed(problem(mismatch)));
+        }
+        let (changed, changes) = inventories
+            .map(|(before, after)| (after.new_since(&before), after.changes_since(&before)))
+            .unwrap_or_default();
+        reboot::note_install(&self.tools, &changed).ok();
+        let asked = reboot::ask(self.manager()).await.unwrap_or_default();
+        Ok(JobResult::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
+    }
+
+    /// A script that refuses its package leaves the old version in place, yet that package has failed.
+    fn has_run_scripts(&self) -> bool {
+        let modified = |path: PathBuf| path.metadata().ok()?.modified().ok();
+        let prepared = modified(self.tools.scratch(INVENTORY));
+        self.manager()
+            .records_of_installs()
+            .iter()
+            .any(|file| modified(self.tools.host.places.root.join(file)) > prepared)
+    }
+
+    /// rpm goes on past a package whose script fails, and may still exit 0.
+    fn mismatch(&self, target: &Target, before: &Inventory, after: &Inventory) -> Option<String> {
+        let list = List::parse_as(&target.id, &self.tools.note(INSTALL_LIST)?).ok()?;
+        let (before, after) = (before.versions(), after.versions());
+        let missing = few(list.difference(&after));
+        let extra = few(after.difference(&before).filter(|version| !list.contains(*version)));
+        let missing = (!missing.is_empty()).then(|| format!("left out {missing}"));
+        missing.or((!extra.is_empty()).then(|| format!("also installed {extra}")))
+    }
+}
+
+/// Whether this turn's install is under way, or has ended without being forgotten.
+pub async fn has_install(systemd: &Systemd, turn: Timestamp) -> Result<bool, Error> {
+    let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER)).map_err(|error| error.to_string())?;
+    // An older release names no owner, and may have started the install that brought this one.
+    Ok(systemd.has_run(INSTALL).await? && owner.is_none_or(|owner| owner == turn.to_string()))
+}

@@ -1,0 +1,162 @@
+//! What apt and dnf are both asked, and answer with.
+
+use super::{apt::Apt, dnf::Dnf, inventory::Inventory, tools::Tools};
+use crate::{
+    rollout::round::{
+        held::Reason,
+        versions::{Scheme, Version, Versions},
+    },
+    update::Error,
+};
+use std::{collections::BTreeMap, path::PathBuf};
+
+/// Whose word counts on what the sources offer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum View {
+    /// That of the last refresh.
+    Live,
+    /// A copy from when the mirror still had a round, with its downloads.
+    Kept(PathBuf),
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub installed: Versions,
+    /// The newer versions of installed packages that the host's own settings would take.
+    pub offered: Versions,
+    /// Those of them that are in scope. The rest come only as dependencies.
+    pub wanted: Versions,
+    /// Other versions that the sources have, and that must never be chosen.
+    pub foreign: Versions,
+    /// Why the manager keeps a version back, where it says.
+    pub reasons: BTreeMap<Version, Reason>,
+    /// Why this host gets no security updates at all.
+    pub cut_off: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Usual,
+    /// Whatever the pool has taken is past its phased rollout.
+    Unphased,
+    /// To find out what `packages.exclude` keeps back.
+    WithExcluded,
+}
+
+/// An install that has been worked out and not begun.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// With new dependencies.
+    pub versions: Versions,
+    pub view: View,
+    /// What the manager had to be kept from.
+    pub refused: Versions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Simulate,
+    Download,
+    Install,
+}
+
+#[derive(Clone, Copy)]
+pub enum Manager<'a> {
+    Apt(Apt<'a>),
+    Dnf(Dnf<'a>),
+}
+
+macro_rules! either {
+    ($manager:expr, $own:ident => $call:expr) => {
+        match $manager {
+            Manager::Apt($own) => $call,
+            Manager::Dnf($own) => $call,
+        }
+    };
+}
+
+impl<'a> Manager<'a> {
+    pub fn new(scheme: Scheme, tools: &'a Tools) -> Self {
+        match scheme {
+            Scheme::Dpkg => Self::Apt(Apt(tools)),
+            Scheme::Rpm => Self::Dnf(Dnf(tools)),
+        }
+    }
+
+    pub fn tools(self) -> &'a Tools {
+        either!(self, own => own.0)
+    }
+
+    pub fn scheme(self) -> Scheme {
+        match self {
+            Self::Apt(_) => Scheme::Dpkg,
+            Self::Dnf(_) => Scheme::Rpm,
+        }
+    }
+
+    pub async fn refresh(self) -> Result<(), Error> {
+        either!(self, own => own.refresh().await)
+    }
+
+    pub async fn inventory(self) -> Result<Inventory, Error> {
+        either!(self, own => own.inventory().await)
+    }
+
+    pub async fn catalog(self, view: &View) -> Result<Catalog, Error> {
+        self.tools().require_locks()?;
+        either!(self, own => own.catalog(view).await)
+    }
+
+    /// The newest versions that are wanted and can be installed without the refused ones, with all that they need.
+    pub async fn resolve(
+        self,
+        view: &View,
+        catalog: &Catalog,
+        refused: &Versions,
+        reach: Reach,
+    ) -> Result<Plan, Error> {
+        let versions = match self {
+            Self::Apt(apt) => apt.resolve(view, catalog, refused, reach).await?,
+            Self::Dnf(dnf) => dnf.resolve(view, refused, reach).await?,
+        };
+        Ok(Plan { versions, view: view.clone(), refused: refused.clone() })
+    }
+
+    /// What the plan's install would do now.
+    pub async fn simulate(self, plan: &Plan) -> Result<Versions, Error> {
+        either!(self, own => own.simulate(plan).await)
+    }
+
+    pub fn command(self, plan: &Plan, purpose: Purpose) -> Result<Vec<String>, Error> {
+        match self {
+            Self::Apt(apt) => apt.command(plan, purpose),
+            Self::Dnf(dnf) => Ok(dnf.command(plan, purpose)),
+        }
+    }
+
+    /// A script that links the live view's files into the directory `$1`. `$2` is our cache, and `link` is defined.
+    pub fn copy_script(self) -> &'static str {
+        match self {
+            Self::Apt(_) => super::apt::COPY_VIEW,
+            Self::Dnf(_) => super::dnf::COPY_VIEW,
+        }
+    }
+
+    /// Files that change whenever it gets as far as a package's scripts.
+    pub fn records_of_installs(self) -> &'static [&'static str] {
+        match self {
+            Self::Apt(_) => &["var/lib/dpkg/status"],
+            Self::Dnf(_) => &[
+                "var/lib/dnf/history.sqlite",
+                "var/lib/dnf/history.sqlite-wal",
+                "usr/lib/sysimage/libdnf5/transaction_history.sqlite",
+                "usr/lib/sysimage/libdnf5/transaction_history.sqlite-wal",
+            ],
+        }
+    }
+
+    pub async fn tidy(self) -> Result<(), Error> {
+        self.tools().require_locks()?;
+        either!(self, own => own.tidy().await)
+    }
+}

@@ -1,0 +1,176 @@
+//! What apt and dnf hosts have in common: refresh and download at any time, install only the set that was judged, and
+//! never take a failure for "up to date" or "reboot needed".
+
+pub mod apt;
+mod dnf;
+mod first_seen;
+mod install;
+mod inventory;
+mod kept;
+pub mod kernel;
+mod manager;
+mod reboot;
+mod room;
+mod survey;
+mod tools;
+
+pub use install::{INSTALL, has_install};
+
+use super::{Error, Finding, Host};
+use crate::{
+    base::{
+        clock,
+        settings::{UpdateSettings, matches_any},
+    },
+    host::{file_watch, files},
+    rollout::{
+        round::{
+            choice::Choice,
+            guide::Guide,
+            versions::{List, Scheme},
+        },
+        target::{Kind, Target},
+        text::few,
+    },
+};
+use install::Prepared;
+use manager::Manager;
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::SystemTime,
+};
+use survey::Survey;
+use tokio::sync::{Mutex, Notify};
+use tools::Tools;
+
+const CHANGED: &str = "the pending packages have changed";
+/// The list of the last survey, for commands.
+const PENDING: &str = "pending-list";
+
+/// When one of these changes, what was worked out no longer holds. dnf's lists are our own.
+const DATABASES: [&str; 5] = [
+    "var/lib/dpkg/status",
+    "var/lib/apt/lists",
+    "var/lib/rpm/Packages",
+    "var/lib/rpm/rpmdb.sqlite",
+    "usr/lib/sysimage/rpm/rpmdb.sqlite",
+];
+
+/// A survey, and what it rests on.
+struct Surveyed {
+    survey: Survey,
+    /// The reboots that only a command can find.
+    reboots: Vec<Target>,
+    guide: Option<Guide>,
+    database_changed: Option<SystemTime>,
+}
+
+pub struct Packages {
+    tools: Tools,
+    pub scheme: Scheme,
+    /// `None` after a start or an install, until the node is free to choose again.
+    pub guide: RefCell<Option<Guide>>,
+    /// Held while any command runs.
+    survey: Mutex<Option<Surveyed>>,
+    prepared: Cell<Option<Prepared>>,
+}
+
+impl Packages {
+    pub fn new(host: Host, settings: UpdateSettings, scheme: Scheme) -> Self {
+        let (guide, survey, prepared) = Default::default();
+        Self { tools: Tools { host, settings }, scheme, guide, survey, prepared }
+    }
+
+    fn manager(&self) -> Manager<'_> {
+        Manager::new(self.scheme, &self.tools)
+    }
+
+    fn database_changed(&self) -> Option<SystemTime> {
+        DATABASES
+            .iter()
+            .filter_map(|file| self.tools.host.places.root.join(file).metadata().ok()?.modified().ok())
+            .max()
+    }
+
+    fn still_holds(&self, surveyed: &Surveyed) -> bool {
+        surveyed.database_changed == self.database_changed() && surveyed.guide == *self.guide.borrow()
+    }
+
+    async fn take_survey(&self) -> Result<Surveyed, Error> {
+        let guide = self.guide.borrow().clone();
+        let (survey, reboots) =
+            (survey::take(self.manager(), guide.as_ref()).await?, reboot::ask(self.manager()).await?);
+        let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
+        files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
+        Ok(Surveyed { survey, reboots, guide, database_changed: self.database_changed() })
+    }
+
+    fn install_target(&self, list: &List) -> Target {
+        let mut names: Vec<_> = list.iter().map(|version| version.name()).collect();
+        names.dedup();
+        let (disruptive, harmless): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| matches_any(&self.tools.settings.drain_for, name));
+        let kind = if disruptive.is_empty() { Kind::LivePackages } else { Kind::Packages };
+        Target::new(kind, list.id().to_string(), &format!("packages {}", few(disruptive.iter().chain(&harmless))))
+    }
+
+    pub async fn inspect(&self) -> Result<Finding, Error> {
+        let mut cached = self.survey.lock().await;
+        let is_current = |surveyed: &Surveyed| {
+            self.still_holds(surveyed) && surveyed.survey.choice.expiry().is_none_or(|expiry| clock::wall() < expiry)
+        };
+        let surveyed = match cached.take().filter(is_current) {
+            Some(surveyed) => surveyed,
+            None => self.take_survey().await?,
+        };
+        self.finding(cached.insert(surveyed))
+    }
+
+    /// Runs nothing, so the offer is unknown unless the last survey still holds.
+    pub fn recall(&self) -> Result<Finding, Error> {
+        let cached = self.survey.try_lock().ok();
+        let current = cached.as_deref().and_then(Option::as_ref).filter(|surveyed| self.still_holds(surveyed));
+        current.map_or(Ok(Finding::default()), |surveyed| self.finding(surveyed))
+    }
+
+    /// What the daemon's last survey chose.
+    pub fn remembered_choice(&self) -> Choice {
+        let list = self.tools.note(PENDING).and_then(|text| List::parse(&text).ok());
+        Choice { list: list.filter(|list| !list.is_empty()), ..Choice::default() }
+    }
+
+    fn finding(&self, Surveyed { survey, reboots, .. }: &Surveyed) -> Result<Finding, Error> {
+        let list = survey.choice.list.as_ref();
+        let no_room = list.and_then(|list| room::problem(&self.tools.host.places, list, survey.growth));
+        let install = list.filter(|_| no_room.is_none()).map(|list| self.install_target(list));
+        Ok(Finding {
+            choice: Arc::new(survey.choice.clone()),
+            problem: no_room.or(survey.download_problem.clone()).or(survey.cut_off.clone()),
+            ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, reboots)?))
+        })
+    }
+
+    pub async fn follow(&self, changed: &Notify) {
+        let dpkg = self.tools.host.places.root.join(DATABASES[0]);
+        file_watch::watch(&[self.tools.settings.sentinels.clone(), vec![dpkg]].concat(), changed).await;
+    }
+
+    /// One dead mirror is reported, but does not hold back what the others offer.
+    pub async fn check(&self) -> Result<(), Error> {
+        let mut cached = self.survey.lock().await;
+        self.tools.require_locks()?;
+        // The lists that are about to be replaced may be the last with the versions of a new round.
+        if cached.take().is_some_and(|surveyed| !self.still_holds(&surveyed)) {
+            self.take_survey().await.ok();
+        }
+        let refreshed = self.manager().refresh().await;
+        let surveyed = self.take_survey().await.map(|surveyed| cached.insert(surveyed).survey.download_problem.clone());
+        refreshed.and(surveyed)?.map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    pub async fn tidy(&self) -> Result<(), Error> {
+        let _alone = self.survey.lock().await;
+        self.manager().tidy().await
+    }
+}

@@ -1,0 +1,76 @@
+//! Why installed packages have not taken effect yet.
+
+use super::{
+    kernel,
+    manager::Manager,
+    tools::{Tools, incomplete, script, words},
+};
+use crate::{
+    base::settings::matches_any,
+    rollout::{
+        names::TargetId,
+        target::{Kind, Target},
+        text::few,
+    },
+    update::{Error, sentinel},
+};
+use std::collections::BTreeSet;
+
+/// Exists once we have installed something in this boot, and names the drivers among it.
+const INSTALLED: &str = "installed-drivers";
+/// Their libraries refuse the older module that is still loaded.
+const DRIVERS: [&str; 6] = ["*nvidia*", "cuda-drivers*", "zfs*", "libzfs*", "kmod-*", "*-dkms"];
+/// Prints the control group of each process that runs code from a file that has been replaced.
+const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
+    cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
+
+pub fn note_install(tools: &Tools, changed: &[String]) -> Result<(), Error> {
+    let names = changed.iter().filter_map(|line| line.split(' ').next());
+    let drivers = names.filter(|name| matches_any(&DRIVERS.map(String::from), name));
+    let earlier = tools.note(INSTALLED).unwrap_or_default();
+    tools.write(INSTALLED, &drivers.fold(earlier, |all, name| all + name + "\n")).map(drop)
+}
+
+/// Those that only a command can find.
+pub async fn ask(manager: Manager<'_>) -> Result<Vec<Target>, Error> {
+    let reported = match manager {
+        Manager::Apt(_) => None,
+        Manager::Dnf(dnf) => dnf.reboot_cause().await?.map(|cause| Target::reboot_for(&cause)),
+    };
+    // What someone else has installed is theirs to restart.
+    let Some(drivers) = manager.tools().note(INSTALLED) else { return Ok(reported.into_iter().collect()) };
+    let drivers: BTreeSet<_> = drivers.lines().map(String::from).collect();
+    let trigger = |cause: &str, names: BTreeSet<String>| {
+        let label = format!("{cause}: {}", few(&names));
+        (!names.is_empty()).then(|| Target::new(Kind::Trigger, TargetId::of_reboot(cause).to_string(), &label))
+    };
+    let stale = trigger("services that run replaced code", stale_services(manager.tools()).await?);
+    Ok(reported.into_iter().chain(trigger("updated drivers", drivers)).chain(stale).collect())
+}
+
+/// needrestart also knows interpreters, and the admin's exceptions.
+async fn stale_services(tools: &Tools) -> Result<BTreeSet<String>, Error> {
+    let services: Vec<String> = if tools.host.places.has("usr/sbin/needrestart") {
+        let output = tools.output("needrestart", words("needrestart -b -l -r l")).await?;
+        output.lines().filter_map(|line| line.strip_prefix("NEEDRESTART-SVC: ")).map(Into::into).collect()
+    } else {
+        let output = tools.output("looking for services to restart", script(FIND_STALE, &[])).await?;
+        if !output.ends_with("end\n") {
+            return Err(incomplete("the search for services to restart"));
+        }
+        let units = output.lines().filter(|line| line.contains(":/system.slice/") && line.ends_with(".service"));
+        units.filter_map(|line| line.rsplit('/').next()).map(Into::into).collect()
+    };
+    Ok(services
+        .into_iter()
+        .filter(|unit| !["host-upgrader", "user@"].iter().any(|own| unit.starts_with(own)))
+        .collect())
+}
+
+/// All of them, a new kernel first: it has a version to prove.
+pub fn targets(tools: &Tools, asked: &[Target]) -> Result<Vec<Target>, Error> {
+    let newer = kernel::newer_installed(&tools.host.places).map(|release| Target::kernel(&release));
+    let replaced = kernel::is_replaced(tools).then(|| Target::reboot_for("the new build of the running kernel"));
+    let sentinel = sentinel::file_trigger(&tools.settings.sentinels)?;
+    Ok(newer.into_iter().chain(replaced).chain(asked.iter().cloned()).chain(sentinel).collect())
+}

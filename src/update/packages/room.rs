@@ -1,0 +1,54 @@
+//! dpkg finds a full disk half-way through an install, and so do the scripts that fill `/boot`. This finds it before.
+
+use crate::{host::places::Places, rollout::round::versions::Versions};
+
+const MIB: u64 = 1 << 20;
+/// For the package database, logs and files that exist twice for a moment.
+const SPARE: u64 = 16 * MIB;
+
+/// From apt's `After this operation, 12.5 MB of additional disk space will be used.` rpm checks this by itself.
+pub fn growth(output: &str) -> u64 {
+    let size =
+        output.lines().find_map(|line| line.strip_prefix("After this operation, ")?.split_once("B of additional"));
+    let Some((number, unit)) = size.and_then(|(size, _)| size.split_once(' ')) else { return 0 };
+    let power = ["", "k", "M", "G"].iter().position(|known| *known == unit).unwrap_or(0);
+    (number.replace(',', "").parse().unwrap_or(0.0) * 1000_f64.powi(power as i32)) as u64
+}
+
+/// A new kernel and its initramfs are taken to be as large as the largest that are there.
+fn kernel_size(places: &Places) -> u64 {
+    let largest = |prefix: &str| {
+        let files = std::fs::read_dir(places.root.join("boot")).into_iter().flatten().flatten();
+        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(prefix));
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).max().unwrap_or(0)
+    };
+    largest("vmlinuz-") + largest("initr")
+}
+
+pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<String> {
+    let is_kernel =
+        |name: &str| name.starts_with("linux-image-") || name.contains("-kernel-") || name.starts_with("kernel");
+    let has_kernel = versions.iter().any(|version| is_kernel(version.name()));
+    let boot = has_kernel.then(|| ("boot", kernel_size(places), "remove old kernels"));
+    [("usr", growth, "free some space"), ("var", 0, "free some space")].into_iter().chain(boot).find_map(
+        |(place, size, fix)| {
+            let disk = nix::sys::statvfs::statvfs(&places.root.join(place)).ok()?;
+            let (free, needed) = (disk.blocks_free().saturating_mul(disk.fragment_size()), size + SPARE);
+            (free < needed)
+                .then(|| format!("/{place} lacks the {} MiB that the install needs; {fix}", needed.div_ceil(MIB)))
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_size_of_an_install_is_read_in_any_unit() {
+        for (size, bytes) in [("0 B", 0), ("512 B", 512), ("1,024 kB", 1_024_000), ("12.5 MB", 12_500_000)] {
+            let output =
+                format!("Need to get 1 kB.\nAfter this operation, {size} of additional disk space will be used.\n");
+            assert_eq!(super::growth(&output), bytes);
+        }
+        assert_eq!(super::growth("After this operation, 9 MB disk space will be freed.\n"), 0);
+    }
+}

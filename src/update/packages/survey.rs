@@ -1,0 +1,292 @@
+//! Working out what to offer: what the pool has proven, or else what this host would be the first on.
+
+use super::{
+    first_seen,
+    kept::Kept,
+    manager::{Catalog, Manager, Plan, Purpose, Reach, View},
+    room,
+};
+use crate::{
+    base::clock,
+    rollout::round::{
+        choice::{Aim, Choice, Chooser, FirstSeen},
+        guide::{Guide, Standing},
+        held::{Held, Reason},
+        versions::{List, Version, Versions, of_package},
+    },
+    rollout::time::between,
+    update::Error,
+};
+use jiff::Timestamp;
+
+/// Each one uncovers at least one dependency that may not be installed.
+const MOST_TRIES: usize = 30;
+
+pub struct Survey {
+    pub plan: Option<Plan>,
+    pub choice: Choice,
+    /// How much more of the disk the plan's packages take.
+    pub growth: u64,
+    /// What is not downloaded is not offered, so that no slot is held for a download.
+    pub download_problem: Option<String>,
+    pub cut_off: Option<String>,
+}
+
+struct Surveyor<'a> {
+    manager: Manager<'a>,
+    chooser: Chooser<'a>,
+    catalog: &'a Catalog,
+    /// What the manager would install if nothing held it back.
+    newest: &'a Plan,
+    kept: Vec<Kept>,
+    download_problem: Option<String>,
+}
+
+/// Without a guide it only looks: the node may hold a slot, or the pool has not been heard yet.
+pub async fn take(manager: Manager<'_>, guide: Option<&Guide>) -> Result<Survey, Error> {
+    let (tools, now, none) = (manager.tools(), clock::wall(), Guide::default());
+    let catalog = manager.catalog(&View::Live).await?;
+    let newest = manager.resolve(&View::Live, &catalog, &Versions::new(), Reach::Usual).await?;
+    let first_seen = note_first_sights(manager, catalog.offered.union(&newest.versions), guide, now)?;
+    let (rules, scheme) = (&tools.settings.rules, manager.scheme());
+    let chooser = Chooser { guide: guide.unwrap_or(&none), rules, scheme, first_seen: &first_seen, now };
+    let kept = Kept::all(tools);
+    let mut surveyor = Surveyor { manager, chooser, catalog: &catalog, newest: &newest, kept, download_problem: None };
+    if guide.is_none() {
+        let lead = surveyor.lead().await?;
+        let plan = Some(lead.clone()).filter(|lead| !lead.versions.is_empty());
+        return surveyor.conclude(plan, &lead, 0).await;
+    }
+    surveyor.drop_unneeded().await?;
+    surveyor.survey().await
+}
+
+fn note_first_sights<'a>(
+    manager: Manager<'_>,
+    offered: impl Iterator<Item = &'a Version>,
+    guide: Option<&Guide>,
+    now: Timestamp,
+) -> Result<FirstSeen, Error> {
+    let tools = manager.tools();
+    let known = first_seen::read(&tools.host.places);
+    let mut seen = known.clone();
+    // A failed refresh hides a source's versions for a while, and they must not start to age again.
+    let is_recent = |at: &Timestamp| between(*at, now) < 2 * tools.settings.rules.min_age;
+    seen.retain(|version, at| is_recent(at) || guide.is_none_or(|guide| guide.is_live(version)));
+    seen.extend(offered.map(|version| (version.clone(), known.get(version).map_or(now, |at| now.min(*at)))));
+    match (seen != known).then(|| first_seen::write(&tools.host.places, &seen)) {
+        Some(Err(error)) if !tools.settings.rules.min_age.is_zero() => {
+            Err(format!("update.min-age cannot keep track of versions: {error}").into())
+        }
+        _ => Ok(seen),
+    }
+}
+
+fn list_of(plan: &Plan) -> Result<List, Error> {
+    let count = plan.versions.len();
+    let too_long =
+        |why| format!("{count} packages are pending, and {why}; install some by hand, or exclude them for now");
+    Ok(List::new(plan.versions.clone()).map_err(too_long)?)
+}
+
+impl Surveyor<'_> {
+    async fn survey(&mut self) -> Result<Survey, Error> {
+        // First, since the mirror may move at any moment.
+        self.fetch(Aim::Follow).await?;
+        self.fetch(Aim::Prepare).await?;
+        let lead = self.lead().await?;
+        let mut growth = 0;
+        let mut plan = self.best_kept(Aim::Follow).await?;
+        // A proven version that could not be downloaded is not passed over for a newer one.
+        if plan.is_none() && self.download_problem.is_none() && !lead.versions.is_empty() {
+            list_of(&lead)?;
+            plan = self.download(&lead).await?.map(|size| growth = size).map(|()| lead.clone());
+        } else if plan.is_none() {
+            plan = self.best_kept(Aim::Prepare).await?;
+        }
+        // It gets no turn, but the wait then names the ban.
+        let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.scheme).is_empty();
+        if plan.is_none() && self.download_problem.is_none() && failed() {
+            plan = Some(self.newest.clone());
+        }
+        self.conclude(plan, &lead, growth).await
+    }
+
+    async fn conclude(&mut self, plan: Option<Plan>, lead: &Plan, growth: u64) -> Result<Survey, Error> {
+        let list = plan.as_ref().map(list_of).transpose()?;
+        let installed = &self.catalog.installed;
+        let choice = Choice {
+            seen: list
+                .iter()
+                .flat_map(|list| list.iter())
+                .filter_map(|it| self.chooser.first_seen.get(it))
+                .max()
+                .copied(),
+            held: [self.held(&lead.versions, list.as_ref()).await?, self.gone(), self.chooser.banned_among(installed)]
+                .concat(),
+            has: self.chooser.rounds_had(installed),
+            list,
+        };
+        let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
+        Ok(Survey { plan, choice, growth, download_problem, cut_off })
+    }
+
+    async fn lead(&self) -> Result<Plan, Error> {
+        if self.chooser.objections(Aim::Lead, &self.newest.versions).is_empty() {
+            return Ok(self.newest.clone());
+        }
+        self.resolve(Aim::Lead, &View::Live, self.catalog, None).await
+    }
+
+    /// `within` is what has been downloaded.
+    async fn resolve(&self, aim: Aim, view: &View, catalog: &Catalog, within: Option<&List>) -> Result<Plan, Error> {
+        let is_absent = |version: &&Version| within.is_some_and(|list| !list.contains(*version));
+        let is_refused = |version: &&Version| is_absent(version) || !self.chooser.permits(aim, version);
+        let mut refused: Versions = catalog.offered.iter().filter(is_refused).cloned().collect();
+        let reach = if aim == Aim::Lead { Reach::Usual } else { Reach::Unphased };
+        for _ in 0..MOST_TRIES {
+            let plan = self.manager.resolve(view, catalog, &refused, reach).await?;
+            let mut objections = self.chooser.objections(aim, &plan.versions);
+            objections.extend(plan.versions.iter().filter(is_absent).cloned());
+            if objections.is_empty() {
+                return Ok(plan);
+            }
+            refused.extend(objections);
+        }
+        Err("the package manager keeps choosing versions that may not be installed; check its own pins".into())
+    }
+
+    fn is_kept(&self, version: &Version) -> bool {
+        self.kept.iter().flat_map(|kept| &kept.list).any(|list| list.contains(version))
+    }
+
+    fn is_needed(&self, aim: Aim, version: &Version) -> bool {
+        self.chooser.permits(aim, version) && !self.catalog.installed.contains(version)
+    }
+
+    /// Downloads what the live view has of the pool's rounds, and keeps it.
+    async fn fetch(&mut self, aim: Aim) -> Result<(), Error> {
+        let guide = self.chooser.guide;
+        // A package that replaces another is not among those on offer.
+        let mut on_offer = self.catalog.offered.union(&self.newest.versions).filter(|it| self.is_needed(aim, it));
+        if !on_offer.any(|version| aim == Aim::Follow || !guide.is_proven(version)) {
+            return Ok(());
+        }
+        let plan = self.resolve(aim, &View::Live, self.catalog, None).await?;
+        let has_all = |kept: &Kept| kept.list.as_ref().is_some_and(|list| list.is_superset(&plan.versions));
+        if plan.versions.is_empty() || self.kept.iter().any(has_all) || self.download(&plan).await?.is_none() {
+            return Ok(());
+        }
+        match Kept::make(self.manager, &list_of(&plan)?).await {
+            Ok(kept) => self.kept.push(kept),
+            Err(problem) => self.download_problem = Some(problem.to_string()),
+        }
+        Ok(())
+    }
+
+    /// Returns how much more of the disk the install takes, unless the download fails.
+    async fn download(&mut self, plan: &Plan) -> Result<Option<u64>, Error> {
+        let command = self.manager.command(plan, Purpose::Download)?;
+        match self.manager.tools().output("downloading packages", command).await {
+            Ok(output) => Ok(Some(room::growth(&output))),
+            Err(busy @ Error::Busy(_)) => Err(busy),
+            Err(Error::Failed(problem)) => {
+                self.download_problem = Some(problem);
+                Ok(None)
+            }
+        }
+    }
+
+    /// The largest install that needs no download.
+    async fn best_kept(&self, aim: Aim) -> Result<Option<Plan>, Error> {
+        let mut plans = Vec::new();
+        for kept in &self.kept {
+            let Some(list) = kept.list.as_ref().filter(|list| list.iter().any(|it| self.is_needed(aim, it))) else {
+                continue;
+            };
+            let catalog = self.manager.catalog(&kept.view()).await?;
+            plans.push(self.resolve(aim, &kept.view(), &catalog, Some(list)).await?);
+        }
+        // Of two rounds with the same packages, the later makes the earlier needless.
+        let is_behind = |plan: &Plan| {
+            let mut others = plans.iter().flat_map(|other| plan.versions.iter().map(move |version| (other, version)));
+            others.any(|(other, own)| of_package(&other.versions, own).any(|it| self.chooser.scheme.is_newer(it, own)))
+        };
+        let usable = plans.iter().filter(|plan| !plan.versions.is_empty());
+        Ok(usable.max_by_key(|plan| (!is_behind(plan), plan.versions.len())).cloned())
+    }
+
+    async fn drop_unneeded(&mut self) -> Result<(), Error> {
+        for kept in std::mem::take(&mut self.kept) {
+            let is_wanted = |version: &Version| {
+                let mut own = of_package(&self.catalog.installed, version);
+                self.chooser.guide.is_live(version) && own.all(|own| self.chooser.scheme.is_newer(version, own))
+            };
+            match kept.list.as_ref().is_some_and(|list| list.iter().any(is_wanted)) {
+                true => self.kept.push(kept),
+                false => kept.remove(self.manager.tools()).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The newest wanted version of each package, if neither this turn nor the next would install it.
+    async fn held(&self, lead: &Versions, offered: Option<&List>) -> Result<Vec<Held>, Error> {
+        let Self { catalog, chooser, manager, .. } = self;
+        let has_as_new = |set: &Versions, version: &Version| {
+            of_package(set, version).any(|it| !chooser.scheme.is_newer(version, it))
+        };
+        let is_newest =
+            |version: &&Version| !of_package(&catalog.wanted, version).any(|it| chooser.scheme.is_newer(it, version));
+        let is_coming =
+            |version: &&Version| has_as_new(lead, version) || offered.is_some_and(|list| has_as_new(list, version));
+        let failures: Vec<_> = chooser.guide.failures().collect();
+        let failure = |version: &Version| failures.iter().find(|(.., suspects)| suspects.contains(version));
+        let (mut held, mut unexplained) = (Vec::new(), Vec::new());
+        for version in catalog.wanted.iter().filter(is_newest).filter(|version| !is_coming(version)) {
+            let reason = (manager.tools().is_excluded(version.name()).then_some(Reason::Excluded))
+                .or_else(|| catalog.reasons.get(version).cloned())
+                .or_else(|| chooser.reason_to_hold(version))
+                .or_else(|| failure(version).map(|(_, node, _)| Reason::Failed((*node).clone())))
+                .or_else(|| has_as_new(&self.newest.versions, version).then_some(Reason::NeedsHeld));
+            match reason {
+                Some(reason) => held.push(Held::package(version, reason)),
+                None => unexplained.push(version),
+            }
+        }
+        if !unexplained.is_empty() {
+            let possible = manager.resolve(&View::Live, catalog, &Versions::new(), Reach::WithExcluded).await?.versions;
+            let reason =
+                |version| if has_as_new(&possible, version) { Reason::Excluded } else { Reason::CannotInstall };
+            held.extend(unexplained.into_iter().map(|version| Held::package(version, reason(version))));
+        }
+        // A new dependency is on no list of wanted versions, and must still wake the host when it comes of age.
+        let new =
+            self.newest.versions.iter().filter(|version| !catalog.offered.contains(*version) && !is_coming(version));
+        held.extend(new.filter_map(|version| Some(Held::package(version, chooser.rule_against(version)?))));
+        let locks = catalog.reasons.iter().filter(|(version, _)| !catalog.wanted.contains(*version));
+        held.extend(locks.map(|(version, reason)| Held::package(version, reason.clone())));
+        Ok(held)
+    }
+
+    /// Versions of a round that this host should have had, and can no longer get.
+    fn gone(&self) -> Vec<Held> {
+        let Self { catalog, chooser, .. } = self;
+        let is_at_hand = |version: &Version| catalog.offered.contains(version) || self.is_kept(version);
+        let is_gone = |version: &&Version| {
+            let mut later = of_package(&catalog.wanted, version).filter(|it| chooser.scheme.is_newer(it, version));
+            // Hosts with other sources never had it.
+            let was_offered = chooser.first_seen.contains_key(*version) || later.clone().next().is_some();
+            chooser.is_ahead(version, &catalog.installed)
+                && was_offered
+                && !is_at_hand(version)
+                && !catalog.foreign.contains(*version)
+                && !self.manager.tools().is_excluded(version.name())
+                && chooser.rules.against(version).is_none()
+                && !later.any(|later| chooser.guide.is_proven(later))
+        };
+        let proven: Versions =
+            chooser.guide.rounds(Standing::Proven).flat_map(|list| list.iter().filter(is_gone)).cloned().collect();
+        proven.iter().map(|version| Held::package(version, Reason::Gone)).collect()
+    }
+}
