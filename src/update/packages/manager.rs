@@ -49,8 +49,14 @@ pub struct Plan {
     /// With new dependencies.
     pub versions: Versions,
     pub view: View,
-    /// What the manager had to be kept from.
-    pub refused: Versions,
+    /// What has dnf choose these. apt needs only the versions.
+    pub arguments: Vec<String>,
+}
+
+impl Plan {
+    pub fn of(versions: Versions, view: &View) -> Self {
+        Self { versions, view: view.clone(), arguments: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,11 +121,10 @@ impl<'a> Manager<'a> {
         refused: &Versions,
         reach: Reach,
     ) -> Result<Plan, Error> {
-        let versions = match self {
-            Self::Apt(apt) => apt.resolve(view, catalog, refused, reach).await?,
-            Self::Dnf(dnf) => dnf.resolve(view, refused, reach).await?,
-        };
-        Ok(Plan { versions, view: view.clone(), refused: refused.clone() })
+        match self {
+            Self::Apt(apt) => Ok(Plan::of(apt.resolve(view, catalog, refused, reach).await?, view)),
+            Self::Dnf(dnf) => dnf.resolve(view, catalog, refused, reach).await,
+        }
     }
 
     /// What the plan's install would do now.

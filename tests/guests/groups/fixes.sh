@@ -123,6 +123,18 @@ a_fix_that_cannot_be_installed_is_named_and_hides_no_other() {
   says '^absent null 1' changes
 }
 
+a_new_dependency_that_conflicts_holds_back_only_its_own_package() {
+  add needy bystander
+  FIELDS='Conflicts: free' publish quarrelsome 1
+  publish needy 2 quarrelsome
+  publish bystander 2
+  takes_a_turn
+  has bystander 2
+  shows 'Idle: waiting .*a conflict or a missing dependency holds back needy 2'
+  publish needy 3
+  takes_a_turn
+}
+
 a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded() {
   local before library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
   shows 'Idle: up to date'
@@ -169,8 +181,8 @@ an_edited_configuration_file_is_kept_and_halts_nothing() {
 the_set_is_what_unattended_upgrades_would_install_with_its_new_dependencies_and_no_hook_runs_before() {
   add superseded unrelated blacklisted borrower
   guest host-upgrader pause >/dev/null
-  publish open-iscsi 1
-  publish superseded 2 open-iscsi
+  publish iscsi-lab 1
+  publish superseded 2 iscsi-lab
   publish_deb updates superseded 3
   publish_deb updates unrelated 2
   publish blacklisted 2
@@ -178,7 +190,7 @@ the_set_is_what_unattended_upgrades_would_install_with_its_new_dependencies_and_
   publish borrower 2 lender
   put /etc/apt/apt.conf.d/61lab <<<'DPkg::Pre-Invoke { "touch /run/hook-ran"; }; Unattended-Upgrade::Package-Blacklist { "black"; };'
   look
-  shows 'packages open-iscsi, superseded\).*paused.*holds back borrower 2; Unattended-Upgrade::Package-Blacklist holds back blacklisted 2'
+  shows 'packages iscsi-lab, superseded\).*paused.*holds back borrower 2; Unattended-Upgrade::Package-Blacklist holds back blacklisted 2'
   says 'superseded +amd64 +2$' guest host-upgrader plan
   guest test ! -e /run/hook-ran
   retry 60 says '^Packages that will be upgraded: superseded$' guest unattended-upgrade --dry-run --verbose
@@ -210,7 +222,7 @@ a_package_of_another_architecture_is_upgraded_and_excluded_like_any() {
 }
 
 publish_kernel() {
-  publish "linux-image-9.$1.0-1-lab" 1
+  publish "linux-image-9.$1.0-1-lab" "9.$1.0-1"
   publish linux-image-lab "$1" "linux-image-9.$1.0-1-lab"
 }
 
@@ -295,7 +307,7 @@ a_plan_names_the_kernel_that_arrives_and_not_the_one_that_goes() {
 
 a_package_without_a_signature_is_refused_by_name_and_bans_nothing() {
   add unsigned
-  guest sed -i s/gpgcheck=0/gpgcheck=1/ /etc/yum.repos.d/lab.repo
+  guest sed -i 's|gpgcheck=0|gpgcheck=1\ngpgkey=file:///etc/apt/trusted.gpg.d/debian-archive-bookworm-stable.asc|' /etc/yum.repos.d/lab.repo
   publish unsigned 2
   guest host-upgrader check >/dev/null
   shows 'installing packages unsigned exited|downloading packages exited'
@@ -336,6 +348,7 @@ check_fixes_of_any_manager() {
   check a_ban_holds_a_version_back_and_names_one_that_is_installed
   check a_version_waits_for_its_minimum_age_through_a_restart_and_then_needs_no_check
   check a_fix_that_cannot_be_installed_is_named_and_hides_no_other
+  check a_new_dependency_that_conflicts_holds_back_only_its_own_package
   check a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded
   check a_script_that_refuses_its_package_fails_the_node_although_nothing_changed
 }

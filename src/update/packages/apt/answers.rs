@@ -23,6 +23,19 @@ pub fn simulated(output: &str, native: &str) -> Option<Versions> {
     (upgrades.len() >= announced?).then_some(upgrades)
 }
 
+/// Both sides of ` usrmerge : Conflicts: open-iscsi (< 2) but 1 is to be installed`
+pub fn in_conflict(output: &str) -> Vec<&str> {
+    let unmet =
+        output.lines().skip_while(|line| !line.ends_with("unmet dependencies:")).filter(|line| line.starts_with(' '));
+    let sides = unmet.flat_map(|line| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let is_side = |pair: &[&str]| pair[1] == ":" || ["Conflicts:", "Breaks:"].contains(&pair[0]);
+        let side = |pair: &[&'_ str]| usize::from(pair[1] != ":");
+        words.windows(2).filter(|pair| is_side(pair)).map(|pair| pair[side(pair)]).collect::<Vec<_>>()
+    });
+    sides.filter_map(|name| name.split(':').next()).collect()
+}
+
 /// `Remv linux-image-6.1.0-9-amd64 [6.1.27-1]`
 pub fn removed(output: &str) -> Vec<&str> {
     output.lines().filter_map(|line| line.strip_prefix("Remv ")?.split(' ').next()).collect()

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     base::{secret::shorten_urls, settings::Scope as Wanted},
+    host::systemd::Ended,
     rollout::round::{
         held::Reason,
         versions::{Version, Versions, of_package},
@@ -230,12 +231,23 @@ impl Apt<'_> {
     ) -> Result<Versions, Error> {
         // A pin also keeps back whatever would pull an excluded package in.
         let excluded = self.0.settings.exclude.iter().filter(|_| reach != Reach::WithExcluded);
-        let excluded: String = excluded.map(|glob| pin(&format!("{glob}:any"), "*", NEVER)).collect();
-        let preferences =
-            [pins(refused, NEVER), excluded, self.0.host_file("etc/apt/preferences")?, "\n".into()].concat();
-        let mut command = self.apt_get(view, "apt-preferences", &preferences)?;
-        command.extend(if reach == Reach::Unphased { words(UNPHASED) } else { Vec::new() });
-        let possible = self.simulated([command.clone(), words(UPGRADE)].concat()).await?;
+        let mut left_out: Vec<_> = excluded.cloned().collect();
+        let (command, possible) = loop {
+            let left_out_pins: String = left_out.iter().map(|glob| pin(&format!("{glob}:any"), "*", NEVER)).collect();
+            let preferences =
+                [pins(refused, NEVER), left_out_pins, self.0.host_file("etc/apt/preferences")?, "\n".into()].concat();
+            let mut command = self.apt_get(view, "apt-preferences", &preferences)?;
+            command.extend(if reach == Reach::Unphased { words(UNPHASED) } else { Vec::new() });
+            let ended = self.0.run([command.clone(), words(UPGRADE), words("--simulate")].concat()).await?;
+            // apt keeps back an upgrade that conflicts, but gives up on all of them if a new dependency does.
+            let is_new = |name: &&str| {
+                !catalog.installed.iter().any(|it| it.name() == *name) && !left_out.iter().any(|it| it == name)
+            };
+            match answers::in_conflict(&ended.output).into_iter().find(is_new) {
+                Some(name) => left_out.push(name.into()),
+                None => break (command, self.read_simulation(ended).await?),
+            }
+        };
         let wanted: Vec<_> = possible.intersection(&catalog.wanted).map(qualified).collect();
         if wanted.is_empty() {
             return Ok(Versions::new());
@@ -245,7 +257,7 @@ impl Apt<'_> {
         }
         let needed = self.simulated([command, words("--no-remove --only-upgrade install"), wanted].concat()).await?;
         // What `install` chooses and `upgrade` would not could never be installed.
-        self.simulate(&Plan { versions: needed, view: view.clone(), refused: Versions::new() }).await
+        self.simulate(&Plan::of(needed, view)).await
     }
 
     fn apt_get(&self, view: &View, file: &str, preferences: &str) -> Result<Vec<String>, Error> {
@@ -270,7 +282,13 @@ impl Apt<'_> {
     }
 
     async fn simulated(&self, command: Vec<String>) -> Result<Versions, Error> {
-        let output = self.0.output("apt-get --simulate", [command, words("--simulate")].concat()).await?;
-        answers::simulated(&output, &self.native().await?).ok_or_else(|| incomplete("apt-get --simulate"))
+        self.read_simulation(self.0.run([command, words("--simulate")].concat()).await?).await
+    }
+
+    async fn read_simulation(&self, ended: Ended) -> Result<Versions, Error> {
+        if !ended.succeeded() {
+            return Err(self.0.failure("apt-get --simulate", &ended));
+        }
+        answers::simulated(&ended.output, &self.native().await?).ok_or_else(|| incomplete("apt-get --simulate"))
     }
 }

@@ -1,6 +1,6 @@
 //! Reading what dnf prints.
 
-use crate::rollout::round::versions::{Version, Versions};
+use crate::rollout::round::versions::{Scheme, Version, Versions, of_package};
 
 /// Some commands print an epoch of 0, and others leave it out.
 pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {
@@ -22,6 +22,17 @@ pub fn updates(output: &str, offered: &Versions) -> Versions {
     let read =
         |pair: &[&str]| pair[0].rsplit_once('.').and_then(|(name, architecture)| version(name, architecture, pair[1]));
     words.windows(2).filter_map(read).filter(|version| offered.contains(version)).collect()
+}
+
+/// Those on offer that are no older than a package which an advisory names, as in `openssl-1:3.2.2-6.el9.x86_64`.
+pub fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
+    let fix = |word: &str| {
+        let (rest, architecture) = word.rsplit_once('.')?;
+        let (start, _) = rest.rmatch_indices('-').nth(1)?;
+        version(&rest[..start], architecture, &rest[start + 1..])
+    };
+    let fixed = |fix: Version| of_package(offered, &fix).filter(move |version| !Scheme::Rpm.is_newer(&fix, version));
+    advisories.split_whitespace().filter_map(fix).flat_map(fixed).cloned().collect()
 }
 
 /// What arrives, by the table that dnf shows before it asks. A row starts with one space, and dnf 4 wraps long ones.

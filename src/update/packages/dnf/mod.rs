@@ -16,7 +16,10 @@ use crate::{
     rollout::{round::versions::Versions, text::few},
     update::Error,
 };
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 const UPDATES_EXIST: Exit = Exit::Code(100);
 const QUERY_FORMAT: &str = "=> %{name} %{arch} %{evr}\\n";
@@ -65,16 +68,26 @@ impl Dnf<'_> {
         command
     }
 
-    fn upgrade(&self, view: &View, options: &str, refused: &Versions, reach: Reach) -> Vec<String> {
-        // RHEL sets `best`, under which one update that needs an excluded package fails them all.
-        let mut command = self.scoped(view, &format!("--setopt=best=False {options} upgrade"));
+    /// `None` if there is nothing to ask for.
+    fn arguments(&self, catalog: &Catalog, refused: &Versions, reach: Reach) -> Option<Vec<String>> {
         let excluded = self.0.settings.exclude.iter().filter(|_| reach != Reach::WithExcluded).cloned();
-        let refused = refused.iter().map(|version| {
+        let versions = refused.iter().map(|version| {
             let epoch = if version.number().contains(':') { "" } else { "0:" };
             format!("{}-{epoch}{}.{}", version.name(), version.number(), version.architecture())
         });
-        command.extend(excluded.chain(refused).map(|pattern| format!("--exclude={pattern}")));
-        command
+        let mut arguments: Vec<_> = excluded.chain(versions).map(|pattern| format!("--exclude={pattern}")).collect();
+        match self.0.settings.scope {
+            Scope::All => {}
+            // With `--security`, dnf 5 takes a package's latest fix or none.
+            Scope::Security if self.is_fifth() && !refused.is_empty() => {
+                let wanted = catalog.wanted.difference(refused).filter(|version| !self.0.is_excluded(version.name()));
+                let names: BTreeSet<_> =
+                    wanted.map(|version| format!("{}.{}", version.name(), version.architecture())).collect();
+                arguments.extend(Some(names).filter(|names| !names.is_empty())?);
+            }
+            Scope::Security => arguments.push("--security".into()),
+        }
+        Some(arguments)
     }
 
     pub async fn refresh(&self) -> Result<(), Error> {
@@ -113,15 +126,33 @@ impl Dnf<'_> {
         if !check.succeeded() && check.exit != UPDATES_EXIST {
             return Err(self.0.failure("dnf check-update", &check));
         }
-        let (wanted, installed) = (answers::updates(&check.output, &offered), self.inventory().await?.versions());
+        let (mut wanted, installed) = (answers::updates(&check.output, &offered), self.inventory().await?.versions());
+        if self.is_fifth() && self.0.settings.scope == Scope::Security && !wanted.is_empty() {
+            let advisories =
+                self.0.output("dnf advisory list", self.scoped(view, "--quiet advisory list --available")).await?;
+            wanted.extend(answers::with_fixes(&advisories, &offered));
+        }
         let mut catalog = Catalog { installed, offered, wanted, cut_off, ..Catalog::default() };
         self.note_lock(view, &mut catalog);
         Ok(catalog)
     }
 
     /// Asked even if nothing is wanted: dnf 5 does not count a package that obsoletes another as an update.
-    pub async fn resolve(&self, view: &View, refused: &Versions, reach: Reach) -> Result<Versions, Error> {
-        let preview = self.0.run(self.upgrade(view, "--assumeno", refused, reach)).await?;
+    pub async fn resolve(
+        &self,
+        view: &View,
+        catalog: &Catalog,
+        refused: &Versions,
+        reach: Reach,
+    ) -> Result<Plan, Error> {
+        let nothing = Plan::of(Versions::new(), view);
+        let Some(arguments) = self.arguments(catalog, refused, reach) else { return Ok(nothing) };
+        let plan = Plan { arguments, ..nothing };
+        Ok(Plan { versions: self.simulate(&plan).await?, ..plan })
+    }
+
+    pub async fn simulate(&self, plan: &Plan) -> Result<Versions, Error> {
+        let preview = self.0.run(self.command(plan, Purpose::Simulate)).await?;
         let versions = answers::transaction(&preview.output).ok_or_else(|| incomplete("dnf upgrade --assumeno"))?;
         if versions.is_empty() && !preview.succeeded() {
             return Err(self.0.failure("dnf upgrade --assumeno", &preview));
@@ -132,15 +163,14 @@ impl Dnf<'_> {
         Ok(versions)
     }
 
-    pub async fn simulate(&self, plan: &Plan) -> Result<Versions, Error> {
-        self.resolve(&plan.view, &plan.refused, Reach::Usual).await
-    }
-
     pub fn command(&self, plan: &Plan, purpose: Purpose) -> Vec<String> {
-        let answer = if purpose == Purpose::Simulate { "--assumeno" } else { "--assumeyes" };
-        let mut command = self.upgrade(&plan.view, answer, &plan.refused, Reach::Usual);
-        command.extend((purpose == Purpose::Download).then(|| "--downloadonly".into()));
-        command
+        let request = match purpose {
+            Purpose::Simulate => "--assumeno upgrade",
+            Purpose::Download => "--assumeyes upgrade --downloadonly",
+            Purpose::Install => "--assumeyes upgrade",
+        };
+        // RHEL sets `best`, under which one update that needs an excluded package fails them all.
+        [self.cached(&plan.view, &format!("--setopt=best=False {request}")), plan.arguments.clone()].concat()
     }
 
     /// dnf removes old kernels by itself.
