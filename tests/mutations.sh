@@ -34,6 +34,7 @@ mutate() {
 search=rollout::tests::model
 simulation=rollout::tests::simulation::random
 table=rollout::tests::field_cases
+rounds=rollout::tests::rounds
 machine=rollout/machine
 ostree=contract::ostree::stand_in
 engine=contract::engine::stand_in
@@ -53,17 +54,20 @@ mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fre
 mutate recent-reads $simulation $machine/last_look.rs 'None => self.require_recent_reads(),' 'None => Ok(None),'
 mutate shared-clock $search::two_nodes rollout/time.rs 'self.api.unwrap_or(self.wall)' 'self.wall'
 mutate ban-on-release $search::a_release_that rollout/pool/slots.rs '.find(|holder| self.is_trying(holder))' '.find(|_| false)'
-mutate ban-on-reclaim $search::a_release_that rollout/pool/slots.rs 'self.ban_until_verified(&holder.node, "its Node was deleted");' ''
-mutate half-installed $search::installs $machine/leaving.rs 'matches!(offer, Offer::Known(_)) &&' ''
+mutate ban-on-reclaim $search::a_release_that rollout/pool/slots.rs 'self.ban_until_verified(holder, "its Node was deleted");' ''
+mutate half-installed $search::installs $machine/leaving.rs 'is_done && has_installed && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))' 'true'
 mutate halt-before-rollback $search::a_rollback $machine/failing.rs 'self.halt(turn, &reason)?;' ''
 mutate release-in-rollback $search::a_rollback $machine/rebooting.rs 'self.resume_after_failure(turn)' 'self.give_way(turn, "", Retry::LATER)'
-mutate saved-departures $search::volumes $machine/volumes.rs 'for (uid, name) in self.mounts()? {' 'for (uid, name) in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.slot_free.is_some()) {'
+mutate saved-departures $search::volumes $machine/volumes.rs 'for mount in self.mounts()? {' 'for mount in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.slot_free.is_some()) {'
 mutate forced-volume $search::volumes $machine/volumes.rs 'let why = if' 'self.memory.drain = Default::default(); let why = if'
 mutate earlier-hook $search::hooks $machine/checkpoint.rs 'self.policy.hooks.is_empty() ||' 'true ||'
 mutate hook-after-resume $search::a_standalone rollout/node/inputs.rs 'old.stage() == Some(&Stage::Failed) &&' 'false &&'
 mutate typo $search::a_standalone $machine/stops.rs '.or(self.broken_configuration()?)' ''
 mutate lost-parking $search::nodes_that_wait $machine/parking.rs 'return if is_shown_parked {' 'return if false {'
 mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''
+mutate own-soak $search::no_version rollout/round/choice.rs '(round.is_own || !guide.is_proven(version))' '!guide.is_proven(version)'
+mutate proven-by $search::no_version $machine/rounds.rs 'if !list.iter().all(|version| guide.is_proven(version)) {' 'if !list.iter().any(|version| guide.is_proven(version)) {'
+mutate soak-at-claim $search::no_version $machine/admission.rs ' || self.round_wait(&me.node)?.is_some()' ''
 
 # By tables.
 mutate fresh-stagger rollout::tests::machine::outsiders $machine/queueing.rs ' && known.patience == patience' ''
@@ -72,9 +76,20 @@ mutate install-look $table::an_install $machine/installing.rs 'self.last_look(tu
 mutate old-kernel $table::a_healthy $machine/leaving.rs ' && !offer.includes(&turn.work.id)' ''
 mutate own-grace $table::an_evicted rollout/node/drain.rs '(own + MINUTE).max(SHORTEST_AUTO_GRACE)' 'own.min(SHORTEST_AUTO_GRACE)'
 mutate claim-must-leave $table::a_replacement rollout/node/drain.rs ' && pod.claims.is_empty()' ''
-mutate no-baseline $table::a_turn_that $machine/leaving.rs ' && !turn.unverified' ''
+mutate no-baseline $table::a_turn_that $machine/proving.rs '_ if turn.unverified => Evidence::Nothing,' ''
 mutate reboots-by-uptime $table::no_clock rollout/node/reboots.rs 'match self.written {' 'match self.written.filter(|_| false) {'
-mutate whole-answer update::apt update/apt.rs 'upgrades.len() >= announced?' 'upgrades.len() >= announced.unwrap_or(0)'
+mutate whole-answer update::packages update/packages/apt/answers.rs 'upgrades.len() >= announced?' 'upgrades.len() >= announced.unwrap_or(0)'
+mutate judged-set $rounds::a_source_that $machine/rounds.rs 'Proof::Set => self.wait_for_versions(target)?,' 'Proof::Set => None,'
+mutate judged-ban $rounds::a_source_that $machine/bans.rs '.or(self.ban_on_versions(target)?)' ''
+mutate unread-list $rounds::without_the_list $machine/rounds.rs '(Err(_), _) if is_proven &&' '(Err(_), _) if'
+mutate unbooted-round $rounds::a_round_that $machine/rounds.rs 'goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted)' 'true'
+mutate owed-boot $rounds::the_rest_wait $machine/proving.rs 'record.await_boot(holder, now)' '{}'
+mutate other-kernel $rounds::a_kernel $machine/proving.rs '!self.running()?.is(&turn.work.id)' 'false'
+mutate crashed-install $rounds::a_first_node_that_goes $machine/proving.rs 'is_first && turn.installed.is_some()' 'false'
+mutate mended-by-hand $rounds::a_first_node_that_is $machine/leaving.rs 'list.is_subset(&self.inputs.choice.installed)' 'true'
+mutate newer-package $rounds::a_failed_set rollout/round/guide.rs 'scheme.is_newer(version, failed)' 'version != failed'
+mutate ban-by-rule $rounds::a_ban_that_is $machine/bans.rs '.or(self.rule_against(target))' ''
+mutate edited-list rollout::tests::versions rollout/round/versions.rs 'list.id == *id' 'true'
 
 # By scenarios.
 mutate refusal-is-not-acceptance peers_failures::timeouts rollout/node/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
@@ -87,7 +102,7 @@ mutate stale-fault faults::a_passing daemon/mod.rs '        self.inputs.read_fau
 mutate merge-order steering::the_plugin kube/kubeconfig.rs 'self.0.iter().find_map(|(_, document)| given(' 'self.0.iter().skip(1).find_map(|(_, document)| given('
 mutate unreadable-mark mixed_releases::withdrawing cli/withdraw.rs '!mark.is_ok_and(is_only_draining)' 'mark.is_ok_and(|mark| !is_only_draining(mark))'
 mutate locked-staging $ostree::a_release_stays update/ostree/staging.rs '("lock-finalization", true.into())' '("lock-finalization", "true".into())'
-mutate rejected-release $ostree::a_rejected_release_is update/ostree/staging.rs 'failure.is_some() || must_skip' 'must_skip'
+mutate rejected-release $ostree::a_rejected_release_is update/ostree/staging.rs 'failure.is_some() || self.must_skip' 'self.must_skip'
 mutate unseen-rejection sources::a_daemon_that_dies update/ostree/notes.rs 'before != name(Some(locked))' 'before == "?"'
 mutate admins-change $ostree::an_admins_change update/ostree/staging.rs 'if !check.banned.contains(&next.id) => None' 'if false => None'
 mutate admins-rollback $ostree::an_admins_rollback update/ostree/staging.rs 'sysroot.has_left(release) &&' 'false &&'
@@ -95,8 +110,11 @@ mutate same-release $ostree::a_change_that_fails update/ostree/sysroot.rs 'if de
 mutate derived-image $graph::a_derived update/ostree/graph.rs 'Some(image.repository.as_str()) == self.nodes[position].repository()' 'true'
 mutate overwritten $engine::an_overwritten update/engine/partition.rs 'self.overwritten.exists() || self.has_unfinished_download()' 'false'
 mutate young-boot $engine::no_check $machine/checking.rs '!self.has_uptime(self.identity.source.earliest_check)' 'false'
-mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'self.proof() == Proof::Round' 'false'
+mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'ProvenBy::Set | ProvenBy::Round' 'ProvenBy::Set'
 mutate storage-last drain::rook rollout/node/drain.rs 'chosen(&self.last)' 'false'
+mutate staged-mount drain::a_volume_that_is_staged host/mounts.rs 'driver != "pv"' 'driver == "pv"'
+mutate partial-answer health::a_partial daemon/gates.rs 'reply.warnings.first()' 'reply.warnings.get(1)'
+mutate kept-release $ostree::a_release_in_its_soak update/ostree/staging.rs 'if kept.is_some() {' 'if false {'
 mutate stalled-status client::a_status_write daemon/reporter.rs 'self.outage_since.get_or_insert(asked);' ''
 mutate start-of-wait client::a_wait_keeps daemon/reporter.rs 'if wait.is_some_and(Wait::is_outage) {' 'if false {'
 mutate newer-state commands::withdrawing_leaves cli/withdraw.rs 'if turn.is_some() {' 'if true {'

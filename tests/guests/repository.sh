@@ -5,7 +5,7 @@
 #   repository drop NAME VERSION
 #   repository index SUITE
 # FILES is a script that makes the package's files. FIELDS are further lines of its control file or its spec, and
-# PREINST is a script. ARCHITECTURE and RPM_REPOSITORY replace the defaults.
+# PREINST and POSTINST are scripts. ARCHITECTURE and RPM_REPOSITORY replace the defaults.
 set -euo pipefail
 work=$(mktemp -d)
 chmod 755 "$work"
@@ -35,7 +35,7 @@ case $1 in
     mkdir -p "$work/DEBIAN" "/srv/$2"
     printf '%s\n' "Package: $3" "Version: $4" "Architecture: ${ARCHITECTURE:-all}" 'Maintainer: Lab' 'Description: Lab' \
       ${6:+"Depends: $6"} ${FIELDS:+"$FIELDS"} >"$work/DEBIAN/control"
-    printf '#!/bin/sh\n%s\n' "${5:-}" | install -m 755 /dev/stdin "$work/DEBIAN/postinst"
+    printf '#!/bin/sh\n%s\n' "${5:-${POSTINST:-}}" | install -m 755 /dev/stdin "$work/DEBIAN/postinst"
     printf '#!/bin/sh\n%s\n' "${PREINST:-}" | install -m 755 /dev/stdin "$work/DEBIAN/preinst"
     (cd "$work" && sh -ec "${FILES:-}")
     dpkg-deb --build "$work" "/srv/$2/$3_$4_${ARCHITECTURE:-all}.deb" >/dev/null
@@ -44,7 +44,7 @@ case $1 in
   rpm)
     printf '%s\n' "Name: $3" "Version: $4" 'Release: 1' 'Summary: Lab' 'License: MIT' 'BuildArch: noarch' 'AutoReqProv: no' \
       ${5:+"Requires: $5"} ${6:+"Obsoletes: $6"} ${FIELDS:+"$FIELDS"} '%description' 'Lab' \
-      ${PREINST:+'%pre -p <lua>' "$PREINST"} '%install' 'mkdir -p %{buildroot} && cd %{buildroot}' "${FILES:-}" \
+      ${PREINST:+'%pre -p <lua>' "$PREINST"} ${POSTINST:+'%post -p <lua>' "$POSTINST"} '%install' 'mkdir -p %{buildroot} && cd %{buildroot}' "${FILES:-}" \
       '%files' ${FILES:+'/usr/lib/lab'} >"$work/spec"
     rpmbuild --quiet -bb --define "_topdir $work" --define "_buildhost lab" --define '__os_install_post %{nil}' \
       --define '_binaries_in_noarch_packages_terminate_build 0' --define '_build_id_links none' "$work/spec" >/dev/null 2>&1

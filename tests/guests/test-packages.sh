@@ -7,6 +7,13 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} ]] || need mmdebstrap:mmdebstrap ssh-keygen:openssh-client
 [[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
 export LAB_SID_IMAGE
+# Guests mostly wait, so three labs run at once, each in namespaces of its own.
+if (($# == 0)); then
+  # The first fetches what all of them need.
+  "$0" artifacts deb
+  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds apt dnf dnf5 disk sysext | xargs --max-procs 3 --max-args 1 "$0"
+  exit
+fi
 enter_lab "$@"
 
 packages=$project/target/packages
@@ -99,7 +106,6 @@ comes_back() {
 
 start_control_plane serviceaccount,disruption
 register bystander
-(($#)) || set -- artifacts deb disk sysext {apt,dnf,dnf5}{,-fixes,-rounds}
 for group in "$@"; do
   "test_$group"
   end_guests

@@ -285,3 +285,20 @@ fn storage_waits_for_the_network_mount_of_a_client_that_is_gone_through_a_restar
     host.write("proc/self/mountinfo", "");
     lab.all_upgrade(&[&host]);
 }
+
+#[test]
+fn a_volume_that_is_staged_and_never_attached_is_waited_for_unless_a_pod_that_stays_has_it() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    let mounts = [("index", json!({})), ("logs", labelled("skip"))].map(|(name, extra)| {
+        let handle = volume(&lab, name).split_once('^').unwrap().1.to_owned();
+        lab.pod(&host, name, mounting(name, extra));
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, handle.as_bytes());
+        let hash: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        (format!("1 0 0:1 / /var/lib/kubelet/plugins/kubernetes.io/csi/nfs/{hash}/globalmount rw - nfs\n"), hash)
+    });
+    host.write("proc/self/mountinfo", &format!("{}{}", mounts[0].0, mounts[1].0));
+    host.upgrade().waits_for(&format!("unmount: {}", mounts[0].1)).has_not_rebooted();
+    host.write("proc/self/mountinfo", &mounts[1].0);
+    assert!(!host.finishes(1).log().contains("is still in use"));
+}

@@ -234,3 +234,15 @@ fn a_banned_release_that_was_reset_still_forbids_a_reboot() {
     pause(1.0);
     assert_eq!(host.waits_for("any reboot of this host boots it").reboots().len(), 1);
 }
+
+#[test]
+fn a_partial_answer_or_a_missing_heartbeat_keeps_the_prometheus_gate_closed() {
+    let prometheus = Web::answering(200, json!({ "data": { "result": [] }, "warnings": ["store down"] }));
+    let host = Host::alone(&format!("gates.prometheus-url = '{}'\ngates.heartbeat-alert = 'Pulse'", prometheus.url));
+    host.upgrade().waits_for("may have left alerts out: store down");
+    assert!(prometheus.requests()[0].0.contains("partial_response=false"));
+    prometheus.answer(200, json!({ "data": { "result": [] } }));
+    host.waits_for("the heartbeat alert Pulse is not firing").has_not_rebooted();
+    prometheus.answer(200, json!({ "data": { "result": [{ "metric": { "alertname": "Pulse" } }] } }));
+    host.finishes(1);
+}

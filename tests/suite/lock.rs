@@ -190,3 +190,17 @@ fn the_guard_keeps_a_node_from_taking_anothers_slot() {
     rogue.upgrade().waits_for("held by");
     lab.all_upgrade(&[comes_up(&holder), &rogue]);
 }
+
+#[test]
+fn a_node_that_an_autoscaler_is_removing_takes_no_slot_and_counts_as_down() {
+    for key in ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"] {
+        let lab = Lab::new();
+        let [leaving, staying] = lab.hosts("");
+        let taint = |taints| lab.api.patch(&node_path(&leaving), json!({ "spec": { "taints": taints } }));
+        taint(json!([{ "key": key, "effect": "NoSchedule" }]));
+        leaving.upgrade().waits_for("an autoscaler, which is removing this node");
+        staying.upgrade().waits_for(&format!("NotReady or cordoned: {}", leaving.name)).has_not_rebooted();
+        taint(json!([]));
+        lab.all_upgrade(&[&leaving, &staying]);
+    }
+}

@@ -20,6 +20,7 @@ mod lock;
 mod mixed_releases;
 mod peers_failures;
 mod protocol;
+mod rounds;
 mod sources;
 mod steering;
 mod tools;

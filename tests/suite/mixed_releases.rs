@@ -122,3 +122,9 @@ fn withdrawing_refuses_when_neither_the_state_nor_the_mark_can_be_read() {
     host.run(&["withdraw"]).expect(1, "in the middle of an upgrade");
     assert!(lab.is_cordoned(&host));
 }
+
+#[test]
+fn doctor_says_what_the_old_manifest_lacks() {
+    under_the_old_manifest().host("").run(&["doctor"]).says("warn  rounds         not granted");
+    Lab::new().host("").run(&["doctor"]).says("ok    rounds         granted");
+}

@@ -173,10 +173,12 @@ fn a_source_that_dies_mid_drain_does_not_keep_the_slot_for_ever() {
 #[test]
 fn beside_a_sentinel_only_an_installer_that_reboots_is_a_rival() {
     let reboots = "APT::Periodic::Unattended-Upgrade \"1\";\nUnattended-Upgrade::Automatic-Reboot \"Yes\";";
+    let nested = "APT::Periodic {\n  Unattended-Upgrade \"1\";\n};\nUnattended-Upgrade { Automatic-Reboot \"on\"; };";
     for (unit, file, text, is_rival) in [
         ("apt-daily-upgrade", "etc/apt/apt.conf.d/50local", reboots, true),
         ("apt-daily-upgrade", "etc/apt/apt.conf", reboots, true),
         ("apt-daily-upgrade", "etc/apt/apt.conf.d/50local.dpkg-old", reboots, false),
+        ("apt-daily-upgrade", "etc/apt/apt.conf", nested, true),
         ("dnf-automatic", "etc/dnf/automatic.conf", "reboot = when-needed\nreboot_command = never", true),
         ("dnf-automatic", "etc/dnf/automatic.conf", "reboot = never", false),
     ] {
@@ -197,4 +199,24 @@ fn a_node_whose_trigger_is_stuck_does_not_claim_to_be_up_to_date() {
     host.start().waits_for("still set after its turn");
     eventually("the condition", || lab.node(&host)["status"]["conditions"].to_string().contains("UpgradeFailed"));
     assert!(!lab.node(&host)["status"]["conditions"].to_string().contains("UpToDate"));
+}
+
+#[test]
+fn an_install_at_shutdown_and_the_updater_of_aks_are_rivals() {
+    for (unit, settings, fix) in [
+        (
+            "unattended-upgrades.service",
+            "Unattended-Upgrade::InstallOnShutdown \"true\";",
+            Some("InstallOnShutdown \"false\""),
+        ),
+        ("unattended-upgrades.service", "// Unattended-Upgrade::InstallOnShutdown \"true\";", None),
+        ("snapshot-update.timer", "", Some("--node-os-upgrade-channel None")),
+    ] {
+        let (host, wants) = (Host::alone("update.source = 'apt'"), "etc/systemd/system/multi-user.target.wants");
+        host.write("etc/apt/apt.conf", settings);
+        host.write(&format!("{wants}/other"), "");
+        std::os::unix::fs::symlink("unit", host.root.join(wants).join(unit)).unwrap();
+        let report = host.run(&["doctor"]).says(fix.unwrap_or_default()).stdout;
+        assert_eq!(report.contains("FAULT rival"), fix.is_some(), "{report}");
+    }
 }

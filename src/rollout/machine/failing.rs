@@ -33,7 +33,7 @@ impl Pass<'_> {
     pub(super) fn halt(&self, turn: &Turn, reason: &str) -> Flow<()> {
         self.edit_record(|record| {
             record.halt(&turn.holder.node.name, reason, self.now.shared());
-            record.ban_until_verified(&turn.holder.node, reason);
+            record.ban_until_verified(&turn.holder, reason);
         })
     }
 

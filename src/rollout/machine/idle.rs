@@ -70,11 +70,15 @@ impl Pass<'_> {
 
     fn track_offer(&self) -> Flow<()> {
         let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.inputs.offer else { return Ok(()) };
-        // A newer update does not send a node to the back of the queue.
+        let targets = offer.targets().iter().filter(|target| !self.state.handled.contains(&target.id));
+        let target = targets.min_by_key(|target| target.is_install() && self.inputs.choice.is_for_later);
+        // A newer update does not send a node to the back of the queue. But a reboot without a version is proven by the time
+        // it was found, which must not be that of the packages before it.
         let known = self.state.pending.as_ref().filter(|pending| !pending.by_host_clock || self.now.api.is_none());
+        let known = known.filter(|pending| !pending.target.is_install() || target.is_none_or(Target::is_install));
         let first_seen = (self.now.shared(), self.policy.pool.is_some() && self.now.api.is_none());
         let (since, by_host_clock) = known.map_or(first_seen, |pending| (pending.since, pending.by_host_clock));
-        let target = offer.targets().iter().find(|target| !self.state.handled.contains(&target.id));
+
         let pending = target.map(|target| {
             let same = known.filter(|pending| pending.target.id == target.id);
             // Only a release has its age taken from here.

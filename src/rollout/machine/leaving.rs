@@ -10,7 +10,6 @@ use crate::rollout::{
     policy::Hook,
     source::Offer,
     status::wait::Wait,
-    target::Target,
     text::one_line,
     time::{HOUR, after, fraction},
 };
@@ -30,7 +29,7 @@ impl Pass<'_> {
     }
 
     /// Whether this turn has shown that nothing speaks against its update after all.
-    fn clears(&self, turn: &Turn, outcome: &Outcome) -> Flow<bool> {
+    fn clears(&mut self, turn: &Turn, outcome: &Outcome) -> Flow<bool> {
         let (target, has_rebooted) = (&turn.holder.node.target, turn.boot != self.identity.boot);
         // A source with a half-installed package has no answer, and one on the old kernel still asks for the reboot.
         let offer = &self.inputs.offer;
@@ -42,8 +41,16 @@ impl Pass<'_> {
             Outcome::FellBack { .. } | Outcome::Interrupted => false,
             Outcome::Upgraded | Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
             Outcome::Upgraded => is_done,
-            // What is left of a set that failed is on offer under another id.
-            Outcome::Failed if target.is_install() => is_done && !offer.targets().iter().any(Target::is_install),
+            // An admin may have mended the node by removing the packages, or by changing a script that failed.
+            Outcome::Failed if target.is_install() => {
+                let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
+                let list = self
+                    .package_rounds()?
+                    .into_iter()
+                    .find(|(entry, ..)| *entry.id == target.id)
+                    .and_then(|(.., list)| list.ok());
+                is_done && has_installed && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))
+            }
             Outcome::Failed => is_done && has_rebooted,
         })
     }

@@ -21,16 +21,24 @@ pub(super) enum Evidence {
     /// They are verified, but no boot has tried them.
     Installed,
     Booted,
+    /// Its first node is healthy, but the update is not to be trusted.
+    Against(&'static str),
 }
 
 impl Pass<'_> {
     pub(super) fn evidence(&self, turn: &Turn, outcome: &Outcome) -> Flow<Evidence> {
-        let has_installed = turn.work != turn.holder.node.target;
+        let (has_installed, is_first) = (turn.work != turn.holder.node.target, turn.holder.round.is_some());
         Ok(match outcome {
             _ if turn.unverified => Evidence::Nothing,
             Outcome::Upgraded if turn.work.is_kernel() && !self.running()?.is(&turn.work.id) => {
-                // The boot loader passed the kernel over.
-                if has_installed { Evidence::Installed } else { Evidence::Nothing }
+                if is_first {
+                    Evidence::Against("it came back on another kernel")
+                } else {
+                    Evidence::Nothing
+                }
+            }
+            Outcome::Interrupted if is_first && turn.installed.is_some() => {
+                Evidence::Against("it went down during the install")
             }
             Outcome::Upgraded if turn.boot == self.identity.boot => Evidence::Installed,
             Outcome::Upgraded => Evidence::Booted,
@@ -47,6 +55,12 @@ impl Pass<'_> {
         let (holder, now, soak) = (&turn.holder, self.now.shared(), self.policy.soak);
         match evidence {
             Evidence::Nothing => {}
+            Evidence::Against(reason) => {
+                record.ban_unbooted(&holder.node.name, reason);
+                [&holder.node.target.id, &turn.work.id]
+                    .into_iter()
+                    .for_each(|id| record.ban(id, &holder.node.name, Some(reason)));
+            }
             Evidence::AwaitsBoot => record.await_boot(holder, now),
             Evidence::Installed => record.prove(holder, false, now, soak),
             Evidence::Booted => {

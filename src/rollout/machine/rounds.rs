@@ -120,19 +120,26 @@ impl<'a> Pass<'a> {
         }
         let is_proven = list.iter().all(|version| guide.is_proven(version));
         let unread = self.package_rounds()?.into_iter().find_map(|(entry, standing, list)| {
-            let why = list.err().filter(|_| !is_proven && matches!(standing, Standing::Failed(_)))?;
+            // The set of an older daemon never had a list.
+            let binds = !is_proven && matches!(standing, Standing::Failed(_)) && entry.round.is_some();
+            let why = list.err().filter(|_| binds)?;
             Some(Wait::List { update: entry.label().into(), why, until: None })
         });
         Ok(unread)
     }
 
     /// What this node says of the round that it begins, if it is the first on something with a version.
-    pub(super) fn new_round(&self, candidate: &Candidate, pending: &Pending) -> Flow<Option<Round>> {
+    pub(super) fn new_round(&mut self, candidate: &Candidate, pending: &Pending) -> Flow<Option<Round>> {
         let has_version = matches!(candidate.target.proof(), Proof::Version(_) | Proof::Set);
         if !has_version || !self.pool_record()?.is_some_and(|record| record.is_first(candidate)) {
             return Ok(None);
         }
+        let replaces = match (self.list_of(&candidate.target), self.identity.source.offers) {
+            (Some(list), Offers::Packages(scheme)) => self.guide()?.replaced_by(list, scheme),
+            _ => Vec::new(),
+        };
         Ok(Some(Round {
+            replaces,
             node: candidate.name.clone(),
             label: candidate.target.label.clone(),
             began: self.now.shared(),

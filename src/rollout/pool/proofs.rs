@@ -50,15 +50,17 @@ impl Record {
         self.proven.iter().find(|proven| proven.release.as_ref() == Some(id))
     }
 
+    /// An update found after the last node finished may be a different one.
+    fn proof_without_version(&self, candidate: &Candidate) -> Option<&Proven> {
+        let covers = |proven: &&Proven| candidate.waiting_since <= proven.latest.max(proven.soaked);
+        self.proven.iter().filter(covers).find(|proven| proven.release.is_none())
+    }
+
     pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
         match candidate.target.proof() {
             Proof::Version(id) => self.proof_of(id),
             Proof::Set => self.proof_of(candidate.proven_by.as_ref()?),
-            // An update found after the last node finished may be a different one.
-            Proof::Round => self
-                .proven
-                .iter()
-                .find(|proven| proven.release.is_none() && candidate.waiting_since <= proven.latest.max(proven.soaked)),
+            Proof::Round => self.proof_without_version(candidate),
             Proof::Needless => None,
         }
     }
@@ -76,14 +78,17 @@ impl Record {
     /// Notes that a node has come through the update that it took its slot for.
     pub fn prove(&mut self, holder: &Holder, booted: bool, now: Timestamp, soak: Duration) {
         let node = &holder.node;
+        let began_without_rounds = holder.round.is_none() && self.is_first(node) && !node.target.is_release();
         let id = match (node.target.proof(), &node.proven_by) {
             (Proof::Needless, _) => return,
+            // An older daemon began this turn, and its peers know no other proof.
+            _ if began_without_rounds => None,
             (Proof::Set, Some(round)) if self.proof_of(round).is_none() => return,
             (Proof::Set, Some(round)) => Some(round.clone()),
             (Proof::Set | Proof::Version(_), _) => Some(node.target.id.clone()),
             (Proof::Round, _) => None,
         };
-        if self.is_first(node) && id.is_none() {
+        if id.is_none() && self.proof_without_version(node).is_none() {
             self.proven.retain(|proven| proven.release.is_some());
         }
         self.add_proof(Passed { id, round: holder.round.clone(), booted }, now, soak);
@@ -97,7 +102,9 @@ impl Record {
         self.proven.push(known.map_or(new, |known| Proven { latest, ..known }));
         while self.proven.len() > MOST_PROOFS {
             let older = &self.proven[..self.proven.len() - 1];
-            self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
+            let forgotten = self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
+            // Without this proof, such a ban would again cover the versions that the two sets share.
+            self.failed.retain(|ban| forgotten.round.iter().all(|round| !round.replaces.contains(&ban.release)));
         }
     }
 
@@ -136,14 +143,22 @@ impl Record {
         holder.progress != Progress::Draining && (self.is_first(&holder.node) || has_unbooted)
     }
 
-    /// Keeps every other node from an update whose first node has failed or vanished.
-    pub fn ban_until_verified(&mut self, first: &Candidate, reason: &str) {
-        for Unbooted { release, round, .. } in self.take_unbooted(&first.name) {
-            let ban = Ban { round: Some(round), ..Ban::new(&release, &first.name, Some(reason)) };
-            push_bounded(&mut self.failed, ban, MOST_BANS);
+    pub fn ban_unbooted(&mut self, node: &NodeName, reason: &str) {
+        for Unbooted { release, round, .. } in self.take_unbooted(node) {
+            push_bounded(
+                &mut self.failed,
+                Ban { round: Some(round), ..Ban::new(&release, node, Some(reason)) },
+                MOST_BANS,
+            );
         }
+    }
+
+    /// Keeps every other node from an update whose first node has failed or vanished.
+    pub fn ban_until_verified(&mut self, holder: &Holder, reason: &str) {
+        let first = &holder.node;
+        self.ban_unbooted(&first.name, reason);
         if self.is_first(first) && self.ban_on(&first.target).is_none() {
-            let (id, round) = (&first.target.id, self.round_tried_by(&first.name, &first.target.id));
+            let (id, round) = (&first.target.id, holder.round.clone());
             let ban = Ban { until_verified: true, round, ..Ban::new(id, &first.name, Some(reason)) };
             push_bounded(&mut self.failed, ban, MOST_BANS);
         }

@@ -23,6 +23,9 @@ pub struct Round {
     pub seen: Option<Timestamp>,
     /// The size of the pool, by which the rest spread their downloads.
     pub nodes: u32,
+    /// The failed sets of which it has a newer package.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<TargetId>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

@@ -78,7 +78,7 @@ impl Record {
     /// Frees the slot of a Node that is gone. Vanishing on an untried update is what a bad release looks like.
     pub fn reclaim(&mut self, holder: &Holder, now: Timestamp) {
         if self.is_trying(holder) {
-            self.ban_until_verified(&holder.node, "its Node was deleted");
+            self.ban_until_verified(holder, "its Node was deleted");
             let reason = format!("its Node was deleted after it was the first to try {}", holder.node.target);
             self.halt(&holder.node.name, &reason, now);
         }
@@ -90,7 +90,7 @@ impl Record {
         // It may have moved on since the admin looked.
         let latest = self.holder(name).cloned();
         if let Some(holder) = latest.iter().chain(holder).find(|holder| self.is_trying(holder)) {
-            self.ban_until_verified(&holder.node, "it was released before it was verified");
+            self.ban_until_verified(holder, "it was released before it was verified");
         }
         let turn = holder.map(|holder| holder.since);
         self.leave(name);

@@ -21,6 +21,9 @@ pub struct Choice {
     pub held: Vec<Held>,
     /// The rounds that this host has.
     pub has: Vec<TargetId>,
+    pub installed: Versions,
+    /// The list waits for a round or is banned, so a reboot goes before it.
+    pub is_for_later: bool,
 }
 
 impl Choice {
@@ -90,6 +93,10 @@ impl Chooser<'_> {
             return forbidden;
         }
         self.guide.repeated_by(set, self.scheme).into_iter().flat_map(|(.., shared)| shared).collect()
+    }
+
+    pub fn is_for_later(&self, set: &Versions) -> bool {
+        [Aim::Follow, Aim::Lead].into_iter().all(|aim| !self.objections(aim, set).is_empty())
     }
 
     /// Why a first node may not take it, as far as the rules and the pool say.

@@ -1,7 +1,7 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
 use super::versions::{List, Scheme, Version, Versions, of_package};
-use crate::rollout::names::NodeName;
+use crate::rollout::names::{NodeName, TargetId};
 use jiff::Timestamp;
 
 /// The rounds whose lists are known.
@@ -24,6 +24,10 @@ pub enum Standing {
     UnderWay,
     Proven,
     Failed(NodeName),
+}
+
+fn is_replaced(failed: &Versions, by: &Versions, scheme: Scheme) -> bool {
+    failed.iter().any(|failed| of_package(by, failed).any(|version| scheme.is_newer(version, failed)))
 }
 
 impl Guide {
@@ -52,12 +56,16 @@ impl Guide {
         })
     }
 
+    pub fn replaced_by(&self, set: &Versions, scheme: Scheme) -> Vec<TargetId> {
+        let replaced = self.failures().filter(|(.., suspects)| is_replaced(suspects, set, scheme));
+        replaced.map(|(list, ..)| list.id().clone()).collect()
+    }
+
     /// The failed rounds that this set would repeat, with the versions it shares. One newer package makes it a new try.
     pub fn repeated_by(&self, set: &Versions, scheme: Scheme) -> Vec<(&List, &NodeName, Versions)> {
         let repeats = self.failures().filter_map(|(list, node, suspects)| {
-            let is_replaced = |failed| of_package(set, failed).any(|version| scheme.is_newer(version, failed));
             let shared: Versions = suspects.intersection(set).cloned().collect();
-            (!shared.is_empty() && !suspects.iter().any(is_replaced)).then_some((list, node, shared))
+            (!shared.is_empty() && !is_replaced(&suspects, set, scheme)).then_some((list, node, shared))
         });
         repeats.collect()
     }

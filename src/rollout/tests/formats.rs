@@ -29,6 +29,7 @@ use std::sync::LazyLock;
 
 const STATE: &str = include_str!("../../../tests/formats/state-1.json");
 const RECORD: &str = include_str!("../../../tests/formats/record-1.json");
+const ROUNDS: &str = include_str!("../../../tests/formats/record-1-rounds.json");
 const MARK: &str = include_str!("../../../tests/formats/mark-1.json");
 const HISTORY: &str = include_str!("../../../tests/formats/history-1.json");
 
@@ -42,6 +43,7 @@ fn opens_whole<T: Stored>(text: &str) {
 fn format_1_opens_whole_with_the_fields_of_later_releases() {
     opens_whole::<State>(STATE);
     opens_whole::<Record>(RECORD);
+    opens_whole::<Record>(ROUNDS);
     opens_whole::<Mark>(MARK);
     opens_whole::<History>(HISTORY);
 }
@@ -102,7 +104,7 @@ proptest! {
     }
 
     #[test]
-    fn fuzzed_records_are_refused_or_read_back_and_decided_on(text in mutated_json(RECORD)) {
+    fn fuzzed_records_are_refused_or_read_back_and_decided_on(text in prop_oneof![mutated_json(RECORD), mutated_json(ROUNDS)]) {
         prop_assert!(is_stable_document::<Record>(&text));
         if let Ok(record) = decode::<Record>(&text) {
             decides(|world| world.lease.record = Ok(record.into()));

@@ -188,7 +188,7 @@ impl Host {
     /// Returns whether one was running.
     pub fn end_unit(&mut self, quality: Quality, now: Now) -> bool {
         let Some(job) = self.running_unit() else { return false };
-        let installed = |reboot| JobResult::Installed { changed: Vec::new(), changes: Vec::new(), reboot };
+        let installed = |reboot| JobResult::Installed { changed: vec!["a".into()], changes: Vec::new(), reboot };
         let (software, result) = match (job, self.software) {
             (Job::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, JobResult::Failed("a script failed".into()))

@@ -66,6 +66,13 @@ impl Packages {
         let tries = [resolve(Aim::Follow, &kept), resolve(Aim::Lead, &offered), resolve(Aim::Prepare, &kept), offered];
         let list = tries.into_iter().find(|set| !set.is_empty()).map(|set| List::new(set).unwrap());
         self.kept = kept;
-        Choice { list, has: chooser.rounds_had(&self.installed), ..Choice::default() }
+        let is_for_later = list.as_ref().is_some_and(|list| chooser.is_for_later(list));
+        Choice {
+            list,
+            is_for_later,
+            has: chooser.rounds_had(&self.installed),
+            installed: self.installed.clone(),
+            ..Choice::default()
+        }
     }
 }

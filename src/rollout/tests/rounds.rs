@@ -173,7 +173,7 @@ fn the_rest_wait_for_a_first_node_that_had_to_give_way_before_its_boot() {
 }
 
 #[test]
-fn a_kernel_is_proven_only_by_a_node_that_runs_it() {
+fn a_kernel_is_proven_by_a_node_that_runs_it_and_banned_by_a_first_node_that_does_not() {
     let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 3], "a=2");
     pool.installs(0);
     pool.time += HOUR;
@@ -187,8 +187,67 @@ fn a_kernel_is_proven_only_by_a_node_that_runs_it() {
     assert_eq!([pool.waits(1), pool.waits(2)], ["reboot", "slot"]);
     pool.boots(1);
     assert!(pool.world.record().proof_of(&kernel.id).is_none());
+    assert_eq!(pool.waits(2), "banned");
+    pool.world.record_mut().lift_bans();
     assert_eq!([pool.waits(2), pool.boots(2)], ["reboot", "nothing"]);
     assert!(pool.world.record().proof_of(&kernel.id).is_some());
+}
+
+#[test]
+fn a_first_node_that_goes_down_during_its_install_bans_the_set() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 2], "a=2");
+    assert_eq!(pool.waits(0), "install");
+    pool.world.hosts[0].power = Power::GoingDown;
+    assert_eq!([pool.boots(0), pool.waits(1)], ["banned", "banned"]);
+}
+
+#[test]
+fn a_first_node_that_is_mended_by_a_downgrade_lifts_no_ban() {
+    let mut pool = Pool::new(Kind::Packages, &["a=1"; 2], "a=2");
+    pool.installs(0);
+    pool.world.boot(0);
+    pool.waits(0);
+    pool.time += HOUR;
+    assert_eq!(pool.waits(0), "failed");
+    pool.world.hosts[0].packages = Some(Packages::new(Kind::Packages, "a=1", ""));
+    pool.world.hosts[0].survey();
+    pool.world.resume();
+    pool.world.report_boot(0);
+    assert_eq!([pool.waits(0), pool.waits(1)], ["nothing", "banned"]);
+}
+
+#[test]
+fn a_reboot_does_not_wait_behind_packages_that_soak() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 2], "a=2");
+    assert_eq!([pool.installs(0), pool.waits(1)], ["nothing", "soak"]);
+    pool.world.hosts[1].software = Software::Installed;
+    pool.world.hosts[1].survey();
+    assert_eq!([pool.waits(1), pool.boots(1)], ["reboot", "soak"]);
+}
+
+#[test]
+fn a_ban_is_forgotten_with_the_proof_of_the_set_that_replaced_it() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1 b=1", "a=1 b=1 c=1"], "a=2 b=2");
+    pool.world.quality = Quality::FailsToInstall;
+    pool.installs(0);
+    pool.world.resume();
+    (pool.world.quality, pool.world.may_lose_proofs) = (Quality::Good, true);
+    for round in 1..=17 {
+        assert_eq!(pool.world.record().failed.len(), 1);
+        pool.world.publish(&format!("a=3 b=2 c={round}"));
+        assert_eq!(pool.installs(1), "nothing");
+        pool.time += HOUR;
+    }
+    assert!(pool.world.record().failed.is_empty());
+}
+
+#[test]
+fn a_turn_that_an_older_daemon_began_leaves_a_proof_that_its_peers_can_read() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 2], "a=2");
+    pool.waits(0);
+    pool.world.hosts[0].state.turn.as_mut().unwrap().holder.round = None;
+    pool.installs(0);
+    assert_eq!(pool.world.record().proven.iter().map(|proof| &proof.release).collect::<Vec<_>>(), [&None]);
 }
 
 #[test]

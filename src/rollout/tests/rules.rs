@@ -94,9 +94,9 @@ fn without_a_version_each_round_has_a_first_node_and_a_soak() {
     for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
         assert_eq!(record.proof_for(&trigger(HOUR)).unwrap().soak_end(own_soak), Some(after(START, MINUTE + end)));
     }
-    record.ban_until_verified(&trigger(HOUR), "it is not the first");
+    record.ban_until_verified(&holding(trigger(HOUR)), "it is not the first");
     assert!(record.failed.is_empty());
-    record.ban_until_verified(&trigger(DAY), "it is");
+    record.ban_until_verified(&holding(trigger(DAY)), "it is");
     assert!(record.ban_on(&trigger(DAY).target).is_some());
 }
 

@@ -83,7 +83,7 @@ impl Packages {
         let (changed, changes) = inventories
             .map(|(before, after)| (after.new_since(&before), after.changes_since(&before)))
             .unwrap_or_default();
-        reboot::note_install(&self.tools, &changed).ok();
+        reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
         Ok(JobResult::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
     }
@@ -98,7 +98,7 @@ impl Packages {
             .any(|file| modified(self.tools.host.places.root.join(file)) > prepared)
     }
 
-    /// rpm goes on past a package whose script fails, and may still exit 0.
+    /// The exit status alone does not show that exactly the set was installed.
     fn mismatch(&self, target: &Target, before: &Inventory, after: &Inventory) -> Option<String> {
         let list = List::parse_as(&target.id, &self.tools.note(INSTALL_LIST)?).ok()?;
         let (before, after) = (before.versions(), after.versions());

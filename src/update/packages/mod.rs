@@ -37,7 +37,6 @@ use install::Prepared;
 use manager::Manager;
 use std::{
     cell::{Cell, RefCell},
-    sync::Arc,
     time::SystemTime,
 };
 use survey::Survey;
@@ -145,7 +144,7 @@ impl Packages {
         let no_room = list.and_then(|list| room::problem(&self.tools.host.places, list, survey.growth));
         let install = list.filter(|_| no_room.is_none()).map(|list| self.install_target(list));
         Ok(Finding {
-            choice: Arc::new(survey.choice.clone()),
+            choice: survey.choice.clone(),
             problem: no_room.or(survey.download_problem.clone()).or(survey.cut_off.clone()),
             ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, reboots)?))
         })

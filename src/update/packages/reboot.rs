@@ -16,19 +16,30 @@ use crate::{
 };
 use std::collections::BTreeSet;
 
-/// Exists once we have installed something in this boot, and names the drivers among it.
-const INSTALLED: &str = "installed-drivers";
+/// What our installs in this boot have left to restart. What someone else installs is theirs to restart.
+const DRIVERS_NOTE: &str = "updated-drivers";
+const SERVICES_NOTE: &str = "stale-services";
+const ANY: &str = "*";
 /// Their libraries refuse the older module that is still loaded.
 const DRIVERS: [&str; 6] = ["*nvidia*", "cuda-drivers*", "zfs*", "libzfs*", "kmod-*", "*-dkms"];
 /// Prints the control group of each process that runs code from a file that has been replaced.
 const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
     cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
 
-pub fn note_install(tools: &Tools, changed: &[String]) -> Result<(), Error> {
+fn noted(tools: &Tools, note: &str) -> BTreeSet<String> {
+    tools.note(note).unwrap_or_default().lines().map(Into::into).collect()
+}
+
+fn add_to(tools: &Tools, note: &str, names: impl IntoIterator<Item = String>) -> Result<(), Error> {
+    let text: String = noted(tools, note).into_iter().chain(names).map(|name| name + "\n").collect();
+    tools.write(note, &text).map(drop)
+}
+
+pub async fn note_install(tools: &Tools, changed: &[String]) -> Result<(), Error> {
     let names = changed.iter().filter_map(|line| line.split(' ').next());
-    let drivers = names.filter(|name| matches_any(&DRIVERS.map(String::from), name));
-    let earlier = tools.note(INSTALLED).unwrap_or_default();
-    tools.write(INSTALLED, &drivers.fold(earlier, |all, name| all + name + "\n")).map(drop)
+    add_to(tools, DRIVERS_NOTE, names.filter(|name| matches_any(&DRIVERS.map(String::from), name)).map(Into::into))?;
+    // The next survey then asks again, and reports the failure.
+    add_to(tools, SERVICES_NOTE, stale_services(tools).await.unwrap_or([ANY.into()].into()))
 }
 
 /// Those that only a command can find.
@@ -37,14 +48,15 @@ pub async fn ask(manager: Manager<'_>) -> Result<Vec<Target>, Error> {
         Manager::Apt(_) => None,
         Manager::Dnf(dnf) => dnf.reboot_cause().await?.map(|cause| Target::reboot_for(&cause)),
     };
-    // What someone else has installed is theirs to restart.
-    let Some(drivers) = manager.tools().note(INSTALLED) else { return Ok(reported.into_iter().collect()) };
-    let drivers: BTreeSet<_> = drivers.lines().map(String::from).collect();
+    let tools = manager.tools();
+    let (drivers, ours) = (noted(tools, DRIVERS_NOTE), noted(tools, SERVICES_NOTE));
+    let mut stale = if ours.is_empty() { BTreeSet::new() } else { stale_services(tools).await? };
+    stale.retain(|service| ours.contains(service) || ours.contains(ANY));
     let trigger = |cause: &str, names: BTreeSet<String>| {
         let label = format!("{cause}: {}", few(&names));
         (!names.is_empty()).then(|| Target::new(Kind::Trigger, TargetId::of_reboot(cause).to_string(), &label))
     };
-    let stale = trigger("services that run replaced code", stale_services(manager.tools()).await?);
+    let stale = trigger("services that run replaced code", stale);
     Ok(reported.into_iter().chain(trigger("updated drivers", drivers)).chain(stale).collect())
 }
 

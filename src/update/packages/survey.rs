@@ -18,13 +18,15 @@ use crate::{
     update::Error,
 };
 use jiff::Timestamp;
+use std::sync::Arc;
 
 /// Each one uncovers at least one dependency that may not be installed.
 const MOST_TRIES: usize = 30;
 
 pub struct Survey {
     pub plan: Option<Plan>,
-    pub choice: Choice,
+    pub choice: Arc<Choice>,
+
     /// How much more of the disk the plan's packages take.
     pub growth: u64,
     /// What is not downloaded is not offered, so that no slot is held for a download.
@@ -125,10 +127,13 @@ impl Surveyor<'_> {
             held: [self.held(&lead.versions, list.as_ref()).await?, self.gone(), self.chooser.banned_among(installed)]
                 .concat(),
             has: self.chooser.rounds_had(installed),
+            installed: installed.clone(),
+            is_for_later: list.as_ref().is_some_and(|list| self.chooser.is_for_later(list)),
             list,
         };
         let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
-        Ok(Survey { plan, choice, growth, download_problem, cut_off })
+
+        Ok(Survey { plan, choice: choice.into(), growth, download_problem, cut_off })
     }
 
     async fn lead(&self) -> Result<Plan, Error> {

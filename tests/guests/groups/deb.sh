@@ -32,10 +32,12 @@ a_reload_applies_a_good_configuration_and_refuses_a_bad_one() {
   configure 'update.source = "sentinel"' 'window.alow = []'
   says 'failed' guest systemctl reload host-upgrader
   says 'did you mean "allow"' journal
-  configure 'update.source = "sentinel"' 'metrics.listen = "127.0.0.1:9877"' 'metrics.textfile = "/var/lib/host-upgrader/metrics.prom"'
+  # As the exporter's own user would have it.
+  guest install -d -o 998 -g 998 -m 775 /var/lib/host-upgrader/exporter
+  configure 'update.source = "sentinel"' 'metrics.listen = "127.0.0.1:9877"' 'metrics.textfile = "/var/lib/host-upgrader/exporter/metrics.prom"'
   guest systemctl reload host-upgrader
   retry 30 says 'host_upgrader_phase.*idle.* 1' guest curl --silent http://127.0.0.1:9877/metrics
-  guest test -s /var/lib/host-upgrader/metrics.prom
+  guest test -s /var/lib/host-upgrader/exporter/metrics.prom
   [[ $(unit MainPID) == "$pid" ]]
 }
 

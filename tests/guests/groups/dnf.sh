@@ -101,6 +101,7 @@ a_package_that_obsoletes_another_is_installed() {
 }
 
 an_admin_at_the_prompt_of_dnf_5_is_waited_for_by_name() {
+  shows 'Idle: up to date'
   guest systemd-run --quiet --unit prompt sh -c "sleep 600 | $dnf remove tool >/root/prompt 2>&1"
   retry 60 guest grep -q 'Is this ok' /root/prompt
   guest host-upgrader check >/dev/null

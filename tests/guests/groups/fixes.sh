@@ -18,7 +18,7 @@ takes_a_turn() {
 
 # publish NAME VERSION [NEEDS]: as a security update, with the variables that repository.sh reads.
 publish() {
-  local variables=("FILES=${FILES:-}" "FIELDS=${FIELDS:-}" "PREINST=${PREINST:-}")
+  local variables=("FILES=${FILES:-}" "FIELDS=${FIELDS:-}" "PREINST=${PREINST:-}" "POSTINST=${POSTINST:-}")
   if [[ $manager == apt ]]; then
     node=${mirror:-$node} guest env "${variables[@]}" repository deb security "$1" "$2" '' "${3:-}"
   else
@@ -97,14 +97,15 @@ a_ban_holds_a_version_back_and_names_one_that_is_installed() {
 }
 
 a_version_waits_for_its_minimum_age_through_a_restart_and_then_needs_no_check() {
-  local until
+  local until began=$SECONDS
   publish pinned 4
-  reconfigure 'update.min-age = "25s"' 'update.ban = ["pinned=3"]'
+  reconfigure 'update.min-age = "1h"' 'update.ban = ["pinned=3"]'
   look
   shows 'update.min-age holds back pinned 4(-1)? until'
   until=$(unit StatusText | grep -o 'until.*UTC')
   guest systemctl restart host-upgrader
   shows "holds back pinned 4(-1)? $until"
+  reconfigure "update.min-age = \"$((SECONDS - began + 5))s\"" 'update.ban = ["pinned=3"]'
   retry 90 has pinned 4
   shows 'Idle: up to date'
   reconfigure
@@ -281,6 +282,20 @@ a_script_that_refuses_its_package_fails_the_node_although_nothing_changed() {
   has refusing 3
 }
 
+a_set_whose_script_failed_stays_banned_when_the_node_is_mended_by_removing_it() {
+  local failure='exit 1' remove=(dpkg --purge) count
+  [[ $manager == apt ]] || failure='error("no")' remove=(rpm --erase --allmatches)
+  add breaking
+  count=$(turns)
+  POSTINST=$failure publish breaking 2
+  guest host-upgrader check >/dev/null
+  shows 'Failed.*installing packages breaking'
+  retry 60 guest "${remove[@]}" breaking
+  guest host-upgrader resume >/dev/null
+  retry 90 has_had_turns $((count + 1))
+  says 'Round: +breaking 2(-1)?: banned' guest host-upgrader status
+}
+
 a_dead_repository_hides_no_other() {
   add beside
   printf '[a-third]\nname=Third\nbaseurl=http://127.0.0.1:8080/absent\ngpgcheck=0\n' | put /etc/yum.repos.d/a-third.repo
@@ -350,6 +365,7 @@ check_fixes_of_any_manager() {
   check a_fix_that_cannot_be_installed_is_named_and_hides_no_other
   check a_new_dependency_that_conflicts_holds_back_only_its_own_package
   check a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded
+  check a_set_whose_script_failed_stays_banned_when_the_node_is_mended_by_removing_it
   check a_script_that_refuses_its_package_fails_the_node_although_nothing_changed
 }
 

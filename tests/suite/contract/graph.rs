@@ -13,6 +13,7 @@ on_both!(crate::lab::ostree::StandIn, crate::lab::ostree::Real:
     a_derived_image_follows_its_tag_and_is_never_rebased_to_the_stock_one,
     a_stock_image_follows_the_graph_to_another_repository,
     a_release_that_was_rolled_back_from_is_skipped,
+    a_pin_or_a_ban_chooses_among_the_releases_that_the_graph_leads_to,
     the_end_of_updates_for_an_ostree_ref_is_a_fault,
     a_dead_or_lying_graph_is_named_and_changes_nothing,
 );
@@ -170,4 +171,18 @@ fn a_dead_or_lying_graph_is_named_and_changes_nothing<O: Ostree>() {
         fails_with(&host, words);
         assert_eq!(O::deployments(host.has_not_rebooted()), ["1.0 booted"]);
     }
+}
+
+fn a_pin_or_a_ban_chooses_among_the_releases_that_the_graph_leads_to<O: Ostree>() {
+    let (servers, place) = (O::new(), Place::STOCK);
+    let first = publish(&servers, &place.coreos("1.0"));
+    let host = servers.install(place, None);
+    let [two, later, three] = ["2.1", "2.2", "3.0"].map(|version| publish(&servers, &place.coreos(version)));
+    let server = Web::answering(200, graph(&[&first, &two, &later, &three], &[(0, 1), (0, 2), (0, 3), (1, 3)]));
+    host.configure(&format!("[update]\ngraph-url = '{}'\npin = ['2.*']\nban = ['2.2']", server.url));
+    host.start().waits_for("update.pin holds back 3.0");
+    assert_eq!(
+        (turns(&host), O::deployments(&host)),
+        (vec!["2.1 upgraded".into()], vec!["2.1 booted".into(), "1.0".into()])
+    );
 }

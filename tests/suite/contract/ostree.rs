@@ -12,6 +12,7 @@ on_both!(crate::lab::ostree::StandIn, crate::lab::ostree::Real:
     three_hosts_roll_a_release_and_a_bad_one_stops_at_the_first,
     a_release_stays_locked_until_the_drain_is_done_and_no_other_boot_fails_it,
     a_rejected_release_is_not_left_staged,
+    a_release_in_its_soak_stays_staged_when_the_tag_moves_and_a_banned_one_does_not,
     a_rejected_release_that_an_admin_has_staged_gets_no_turn,
     a_banned_release_is_not_left_staged_for_an_admin_to_build_on,
     an_admins_change_is_booted_before_anything_is_staged,
@@ -185,4 +186,24 @@ fn the_daemon_can_take_its_idle_exit<O: Ostree>() {
     servers.publish(&Place::Ref.release("2.0"));
     host.run(&["check"]);
     assert_eq!(host.finishes(1).version(), "2.0");
+}
+
+fn a_release_in_its_soak_stays_staged_when_the_tag_moves_and_a_banned_one_does_not<O: Ostree>() {
+    let (lab, servers, place) = (Lab::new(), O::new(), Place::STOCK);
+    servers.publish(&place.release("1.0"));
+    let [first, second] = [(); 2].map(|()| servers.install(place, Some(&lab)));
+    [&first, &second].iter().for_each(|host| host.configure("rollout.soak = '1h'"));
+    second.start().becomes_idle();
+    servers.publish(&place.release("2.0"));
+    first.start().finishes(1);
+    second.waits_for("to soak until");
+    servers.publish(&place.release("3.0"));
+    [&first, &second].into_iter().for_each(checks);
+    assert_eq!(O::deployments(&second), ["2.0 locked", "1.0 booted"]);
+    assert_eq!(first.waits_for("to soak until").reboots().len(), 1);
+    second.configure("rollout.soak = '1h'\nupdate.ban = ['2.0', '3.0']");
+    second.start().waits_for("update.ban holds back 2.0");
+    checks(&second);
+    second.waits_for("update.ban holds back 3.0");
+    assert_eq!(O::deployments(&second), ["1.0 booted"]);
 }

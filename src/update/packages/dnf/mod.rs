@@ -23,8 +23,12 @@ use std::{
 
 const UPDATES_EXIST: Exit = Exit::Code(100);
 const QUERY_FORMAT: &str = "=> %{name} %{arch} %{evr}\\n";
-/// In a view that a refresh has filled.
+/// In a view that a refresh has filled. It names what that had to leave out.
 const REFRESHED: &str = "refreshed";
+
+/// dnf 4 exits 0 although a package's script has failed after its files were installed.
+const WATCH_SCRIPTS: &str = r#"log=$1; shift; { "$@" 2>&1 && echo 'dnf has finished'; } | tee "$log"
+    grep -q '^dnf has finished' "$log"; ! grep -Eiq 'error in %?(post|postin|post-install|posttrans|post-transaction) scriptlet' "$log""#;
 
 pub const COPY_VIEW: &str = r#"link "$2/dnf" "$1/dnf""#;
 
@@ -98,14 +102,18 @@ impl Dnf<'_> {
         };
         // Told to skip a dead repository, dnf makes it look like one without updates. Told not to, it stops there.
         let refreshed = refresh("False").await;
-        if refreshed.is_err() {
-            refresh("True").await.ok();
+        let has_filled_cache = refreshed.is_ok() || refresh("True").await.is_ok();
+        let result = releases.and(refreshed.map(drop));
+        if has_filled_cache {
+            let problem =
+                self.0.write(REFRESHED, &result.as_ref().err().map(ToString::to_string).unwrap_or_default())?;
+            let copy = script(
+                r#"mkdir -p "$2"; cp --remove-destination "$1" "$2""#,
+                &[Path::new(&problem), &self.directory(&View::Live)],
+            );
+            self.0.output("noting the refresh", copy).await?;
         }
-        if refreshed.is_ok() && releases.is_ok() {
-            let mark = self.directory(&View::Live).join(REFRESHED);
-            self.0.output("noting the refresh", script(r#": >"$1""#, &[&mark])).await?;
-        }
-        releases.and(refreshed.map(drop))
+        result
     }
 
     pub async fn inventory(&self) -> Result<Inventory, Error> {
@@ -116,8 +124,12 @@ impl Dnf<'_> {
 
     pub async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
         // An empty cache would look like one without updates.
-        let is_empty = *view == View::Live && !self.directory(view).join(REFRESHED).exists();
-        let cut_off = if is_empty { self.refresh().await.err().map(|error| error.to_string()) } else { None };
+        let note = self.directory(view).join(REFRESHED);
+        let cut_off = match std::fs::read_to_string(note) {
+            Ok(problem) => Some(problem).filter(|problem| !problem.is_empty()),
+            Err(_) if *view == View::Live => self.refresh().await.err().map(|error| error.to_string()),
+            Err(_) => None,
+        };
         let query =
             [self.cached(view, "--quiet repoquery --upgrades --queryformat"), vec![QUERY_FORMAT.into()]].concat();
         let mut offered = answers::marked(&self.0.output("dnf repoquery", query).await?);
@@ -152,6 +164,8 @@ impl Dnf<'_> {
     }
 
     pub async fn simulate(&self, plan: &Plan) -> Result<Versions, Error> {
+        // dnf 5 would wait for an admin at its prompt without a word.
+        self.0.require_locks()?;
         let preview = self.0.run(self.command(plan, Purpose::Simulate)).await?;
         let versions = answers::transaction(&preview.output).ok_or_else(|| incomplete("dnf upgrade --assumeno"))?;
         if versions.is_empty() && !preview.succeeded() {
@@ -170,7 +184,10 @@ impl Dnf<'_> {
             Purpose::Install => "--assumeyes upgrade",
         };
         // RHEL sets `best`, under which one update that needs an excluded package fails them all.
-        [self.cached(&plan.view, &format!("--setopt=best=False {request}")), plan.arguments.clone()].concat()
+        let command =
+            [self.cached(&plan.view, &format!("--setopt=best=False {request}")), plan.arguments.clone()].concat();
+        let wrapper = (purpose == Purpose::Install).then(|| script(WATCH_SCRIPTS, &[&self.0.scratch("install-log")]));
+        [wrapper.unwrap_or_default(), command].concat()
     }
 
     /// dnf removes old kernels by itself.
