@@ -70,6 +70,7 @@ impl Pass<'_> {
         if !self.has_uptime(self.identity.source.earliest_check) {
             return Ok(Some(Wait::EarliestCheck));
         }
+        self.memory.lists.retain(|_, list| list.is_ok());
         // What it stages may need discarding at once.
         self.used.extend([Job::Discard, Job::Choose].map(Used::Result));
         act(Action::Start(Job::Check))

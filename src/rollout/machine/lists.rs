@@ -17,8 +17,8 @@ use crate::rollout::{
 };
 use std::time::Duration;
 
-/// A list never changes, but one that could not be had may have been mended.
-const READ_AGAIN: Duration = Duration::from_secs(300);
+/// A list never changes, but one that could not be had may have been put back. A check asks at once.
+const READ_AGAIN: Duration = Duration::from_secs(900);
 
 impl<'a> Pass<'a> {
     /// Those that bind this node. `None` is a round that has lapsed.

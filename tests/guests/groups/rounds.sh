@@ -177,6 +177,22 @@ a_mirror_with_a_bad_signature_or_none_of_the_files_is_named() {
   shows 'Idle; the check for updates failed: downloading packages.*404'
 }
 
+a_mirror_that_hangs_and_a_full_cache_are_named() {
+  node=$three
+  publish rare 8
+  put /etc/apt/apt.conf.d/62lab <<<'Acquire::http::Timeout "2"; Acquire::Retries "0";'
+  on "$mirror" guest systemctl kill --signal STOP mirror
+  ask_check
+  shows 'the check for updates failed: apt-get update'
+  on "$mirror" guest systemctl kill --signal CONT mirror
+  guest sh -c 'mount -t tmpfs -o size=64k full /var/cache/apt/archives; cat /dev/zero >/var/cache/apt/archives/filler 2>/dev/null || true'
+  ask_check
+  shows 'Idle; the check for updates failed: downloading packages.*(space|write)'
+  guest umount /var/cache/apt/archives
+  takes_a_turn
+  has rare 8
+}
+
 check_rounds() {
   begin_rounds
   check the_rest_download_what_the_first_node_installs_without_being_asked
@@ -193,6 +209,7 @@ test_apt-rounds() {
   check a_damaged_list_is_named_and_lets_nothing_new_through
   check a_proof_gives_no_host_what_its_own_sources_and_scope_would_not
   check a_mirror_with_a_bad_signature_or_none_of_the_files_is_named
+  check a_mirror_that_hangs_and_a_full_cache_are_named
 }
 
 test_dnf-rounds() { manager=dnf mirror='' check_rounds; }
