@@ -66,7 +66,6 @@ mutate typo $search::a_standalone $machine/stops.rs '.or(self.broken_configurati
 mutate lost-parking $search::nodes_that_wait $machine/parking.rs 'return if is_shown_parked {' 'return if false {'
 mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''
 mutate own-soak $search::no_version rollout/round/choice.rs '(round.is_own || !guide.is_proven(version))' '!guide.is_proven(version)'
-mutate proven-by $search::no_version $machine/rounds.rs 'if !list.iter().all(|version| guide.is_proven(version)) {' 'if !list.iter().any(|version| guide.is_proven(version)) {'
 mutate soak-at-claim $search::no_version $machine/admission.rs ' || self.round_wait(&me.node)?.is_some()' ''
 
 # By tables.
@@ -79,6 +78,7 @@ mutate claim-must-leave $table::a_replacement rollout/node/drain.rs ' && pod.cla
 mutate no-baseline $table::a_turn_that $machine/proving.rs '_ if turn.unverified => Evidence::Nothing,' ''
 mutate reboots-by-uptime $table::no_clock rollout/node/reboots.rs 'match self.written {' 'match self.written.filter(|_| false) {'
 mutate whole-answer update::packages update/packages/apt/answers.rs 'upgrades.len() >= announced?' 'upgrades.len() >= announced.unwrap_or(0)'
+mutate proven-by $rounds::a_set_with_one $machine/rounds.rs 'if !list.iter().all(|version| guide.is_proven(version)) {' 'if !list.iter().any(|version| guide.is_proven(version)) {'
 mutate judged-set $rounds::a_source_that $machine/rounds.rs 'Proof::Set => self.wait_for_versions(target)?,' 'Proof::Set => None,'
 mutate judged-ban $rounds::a_source_that $machine/bans.rs '.or(self.ban_on_versions(target)?)' ''
 mutate unread-list $rounds::without_the_list $machine/rounds.rs '(Err(_), _) if is_proven &&' '(Err(_), _) if'

@@ -20,8 +20,10 @@ use std::time::Duration;
 /// A list never changes, but one that could not be had may have been put back. A check asks at once.
 const READ_AGAIN: Duration = Duration::from_secs(900);
 
+type PackageRound<'a> = (Entry<'a>, Standing, Result<List, NoList>);
+
 impl<'a> Pass<'a> {
-    /// Those that bind this node. `None` is a round that has lapsed.
+    /// `None` for a round that has lapsed.
     pub(super) fn standing(&mut self, entry: &Entry<'_>) -> Option<Standing> {
         match entry.step {
             Step::Trying => Some(Standing::UnderWay),
@@ -39,7 +41,7 @@ impl<'a> Pass<'a> {
         Ok(record.rounds(self.policy.soak).filter(|entry| !is_own(entry)).collect())
     }
 
-    pub(super) fn package_rounds(&mut self) -> Flow<Vec<(Entry<'a>, Standing, Result<List, NoList>)>> {
+    pub(super) fn package_rounds(&mut self) -> Flow<Vec<PackageRound<'a>>> {
         let mut rounds = self.rounds()?;
         rounds.retain(|entry| entry.id.is_set());
         self.read_lists(rounds.iter().map(|entry| entry.id.clone()).collect())?;
@@ -67,7 +69,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn guide(&mut self) -> Flow<Guide> {
         let me = self.own_node()?.map(|node| &node.name);
-        let listed = |(entry, standing, list): (Entry<'_>, _, Result<List, _>)| {
+        let listed = |(entry, standing, list): PackageRound<'_>| {
             let (is_own, seen) = (entry.first_node() == me, entry.round.and_then(|round| round.seen));
             Some(Listed { list: list.ok()?, standing, is_own, seen })
         };

@@ -338,13 +338,13 @@ fn nodes_that_wait_for_jobs_still_try_a_release_one_at_a_time() {
 fn larger_searches_keep_them_too() {
     let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
     for search in [
+        Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
+        Search { faults: 1, prepare: hosts_differ, ..ROUNDS },
+        Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { quality: Quality::NeverReady, ..SEARCH },
         Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },
         Search { settings: &[ROLLBACK], ..bad },
-        Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },
-        Search { faults: 1, prepare: hosts_differ, ..ROUNDS },
-        Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
         Search { faults: 2, ..SEARCH },
         Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
         Search { nodes: 3, ..SEARCH },

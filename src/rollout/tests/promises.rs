@@ -69,7 +69,9 @@ impl World {
         let has_passed = |turn: &Turn| turn.stage == Stage::Leaving { outcome: Outcome::Upgraded } && !turn.unverified;
         for packages in host.packages.iter().filter(|_| host.state.turn.as_ref().is_some_and(has_passed)) {
             for version in &packages.installed {
-                self.soaked.entry(version.clone()).or_insert(after(now.shared(), policy.soak));
+                // Without a soak, one host's reading of the clock being ahead must not make one.
+                let end = if policy.soak.is_zero() { START } else { after(now.shared(), policy.soak) };
+                self.soaked.entry(version.clone()).or_insert(end);
             }
         }
     }
@@ -86,7 +88,8 @@ impl World {
             !other.is_released && !other.is_deleted && (other.is_out() || other.running_unit().is_some())
         };
         let unproven: Vec<_> = list.iter().filter(|version| !is_soaked(version)).collect();
-        let is_alone = unproven.is_empty() || !others().any(is_busy);
+        // A slot that is erased just after the last look cannot be seen to be.
+        let is_alone = unproven.is_empty() || host.is_deleted || host.is_released || !others().any(is_busy);
         let spreads = unproven.iter().any(|version| others().any(|other| has(other, version)));
         let mut replaced = list.iter().flat_map(|version| of_package(&own.installed, version));
         let cuts_soak = replaced.any(|old| old.number() != "1" && !is_soaked(old));

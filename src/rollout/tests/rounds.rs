@@ -61,6 +61,13 @@ impl Pool {
         self.waits(index)
     }
 
+    /// Whatever its guide says.
+    fn offers(&mut self, index: usize, set: &str) {
+        let host = &mut self.world.hosts[index];
+        std::sync::Arc::make_mut(&mut host.inputs.choice).list = List::new(versions(set)).ok();
+        (host.inputs.offer, host.facts) = (host.offer(), Facts::default());
+    }
+
     fn has(&self, index: usize) -> String {
         few(&self.world.hosts[index].packages.as_ref().unwrap().installed)
     }
@@ -116,11 +123,23 @@ fn a_source_that_ignores_the_rounds_gets_no_turn() {
         pool.installs(0);
         pool.world.resume();
         pool.waits(1);
-        let (host, list) = (&mut pool.world.hosts[1], List::new(versions("a=2 b=2")).unwrap());
-        std::sync::Arc::make_mut(&mut host.inputs.choice).list = Some(list);
-        (host.inputs.offer, host.facts) = (host.offer(), Facts::default());
-        assert_eq!(pool.waits(1), wait);
+        pool.offers(1, "a=2 b=2");
+        assert_eq!((pool.waits(1), pool.world.lists.unwrap().len()), (wait, 1));
     }
+}
+
+#[test]
+fn a_set_with_one_unproven_version_goes_alone() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1", "a=1", "a=1 b=1"], "a=2");
+    pool.installs(0);
+    pool.waits(2);
+    pool.time += HOUR;
+    assert_eq!(pool.waits(1), "install");
+    pool.world.hosts[2].node.cordoned = true;
+    assert_eq!(pool.waits(2), "cordon");
+    pool.world.hosts[2].node.cordoned = false;
+    pool.offers(2, "a=2 b=2");
+    assert_eq!(pool.waits(2), "slot");
 }
 
 #[test]

@@ -30,8 +30,12 @@ pub fn in_conflict(output: &str) -> Vec<&str> {
     let sides = unmet.flat_map(|line| {
         let words: Vec<_> = line.split_whitespace().collect();
         let is_side = |pair: &[&str]| pair[1] == ":" || ["Conflicts:", "Breaks:"].contains(&pair[0]);
-        let side = |pair: &[&'_ str]| usize::from(pair[1] != ":");
-        words.windows(2).filter(|pair| is_side(pair)).map(|pair| pair[side(pair)]).collect::<Vec<_>>()
+
+        words
+            .windows(2)
+            .filter(|pair| is_side(pair))
+            .map(|pair| if pair[1] == ":" { pair[0] } else { pair[1] })
+            .collect::<Vec<_>>()
     });
     sides.filter_map(|name| name.split(':').next()).collect()
 }
