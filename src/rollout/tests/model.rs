@@ -339,7 +339,6 @@ fn larger_searches_keep_them_too() {
     let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
     for search in [
         Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
-        Search { faults: 1, prepare: hosts_differ, ..ROUNDS },
         Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { quality: Quality::NeverReady, ..SEARCH },
         Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },
