@@ -34,3 +34,10 @@ groups:
     annotations:
       summary: "{{ $labels.instance }} will not upgrade until someone acts."
       description: "`host-upgrader status` on the node says what it waits for."
+  - alert: HostUpgraderPolicyRefused
+    expr: max by (pool) (host_upgrader_policy_refused) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Nodes of pool {{ $labels.pool }} ignore its policy.
+      description: "`host-upgrader policy` shows the mistake."

@@ -35,6 +35,8 @@ search=rollout::tests::model
 simulation=rollout::tests::simulation::random
 table=rollout::tests::field_cases
 rounds=rollout::tests::rounds
+rings=rollout::tests::rings
+emergencies=rollout::tests::emergencies
 machine=rollout/machine
 ostree=contract::ostree::stand_in
 engine=contract::engine::stand_in
@@ -43,13 +45,13 @@ graph=contract::graph::stand_in
 # Found by the searches.
 mutate count-marks $search::two_nodes $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
 mutate slot-limit $simulation rollout/pool/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
-mutate last-look-pause $search::two_nodes $machine/stops.rs 'self.pool_stop()?.or(self.node_pause()?)' 'self.node_pause()?'
+mutate last-look-pause $search::two_nodes $machine/stops.rs '.or(self.pool_stop()?).or(self.node_pause()?)' '.or(self.node_pause()?)'
 mutate boot-id-before-uncordon $search::two_nodes rollout/node/health.rs 'node.boot != *boot' 'node.boot != *boot && false'
 mutate cordon-ownership $search::two_nodes rollout/node/edit.rs 'if owned.contains(&OWNS_CORDON) {' 'if true {'
 mutate ban $search::three_nodes $machine/bans.rs 'record.ban(&turn.work.id, &turn.holder.node.name, reason)' 'record.dequeue(&turn.holder.node.name)'
 mutate discard $search::a_banned $machine/bans.rs 'return self.discard();' ''
 mutate recover-from-mark $search::two_nodes $machine/slot.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
-mutate window $simulation $machine/stops.rs 'timing == Timing::IgnoreWindow ||' 'timing == Timing::InWindow ||'
+mutate window $simulation $machine/stops.rs 'waivers.cover(Safeguard::Window) ||' 'timing == Timing::InWindow ||'
 mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fresh_facts() {' 'if false {'
 mutate recent-reads $simulation $machine/last_look.rs 'None => self.require_recent_reads(),' 'None => Ok(None),'
 mutate shared-clock $search::two_nodes rollout/time.rs 'self.api.unwrap_or(self.wall)' 'self.wall'
@@ -78,8 +80,8 @@ mutate claim-must-leave $table::a_replacement rollout/node/drain.rs ' && pod.cla
 mutate no-baseline $table::a_turn_that $machine/proving.rs '_ if turn.unverified => Evidence::Nothing,' ''
 mutate reboots-by-uptime $table::no_clock rollout/node/reboots.rs 'match self.written {' 'match self.written.filter(|_| false) {'
 mutate whole-answer update::packages update/packages/apt/answers.rs 'upgrades.len() >= announced?' 'upgrades.len() >= announced.unwrap_or(0)'
-mutate proven-by $rounds::a_set_with_one $machine/rounds.rs 'if !list.iter().all(|version| guide.is_proven(version)) {' 'if !list.iter().any(|version| guide.is_proven(version)) {'
-mutate judged-set $rounds::a_source_that $machine/rounds.rs 'Proof::Set => self.wait_for_versions(target)?,' 'Proof::Set => None,'
+mutate proven-by $rounds::a_set_with_one $machine/rounds.rs 'if !guide.proves(list) {' 'if !list.iter().any(|version| guide.is_proven(version)) {'
+mutate judged-set $rounds::a_source_that $machine/rounds.rs 'Proof::Set => self.wait_for_versions(target, waivers)?,' 'Proof::Set => None,'
 mutate judged-ban $rounds::a_source_that $machine/bans.rs '.or(self.ban_on_versions(target)?)' ''
 mutate unread-list $rounds::without_the_list $machine/rounds.rs '(Err(_), _) if is_proven &&' '(Err(_), _) if'
 mutate unbooted-round $rounds::a_round_that $machine/rounds.rs 'goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted)' 'true'
@@ -89,9 +91,20 @@ mutate crashed-install $rounds::a_first_node_that_goes $machine/proving.rs 'is_f
 mutate mended-by-hand $rounds::a_first_node_that_is $machine/leaving.rs 'list.is_subset(&self.inputs.choice.installed)' 'true'
 mutate newer-package $rounds::a_failed_set rollout/round/guide.rs 'scheme.is_newer(version, failed)' 'version != failed'
 mutate ban-by-rule $rounds::a_ban_that_is $machine/bans.rs '.or(self.rule_against(target))' ''
+mutate last-good-policy $search::nothing_but rollout/policy/published.rs '(kept.and_then(|kept| kept.text.clone()), Some(mistake.clone()))' '(Some(String::new()), Some(mistake.clone()))'
+mutate policy-in-last-look $search::nothing_but $machine/stops.rs 'self.follow_policy()?.or(self.pool_stop()?)' 'self.pool_stop()?'
+mutate never-a-good-policy $search::nothing_but $machine/steering.rs 'kept.text.is_none() ||' ''
+mutate named-fix $search::an_emergency rollout/pool/emergency.rs 'self.packages.is_empty() {' 'true {'
+mutate emergency-ends $emergencies::every_node $machine/steering.rs '!self.has_reached(emergency.end())' 'true'
+mutate emergency-over $emergencies::a_node_that $machine/stops.rs 'turn.emergency.is_some() &&' 'false &&'
+mutate followed-nodes $rings::a_pool_takes rollout/pool/ring.rs '!behind.is_empty() ||' ''
+mutate followed-versions $rings::a_package_that $machine/rounds.rs 'self.ring_wait(target)? {' 'None {'
+mutate followed-health $rings::a_halt_a_ban $machine/gates.rs '.or(self.ring_gate(&candidate.target)?)' ''
+mutate followed-halt $rings::a_halt_there $machine/stops.rs '.or(ring)' '.or(ring.filter(|_| false))'
 mutate edited-list rollout::tests::versions rollout/round/versions.rs 'list.id == *id' 'true'
 
 # By scenarios.
+mutate policy-keys policy::nothing_wrong config/reader.rs '!takes(section, key)' '!takes(section, key) && false'
 mutate refusal-is-not-acceptance peers_failures::timeouts rollout/node/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
 mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.inputs.disk_fault = fault;' ''
 mutate inhibitors daemon::an_inhibitor host/logind.rs 'mode.starts_with("block")' 'mode.starts_with("none")'

@@ -6,7 +6,6 @@ use std::{
     fmt,
     path::{Path, PathBuf},
 };
-use wildmatch::WildMatch;
 
 /// How to reach a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,9 +99,4 @@ impl fmt::Display for SourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
-}
-
-pub fn matches_any(globs: &[String], package: &str) -> bool {
-    let name = package.split(':').next().unwrap_or(package);
-    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
 }

@@ -2,6 +2,7 @@
 
 use super::output::Format;
 use crate::{
+    config::Glob,
     kube::manifest::Grant,
     rollout::{
         names::{NodeName, Pool},
@@ -158,6 +159,47 @@ pub enum Command {
         #[arg(long)]
         uncordon: bool,
     },
+    /// Show the pool's policy and which nodes run it, or change it
+    #[command(after_help = "Example:\n  kubectl host-upgrader policy set freeze.toml --pool production")]
+    Policy {
+        #[command(subcommand)]
+        change: Option<PolicyChange>,
+        #[command(flatten)]
+        format: Json,
+    },
+    /// Have the pool check and roll now, whatever its windows and its soak say
+    #[command(
+        after_help = "Example:\n  kubectl host-upgrader expedite --until 4h --reason CVE-2027-0001 --package 'linux-image*'"
+    )]
+    Expedite {
+        /// A duration such as 4h, or a time such as "2027-01-04 08:00"; at most 7 days away
+        #[arg(long, value_name = "WHEN", required_unless_present = "cancel")]
+        until: Option<String>,
+        /// Shown in the status, Events, metrics and history
+        #[arg(long, value_name = "TEXT", required_unless_present = "cancel")]
+        reason: Option<String>,
+        /// Only these packages and what they depend on; * and ? are wildcards
+        #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+        package: Vec<Glob>,
+        /// End it now
+        #[arg(long, conflicts_with_all = ["until", "reason", "package"])]
+        cancel: bool,
+        /// Every pool of the cluster
+        #[arg(long)]
+        all_pools: bool,
+    },
+    /// Print the rounds that the pool has finished, as a file for `approve`
+    #[command(after_help = "Example:\n  kubectl host-upgrader export --context staging >rounds.toml")]
+    Export,
+    /// Let a pool with rollout.follows take the rounds in a file from `export`
+    #[command(after_help = "Example:\n  kubectl host-upgrader approve rounds.toml --context production")]
+    Approve {
+        /// The file, or - for standard input
+        file: PathBuf,
+        /// Check it and say what would change, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Check for an update now
     #[command(after_help = "Example:\n  host-upgrader check && host-upgrader status --watch")]
     Check,
@@ -186,6 +228,21 @@ pub enum Command {
     /// Write man pages, shell completions and the journal catalog, for packaging
     #[command(hide = true)]
     Generate { directory: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum PolicyChange {
+    /// Check a file, show what it changes, and make it the policy
+    #[command(after_help = "Example, for a CI job:\n  host-upgrader policy set policy.toml --dry-run")]
+    Set {
+        /// The file, or - for standard input
+        file: PathBuf,
+        /// Change nothing; this works without a cluster
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Remove the policy, so that each host goes by its own files
+    Unset,
 }
 
 impl From<Json> for Format {

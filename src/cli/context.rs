@@ -3,12 +3,14 @@
 use super::{Failure, output};
 use crate::{
     config::{Config, Mistakes, Origin},
-    host::places::Places,
+    daemon::judge,
+    host::{places::Places, store::Store},
     kube::{self, cluster::Cluster},
     report::{hints::Hints, status::Status},
     rollout::{
         names::{NodeName, Pool},
         observe::objects::Node,
+        status::wait::Wait,
         text::one_line,
     },
 };
@@ -23,24 +25,31 @@ pub struct Context {
 }
 
 impl Context {
+    /// On a node, with the pool and the policy that its daemon has kept.
     pub fn new(config: Config, origin: Origin) -> Self {
-        Self { places: Places::new(&origin.root), origin, config, is_plugin: false }
+        let places = Places::new(&origin.root);
+        let config = origin.steered(&config, &mut Store::new(&places).peek().ok().flatten().unwrap_or_default());
+        Self { places, origin, config, is_plugin: false }
     }
 
     /// A botched edit must not disable `pause` or `status` while the daemon runs on with its old configuration.
     pub fn for_emergencies(origin: Origin, is_plugin: bool) -> Result<Self, Mistakes> {
-        let (mut config, mistakes) = origin.load_what_is_valid();
+        let (config, mistakes) = origin.load_what_is_valid();
+        let mut context = Self::for_admin(config, origin, is_plugin);
         if let Some(mistakes) = mistakes {
-            let Some(status) = Status::read(&Places::new(&origin.root)) else { return Err(mistakes) };
+            let Some(status) = Status::read(&context.places) else { return Err(mistakes) };
             mistakes.to_string().lines().for_each(|mistake| output::complain("warning", mistake));
-            config.policy.pool = origin.pool.clone().or(status.pool);
-            config.access.pool = config.policy.pool.clone().unwrap_or(config.access.pool);
+            let Self { config, origin, .. } = &mut context;
+            (config.policy.pool, config.policy.pool_label) = (origin.pool.clone().or(status.pool), None);
+            config.access.pool = config.policy.pool.clone().unwrap_or(config.access.pool.clone());
         }
-        Ok(Self::for_admin(config, origin, is_plugin))
+        Ok(context)
     }
 
     /// As a kubectl plugin, it talks to the cluster that kubectl does. Otherwise the kubelet's kubeconfig comes first.
-    pub fn for_admin(mut config: Config, origin: Origin, is_plugin: bool) -> Self {
+    pub fn for_admin(config: Config, origin: Origin, is_plugin: bool) -> Self {
+        let mut context = Self::new(config, origin);
+        let Self { config, origin, .. } = &mut context;
         let wants_own = origin.kubeconfig.is_none() && (is_plugin || origin.context.is_some());
         if wants_own {
             config.access.kubeconfig.files.clear();
@@ -51,7 +60,7 @@ impl Context {
             config.access.kubeconfig.merged =
                 listed.unwrap_or_else(|| env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect());
         }
-        Self { is_plugin, ..Self::new(config, origin) }
+        Self { is_plugin, ..context }
     }
 
     /// What makes a suggested command act where this one did.
@@ -85,10 +94,31 @@ impl Context {
     /// `None` on a host outside any cluster.
     pub async fn cluster(&self) -> Result<Option<Cluster>, kube::error::Error> {
         let is_named = self.is_plugin || self.origin.kubeconfig.is_some() || self.origin.context.is_some();
-        match self.config.policy.pool.is_some() || is_named {
-            true => Cluster::connect(&self.config.access).await.map(Some),
-            false => Ok(None),
+        if self.config.policy.pool.is_none() && !is_named {
+            return Ok(None);
         }
+        let cluster = Cluster::connect(&self.config.access).await?;
+        let Some((key, name)) = self.config.policy.pool_label.as_ref().zip(cluster.node.as_ref()) else {
+            return Ok(Some(cluster));
+        };
+        let pool = cluster.node(name).await?.pool_by_label(key);
+        let unlabelled =
+            || kube::error::Error::Lasting(format!("this node waits for {}", Wait::PoolLabel(key.clone())));
+        Ok(Some(cluster.with_pool(pool.ok_or_else(unlabelled)?)))
+    }
+
+    /// The configuration that a daemon here would run with now.
+    pub async fn with_policy_of(&self, cluster: &Cluster) -> Result<Config, kube::error::Error> {
+        let mut state = Store::new(&self.places).peek().ok().flatten().unwrap_or_default();
+        let published = judge(&cluster.policy().await?, &self.origin, &self.config);
+        state.policy = published.kept_after(state.policy.as_ref(), &cluster.pool);
+        (state.turn, state.labelled_pool) = (None, Some(cluster.pool.clone()));
+        Ok(self.origin.steered(&self.config, &mut state))
+    }
+
+    /// For a command that means nothing outside a cluster.
+    pub async fn required_cluster(&self) -> Result<Cluster, Failure> {
+        self.cluster().await?.ok_or(Failure::Other("this host is in no cluster, so it has no pool".into()))
     }
 
     /// The node that was named, or else the one whose credentials we hold or on which we run.

@@ -42,11 +42,16 @@ fn row(entry: &Entry) -> [String; 9] {
         handled(Phase::Rebooting),
         handled(Phase::Verifying),
         handled(Phase::Recovering),
-        [Some(entry.target.clone()), entry.reason.as_ref().map(|reason| format!("({reason})")), versions(entry)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" "),
+        [
+            Some(entry.target.clone()),
+            entry.reason.as_ref().map(|reason| format!("({reason})")),
+            entry.expedited.as_ref().map(|reason| format!("(expedited: {reason})")),
+            versions(entry),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" "),
     ]
 }
 

@@ -2,34 +2,39 @@
 
 mod arguments;
 mod check;
+mod config;
 mod context;
 mod doctor;
+mod expedite;
 mod generate;
 mod history;
+mod input;
 mod output;
 mod pause;
 mod plan;
+mod policy;
 mod pool;
 mod reboot;
 mod release;
 mod resume;
+mod rings;
 mod status;
 mod steer;
 mod withdraw;
 
 use crate::{
-    config::{self, Mistakes, Origin},
+    config::{Mistakes, Origin},
     daemon::{self, Ending, Mode},
     host::{instance::Instance, places::Places},
     kube::{
         self,
+        cluster::Effect,
         manifest::{self, Guard},
     },
     report::journal,
     rollout::text::one_line,
-    update::{Host, Source},
 };
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, PolicyChange};
 use clap::Parser;
 use context::Context;
 use output::say;
@@ -111,21 +116,11 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             output::raw(&manifest::render(&pools, &without, if guard { Guard::Included } else { Guard::Omitted }));
             Ok(Exit::Success)
         }
-        Command::Config { example, check } => {
-            if example {
-                output::raw(config::EXAMPLE);
-            } else {
-                let config = origin.load()?;
-                let source = Source::new(Host::new(places), &config.update, None);
-                config
-                    .warnings
-                    .iter()
-                    .chain(&source.cannot_obey(&config.update.rules))
-                    .for_each(|warning| output::complain("warning", warning));
-                output::raw(if check { "" } else { &config.canonical });
-            }
+        Command::Config { example: true, .. } => {
+            output::raw(crate::config::EXAMPLE);
             Ok(Exit::Success)
         }
+        Command::Config { check, .. } => config::run(origin, check),
         Command::Doctor { format } => doctor::run(origin, is_plugin, format.into()).await,
         Command::Status { format, watch, all } => status::run(&context()?, format.into(), watch, all).await,
         Command::Plan { node, format } => {
@@ -149,6 +144,17 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));
             reboot::run(&context()?, node.flatten(), timing).await
         }
+        Command::Policy { change: None, format } => policy::show(&context()?, format.into()).await,
+        Command::Policy { change: Some(PolicyChange::Set { file, dry_run }), .. } => {
+            policy::set(&context()?, &file, effect(dry_run)).await
+        }
+        Command::Policy { change: Some(PolicyChange::Unset), .. } => policy::unset(&context()?).await,
+        Command::Expedite { until, reason, package, all_pools, .. } => {
+            let wanted = until.zip(reason).map(|(until, reason)| expedite::Wanted { until, reason, packages: package });
+            expedite::run(&context()?, wanted, Pools::new(all_pools)).await
+        }
+        Command::Export => rings::export(&context()?).await,
+        Command::Approve { file, dry_run } => rings::approve(&context()?, &file, effect(dry_run)).await,
         Command::Check => check::run(&places),
         Command::History { format } => history::run(&places, format.into()),
         Command::Withdraw => withdraw::run(&Context::new(origin.load()?, origin)).await,
@@ -174,6 +180,10 @@ async fn serve(places: Places, origin: Origin, mode: Mode, verbose: bool) -> Out
 fn sole_instance(places: &Places) -> Result<Instance, Failure> {
     let taken = "another host-upgrader is running on this host; `systemctl stop host-upgrader` stops it";
     Instance::acquire(places)?.ok_or(Failure::Other(taken.into()))
+}
+
+fn effect(dry_run: bool) -> Effect {
+    if dry_run { Effect::DryRun } else { Effect::Real }
 }
 
 fn done(text: &str) -> Outcome {

@@ -3,6 +3,7 @@
 use super::{
     Exit, Failure, Outcome,
     context::{Context, in_context},
+    input::{Until, parse_until},
     output,
     steer::{Pools, change_pause, warn_if_too_late},
 };
@@ -15,11 +16,9 @@ use crate::{
         names::NodeName,
         pool::pause::Pause,
         text::{few, one_line},
-        time::{after, parse_duration},
     },
 };
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use std::time::Duration;
+use jiff::Timestamp;
 
 pub enum Scope {
     Pools(Pools),
@@ -27,36 +26,15 @@ pub enum Scope {
     Node(Option<NodeName>),
 }
 
-#[derive(Clone, Copy)]
-enum Until {
-    After(Duration),
-    At(Timestamp),
-}
-
 struct Wanted {
     reason: Option<String>,
     until: Option<Until>,
 }
 
-fn parse_until(text: &str, zone: &TimeZone) -> Result<Until, Failure> {
-    let local = || zone.to_timestamp(text.trim().parse::<DateTime>().ok()?).ok();
-    let until = parse_duration(text).ok().map(Until::After).or_else(|| text.parse().ok().or_else(local).map(Until::At));
-    let problem = match until {
-        Some(Until::After(duration)) if !duration.is_zero() => return Ok(Until::After(duration)),
-        Some(Until::At(instant)) if instant > clock::wall() => return Ok(Until::At(instant)),
-        Some(_) => "is not in the future",
-        None => "is neither a duration such as 4h nor a time such as \"2027-01-04 08:00\"",
-    };
-    Err(Failure::Usage(format!("--until {text} {problem}")))
-}
-
 impl Wanted {
     /// `now` is by the clock that will end it.
     fn pause(&self, now: Timestamp) -> Pause {
-        let until = self.until.map(|until| match until {
-            Until::After(duration) => after(now, duration),
-            Until::At(instant) => instant,
-        });
+        let until = self.until.map(|until| until.instant(now));
         Pause { reason: self.reason.clone().unwrap_or("true".into()), until }
     }
 }

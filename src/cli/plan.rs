@@ -62,11 +62,12 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
     let cluster = context.cluster().await?;
     let mut plan = Plan::default();
     if let Some(cluster) = &cluster {
+        let drain = context.with_policy_of(cluster).await?.policy.drain;
         let name = context.node(cluster, named)?;
         let node = accessible_node(cluster, &name).await?;
         plan.drains = cluster.has_peers(&name).await?;
         let pods = cluster.pods(&name).await?;
-        let pods = stream::iter(&pods).map(|pod| plan_pod(cluster, &context.config.policy.drain, pod, plan.drains));
+        let pods = stream::iter(&pods).map(|pod| plan_pod(cluster, &drain, pod, plan.drains));
         plan.pods = pods.buffered(16).try_collect().await?;
         plan.pods.sort_by_key(|pod| pod.action);
         plan.blocked = plan.pods.iter().any(|pod| pod.action == Treatment::Block || pod.refusal.is_some());

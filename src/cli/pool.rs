@@ -50,6 +50,20 @@ impl PoolView {
         if let Some(pause) = &self.pause {
             add("Paused:", paint(Tone::Notable, &format!("waiting for {}", Wait::PoolPaused(pause.clone()))));
         }
+        if let Some(emergency) = &self.emergency {
+            add("Urgent:", paint(Tone::Notable, &format!("the pool is {emergency}")));
+        }
+        if !self.refusing_policy.is_empty() {
+            add(
+                "Policy:",
+                paint(
+                    Tone::Bad,
+                    &format!("ignored by {}; `host-upgrader policy` says why", few(&self.refusing_policy)),
+                ),
+            );
+        }
+        add("Follows:", tally(self.nodes.iter().filter_map(|node| node.follows.clone()), 4));
+        self.lacks().iter().for_each(|lack| add("Limited:", one_line(lack)));
         for HolderView { name, target, progress, since, overdue } in self.holders.iter().take(most_rows) {
             let text = format!("{name}, for {}: {progress} ({target})", ago(*since));
             let overdue = overdue.then(|| format!("{text}; overdue, so fix it or run `host-upgrader release {name}`"));

@@ -86,8 +86,7 @@ impl View {
     }
 
     fn exit(&self) -> Exit {
-        let is_stuck =
-            |node: &Status| node.check_error.is_some() || node.waiting.as_ref().is_some_and(|wait| wait.needs_admin);
+        let is_stuck = |node: &Status| node.check_error.is_some() || node.needs_admin();
         if self.daemon == Some(Daemon::Stopped) || self.pool_error.is_some() {
             Exit::Unreachable
         } else if self.node.as_ref().is_some_and(is_stuck) || self.pool.as_ref().is_some_and(PoolView::needs_admin) {
@@ -137,6 +136,17 @@ fn render_node(context: &Context, status: &Status) -> String {
         ("Phase:", Some(format!("{}, for {}", status.phase, ago(status.phase_since)))),
         ("Waiting:", waiting),
         ("Paused:", status.pause.as_ref().map(|pause| paint(Tone::Notable, &format!("this node is {pause}")))),
+        (
+            "Policy:",
+            match (&status.policy.id, &status.policy.mistake) {
+                (_, Some(mistake)) => Some(paint(Tone::Bad, &format!("the pool's is ignored: {mistake}"))),
+                (id, None) => id.as_deref().map(one_line),
+            },
+        ),
+        (
+            "Urgent:",
+            status.emergency.as_ref().map(|emergency| paint(Tone::Notable, &format!("the pool is {emergency}"))),
+        ),
         ("Running:", status.running.as_deref().map(one_line)),
         ("Pending:", status.pending.as_ref().map(|pending| one_line(&pending.target))),
         ("Checked:", Some(one_line(&format!("{checked}, with {}{next}", status.source)))),

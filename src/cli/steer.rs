@@ -6,7 +6,11 @@ use super::{
     output,
 };
 use crate::{
-    kube::cluster::{Cluster, Effect},
+    kube::{
+        cluster::{Cluster, Effect, NAMESPACE},
+        error::Error,
+    },
+    report::pool::PoolView,
     rollout::{
         names::NodeName,
         node::edit::Edit,
@@ -14,6 +18,7 @@ use crate::{
         pool::{
             pause::{self, Pause},
             record::{Progress, Record},
+            ring::Broken,
         },
     },
 };
@@ -135,4 +140,29 @@ pub fn warn_if_too_late(node: &Node) {
             &format!("{} may already have asked to reboot, which cannot be taken back", node.name),
         );
     }
+}
+
+/// Nodes can read what steers their pool, and must not write it.
+pub async fn pool_to_steer(cluster: &Cluster) -> Result<PoolView, Failure> {
+    if cluster.node.is_some() {
+        return Err(Failure::Other(format!("a node cannot steer its pool; {NEEDS_ADMIN}")));
+    }
+    match PoolView::read(cluster).await {
+        Err(error) if error.is_missing("leases") => {
+            Err(Failure::Other(Broken::Missing(cluster.pool.clone()).to_string()))
+        }
+        pool => Ok(pool?),
+    }
+}
+
+/// A refusal is about the admin's own rights, so the manifest is no fix.
+pub fn written(result: Result<(), Error>) -> Result<(), Failure> {
+    result.map_err(|error| match error.code() {
+        Some(403) => Failure::Other(format!("{error}; this needs the right to write ConfigMaps in {NAMESPACE}")),
+        _ => error.into(),
+    })
+}
+
+pub fn warn_of_lacks(pool: &PoolView) {
+    pool.lacks().iter().for_each(|lack| output::complain("warning", lack));
 }

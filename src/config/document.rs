@@ -17,8 +17,16 @@ pub struct Document {
     pub garbled: BTreeSet<Place>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    #[default]
+    Host,
+    PoolPolicy,
+}
+
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
+    pub layer: Layer,
     pub file: String,
     pub line: usize,
 }
@@ -72,13 +80,15 @@ impl Document {
     pub fn new(found: &Found) -> Self {
         let mistakes = found.mistakes.iter().map(|mistake| (Place::default(), mistake.clone())).collect();
         let mut document = Self { mistakes, ..Self::default() };
-        found.files.iter().for_each(|file| document.add_file(&file.name, &file.text));
+        found.files.iter().for_each(|file| document.add_file(Layer::Host, &file.name, &file.text));
+        found.policy.iter().for_each(|file| document.add_file(Layer::PoolPolicy, &file.name, &file.text));
         document
     }
 
-    fn add_file(&mut self, name: &str, text: &str) {
+    fn add_file(&mut self, layer: Layer, name: &str, text: &str) {
         let ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let place = |offset: usize| Place { file: name.into(), line: ends.partition_point(|&end| end < offset) + 1 };
+        let place =
+            |offset: usize| Place { layer, file: name.into(), line: ends.partition_point(|&end| end < offset) + 1 };
         let (table, errors) = parse(text);
         for error in errors.iter().take(MOST_MISTAKES) {
             let place = place(error.span().map_or(0, |span| span.start));

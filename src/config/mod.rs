@@ -1,12 +1,19 @@
 //! TOML into validated types. Every key is declared once, in `read`, with its default.
 
+mod approval;
 mod document;
+mod policy;
 mod reader;
+mod shown;
 #[cfg(test)]
 mod tests;
 mod text;
 mod values;
 mod warnings;
+
+pub use approval::{read_approval, write_approval};
+pub use policy::{check_policy, policy_text};
+pub use shown::{Shown, as_toml};
 
 use crate::{
     base::{
@@ -28,7 +35,8 @@ use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
-use values::{AtLeastOne, Glob, LabelKey, Pattern, Positive};
+pub use values::Glob;
+use values::{AtLeastOne, LabelKey, Pattern, Positive};
 
 pub const EXAMPLE: &str = include_str!("../../config/host-upgrader.toml");
 const SENTINEL: &str = "/run/reboot-required";
@@ -46,9 +54,10 @@ pub struct Config {
     pub hooks: Hooks,
     pub metrics: Metrics,
     pub webhooks: Webhooks,
-    /// Every key with its effective value, secrets hidden.
-    pub canonical: String,
+    pub shown: Vec<Shown>,
     pub warnings: Vec<String>,
+    /// The warnings that came from finding the files.
+    ignored_files: Vec<String>,
     /// The files that it was read from, secrets included, for `Origin::load_copy`.
     pub copy: Secret,
 }
@@ -85,7 +94,7 @@ pub struct Webhooks {
 
 /// All that is wrong, one mistake a line.
 #[derive(Debug)]
-pub struct Mistakes(Vec<String>);
+pub struct Mistakes(pub Vec<String>);
 
 impl Mistakes {
     pub fn first(&self) -> String {
@@ -138,8 +147,8 @@ impl Origin {
         }
         config.access.kubeconfig.context.clone_from(&self.context);
         if let Some(pool) = &self.pool {
-            config.access.pool = pool.clone();
-            config.policy.pool = config.policy.pool.map(|_| pool.clone());
+            config.set_pool(pool);
+            config.policy.pool_label = None;
         }
         (config, mistakes)
     }
@@ -150,9 +159,9 @@ fn parse(found: &text::Found, root: &Path) -> (Config, Option<Mistakes>) {
     let config = read(&mut reader, root);
     let warnings = [&found.warnings[..], &config.warnings, &warnings::of(&config)].concat();
     let copy = Secret(serde_json::to_string(&found.files).unwrap_or_default());
-    let config = Config { copy, warnings, ..config };
+    let config = Config { copy, warnings, ignored_files: found.warnings.clone(), ..config };
     match reader.finish() {
-        Ok(canonical) => (Config { canonical, ..config }, None),
+        Ok(shown) => (Config { shown, ..config }, None),
         Err(mistakes) => (config, Some(mistakes)),
     }
 }
@@ -175,7 +184,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let rules = Rules { pin: keys.list("pin", &[]), ban: keys.list("ban", &[]), min_age: keys.get("min-age", "0s") };
 
     keys.section("packages");
-    let names = |globs: Vec<Glob>| globs.into_iter().map(|glob| glob.0).collect();
+    let names = |globs: Vec<Glob>| -> Vec<String> { globs.into_iter().map(|glob| glob.0).collect() };
     let scope = keys.get("scope", "security");
     let (exclude, drain_for) =
         (names(keys.list("exclude", values::EXCLUDE)), names(keys.list("drain-for", values::DRAIN_FOR)));
@@ -186,8 +195,10 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
 
     keys.section("rollout");
     let pool: Pool = keys.get("pool", "default");
+    let pool_label = keys.optional::<LabelKey>("pool-label").map(|key| key.0);
     let max_unavailable = keys.get::<AtLeastOne<Share>>("max-unavailable", "1").0;
     let (tolerate_down, soak) = (keys.get("tolerate-down", "5%"), keys.get("soak", "0s"));
+    let (follows, follow_delay) = (keys.optional("follows"), keys.get("follow-delay", "0s"));
     let reclaim_after = keys.get("reclaim-after", "10m");
     let zone_label = keys.get::<LabelKey>("zone-label", "topology.kubernetes.io/zone").0;
     let upgrade_cordoned = keys.get("upgrade-cordoned", "false");
@@ -215,9 +226,13 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     Config {
         policy: Policy {
             pool: enabled.then(|| pool.clone()),
+            pool_label: pool_label.filter(|_| enabled),
+            follows,
+            follow_delay,
             schedule,
             splay,
             rules: rules.clone(),
+            exclude: exclude.clone(),
             windows,
             finish_after_window,
             max_unavailable,
@@ -246,7 +261,8 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         hooks,
         metrics,
         webhooks,
-        canonical: String::new(),
+        shown: Vec::new(),
+        ignored_files: Vec::new(),
         warnings: zone_warning.into_iter().collect(),
         copy: Secret(String::new()),
     }

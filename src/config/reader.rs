@@ -1,8 +1,9 @@
-//! Reads keys one by one, collecting every mistake with its file and line, and writing the canonical form as it goes.
+//! Reads keys one by one, collecting every mistake with its file and line, and noting each value as it goes.
 
 use super::{
-    Mistakes,
-    document::{Document, Given, MOST_MISTAKES, Place, Shape, quoted},
+    Mistakes, Shown,
+    document::{Document, Given, Layer, MOST_MISTAKES, Place, Shape, quoted},
+    policy::takes,
     text::Found,
     values::Setting,
 };
@@ -15,7 +16,7 @@ pub struct Reader {
     document: Document,
     section: &'static str,
     known: Vec<(&'static str, &'static str)>,
-    canonical: String,
+    shown: Vec<Shown>,
 }
 
 impl Reader {
@@ -25,15 +26,26 @@ impl Reader {
 
     pub fn section(&mut self, name: &'static str) {
         self.section = name;
-        self.canonical += &format!("{}[{name}]\n", if self.canonical.is_empty() { "" } else { "\n" });
     }
 
     /// Every setting of a key, the one that counts last. Those it replaces are checked too.
     fn settings(&mut self, key: &'static str) -> Vec<Given> {
         self.known.push((self.section, key));
         let is_it = |given: &&Given| given.section == self.section && given.key.as_deref() == Some(key);
-        let all: Vec<_> = self.document.given.iter().filter(is_it).cloned().collect();
-        for pair in all.windows(2).filter(|pair| pair[0].place.file == pair[1].place.file) {
+        let mut all: Vec<_> = self.document.given.iter().filter(is_it).cloned().collect();
+        let section = self.section;
+        let is_refused = |given: &mut Given| given.place.layer == Layer::PoolPolicy && !takes(section, key);
+        for given in all.extract_if(.., is_refused).collect::<Vec<_>>() {
+            self.complain(
+                &given.place,
+                key,
+                "cannot be set by a pool policy; set it in /etc/host-upgrader.toml on each host",
+            );
+        }
+        for pair in all
+            .windows(2)
+            .filter(|pair| (pair[0].place.layer, &pair[0].place.file) == (pair[1].place.layer, &pair[1].place.file))
+        {
             self.complain(&pair[1].place, key, &format!("is also set on line {}; keep one", pair[0].place.line));
         }
         all
@@ -55,15 +67,23 @@ impl Reader {
         T::parse(text).map_err(|why| self.complain(place, key, &format!("= {shown}: {}", one_line(&why)))).ok()
     }
 
-    fn print(&mut self, key: &str, value: &toml::Value) {
-        self.canonical += &format!("{key} = {value}\n");
+    fn print(&mut self, key: &'static str, value: &toml::Value, given: &[Given]) {
+        let place = given.last().map(|given| &given.place);
+        self.shown.push(Shown {
+            section: self.section,
+            key,
+            value: value.to_string(),
+            origin: place.map(|place| format!("{}:{}", place.file, place.line)),
+            is_from_policy: place.is_some_and(|place| place.layer == Layer::PoolPolicy),
+        });
     }
 
     /// `None` for the word `none`, in any letter case.
     fn one<T: Setting>(&mut self, key: &'static str, default: &str, none: Option<&str>) -> Option<T> {
         let is_none = |text: &str| none.is_some_and(|none| text.trim().eq_ignore_ascii_case(none));
         let mut value = (!is_none(default)).then(|| T::parse(default).expect("defaults are valid"));
-        for given in self.settings(key) {
+        let settings = self.settings(key);
+        for given in &settings {
             match &given.shape {
                 Shape::One(text) if is_none(text) => value = None,
                 Shape::One(text) => value = self.parse(&given.place, key, text).or(value),
@@ -72,7 +92,7 @@ impl Reader {
                 }
             }
         }
-        self.print(key, &value.as_ref().map_or_else(|| none.unwrap_or_default().into(), T::show));
+        self.print(key, &value.as_ref().map_or_else(|| none.unwrap_or_default().into(), T::show), &settings);
         value
     }
 
@@ -94,9 +114,10 @@ impl Reader {
 
     pub fn list<T: Setting>(&mut self, key: &'static str, default: &[&str]) -> Vec<T> {
         let mut values: Vec<T> = default.iter().map(|text| T::parse(text).expect("defaults are valid")).collect();
-        for given in self.settings(key) {
-            match given.shape {
-                Shape::One(text) => values = self.parse(&given.place, key, &text).into_iter().collect(),
+        let settings = self.settings(key);
+        for given in &settings {
+            match &given.shape {
+                Shape::One(text) => values = self.parse(&given.place, key, text).into_iter().collect(),
                 Shape::Many(items) if items.len() <= MOST_ITEMS => {
                     values = items.iter().filter_map(|(place, text)| self.parse(place, key, text)).collect();
                 }
@@ -105,7 +126,7 @@ impl Reader {
                 }
             }
         }
-        self.print(key, &toml::Value::Array(values.iter().map(T::show).collect()));
+        self.print(key, &toml::Value::Array(values.iter().map(T::show).collect()), &settings);
         values
     }
 
@@ -129,8 +150,8 @@ impl Reader {
         Some(format!("unknown key {}{}", quoted(&name), hint(elsewhere.or_else(|| suggestion(key, siblings)))))
     }
 
-    /// The canonical text, if nothing was wrong.
-    pub fn finish(self) -> Result<String, Mistakes> {
+    /// Every key with its value, if nothing was wrong.
+    pub fn finish(self) -> Result<Vec<Shown>, Mistakes> {
         let unknown = self
             .document
             .given
@@ -139,7 +160,7 @@ impl Reader {
             .filter_map(|given| Some((given.place.clone(), self.unknown(given)?)));
         let mut mistakes: Vec<_> = self.document.mistakes.iter().cloned().chain(unknown.take(MOST_MISTAKES)).collect();
         if mistakes.is_empty() {
-            return Ok(self.canonical);
+            return Ok(self.shown);
         }
         mistakes.sort_by(|a, b| a.0.cmp(&b.0));
         mistakes.dedup();

@@ -1,9 +1,11 @@
 use super::{EXAMPLE, Origin, from_text};
-use crate::base::settings::matches_any;
+use crate::rollout::text::matches_any;
+
 use std::fs;
 
 fn canonical(text: &str) -> String {
-    from_text(text).unwrap().canonical
+    let shown = super::as_toml(&from_text(text).unwrap().shown);
+    shown.lines().filter(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }
 
 fn mistakes(text: &str) -> String {
@@ -156,8 +158,80 @@ proptest::proptest! {
         text in crate::testing::mutated(&["[window]\nallow = ['Mon 1:00-2:00']\n[rollout]\nmax-unavailable = 2\nsoak = \"1h\" # c\n"]),
     ) {
         match from_text(&text) {
-            Ok(config) => assert_eq!(canonical(&config.canonical), config.canonical),
+            Ok(config) => assert_eq!(canonical(&super::as_toml(&config.shown)), canonical(&text)),
             Err(mistakes) => assert!(mistakes.to_string().starts_with("test.toml:"), "{mistakes}"),
         }
+    }
+}
+
+#[test]
+fn a_policy_takes_no_key_that_names_a_command_a_url_a_path_or_the_host() {
+    let host_only = [
+        "kube",
+        "update.source",
+        "update.sentinel",
+        "update.graph-url",
+        "rollout.pool",
+        "gates",
+        "hooks",
+        "protocol",
+        "metrics",
+        "notify",
+    ];
+    for super::Shown { section, key, value, .. } in from_text("").unwrap().shown {
+        let name = format!("{section}.{key}");
+        let is_refused = host_only.iter().any(|start| name.starts_with(start)) && key != "timeout";
+        let mistakes = super::check_policy("p", &format!("\n{} = {value}", name.to_uppercase())).err();
+        let expected = is_refused.then(|| format!("p:2: {name} cannot be set by a pool policy"));
+        assert_eq!(mistakes.map(|it| it.to_string().split(';').next().unwrap().to_owned()), expected);
+    }
+}
+
+#[test]
+fn a_kept_policy_applies_only_in_its_pool_and_is_dropped_if_it_no_longer_fits() {
+    use crate::rollout::{names::Pool, node::state::State, policy::published::KeptPolicy};
+    let own = from_text("rollout.soak = '1h'\nrollout.pool-label = 'group'").unwrap();
+    for (pool, text, soak, is_kept) in [
+        ("gpu", "rollout.soak = '2h'", 2, true),
+        ("other", "rollout.soak = '2h'", 1, true),
+        ("gpu", "later.key = 1", 1, false),
+    ] {
+        let policy = Some(KeptPolicy { pool: Pool::new(pool), text: Some(text.into()), mistake: None });
+        let mut state = State { policy, labelled_pool: Some(Pool::new("gpu")), ..State::default() };
+        let steered = Origin::default().steered(&own, &mut state);
+        assert_eq!((steered.policy.soak.as_secs() / 3600, state.policy.unwrap().text.is_some()), (soak, is_kept));
+        assert_eq!(&*steered.access.pool, "gpu");
+    }
+}
+
+const APPROVAL: &str = "version = 1\npool = 'staging'\n[[round]]\nname = 'a'\nfinished = 2026-12-01T10:00:00Z\npackages = ['a amd64 1:2-1']\n";
+
+fn approval(text: &str) -> Result<crate::rollout::pool::orders::Approval, String> {
+    super::read_approval(text.into(), jiff::Timestamp::constant(1_800_000_000, 0))
+}
+
+#[test]
+fn an_approval_reads_alike_however_it_was_saved_and_a_mistake_is_named() {
+    let clean = approval(APPROVAL).unwrap();
+    for saved in [
+        super::write_approval(&clean.pool, &clean.rounds),
+        format!("\u{feff}{}", APPROVAL.replace('\n', "\r\n")),
+        APPROVAL.replace("pool = 's", "Pool = 'S").replace("round", "ROUND").replace("a amd64", " a  amd64"),
+        APPROVAL.replace("2026-12-01T10:00:00Z", "'2026-12-01 12:00+02:00'"),
+    ] {
+        assert_eq!(approval(&saved).as_ref(), Ok(&clean), "{saved}");
+    }
+    for (from, to, cause) in [
+        ("00Z", "00", "not a time with its zone"),
+        ("2026-12-01T10:00:00Z", "'01/12/2026'", "not a time with its zone"),
+        ("a amd64", "--purge amd64", "is no package"),
+        ("packages", "pakages", "pakages"),
+        ("name = 'a'", "name = a", "line 4"),
+        ("name = 'a'", "name = 'a'\nrelease = '1'", "either one release"),
+        ("version = 1", "version = 2", "reads only 1"),
+        ("name", &"#".repeat(300_000), "limit of 256 KiB"),
+    ] {
+        let mistake = approval(&APPROVAL.replace(from, to)).unwrap_err();
+        assert!(mistake.contains(cause), "{mistake}");
     }
 }

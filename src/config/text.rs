@@ -16,6 +16,8 @@ pub struct File {
 pub struct Found {
     /// A later file's keys replace an earlier one's.
     pub files: Vec<File>,
+    /// The pool's, which comes last.
+    pub policy: Option<File>,
     pub mistakes: Vec<String>,
     pub warnings: Vec<String>,
 }

@@ -13,7 +13,7 @@ use crate::{
             selector::Selector,
             window::{Freeze, Window},
         },
-        pool::record::MAX_HOLDERS,
+        pool::{record::MAX_HOLDERS, ring::Follows},
         round::rules::Rule,
         text::suggestion,
         time::{parse_duration, show_duration},
@@ -59,7 +59,7 @@ macro_rules! textual {
     };
 }
 
-textual!(Window, Freeze, Schedule, Selector, Rule);
+textual!(Follows, Window, Freeze, Schedule, Selector, Rule);
 
 impl Setting for Pool {
     fn parse(text: &str) -> Result<Self, String> {
@@ -254,7 +254,16 @@ impl Setting for LabelKey {
 }
 
 /// Narrow enough to be safe in apt's files and on dnf's command line.
+#[derive(Clone)]
 pub struct Glob(pub String);
+
+impl std::str::FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text)
+    }
+}
 
 impl Setting for Glob {
     fn parse(text: &str) -> Result<Self, String> {

@@ -1,8 +1,9 @@
 //! Values that are accepted, though they defeat a safety check or their own purpose.
 
 use super::{Config, Gates, values::Pattern};
+use crate::rollout::text::matches_any;
 use crate::{
-    base::settings::{SourceName, UpdateSettings, matches_any},
+    base::settings::{SourceName, UpdateSettings},
     rollout::{
         policy::{Share, selector::any_matches},
         text::one_line,
@@ -49,6 +50,11 @@ fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
         (
             policy.pool.is_some() && !matches_any(&update.exclude, "kubelet"),
             "packages.exclude lets kubelet be upgraded out of step with the cluster",
+        ),
+        (policy.follows.is_some() && policy.pool.is_none(), "rollout.follows has no effect outside a cluster"),
+        (
+            policy.follows.is_none() && !policy.follow_delay.is_zero(),
+            "rollout.follow-delay has no effect without rollout.follows",
         ),
         (update.drain_for.is_empty(), "packages.drain-for is empty, so even libc is upgraded under running pods"),
     ]

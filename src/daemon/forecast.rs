@@ -52,6 +52,7 @@ pub async fn forecast(
     if let Some(turn) = &state.turn {
         return Ok(Forecast::UnderWay(turn.phase()));
     }
+    let mut config = config.clone();
     let (mut inputs, mut memory) = (Inputs { offer, choice, ..Inputs::default() }, Memory::default());
     Mailbox(places).read_standing(&identity.boot, &mut inputs.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
@@ -65,7 +66,7 @@ pub async fn forecast(
         inputs.forget(&decision.used);
         match decision.step {
             Step::Read(query) => {
-                let fact = reads::ask(&query, node, source, (origin, config), places)
+                let fact = reads::ask(&query, node, source, (origin, &config), places)
                     .await
                     .map_err(|fault| fault.to_string())?;
                 facts.learn(query, fact, since(now.uptime));
@@ -73,7 +74,10 @@ pub async fn forecast(
             Step::Reread(queries) => facts.forget(&queries),
             Step::DropCached => facts.demand(Freshness::Fresh),
             Step::Save(next) if next.turn.is_some() => return Ok(Forecast::Starts),
-            Step::Save(next) => state = *next,
+            Step::Save(next) => {
+                state = *next;
+                config = origin.steered(&config, &mut state);
+            }
             Step::Wait { wait, .. } => {
                 return wait.map(|wait| Forecast::Waits(*wait)).ok_or("it would stay idle".into());
             }

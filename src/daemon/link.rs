@@ -1,25 +1,40 @@
 //! The daemon's connection to its cluster, and the watches that the current work needs.
 
 use crate::{
-    base::settings::Access,
+    base::{clock, settings::Access},
     config::Config,
-    kube::{cluster::Cluster, error::Error, watch::Mirror},
+    kube::{cluster::Cluster, error::Error, steering::StoredPolicy, watch::Mirror},
     rollout::{
-        names::NodeName,
-        node::{drain::DrainMemory, state::State},
+        names::{NodeName, Pool},
+        node::{memory::Memory, state::State},
         observe::{
             facts::{Fact, Query},
             freshness::Facts,
             objects::{Budget, Namespaced, Node, Pod, Revision},
         },
-        pool::record::Lease,
+        policy::published::Published,
+        pool::{orders::Orders, record::Lease},
+        time::SECOND,
     },
 };
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 /// Refusals in further namespaces are retried by the clock.
 const MOST_BUDGET_WATCHES: usize = 16;
+
+/// A manifest that is too old is not applied again often.
+const ASK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
+
+enum PolicyWatch {
+    NotYet,
+    Following(Mirror<StoredPolicy>),
+    /// The uptimes of the first refusal and of the latest.
+    Forbidden {
+        since: Duration,
+        asked: Duration,
+    },
+}
 
 pub struct Link {
     pub access: Access,
@@ -29,6 +44,9 @@ pub struct Link {
     lease: Option<Mirror<Lease>>,
     node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
+    policy: PolicyWatch,
+    orders: Option<Mirror<Arc<Orders>>>,
+    followed: BTreeMap<Pool, Mirror<Lease>>,
     budgets: BTreeMap<String, Mirror<Budget>>,
     seen_open: BTreeMap<Namespaced, Revision>,
 }
@@ -51,6 +69,9 @@ impl Link {
             lease: None,
             node: None,
             pods: None,
+            policy: PolicyWatch::NotYet,
+            orders: None,
+            followed: BTreeMap::new(),
             budgets: BTreeMap::new(),
             seen_open: BTreeMap::new(),
         })
@@ -64,27 +85,86 @@ impl Link {
         self.node.as_ref()?.items()?.pop()
     }
 
+    pub fn orders(&self) -> Option<Arc<Orders>> {
+        Some(self.orders.as_ref()?.items()?.pop().unwrap_or_default())
+    }
+
+    pub fn may_read_policy(&self) -> Option<bool> {
+        match self.policy {
+            PolicyWatch::NotYet => None,
+            PolicyWatch::Following(_) => Some(true),
+            PolicyWatch::Forbidden { .. } => Some(false),
+        }
+    }
+
+    pub async fn watched_policy(&self) -> Option<StoredPolicy> {
+        match &self.policy {
+            PolicyWatch::NotYet => None,
+            PolicyWatch::Following(mirror) => Some(mirror.awaited_items().await?.pop().unwrap_or(StoredPolicy::Absent)),
+            PolicyWatch::Forbidden { since, asked } => {
+                let pause = (*asked - *since).clamp(5 * SECOND, ASK_AGAIN_AT_LATEST);
+                (clock::uptime() < *asked + pause).then_some(StoredPolicy::Forbidden)
+            }
+        }
+    }
+
     /// What a watch says, if one is working or about to.
     pub async fn watched(&self, query: &Query) -> Option<Fact> {
         match query {
             Query::Lease => self.lease.as_ref()?.awaited_items().await?.pop().map(Fact::Lease),
             Query::Node => self.node.as_ref()?.awaited_items().await?.pop().map(Fact::Node),
             Query::Pods => self.pods.as_ref()?.awaited_items().await.map(Fact::Pods),
+            Query::Orders => Some(Fact::Orders(self.orders.as_ref()?.awaited_items().await?.pop().unwrap_or_default())),
+            Query::FollowedLease(pool) => {
+                Some(Fact::FollowedLease(self.followed.get(pool)?.awaited_items().await?.pop()))
+            }
             _ => None,
+        }
+    }
+
+    fn follow_steering(&mut self, facts: &Facts, memory: &Memory) {
+        let read = facts.time_of(&Query::Policy).filter(|_| facts.is_fresh(&Query::Policy));
+        if let (Some(Fact::Policy(published)), Some(read)) = (facts.get(&Query::Policy), read) {
+            self.policy = match (std::mem::replace(&mut self.policy, PolicyWatch::NotYet), published) {
+                (PolicyWatch::Forbidden { since, .. }, Published::Forbidden) => {
+                    PolicyWatch::Forbidden { since, asked: read.asked }
+                }
+                (_, Published::Forbidden) => PolicyWatch::Forbidden { since: read.asked, asked: read.asked },
+                (following @ PolicyWatch::Following(_), _) => following,
+                (_, _) => PolicyWatch::Following(self.cluster.watch_policy(self.wake.clone())),
+            };
+        }
+        if self.may_read_policy() == Some(false) {
+            self.orders = None;
+        } else if facts.has(&Query::Orders) {
+            self.orders.get_or_insert_with(|| self.cluster.watch_orders(self.wake.clone()));
+        }
+        let chain = memory.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
+        let mut old = std::mem::take(&mut self.followed);
+        for pool in chain {
+            // The Lease of a pool that is not there may not be watched either.
+            if facts.get(&Query::FollowedLease(pool.clone())) != Some(&Fact::FollowedLease(None)) {
+                let start = || self.cluster.watch_followed_lease(pool, self.wake.clone());
+                self.followed.insert(pool.clone(), old.remove(pool).unwrap_or_else(start));
+            }
         }
     }
 
     /// Watches what a wait was decided on, and nothing else. Not sooner: until it waits, a pass needs fresh reads, which
     /// watches would only slow down. Each begins with a list, so nothing in between is missed.
-    pub fn follow(&mut self, facts: &Facts, state: &State, drain: &DrainMemory) {
-        self.lease.get_or_insert_with(|| self.cluster.watch_lease(self.wake.clone()));
+    pub fn follow(&mut self, facts: &Facts, state: &State, memory: &Memory) {
+        // A node that waits to hear its pool may have no right to this one.
+        if facts.has(&Query::Lease) {
+            self.lease.get_or_insert_with(|| self.cluster.watch_lease(self.wake.clone()));
+        }
+        self.follow_steering(facts, memory);
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
         if facts.has(&Query::Pods) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;
         }
-        let blocking = drain.blocking_budgets();
+        let blocking = memory.drain.blocking_budgets();
         self.budgets.retain(|namespace, _| blocking.iter().any(|budget| budget.namespace == *namespace));
         self.seen_open.retain(|budget, _| self.budgets.contains_key(&budget.namespace));
         for Namespaced { namespace, .. } in blocking {

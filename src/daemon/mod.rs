@@ -14,13 +14,14 @@ mod spare_config;
 mod status;
 mod updater;
 
+pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
 use crate::{
     base::clock,
     config::{Config, Origin},
     host::{requests::Mailbox, store::Store},
-    kube::{self, backoff::Backoff},
+    kube::{self, backoff::Backoff, steering::StoredPolicy},
     report::{journal, messages},
     rollout::{
         machine::{Decision, Identity, Situation, Step, decide},
@@ -30,6 +31,7 @@ use crate::{
             state::{Stage, State},
         },
         observe::freshness::{Facts, Freshness},
+        policy::published::Published,
         status::{history::Entry, notice, wait::Wait},
         time::{Now, SECOND},
     },
@@ -85,6 +87,8 @@ struct Daemon {
     inbox: Rc<Inbox>,
     updater: Updater,
     link: Option<Link>,
+    /// What was last made of the policy that the watch shows.
+    judged_policy: Option<(StoredPolicy, Published)>,
     facts: Facts,
     reporter: Reporter,
     backoff: Backoff,
@@ -123,7 +127,7 @@ impl Daemon {
             self.outage_since = Some(self.inbox.heartbeat.get());
         }
         if let Some(link) = self.link.as_mut().filter(|_| !rest.is_backoff) {
-            link.follow(&self.facts, &self.state, &self.memory.drain);
+            link.follow(&self.facts, &self.state, &self.memory);
         }
         self.report(Moment::Resting(rest.wait.as_ref()));
         if rest.is_backoff {
@@ -211,7 +215,8 @@ impl Daemon {
         self.inbox.heartbeat.set(clock::uptime());
         if let Some(config) = self.inbox.config.take() {
             self.reporter.configure(&config);
-            (self.config, self.has_spare_config) = (config, false);
+            (self.config, self.has_spare_config, self.judged_policy) =
+                (self.origin.steered(&config, &mut self.state), false, None);
             self.keep_spare_config();
         }
         // A turn ends with the source it began with.
@@ -219,7 +224,10 @@ impl Daemon {
             self.updater.configure(&self.host, &self.config.update, &self.state);
             self.identity.source = self.updater.source().capabilities();
         }
-        self.link.take_if(|link| link::access(&self.config, &self.state).as_ref() != Some(&link.access));
+        if self.link.take_if(|link| link::access(&self.config, &self.state).as_ref() != Some(&link.access)).is_some() {
+            // They may be about another pool.
+            self.facts = Facts::default();
+        }
         for (job, result) in self.inbox.ended.take() {
             self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }
@@ -250,7 +258,12 @@ impl Daemon {
         let old = std::mem::replace(&mut self.state, state);
         self.inputs.state_changed(&old, &self.state);
         self.memory.state_changed(&old, &self.state);
+        let is_steered_anew = (&old.policy, &old.labelled_pool) != (&self.state.policy, &self.state.labelled_pool);
+        if is_steered_anew || ends_turn && self.state.policy.is_some() {
+            self.config = self.origin.steered(&self.config, &mut self.state);
+        }
         self.persist().await;
+        notice::of_policy(&old, &self.state).inspect(|notice| drop(self.announce(notice)));
         // A turn that could not be saved as ended is gone through again after a restart.
         if old.turn.is_some() != self.state.turn.is_some() && self.inputs.disk_fault.is_none() {
             self.keep_spare_config();

@@ -9,13 +9,19 @@ use crate::{
     config::Origin,
     daemon::Config,
     host::{mounts, places::Places},
-    kube::{cluster::Cluster, error::Error},
+    kube::{
+        cluster::Cluster,
+        error::Error,
+        steering::{POLICY_KEY, StoredPolicy},
+    },
+    report::witnesses,
     rollout::{
         names::NodeName,
         observe::{
             facts::{Fact, Query},
             freshness::ReadTime,
         },
+        policy::published::Published,
         time::MINUTE,
     },
     update::{self, Source},
@@ -27,10 +33,18 @@ impl Daemon {
     /// Answers from a watch, if that will do.
     pub(super) async fn read_cached(&mut self, query: &Query) -> bool {
         let Some(link) = self.link.as_ref().filter(|_| self.facts.accepts_cached()) else { return false };
-        link.watched(query)
-            .await
-            .map(|fact| self.facts.learn_from_watch(query.clone(), fact, clock::uptime()))
-            .is_some()
+        let fact = match query {
+            Query::Policy => link.watched_policy().await.map(|stored| {
+                // Every write of the Lease brings every node here.
+                let known = self.judged_policy.take().filter(|(judged, _)| *judged == stored);
+                let published =
+                    known.map_or_else(|| judge(&stored, &self.origin, &self.config), |(_, published)| published);
+                self.judged_policy = Some((stored, published.clone()));
+                Fact::Policy(published)
+            }),
+            _ => link.watched(query).await,
+        };
+        fact.map(|fact| self.facts.learn_from_watch(query.clone(), fact, clock::uptime())).is_some()
     }
 
     pub(super) async fn read(&mut self, query: Query) -> Result<(), Fault> {
@@ -89,8 +103,9 @@ pub fn since(asked: Duration) -> ReadTime {
 /// the Node has shown its cordon.
 fn companions(query: &Query) -> &'static [Query] {
     match query {
-        Query::Lease => &[Query::Node],
-        Query::Node => &[Query::Lease],
+        Query::Lease => &[Query::Node, Query::Policy],
+        Query::Node => &[Query::Lease, Query::Policy],
+        Query::Policy => &[Query::Lease, Query::Node],
         Query::Members => &[Query::ApiReady, Query::Marks],
         _ => &[],
     }
@@ -109,6 +124,15 @@ async fn configuration_mistake(origin: &Origin, running: &Config, cluster: Optio
     }
     let tried = async { Cluster::connect(&saved).await?.lease().await };
     tried.await.err().map(|error| format!("its new [kube] settings do not work: {error}"))
+}
+
+pub fn judge(stored: &StoredPolicy, origin: &Origin, config: &Config) -> Published {
+    match stored {
+        StoredPolicy::Absent => Published::Absent,
+        StoredPolicy::Forbidden => Published::Forbidden,
+        StoredPolicy::WithoutKey => Published::Mistaken(format!("its ConfigMap has no key {POLICY_KEY}")),
+        StoredPolicy::Found(bytes) => origin.judge(config, bytes),
+    }
 }
 
 /// One fresh read.
@@ -131,7 +155,12 @@ pub async fn ask(
         Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
         Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
         Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
-        Query::Lists(sets) => Fact::Lists(cluster()?.lists(sets).await?),
+        Query::Policy => Fact::Policy(judge(&cluster()?.policy().await?, origin, running)),
+        Query::Orders => Fact::Orders(cluster()?.orders().await?.into()),
+        Query::FollowedLease(pool) => Fact::FollowedLease(cluster()?.followed_lease(pool).await?),
+        Query::Link(pool) => Fact::Link(cluster()?.link(pool).await?),
+        Query::Witnesses(pool) => Fact::Witnesses(witnesses::read(&cluster()?.with_pool(pool.clone())).await?),
+        Query::Lists(pool, sets) => Fact::Lists(cluster()?.with_pool(pool.clone()).lists(sets).await?),
         Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
         Query::Volumes(claims) => {
             let mut handles = Vec::new();

@@ -121,7 +121,7 @@ impl Reporter {
         }) {
             return;
         }
-        let needs_admin = status.waiting.as_ref().is_some_and(|waiting| waiting.needs_admin);
+        let needs_admin = status.needs_admin();
         journal::say_in(Some(status), if needs_admin { messages::STALLED } else { messages::STATUS }, &status.line());
         self.logged = Some((status.clone(), Instant::now()));
     }

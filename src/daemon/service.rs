@@ -106,7 +106,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
 
 fn warn_about(config: &Config, host: &Host) {
     let warnings =
-        [config.warnings.clone(), Source::new(host.clone(), &config.update, None).cannot_obey(&config.update.rules)];
+        [config.warnings.clone(), Source::new(host.clone(), &config.update, None).cannot_obey(&config.policy)];
     warnings.iter().flatten().for_each(|warning| journal::say(messages::CONFIG_WARNING, warning));
 }
 
@@ -138,7 +138,8 @@ impl Daemon {
         let memory = Memory { state_lost: loaded.is_none(), ..Memory::default() };
         let mut inputs = Inputs::default();
         Mailbox(&host.places).recall_one_shots(&mut inputs.requests);
-        let (state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
+        let (mut state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
+        let config = origin.steered(&config, &mut state);
         inbox.heartbeat.set(clock::uptime());
         let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());
         let identity = Identity {
@@ -163,6 +164,7 @@ impl Daemon {
             inbox,
             updater,
             link: None,
+            judged_policy: None,
             facts: Default::default(),
             reporter,
             backoff: Default::default(),
@@ -214,7 +216,7 @@ impl Daemon {
             }
             Some(Wait::PoolPaused(_) | Wait::NodePaused(_)) => Some(Ending::HeldUp),
             Some(wait) if wait.needs_admin() => Some(Ending::HeldUp),
-            Some(Wait::Window(_) | Wait::Withheld(..) | Wait::HeldBack(_)) => Some(Ending::HeldUp),
+            Some(Wait::Window(_) | Wait::Ring(_) | Wait::Withheld(..) | Wait::HeldBack(_)) => Some(Ending::HeldUp),
             _ => (rest.is_backoff && !self.config.policy.windows.is_open(now)).then_some(Ending::HeldUp),
         }
     }

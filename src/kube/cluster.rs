@@ -3,7 +3,7 @@
 use super::{
     client::{Client, Request},
     error::Error,
-    watch::Mirror,
+    watch::{Mirror, Span},
     wire,
 };
 use crate::{
@@ -67,7 +67,7 @@ pub(super) fn leases() -> Request {
     Request::to("apis/coordination.k8s.io/v1").within(NAMESPACE, "leases")
 }
 
-fn named(request: Request, name: &str) -> Request {
+pub(super) fn named(request: Request, name: &str) -> Request {
     request.with("fieldSelector", format!("metadata.name={name}"))
 }
 
@@ -237,20 +237,20 @@ impl Cluster {
     }
 
     pub fn watch_lease(&self, changed: Rc<Notify>) -> Mirror<Lease> {
-        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), &self.pool), changed)
+        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), &self.pool), Span::Short, changed)
     }
 
     pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {
-        Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), changed)
+        Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), Span::Short, changed)
     }
 
     pub fn watch_pods(&self, node: &NodeName, changed: Rc<Notify>) -> Mirror<Pod> {
-        Mirror::start::<wire::Pod>(self.own.clone(), on_node(Request::to("api/v1/pods"), node), changed)
+        Mirror::start::<wire::Pod>(self.own.clone(), on_node(Request::to("api/v1/pods"), node), Span::Short, changed)
     }
 
     pub fn watch_budgets(&self, namespace: &str, changed: Rc<Notify>) -> Mirror<Budget> {
         let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
-        Mirror::start::<wire::Budget>(self.agent.clone(), request, changed)
+        Mirror::start::<wire::Budget>(self.agent.clone(), request, Span::Short, changed)
     }
 
     /// Opens a watch on the Lease and drops it, to see whether that is allowed.

@@ -10,6 +10,10 @@ use crate::rollout::{
     names::{NodeName, Pool, Uid},
     node::mark::{BEING_DELETED, CLAIM, POOL},
     observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
+    pool::{
+        record::Lease,
+        ring::{FOLLOWS, Follows, Link},
+    },
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
@@ -23,7 +27,7 @@ const NODES_A_PAGE: usize = 100;
 impl Cluster {
     /// `None` if the admin has left out the grant. A server that is starting refuses too, so a refusal is believed only
     /// when it is repeated by a ready one.
-    async fn if_granted<T, F: Future<Output = Result<T, Error>>>(
+    pub(super) async fn if_granted<T, F: Future<Output = Result<T, Error>>>(
         &self,
         read: impl Fn() -> F,
     ) -> Result<Option<T>, Error> {
@@ -83,6 +87,24 @@ impl Cluster {
             }
             known.extend(new);
         }
+    }
+
+    /// `None` if there is no such pool.
+    pub async fn followed_lease(&self, pool: &Pool) -> Result<Option<Lease>, Error> {
+        Ok(self.optional::<wire::Lease>(&self.agent, &leases().join(pool)).await?.map(Into::into))
+    }
+
+    /// One Node speaks for its pool, and one that follows goes before one that does not.
+    pub async fn link(&self, pool: &Pool) -> Result<Link, Error> {
+        for selector in [format!("{POOL}={pool},{FOLLOWS}"), format!("{POOL}={pool}")] {
+            let request = nodes().accept(METADATA).with("labelSelector", selector).with("limit", 1);
+            let page: wire::List<wire::Labelled> = self.agent.json(&request).await?;
+            if let Some(node) = page.items.into_iter().flatten().next() {
+                let follows = node.metadata.labels.get(FOLLOWS).and_then(|value| value.parse::<Follows>().ok());
+                return Ok(follows.as_ref().and_then(Follows::pool).cloned().map_or(Link::End, Link::To));
+            }
+        }
+        Ok(if self.followed_lease(pool).await?.is_some() { Link::Empty } else { Link::Missing })
     }
 
     pub async fn has_peers(&self, me: &NodeName) -> Result<bool, Error> {

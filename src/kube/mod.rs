@@ -12,6 +12,7 @@ pub mod kubeconfig;
 mod lists;
 pub mod manifest;
 mod server_clock;
+pub mod steering;
 mod tls;
 pub mod watch;
 mod wire;

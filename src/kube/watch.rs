@@ -22,6 +22,13 @@ const MOST_OBJECTS: usize = 100_000;
 /// HTTP/1.1 has no pings, so silence is all that tells of a dead connection.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 
+/// How long one stream lasts. Each costs two requests.
+#[derive(Clone, Copy)]
+pub enum Span {
+    Short,
+    Long,
+}
+
 /// A copy of some objects that follows the API until it is dropped.
 pub struct Mirror<T> {
     view: Rc<View<T>>,
@@ -41,12 +48,17 @@ impl<T> Default for View<T> {
 }
 
 impl<T: Clone + PartialEq + 'static> Mirror<T> {
-    pub(super) fn start<W: Watched<Reduced = T>>(client: Client, request: Request, changed: Rc<Notify>) -> Self
+    pub(super) fn start<W: Watched<Reduced = T>>(
+        client: Client,
+        request: Request,
+        span: Span,
+        changed: Rc<Notify>,
+    ) -> Self
     where
         T: From<W>,
     {
         let view = Rc::new(View::default());
-        let follower = Follower::<W> { client, request, view: view.clone(), changed };
+        let follower = Follower::<W> { client, request, span, view: view.clone(), changed };
         Self { view, _task: Task::spawn(follower.run()) }
     }
 
@@ -67,6 +79,7 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
 struct Follower<W: Watched> {
     client: Client,
     request: Request,
+    span: Span,
     view: Rc<View<W::Reduced>>,
     changed: Rc<Notify>,
 }
@@ -114,7 +127,10 @@ impl<W: Watched> Follower<W> {
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
         let version =
             self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?;
-        let seconds = fastrand::u64(420..600);
+        let seconds = fastrand::u64(match self.span {
+            Span::Short => 420..600,
+            Span::Long => 1500..2100,
+        });
         let request = self.request.clone().with("watch", true).with("resourceVersion", version);
         let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));
         let mut response = self.client.open(&request).await?;
@@ -192,7 +208,13 @@ mod tests {
 
     fn follower() -> Follower<wire::Pod> {
         let client = Client::new(Candidates::default(), None);
-        Follower { client, request: Request::to("pods"), view: Rc::default(), changed: Rc::default() }
+        Follower {
+            client,
+            request: Request::to("pods"),
+            span: Span::Short,
+            view: Rc::default(),
+            changed: Rc::default(),
+        }
     }
 
     proptest! {

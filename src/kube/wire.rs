@@ -1,14 +1,16 @@
 //! API objects as they arrive, with only the fields we use, and their reduction to the decision's types.
 
+use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
-    pool::record,
+    pool::{orders::Orders, record},
     time::LONGEST,
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// Autoscalers do not always cordon a Node that they remove.
 const DELETION_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
@@ -60,6 +62,8 @@ objects! {
 
     pub struct Lease { metadata: Meta }
     pub struct ConfigMap { pub metadata: ListMeta, pub data: Labels }
+    pub struct PolicyMap { metadata: Meta<Ignored>, data: Labels, binary_data: Labels }
+    pub struct OrdersMap { metadata: Meta<Ignored>, data: Labels }
 
     pub struct Node { metadata: Meta, spec: NodeSpec, status: NodeStatus }
     struct NodeSpec { unschedulable: bool, taints: Vec<Taint> }
@@ -133,6 +137,7 @@ macro_rules! watched {
 }
 
 watched!(Lease => record::Lease, Node => objects::Node, Pod => objects::Pod, Budget => objects::Budget);
+watched!(PolicyMap => StoredPolicy, OrdersMap => Arc<Orders>);
 
 impl From<Stub> for NodeName {
     fn from(stub: Stub) -> Self {
@@ -143,6 +148,23 @@ impl From<Stub> for NodeName {
 impl From<Stub> for Pool {
     fn from(stub: Stub) -> Self {
         Self::new(stub.metadata.name)
+    }
+}
+
+impl From<PolicyMap> for StoredPolicy {
+    fn from(PolicyMap { mut data, binary_data, .. }: PolicyMap) -> Self {
+        // kubectl puts a file there that is not UTF-8.
+        let binary = || STANDARD.decode(binary_data.get(POLICY_KEY)?).ok();
+        data.remove(POLICY_KEY)
+            .map(String::into_bytes)
+            .or_else(binary)
+            .map_or(Self::WithoutKey, |bytes| Self::Found(bytes.into()))
+    }
+}
+
+impl From<OrdersMap> for Arc<Orders> {
+    fn from(map: OrdersMap) -> Self {
+        Arc::new(Orders::read(&map.data))
     }
 }
 

@@ -87,6 +87,10 @@ messages! {
     HOLD_RECOVERED "HoldRecovered" "1bbc0aefda36416b824e83f2e592e62a" Warning
         "The Node shows an upgrade that the disk does not, and it is being finished. Pods and workloads cannot be compared\n\
          with how they were before, so it proves nothing to the pool. Check that /var/lib/host-upgrader survives reboots.";
+    POLICY_APPLIED "PolicyApplied" "3f6c1d0e8b7a4c52a9d4e07b16c2f583" Info "The pool's policy has changed, and this node runs with it.";
+    POLICY_REFUSED "PolicyRefused" "b82e5a47d1c94f0e8a36c7d90f41e2b6" Error
+        "The pool's policy has a mistake or cannot be read, and all of it is ignored. The last good one stays in force.\n\
+        A node that has none waits. `host-upgrader policy` shows the mistake.";
     HOOK_FAILED "HookFailed" "0a942f522a014354a5530534f2756432" Warning
         "A hook failed or timed out. `journalctl -u 'host-upgrader-*'` has its output.";
 }
@@ -108,6 +112,8 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::PeerOverdue => PEER_OVERDUE,
         Topic::SlotReclaimed => SLOT_RECLAIMED,
         Topic::TurnRecovered => HOLD_RECOVERED,
+        Topic::PolicyApplied => POLICY_APPLIED,
+        Topic::PolicyRefused => POLICY_REFUSED,
     }
 }
 

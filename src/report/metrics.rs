@@ -38,8 +38,8 @@ pub fn render(status: &Status) -> String {
         .iter()
         .map(|wait| (vec![("kind", wait.kind.clone()), ("reason", wait.text.clone())], wait.since.as_second()));
     gauge("waiting_since_timestamp_seconds", "What the node waits for, and since when", waits.collect());
-    let needs_admin = status.waiting.as_ref().is_some_and(|wait| wait.needs_admin);
-    gauge("needs_admin", "1 if the wait will not end unless someone acts", number(needs_admin.into()));
+
+    gauge("needs_admin", "1 if the wait will not end unless someone acts", number(status.needs_admin().into()));
     let pending =
         status.pending.iter().map(|pending| (vec![("target", pending.target.clone())], pending.since.as_second()));
     gauge("pending_since_timestamp_seconds", "The pending update, and since when", pending.collect());
@@ -55,6 +55,11 @@ pub fn render(status: &Status) -> String {
         "Holders of a slot that should have moved on by now",
         number(status.overdue_holders.len()),
     );
+    let policy = status.policy.id.iter().map(|id| (vec![("id", id.clone())], 1));
+    gauge("policy_info", "The pool policy that the node runs with", policy.collect());
+    gauge("policy_refused", "1 if the node ignores the pool policy", number(status.policy.mistake.is_some().into()));
+    let emergency = status.emergency.iter().map(|it| (vec![("reason", it.reason.clone())], it.end().as_second()));
+    gauge("expedited_until_timestamp_seconds", "Why the pool is expedited, and until when", emergency.collect());
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     text

@@ -12,3 +12,4 @@ pub mod status;
 pub mod summary;
 pub mod unit;
 pub mod webhook;
+pub mod witnesses;

@@ -17,6 +17,7 @@ use crate::{
             state::Phase,
         },
         observe::objects::{Condition, Node, Truth},
+        pool::ring::FOLLOWS,
     },
 };
 use jiff::Timestamp;
@@ -31,6 +32,7 @@ pub const CONDITIONS: [&str; 2] = ["HostUpgrades", "HostUpgradesReboot"];
 pub fn edit(status: Option<&Status>) -> Edit {
     let edit = if status.is_some() { Edit::default() } else { Edit::default().label(BEING_DELETED, None) };
     edit.label(POOL, status.and_then(|status| status.pool.as_deref()))
+        .label(FOLLOWS, status.and_then(|status| status.follows.as_deref()))
         .label(PHASE, status.map(|status| status.phase.to_string()).as_deref())
         .annotate(STATUS, status.map(Status::line).as_deref())
         .annotate(SUMMARY, status.map(|status| encode(&Summary::new(status))).as_deref())

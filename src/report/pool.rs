@@ -11,8 +11,8 @@ use crate::{
         names::{NodeName, Pool, TargetId},
         node::state::Phase,
         observe::objects::Node,
-        pool::pause::Pause,
-        text::one_line,
+        pool::{emergency::Emergency, pause::Pause, ring::FOLLOWS},
+        text::{few, one_line},
     },
 };
 use jiff::Timestamp;
@@ -26,6 +26,10 @@ pub struct PoolView {
     pub other_pools: Vec<Pool>,
     pub pause: Option<Pause>,
     pub halt: Option<HaltView>,
+    pub emergency: Option<Emergency>,
+    /// The nodes whose daemon knows no policy, rings or emergencies.
+    pub older_daemons: Vec<NodeName>,
+    pub refusing_policy: Vec<NodeName>,
     pub holders: Vec<HolderView>,
     pub queue: Vec<NodeName>,
     pub failed_releases: Vec<TargetId>,
@@ -58,6 +62,7 @@ pub struct NodeView {
     pub running: Option<String>,
     pub pending: Option<String>,
     pub status: Option<String>,
+    pub follows: Option<String>,
     #[serde(skip)]
     pub summary: Summary,
 }
@@ -73,6 +78,7 @@ impl From<Node> for NodeView {
             running: text(RUNNING),
             pending: text(PENDING),
             status: text(STATUS),
+            follows: node.labels.get(FOLLOWS).cloned(),
             name: node.name,
         }
     }
@@ -110,7 +116,13 @@ impl PoolView {
             target: one_line(&holder.node.target.label),
             since: holder.since,
         });
+        let named = |applies: fn(&Summary) -> bool| {
+            nodes.iter().filter(|node| applies(&node.summary)).map(|node| node.name.clone()).collect()
+        };
         Ok(Self {
+            emergency: cluster.orders().await?.emergency.filter(|emergency| cluster.now() < emergency.end()),
+            older_daemons: named(|summary| summary.policy_level == 0),
+            refusing_policy: named(|summary| summary.policy.mistake.is_some()),
             name: cluster.pool.clone(),
             context: cluster.context.clone(),
             other_pools: cluster.other_pools().await.unwrap_or_default(),
@@ -128,7 +140,18 @@ impl PoolView {
         })
     }
 
+    /// What this pool cannot promise, one sentence for each cause.
+    pub fn lacks(&self) -> Vec<String> {
+        let is_blind = |node: &&NodeView| node.summary.policy_level > 0 && !node.summary.policy.readable;
+        let blind = few(self.nodes.iter().filter(is_blind).map(|node| &node.name));
+        let older = few(&self.older_daemons);
+        [
+(&older, "an older host-upgrader, which ignores the policy and its freezes, rollout.follows and `expedite`, and keeps no rounds, pins or bans of packages. Only `host-upgrader pause` stops it"),
+(&blind, "a manifest that is too old to show it the policy, approvals or `expedite`. Apply `host-upgrader manifest` again"),
+].into_iter().filter(|(nodes, _)| !nodes.is_empty()).map(|(nodes, cause)| format!("{nodes}: {cause}")).collect()
+    }
+
     pub fn needs_admin(&self) -> bool {
-        self.halt.is_some() || self.holders.iter().any(|holder| holder.overdue)
+        self.halt.is_some() || !self.refusing_policy.is_empty() || self.holders.iter().any(|holder| holder.overdue)
     }
 }

@@ -6,7 +6,7 @@ use crate::{
         format::{Stored, decode},
         names::{NodeName, Pool, TargetId},
         node::state::Phase,
-        pool::pause::Pause,
+        pool::{emergency::Emergency, pause::Pause},
         text::one_line,
         time::show_instant,
     },
@@ -46,6 +46,24 @@ pub struct Status {
     pub rebooted: bool,
     pub pool_halted: bool,
     pub overdue_holders: Vec<NodeName>,
+    pub policy: PolicyStatus,
+    pub emergency: Option<Emergency>,
+    pub follows: Option<String>,
+    /// The pool's rounds of packages of which this node has nothing more to take.
+    pub finished_rounds: Vec<TargetId>,
+    /// What it runs although `update.ban` names it.
+    pub has_banned: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PolicyStatus {
+    /// Of the pool policy that it runs with.
+    pub id: Option<String>,
+    /// Why it ignores the one that the cluster has.
+    pub mistake: Option<String>,
+    /// False under a manifest that is too old.
+    pub readable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +104,10 @@ impl Status {
         self.phase == Phase::Idle && self.waiting.is_none() && self.check_error.is_none() && self.last_check.is_some()
     }
 
+    pub fn needs_admin(&self) -> bool {
+        self.policy.mistake.is_some() || self.waiting.as_ref().is_some_and(|wait| wait.needs_admin)
+    }
+
     /// The one line that every view shows.
     pub fn line(&self) -> String {
         let phase = self.phase.to_string();
@@ -103,6 +125,12 @@ impl Status {
         }
         if let Some(pause) = self.pause.as_ref().filter(|pause| !line.contains(&pause.to_string())) {
             line += &format!("; this node is {pause}");
+        }
+        if let Some(mistake) = self.policy.mistake.as_ref().filter(|mistake| !line.contains(*mistake)) {
+            line += &format!("; the pool policy is ignored: {mistake}");
+        }
+        if let Some(emergency) = &self.emergency {
+            line += &format!("; the pool is {emergency}");
         }
         for held in &self.held {
             if !line.contains(&held.text) {

@@ -1,10 +1,14 @@
 //! The status as data on the Node, so that commands need not search its sentence.
 
-use super::{node::STATUS, status::Status};
+use super::{
+    node::STATUS,
+    status::{PolicyStatus, Status},
+};
 use crate::rollout::{
     format::{Stored, decode},
     names::TargetId,
     observe::objects::Node,
+    policy::published::POLICY_LEVEL,
     status::wait::Wait,
     text::stable_hash,
 };
@@ -27,6 +31,12 @@ pub struct Summary {
     pub paused_on_host: bool,
     /// The pool's rounds of packages that it has.
     pub rounds: Vec<TargetId>,
+    /// What it knows of pool policies. 0 is a daemon that ignores them, and with them rings and emergencies.
+    pub policy_level: u32,
+    pub policy: PolicyStatus,
+    pub needs_reboot: bool,
+    pub finished_rounds: Vec<TargetId>,
+    pub has_banned: Vec<String>,
     /// A hash of the status line. An older daemon that takes over changes the line and leaves the summary.
     line: String,
 }
@@ -44,7 +54,12 @@ impl Summary {
         Self {
             daemon: Some(env!("CARGO_PKG_VERSION").into()),
             waiting: status.waiting.as_ref().map(|waiting| waiting.kind.clone()),
-            needs_admin: status.waiting.as_ref().is_some_and(|waiting| waiting.needs_admin),
+            needs_admin: status.needs_admin(),
+            policy_level: POLICY_LEVEL,
+            policy: status.policy.clone(),
+            needs_reboot: status.pending.as_ref().is_some_and(|pending| pending.needs_reboot),
+            finished_rounds: status.finished_rounds.clone(),
+            has_banned: status.has_banned.clone(),
             up_to_date: status.is_up_to_date(),
             check_failing: status.check_error.is_some(),
             paused_on_host: status.paused_on_host,

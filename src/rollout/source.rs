@@ -111,6 +111,8 @@ pub struct Check {
     pub retry: Option<TargetId>,
     /// Stays staged although there is a newer one, since the pool is rolling it out or it is coming of age.
     pub keep: Option<TargetId>,
+    /// Goes before a newer one, since the pool that this one follows has a round of it.
+    pub preferred: Vec<TargetId>,
     pub installed: Installed,
 }
 
@@ -136,6 +138,7 @@ impl Check {
             banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
             retry: state.retry.clone(),
             keep: state.pending.as_ref().filter(|pending| pending.is_kept).map(|pending| pending.target.id.clone()),
+            preferred: memory.followed_releases.clone(),
             installed: if resets { Installed::Reset } else { Installed::Keep },
         }
     }

@@ -114,6 +114,11 @@ impl Target {
         self.is_release() && !self.id.is_deployment()
     }
 
+    /// Not an admin's own reboot or change.
+    pub fn is_update(&self) -> bool {
+        self.kind != Kind::Request && !self.id.is_deployment()
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.label.starts_with(KERNEL) && self.id.is_reboot()
     }

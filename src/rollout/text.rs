@@ -1,6 +1,7 @@
 //! Wording shared by every view of the status.
 
 use std::fmt::Display;
+use wildmatch::WildMatch;
 
 /// Control characters, and those that break or reorder a line.
 pub fn steers_terminal(c: char) -> bool {
@@ -53,4 +54,10 @@ pub fn causes(error: &dyn std::error::Error) -> String {
         }
     }
     line
+}
+
+/// Whether a glob matches the package's name, which may end in its architecture.
+pub fn matches_any(globs: &[String], package: &str) -> bool {
+    let name = package.split(':').next().unwrap_or(package);
+    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
 }

@@ -1,12 +1,12 @@
-//! What a source cannot do about pins, bans and a minimum age.
+//! What a source cannot do about pins, bans, a minimum age and a followed pool.
 
 use super::{Backend, Source};
-use crate::rollout::round::rules::{Rule, Rules};
+use crate::rollout::{policy::Policy, round::rules::Rule};
 
 impl Source {
     /// One warning for each setting that this source obeys only in part, or not at all.
-    pub fn cannot_obey(&self, rules: &Rules) -> Vec<String> {
-        let mut warnings = Vec::new();
+    pub fn cannot_obey(&self, policy: &Policy) -> Vec<String> {
+        let (rules, mut warnings) = (&policy.rules, Vec::new());
         for (key, list) in [("update.pin", &rules.pin), ("update.ban", &rules.ban)] {
             let (releases, packages): (Vec<&Rule>, Vec<&Rule>) = list.iter().partition(|rule| rule.is_for_release());
             let misfit = match &self.backend {
@@ -26,11 +26,15 @@ impl Source {
             warnings.extend(self.limit_of(key).filter(|_| applies));
         }
         warnings.extend(self.limit_of("update.min-age").filter(|_| !rules.min_age.is_zero()));
+        warnings.extend(self.limit_of("rollout.follows").filter(|_| policy.follows.is_some()));
         warnings
     }
 
     fn limit_of(&self, key: &str) -> Option<String> {
         match &self.backend {
+            Backend::Sentinel(_) if key == "rollout.follows" => Some(format!(
+                "{key} only orders the reboots, since with a sentinel something else installs the updates"
+            )),
             Backend::Sentinel(_) => {
                 Some(format!("{key} has no effect, since with a sentinel something else installs the updates"))
             }

@@ -11,7 +11,7 @@ export LAB_SID_IMAGE
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
-  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds apt dnf dnf5 disk sysext | xargs --max-procs 3 --max-args 1 "$0"
+  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings apt dnf dnf5 disk sysext | xargs --max-procs 3 --max-args 1 "$0"
   exit
 fi
 enter_lab "$@"
@@ -103,6 +103,7 @@ comes_back() {
 . "$here/groups/dnf.sh"
 . "$here/groups/fixes.sh"
 . "$here/groups/rounds.sh"
+. "$here/groups/rings.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -128,3 +128,21 @@ fn doctor_says_what_the_old_manifest_lacks() {
     under_the_old_manifest().host("").run(&["doctor"]).says("warn  rounds         not granted");
     Lab::new().host("").run(&["doctor"]).says("ok    rounds         granted");
 }
+
+#[test]
+fn a_pool_is_told_what_its_older_daemons_and_its_older_manifest_do_not_obey() {
+    let lab = under_the_old_manifest();
+    let [old, new] = lab.hosts("");
+    use_released(&old).start().becomes_idle();
+    new.start().becomes_idle().run(&["doctor"]).says("warn  policy         not granted").says("warn  daemons");
+    let lacks = [
+        format!("{}: an older host-upgrader, which ignores", old.name),
+        format!("{}: a manifest that is too old", new.name),
+    ];
+    lab.shows(&["status"], &lacks[1]).says(&lacks[0]);
+    lab.set_policy("rollout.soak = '1h'").expect(0, &lacks[0]).says(&lacks[1]);
+    lab.admin(&["expedite", "--until", "1h", "--reason", "x"]).expect(0, &lacks[0]);
+    lab.admin(&["policy"]).expect(4, "ignore it").says("may not read it");
+    lab.apply_manifest(&[]);
+    new.logs("Running with pool policy");
+}

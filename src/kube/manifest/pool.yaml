@@ -15,6 +15,8 @@ metadata: {name: "host-upgrader:pool:POOL", namespace: host-upgrader}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["POOL"], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL.rounds"], verbs: [get, patch]}
+# Its policy and its orders, which only admins make and write.
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL", "POOL.orders"], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,12 +6,11 @@ use crate::rollout::{
     names::Zone,
     node::{
         drain::Treatment,
-        edit::Timing,
         health::Baseline,
         state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
     },
     observe::objects::{Node, Role},
-    policy::Share,
+    policy::{Share, waivers::Waivers},
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,
     status::wait::Wait,
@@ -25,16 +24,17 @@ use std::collections::BTreeMap;
 const EXTRA_REQUESTS: usize = 10;
 
 impl Pass<'_> {
-    pub(super) fn apply(&mut self, pending: &Pending, timing: Timing) -> Flow {
-        if let Some(blocker) = self.local_blocker(pending, timing)? {
+    pub(super) fn apply(&mut self, pending: &Pending) -> Flow {
+        let waivers = self.waivers(&pending.target)?;
+        if let Some(blocker) = self.local_blocker(pending, waivers)? {
             self.leave_queue()?;
             return self.wait(blocker);
         }
         let mut candidate = self.candidate(pending)?;
         if self.policy.pool.is_some() {
-            self.await_slot(&candidate, timing)?;
+            self.await_slot(&candidate, waivers)?;
             candidate.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
-        } else if let Some(wait) = self.closed_window(timing) {
+        } else if let Some(wait) = self.closed_window(waivers) {
             return self.wait(wait);
         }
         self.pass_gates(&candidate)?;
@@ -49,7 +49,8 @@ impl Pass<'_> {
         let (previous, ran) =
             (running.replaced_by(&pending.target), Some(running.label.clone()).filter(|label| !label.is_empty()));
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
-        self.enter(&Turn { ran, ..turn }, Stage::Claiming)
+        let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some()).cloned();
+        self.enter(&Turn { ran, emergency, ..turn }, Stage::Claiming)
     }
 
     pub(super) fn claiming(&mut self, turn: &Turn) -> Flow {
@@ -118,7 +119,7 @@ impl Pass<'_> {
     }
 
     /// What holds back this node and no other. Such a node keeps out of the queue.
-    fn local_blocker(&mut self, pending: &Pending, timing: Timing) -> Flow<Option<Wait>> {
+    fn local_blocker(&mut self, pending: &Pending, waivers: Waivers) -> Flow<Option<Wait>> {
         let target = &pending.target;
         if let Some(fault) = &self.inputs.disk_fault {
             return Ok(Some(Wait::Disk(fault.clone())));
@@ -134,7 +135,8 @@ impl Pass<'_> {
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
         };
         if let Some(wait) = self
-            .node_pause()?
+            .follow_policy()?
+            .or(self.node_pause()?)
             .or(self.ban_on(target)?)
             .or(withheld)
             .or(self.too_young(pending)?)
@@ -152,7 +154,7 @@ impl Pass<'_> {
         if !blocking.is_empty() {
             return Ok(Some(Wait::BlockingPods(few(blocking.iter().map(|pod| &pod.id)))));
         }
-        if self.closed_window(timing).is_none()
+        if self.closed_window(waivers).is_none()
             && let Some(wait) = self.broken_configuration()?
         {
             return Ok(Some(wait));

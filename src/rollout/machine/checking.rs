@@ -2,15 +2,18 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
+    names::TargetId,
     node::{
         inputs::{Job, JobResult, Run, Used},
         state::State,
     },
     policy::schedule,
-    source::Offer,
+    pool::rounds::{Entry, Step},
+    source::{Offer, Offers},
     status::wait::Wait,
-    time::MINUTE,
+    time::{MINUTE, SECOND, after, between},
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// A failed check is not left until the next scheduled one, which may be a week away. The first repeats come sooner,
@@ -58,12 +61,51 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn check_for_new_round(&mut self) -> Flow<Option<Wait>> {
-        if !self.inputs.jobs.contains_key(&Job::Check) && self.has_round_to_fetch()? {
-            self.start_check()
-        } else {
-            Ok(None)
+    /// Checks out of schedule when the cluster has news that the last check was too early for.
+    pub(super) fn check_for_news(&mut self) -> Flow<Option<Wait>> {
+        let Some(last_check) = self.state.last_check.filter(|_| !self.inputs.jobs.contains_key(&Job::Check)) else {
+            return Ok(None);
+        };
+        let checked = last_check.checked_add(self.now.shared().duration_since(self.now.wall)).unwrap_or(last_check);
+        let mut news = self.rounds_to_fetch()?;
+        if let Some(emergency) = self.emergency()? {
+            // The fix may not have reached the mirror yet.
+            let repeats = between(emergency.since, checked).as_secs() / CHECK_AGAIN_AT_LATEST.as_secs();
+            let again = after(emergency.since, CHECK_AGAIN_AT_LATEST * (repeats as u32 + 1));
+            news.extend([emergency.since, again].map(|at| (at, emergency.nodes)));
         }
+        // About two nodes a second reach the mirror.
+        let (hash, splay) = (self.identity.hash, self.policy.splay);
+        let due = |(at, nodes): (Timestamp, u32)| after(at, schedule::offset(hash, splay.min(SECOND / 2 * nodes)));
+        match news.into_iter().filter(|(at, _)| checked < *at).map(due).min() {
+            Some(due) if self.has_reached(due) => self.start_check(),
+            Some(_) | None => Ok(None),
+        }
+    }
+
+    /// When each round began whose versions this host should fetch while the mirror has them, and how many nodes will.
+    fn rounds_to_fetch(&mut self) -> Flow<Vec<(Timestamp, u32)>> {
+        let (me, offers, inputs) = (self.own_node()?.map(|node| &node.name), self.identity.source.offers, self.inputs);
+        let is_news = |id: &TargetId| {
+            let is_ours = match offers {
+                Offers::Packages(_) => id.is_set() && !inputs.choice.has.contains(id),
+                Offers::Releases => !id.is_set() && !id.is_reboot() && !id.is_deployment(),
+                Offers::Reboots => false,
+            };
+            is_ours && !inputs.offer.includes(id)
+        };
+        let begun = |entry: Entry<'_>| {
+            let round = entry.round.filter(|round| is_news(entry.id) && Some(&round.node) != me)?;
+            (!matches!(entry.step, Step::Failed { .. })).then_some((round.began, round.nodes))
+        };
+        let mut news: Vec<_> = self.rounds()?.into_iter().filter_map(begun).collect();
+        // The size of this pool is not known before it has a round of its own.
+        news.extend(self.followed_entries()?.into_iter().filter_map(begun).map(|(began, _)| (began, u32::MAX)));
+        if self.follows().is_some() {
+            let approved = self.pool_orders()?.into_iter().flat_map(|orders| &orders.approved);
+            news.extend(approved.filter(|round| is_news(&round.id)).map(|round| (round.approved, u32::MAX)));
+        }
+        Ok(news)
     }
 
     fn start_check(&mut self) -> Flow<Option<Wait>> {

@@ -52,7 +52,7 @@ impl Pass<'_> {
         if !*self.api_ready()? {
             return Ok(Some(Wait::ApiReady));
         }
-        match self.conflict_with_marks(candidate)?.or(self.too_many_down()?) {
+        match self.conflict_with_marks(candidate)?.or(self.too_many_down()?).or(self.ring_gate(&candidate.target)?) {
             None => self.control_plane_gate(candidate),
             closed => Ok(closed),
         }

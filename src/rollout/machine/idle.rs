@@ -2,14 +2,12 @@
 
 use super::{Flow, Pass, Step, save};
 use crate::rollout::{
-    node::{
-        edit::Timing,
-        state::{Backoff, Pending, State},
-    },
+    node::state::{Backoff, Pending, State},
     source::Offer,
     status::wait::Wait,
     target::{Kind, Target},
 };
+use jiff::Timestamp;
 
 impl Pass<'_> {
     pub(super) fn idle(&mut self) -> Flow {
@@ -23,19 +21,23 @@ impl Pass<'_> {
         }
         let late_check = self.check_on_schedule()?;
         if self.policy.pool.is_some() {
-            self.clear_ended_pauses()?;
             self.adopt_mark()?;
+            self.follow_pool_label()?;
+            self.follow_policy()?;
+            self.clear_ended_pauses()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;
             self.give_up_unbooted()?;
         }
-        let late_check = late_check.or(self.check_for_new_round()?);
+        // First, since a check keeps what this says.
+        self.keep_staged_release()?;
+        let late_check = late_check.or(self.check_for_news()?);
+        self.end_backoff_in_emergency()?;
         self.guide_source()?;
         self.keep_own_ban()?;
         self.follow_ban_on_offer()?;
-        self.keep_staged_release()?;
         match self.wanted()? {
-            Some((pending, timing)) => self.apply(&pending, timing),
+            Some(pending) => self.apply(&pending),
             None => self.rest(late_check),
         }
     }
@@ -45,7 +47,7 @@ impl Pass<'_> {
         if self.policy.pool.is_some() {
             self.check_overdue_holders()?;
         }
-        if let Some(wait) = late_check {
+        if let Some(wait) = self.follow_policy()?.or(self.followed()?.err()).or(late_check) {
             return self.wait(wait);
         }
         match &self.inputs.offer {
@@ -97,31 +99,43 @@ impl Pass<'_> {
 
     /// An admin who asks for a check or a reboot has fixed the cause, or is in a hurry.
     fn end_backoff_on_request(&self) -> Flow<()> {
-        let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.until > backoff.from) else {
-            return Ok(());
-        };
-        if !self.inputs.requests.check && self.memory.request_seen.is_none_or(|seen| seen <= backoff.from) {
-            return Ok(());
-        }
+        self.end_backoff_from_before(if self.inputs.requests.check {
+            Some(Timestamp::MAX)
+        } else {
+            self.memory.request_seen
+        })
+    }
+
+    fn end_backoff_in_emergency(&mut self) -> Flow<()> {
+        let since = self.emergency()?.map(|emergency| emergency.since);
+        self.end_backoff_from_before(since)
+    }
+
+    fn end_backoff_from_before(&self, request: Option<Timestamp>) -> Flow<()> {
+        let is_older = |backoff: &&Backoff| backoff.until > backoff.from && Some(backoff.from) < request;
+        let Some(backoff) = self.state.backoff.as_ref().filter(is_older) else { return Ok(()) };
         save(State { backoff: Some(Backoff { until: backoff.from, ..backoff.clone() }), ..self.state.clone() })
     }
 
     /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
-    pub(super) fn wanted(&mut self) -> Flow<Option<(Pending, Timing)>> {
+    pub(super) fn wanted(&mut self) -> Flow<Option<Pending>> {
         let staged = self.state.pending.clone();
-        let Some(timing) = self.reboot_request()? else {
+        if self.reboot_request()?.is_none() {
             self.memory.request_seen = None;
-            return Ok(staged.map(|pending| (pending, Timing::InWindow)));
-        };
+            return Ok(staged);
+        }
         let since = *self.memory.request_seen.get_or_insert(self.now.shared());
-        let is_too_young = staged.as_ref().map_or(Ok(None), |pending| self.too_young(pending))?.is_some();
+        let must_wait = match &staged {
+            Some(pending) => self.too_young(pending)?.is_some() || self.ring_wait(&pending.target)?.is_some(),
+            None => false,
+        };
         let rides_along = |pending: &Pending| match pending.target.kind {
             _ if self.inputs.offer.is_unstaged() => false,
             Kind::Release | Kind::Trigger => true,
-            Kind::LockedRelease => self.memory.banned_offer.is_none() && !is_too_young,
+            Kind::LockedRelease => self.memory.banned_offer.is_none() && !must_wait,
             Kind::Request | Kind::Packages | Kind::LivePackages => false,
         };
         let request = Pending::new(Target::requested(), since);
-        Ok(Some((staged.filter(rides_along).unwrap_or(request), timing)))
+        Ok(Some(staged.filter(rides_along).unwrap_or(request)))
     }
 }

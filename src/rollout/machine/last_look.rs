@@ -71,8 +71,9 @@ impl Pass<'_> {
 
     /// Read one after another from a slow server, the first would always be too old. So they are read again together.
     fn require_recent_reads(&mut self) -> Flow<Option<Wait>> {
-        let mut decisive = vec![Query::Lease, Query::Node, Query::Pods, Query::Blockers, Query::ConfigurationMistake];
-        decisive.retain(|query| self.facts.has(query));
+        let is_decisive =
+            |query: &&Query| query.can_be_watched() || matches!(query, Query::Blockers | Query::ConfigurationMistake);
+        let decisive: Vec<_> = self.facts.queries().filter(is_decisive).cloned().collect();
         let oldest = decisive.iter().filter_map(|query| Some(self.facts.time_of(query)?.asked)).min();
         let asked_together = self.memory.last_look_asked.take();
         match oldest.filter(|oldest| *oldest + LIFETIME <= self.now.uptime) {

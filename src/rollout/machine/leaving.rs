@@ -7,7 +7,7 @@ use crate::rollout::{
         inputs::{Job, JobResult},
         state::{Backoff, Outcome, Retry, Stage, State, Turn},
     },
-    policy::Hook,
+    policy::{Hook, waivers::Waivers},
     source::Offer,
     status::wait::Wait,
     text::one_line,
@@ -45,7 +45,7 @@ impl Pass<'_> {
             Outcome::Failed if target.is_install() => {
                 let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
                 let list = self
-                    .package_rounds()?
+                    .package_rounds(Waivers::NONE)?
                     .into_iter()
                     .find(|(entry, ..)| *entry.id == target.id)
                     .and_then(|(.., list)| list.ok());

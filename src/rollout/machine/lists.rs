@@ -2,19 +2,21 @@
 
 use super::{Action, Flow, Pass, act};
 use crate::rollout::{
-    names::TargetId,
+    names::{Pool, TargetId},
     node::{
         inputs::{Job, JobResult},
         state::{Retry, Turn},
     },
+    policy::waivers::{Safeguard, Waivers},
     pool::rounds::{Entry, Step},
     round::{
-        guide::{Guide, Listed, Standing},
+        guide::{Guide, Listed, Standing, Urgent},
         versions::{List, NoList},
     },
     source::Offers,
     status::wait::Wait,
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// A list never changes, but one that could not be had may have been put back. A check asks at once.
@@ -24,14 +26,19 @@ type PackageRound<'a> = (Entry<'a>, Standing, Result<List, NoList>);
 
 impl<'a> Pass<'a> {
     /// `None` for a round that has lapsed.
-    pub(super) fn standing(&mut self, entry: &Entry<'_>) -> Option<Standing> {
+    pub(super) fn standing(&mut self, entry: &Entry<'_>, waivers: Waivers) -> Option<Standing> {
         match entry.step {
             Step::Trying => Some(Standing::UnderWay),
             Step::AwaitingBoot { until } => (!self.has_reached(until)).then_some(Standing::UnderWay),
-            Step::Verified { soaked, .. } if soaked.is_none_or(|end| self.has_reached(end)) => Some(Standing::Proven),
-            Step::Verified { .. } => Some(Standing::UnderWay),
+            Step::Verified { soaked, .. } if self.soaks_until(soaked, waivers).is_some() => Some(Standing::UnderWay),
+            Step::Verified { .. } => Some(Standing::Proven),
             Step::Failed { node } => Some(Standing::Failed(node.clone())),
         }
+    }
+
+    /// The end of a soak that still holds this node back.
+    pub(super) fn soaks_until(&mut self, end: Option<Timestamp>, waivers: Waivers) -> Option<Timestamp> {
+        end.filter(|&end| !waivers.cover(Safeguard::Soak) && !self.has_reached(end))
     }
 
     /// All but the one that this node holds a slot for.
@@ -41,42 +48,51 @@ impl<'a> Pass<'a> {
         Ok(record.rounds(self.policy.soak).filter(|entry| !is_own(entry)).collect())
     }
 
-    pub(super) fn package_rounds(&mut self) -> Flow<Vec<PackageRound<'a>>> {
-        let mut rounds = self.rounds()?;
-        rounds.retain(|entry| entry.id.is_set());
-        self.read_lists(rounds.iter().map(|entry| entry.id.clone()).collect())?;
-        let known = rounds.into_iter().filter_map(|entry| {
+    pub(super) fn package_rounds(&mut self, waivers: Waivers) -> Flow<Vec<PackageRound<'a>>> {
+        self.read_lists()?;
+        let known = self.rounds()?.into_iter().filter_map(|entry| {
             let list = self.memory.lists.get(entry.id)?.clone().map_err(|(why, _)| why);
-            Some((entry, self.standing(&entry)?, list))
+            Some((entry, self.standing(&entry, waivers)?, list))
         });
         Ok(known.collect())
     }
 
-    fn read_lists(&mut self, mut sets: Vec<TargetId>) -> Flow<()> {
+    /// Those of this pool, and of the pools that it follows.
+    pub(super) fn read_lists(&mut self) -> Flow<()> {
+        let own = self.rounds()?.into_iter().map(|entry| entry.id.clone()).filter(TargetId::is_set).collect();
+        let followed =
+            self.followed()?.unwrap_or_default().into_iter().map(|(pool, record)| (pool, record.listed_sets()));
+        let wanted: Vec<(Pool, Vec<TargetId>)> =
+            self.pool().cloned().zip(Some(own)).into_iter().chain(followed).collect();
+        let is_wanted = |id: &TargetId| wanted.iter().any(|(_, sets)| sets.contains(id));
         let (lists, uptime) = (&mut self.memory.lists, self.now.uptime);
-        lists.retain(|id, list| sets.contains(id) && !matches!(list, Err((_, at)) if *at + READ_AGAIN <= uptime));
+        lists.retain(|id, list| is_wanted(id) && !matches!(list, Err((_, at)) if *at + READ_AGAIN <= uptime));
         // Whoever has the same set pending knows its list, whatever the cluster has.
-        let own = self.inputs.choice.list.iter().filter(|list| sets.contains(list.id()));
-        lists.extend(own.map(|list| (list.id().clone(), Ok(list.clone()))));
-        sets.retain(|id| !lists.contains_key(id));
-        if !sets.is_empty() {
-            let read =
-                self.lists(sets)?.iter().map(|(id, list)| (id.clone(), list.clone().map_err(|why| (why, uptime))));
-            self.memory.lists.extend(read);
+        let pending = self.inputs.choice.list.iter().filter(|list| is_wanted(list.id()));
+        lists.extend(pending.map(|list| (list.id().clone(), Ok(list.clone()))));
+        for (pool, mut sets) in wanted {
+            sets.retain(|id| !self.memory.lists.contains_key(id));
+            if !sets.is_empty() {
+                let read = self
+                    .lists(&pool, sets)?
+                    .iter()
+                    .map(|(id, list)| (id.clone(), list.clone().map_err(|why| (why, uptime))));
+                self.memory.lists.extend(read);
+            }
         }
         Ok(())
     }
 
-    pub(super) fn guide(&mut self) -> Flow<Guide> {
+    pub(super) fn guide(&mut self, waivers: Waivers) -> Flow<Guide> {
         let me = self.own_node()?.map(|node| &node.name);
         let listed = |(entry, standing, list): PackageRound<'_>| {
             let (is_own, seen) = (entry.first_node() == me, entry.round.and_then(|round| round.seen));
             Some(Listed { list: list.ok()?, standing, is_own, seen })
         };
-        let mut rounds: Vec<_> = self.package_rounds()?.into_iter().filter_map(listed).collect();
+        let mut rounds: Vec<_> = self.package_rounds(waivers)?.into_iter().filter_map(listed).collect();
         // The record's order changes whenever a proof is used, and that is no reason to choose again.
         rounds.sort_by(|left, right| left.list.id().cmp(right.list.id()));
-        Ok(Guide(rounds))
+        Ok(Guide { rounds, ring: self.ring(waivers)?, waives_age: waivers.cover(Safeguard::MinAge), urgent: None })
     }
 
     /// Has the source choose again whenever a round has moved on, or a version has come of age.
@@ -84,7 +100,13 @@ impl<'a> Pass<'a> {
         if !matches!(self.identity.source.offers, Offers::Packages(_)) || self.inputs.is_running(Job::Choose) {
             return Ok(());
         }
-        self.memory.guide = self.guide()?;
+        let urgent = match self.emergency()? {
+            Some(emergency) => {
+                Some(Urgent { packages: emergency.packages.clone(), guide: self.guide(Waivers::EXPEDITE)? })
+            }
+            None => None,
+        };
+        self.memory.guide = Guide { urgent: urgent.map(Box::new), ..self.guide(Waivers::NONE)? };
         let has_expired = self.inputs.choice.expiry().is_some_and(|expiry| self.has_reached_on_host(expiry));
         if has_expired || self.inputs.guide.as_ref() != Some(&self.memory.guide) {
             return act(Action::Start(Job::Choose));

@@ -11,6 +11,7 @@ mod checkpoint;
 mod cluster;
 mod draining;
 mod failing;
+mod followed;
 mod gates;
 mod idle;
 mod installing;
@@ -23,9 +24,11 @@ mod proving;
 mod queueing;
 mod reads;
 mod rebooting;
+mod rings;
 mod rounds;
 mod rules;
 mod slot;
+mod steering;
 mod stops;
 mod verifying;
 mod volumes;
@@ -219,6 +222,10 @@ impl Pass<'_> {
         let Some(turn) = &self.state.turn else { return self.idle() };
         self.suspend_deadlines(turn)?;
         self.bound_read_fault(turn)?;
+        if matches!(turn.stage, Stage::Verifying { .. } | Stage::Recovering { .. } | Stage::Failed) {
+            // Nothing that a policy could forbid is left, but its timeouts apply.
+            self.follow_policy()?;
+        }
         match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),

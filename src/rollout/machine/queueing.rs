@@ -2,7 +2,8 @@
 
 use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
-    node::{edit::Timing, memory::QueueSnapshot},
+    node::memory::QueueSnapshot,
+    policy::waivers::Waivers,
     pool::{
         newer::NewerWords,
         queue::HEAD_START,
@@ -21,14 +22,15 @@ impl Pass<'_> {
         self.edit_record(|record| record.dequeue(&node.name))
     }
 
-    pub(super) fn await_slot(&mut self, candidate: &Candidate, timing: Timing) -> Flow<()> {
+    pub(super) fn await_slot(&mut self, candidate: &Candidate, waivers: Waivers) -> Flow<()> {
         let (record, now) = (self.record()?, self.now.shared());
-        let closed = self.closed_window(timing);
+        let closed = self.closed_window(waivers);
         let (round, round_ends) = self.round_wait(candidate)?.unzip();
         let opens = closed.as_ref().map(|_| self.next_opening()).max(round_ends.flatten());
         let place =
             QueueEntry { node: candidate.clone(), opens, newer: NewerWords::default(), unknown: Unknown::new() };
 
+        let waits_for_ring = matches!(round, Some(Wait::Ring(_)));
         let held_up = self.pool_stop()?.or(closed).or(round);
 
         let Some(queued) = record.place(&candidate.name) else {
@@ -44,6 +46,14 @@ impl Pass<'_> {
         let taken =
             record.conflict_with_holders(candidate).map(|conflict| Wait::Slot { holders: holders.clone(), conflict });
         if let Some(wait) = held_up.or(taken) {
+            if waits_for_ring || self.has_unfinished_followed_round()? {
+                let known = self.memory.census.clone();
+                self.take_census_when_due()?;
+                // The wait may have more to say now.
+                if self.memory.census != known {
+                    self.wake_within(Duration::ZERO);
+                }
+            }
             self.memory.slot_free = None;
             self.check_holders(SLOW_POLL)?;
             return self.wait(wait);

@@ -2,13 +2,17 @@
 
 use super::{Flow, Pass, Step};
 use crate::rollout::{
-    names::{NodeName, TargetId, Uid},
+    names::{NodeName, Pool, TargetId, Uid},
     observe::{
         facts::{Fact, Lists, Mount, Query},
         objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
     },
-    policy::Hook,
-    pool::record::{Lease, Record},
+    policy::{Hook, published::Published},
+    pool::{
+        orders::Orders,
+        record::{Lease, Record},
+        ring::{Link, Witness},
+    },
     source::{Offer, Running},
     status::wait::Wait,
 };
@@ -16,9 +20,9 @@ use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 macro_rules! reads {
-    ($($name:ident($($argument:ident: $kind:ty)?) -> $answer:ty = $query:expr => $fact:ident;)*) => {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $answer:ty = $query:expr => $fact:ident;)*) => {
         impl<'a> Pass<'a> {
-            $(pub(super) fn $name(&self $(, $argument: $kind)?) -> Flow<&'a $answer> {
+            $(pub(super) fn $name(&self $(, $argument: $kind)*) -> Flow<&'a $answer> {
                 let query = $query;
                 match self.facts.get(&query) {
                     Some(Fact::$fact(answer)) => Ok(answer),
@@ -39,7 +43,12 @@ reads! {
     marked_nodes() -> [Node] = Query::Marks => Nodes;
     peer(name: &NodeName) -> Option<Uid> = Query::Peer(name.clone()) => Peer;
     control_plane() -> [(Node, Vec<Pod>)] = Query::ControlPlane => ControlPlane;
-    lists(sets: Vec<TargetId>) -> Lists = Query::Lists(sets) => Lists;
+    published_policy() -> Published = Query::Policy => Policy;
+    orders() -> Orders = Query::Orders => Orders;
+    followed_lease(pool: &Pool) -> Option<Lease> = Query::FollowedLease(pool.clone()) => FollowedLease;
+    link(pool: &Pool) -> Link = Query::Link(pool.clone()) => Link;
+    witnesses(pool: &Pool) -> [Witness] = Query::Witnesses(pool.clone()) => Witnesses;
+    lists(pool: &Pool, sets: Vec<TargetId>) -> Lists = Query::Lists(pool.clone(), sets) => Lists;
     workloads(owners: Vec<Owner>) -> BTreeMap<Owner, Replicas> = Query::Workloads(owners) => Workloads;
     volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;
     mounts() -> [Mount] = Query::Mounts => Mounts;

@@ -4,7 +4,7 @@ use super::{Flow, Pass};
 use crate::rollout::{
     names::TargetId,
     node::state::{Pending, Turn},
-    policy::schedule,
+    policy::waivers::Waivers,
     pool::{
         proofs::MOST_SOAKING,
         record::{Candidate, Unknown},
@@ -14,7 +14,6 @@ use crate::rollout::{
     source::Offers,
     status::wait::Wait,
     target::{Proof, Target},
-    time::{SECOND, after},
 };
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -45,8 +44,9 @@ impl<'a> Pass<'a> {
     /// For a set whose versions are all proven.
     pub(super) fn proving_round(&mut self, target: &Target) -> Flow<Option<TargetId>> {
         let Some(list) = self.list_of(target) else { return Ok(None) };
-        let guide = self.guide()?;
-        if !list.iter().all(|version| guide.is_proven(version)) {
+        let waivers = self.waivers(target)?;
+        let guide = self.guide(waivers)?;
+        if !guide.proves(list) {
             return Ok(None);
         }
         let used = guide.rounds(Standing::Proven).filter(|round| !round.is_disjoint(list));
@@ -60,17 +60,21 @@ impl<'a> Pass<'a> {
     pub(super) fn round_wait(&mut self, candidate: &Candidate) -> Flow<Option<RoundWait>> {
         let Some(record) = self.pool_record()? else { return Ok(None) };
         let target = &candidate.target;
+        if let Some(wait) = self.ring_wait(target)? {
+            return Ok(Some(wait));
+        }
+        let waivers = self.waivers(target)?;
         let own = match target.proof() {
-            Proof::Set => self.wait_for_versions(target)?,
+            Proof::Set => self.wait_for_versions(target, waivers)?,
             Proof::Version(_) | Proof::Round | Proof::Needless => {
                 let end = record.proof_for(candidate).and_then(|proof| proof.soak_end(self.policy.soak));
-                end.filter(|&end| !self.has_reached(end)).map(soak)
+                self.soaks_until(end, waivers).map(soak)
             }
         };
         let mut soaking = Vec::new();
         for entry in self.rounds()? {
-            if let Step::Verified { soaked: Some(end), .. } = entry.step
-                && !self.has_reached(end)
+            if let Step::Verified { soaked, .. } = entry.step
+                && let Some(end) = self.soaks_until(soaked, waivers)
             {
                 soaking.push((end, entry));
             }
@@ -85,17 +89,17 @@ impl<'a> Pass<'a> {
         Ok(own.or(here.or(room).map(soak)))
     }
 
-    fn wait_for_versions(&mut self, target: &Target) -> Flow<Option<RoundWait>> {
+    fn wait_for_versions(&mut self, target: &Target, waivers: Waivers) -> Flow<Option<RoundWait>> {
         let Some(list) = self.list_of(target) else { return Ok(Some((Wait::Source, None))) };
-        let guide = self.guide()?;
+        let guide = self.guide(waivers)?;
         let blocking: BTreeSet<_> = list
             .iter()
             .filter_map(|version| blocking_round(&guide, &self.policy.rules, version))
             .map(List::id)
             .collect();
-        let (is_proven, me) =
-            (list.iter().all(|version| guide.is_proven(version)), self.own_node()?.map(|node| &node.name));
-        let rounds = self.package_rounds()?.into_iter().filter(|(_, standing, _)| *standing == Standing::UnderWay);
+        let (is_proven, me) = (guide.proves(list), self.own_node()?.map(|node| &node.name));
+        let rounds =
+            self.package_rounds(waivers)?.into_iter().filter(|(_, standing, _)| *standing == Standing::UnderWay);
         let waits = rounds.filter_map(|(entry, _, list)| match (list, wait_for(&entry)) {
             (Ok(_), wait) => blocking.contains(entry.id).then_some(wait),
             (Err(_), _) if is_proven && entry.first_node() != me => None,
@@ -112,14 +116,15 @@ impl<'a> Pass<'a> {
         let (Some(list), Offers::Packages(scheme)) = (self.list_of(target), self.identity.source.offers) else {
             return Ok(None);
         };
-        let (guide, Some(record)) = (self.guide()?, self.pool_record()?) else { return Ok(None) };
+        let waivers = self.waivers(target)?;
+        let (guide, Some(record)) = (self.guide(waivers)?, self.pool_record()?) else { return Ok(None) };
         if let Some((failed, node, _)) = guide.repeated_by(list, scheme).first() {
             let reason =
                 record.failed.iter().find(|ban| ban.release == *failed.id()).and_then(|ban| ban.reason.clone());
             return Ok(Some(Wait::Banned { target: target.clone(), by: node.to_string(), reason }));
         }
-        let is_proven = list.iter().all(|version| guide.is_proven(version));
-        let unread = self.package_rounds()?.into_iter().find_map(|(entry, standing, list)| {
+        let is_proven = guide.proves(list);
+        let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, standing, list)| {
             // The set of an older daemon never had a list.
             let binds = !is_proven && matches!(standing, Standing::Failed(_)) && entry.round.is_some();
             let why = list.err().filter(|_| binds)?;
@@ -135,7 +140,7 @@ impl<'a> Pass<'a> {
             return Ok(None);
         }
         let replaces = match (self.list_of(&candidate.target), self.identity.source.offers) {
-            (Some(list), Offers::Packages(scheme)) => self.guide()?.replaced_by(list, scheme),
+            (Some(list), Offers::Packages(scheme)) => self.guide(Waivers::NONE)?.replaced_by(list, scheme),
             _ => Vec::new(),
         };
         Ok(Some(Round {
@@ -156,36 +161,11 @@ impl<'a> Pass<'a> {
         if !reboot.is_kernel() {
             return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
         }
+        let waivers = self.waivers(reboot)?;
         Ok(match record.proof_of(&reboot.id) {
             _ if record.ban_on(reboot).is_some() => false,
-            Some(proof) => proof.soak_end(self.policy.soak).is_none_or(|end| self.has_reached(end)),
+            Some(proof) => self.soaks_until(proof.soak_end(self.policy.soak), waivers).is_none(),
             None => goes_alone,
         })
-    }
-
-    /// Whether a round has begun since the last check, whose versions this host should fetch while the mirror has them.
-    pub(super) fn has_round_to_fetch(&mut self) -> Flow<bool> {
-        let Some(last_check) = self.state.last_check else { return Ok(false) };
-        let checked = last_check.checked_add(self.now.shared().duration_since(self.now.wall)).unwrap_or(last_check);
-        let me = self.own_node()?.map(|node| &node.name);
-        for entry in self.rounds()? {
-            let is_ours = match self.identity.source.offers {
-                Offers::Packages(_) => entry.id.is_set() && !self.inputs.choice.has.contains(entry.id),
-                Offers::Releases => !entry.id.is_set() && !entry.id.is_reboot() && !entry.id.is_deployment(),
-                Offers::Reboots => false,
-            };
-            let is_news =
-                is_ours && !matches!(entry.step, Step::Failed { .. }) && !self.inputs.offer.includes(entry.id);
-            let Some(round) = entry.round.filter(|round| is_news && checked < round.began && Some(&round.node) != me)
-            else {
-                continue;
-            };
-            // About two nodes a second reach the mirror.
-            let spread = self.policy.splay.min(SECOND / 2 * round.nodes);
-            if self.has_reached(after(round.began, schedule::offset(self.identity.hash, spread))) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }

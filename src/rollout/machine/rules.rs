@@ -3,10 +3,15 @@
 use super::{Flow, Pass, save};
 use crate::rollout::{
     node::state::{Pending, State},
+    policy::waivers::{Safeguard, Waivers},
     pool::rounds::Step,
-    round::held::{Held, Reason},
-    status::wait::Wait,
+    round::{
+        held::{Held, Reason},
+        versions::Version,
+    },
+    status::{ring_wait::RingWait, wait::Wait},
     target::Target,
+    text::matches_any,
     time::after,
 };
 
@@ -15,7 +20,11 @@ impl Pass<'_> {
         let rules = &self.policy.rules;
         let release = rules.against_release(target).map(|reason| Held::release(&target.label, reason));
         let versions = self.list_of(target).into_iter().flat_map(|list| list.iter());
-        let packages = versions.filter_map(|version| Some(Held::package(version, rules.against(version)?)));
+        // A source keeps the settings that its turn began with.
+        let excluded =
+            |version: &Version| matches_any(&self.policy.exclude, version.name()).then_some(Reason::Excluded);
+        let packages = versions
+            .filter_map(|version| Some(Held::package(version, rules.against(version).or_else(|| excluded(version))?)));
         let held: Vec<_> = release.into_iter().chain(packages).collect();
         (!held.is_empty()).then_some(Wait::HeldBack(held))
     }
@@ -23,7 +32,7 @@ impl Pass<'_> {
     /// For a release. Packages have an age each, which only their source knows.
     pub(super) fn too_young(&mut self, pending: &Pending) -> Flow<Option<Wait>> {
         let (target, min_age) = (&pending.target, self.policy.rules.min_age);
-        if min_age.is_zero() || !target.is_new_release() {
+        if min_age.is_zero() || !target.is_new_release() || self.waivers(target)?.cover(Safeguard::MinAge) {
             return Ok(None);
         }
         let by_pool = self.rounds()?.into_iter().filter(|entry| *entry.id == target.id);
@@ -35,12 +44,20 @@ impl Pass<'_> {
 
     /// If each newer release replaced the staged one, daily releases would never outlast a soak or come of age.
     pub(super) fn keep_staged_release(&mut self) -> Flow<()> {
+        let followed = self.followed_rounds(Waivers::NONE)?.into_iter().map(|round| round.id);
+        self.memory.followed_releases = followed.filter(|id| !id.is_set()).cloned().collect();
         let Some(pending) = self.state.pending.as_ref().filter(|pending| pending.target.is_new_release()) else {
             return Ok(());
         };
         let is_in_round = (self.rounds()?.iter())
             .any(|entry| *entry.id == pending.target.id && !matches!(entry.step, Step::Failed { .. }));
-        let is_kept = (is_in_round || !self.policy.rules.min_age.is_zero()) && self.memory.banned_offer.is_none();
+        let is_followed = self.memory.followed_releases.contains(&pending.target.id);
+        let is_banned = self.memory.banned_offer.is_some()
+            || matches!(self.ring_wait(&pending.target)?, Some((Wait::Ring(RingWait::Banned { .. }), _)));
+        // An emergency is about the newest.
+        let is_urgent = self.emergency()?.is_some_and(|emergency| emergency.packages.is_empty());
+        let must_wait = !is_urgent && (is_in_round || !self.policy.rules.min_age.is_zero());
+        let is_kept = !is_banned && (is_followed || must_wait);
         if is_kept == pending.is_kept {
             return Ok(());
         }

@@ -7,6 +7,7 @@ use crate::rollout::{
         state::{Retry, Stage, Turn},
     },
     observe::objects::Node,
+    policy::waivers::{Safeguard, Waivers},
     pool::{
         pause::{self, Pause},
         queue::stagger,
@@ -64,9 +65,9 @@ impl Pass<'_> {
         Ok(wait.inspect(|_| self.wake_within(POLL)))
     }
 
-    pub(super) fn closed_window(&mut self, timing: Timing) -> Option<Wait> {
+    pub(super) fn closed_window(&mut self, waivers: Waivers) -> Option<Wait> {
         let windows = &self.policy.windows;
-        if timing == Timing::IgnoreWindow || windows.is_open(self.now.wall) {
+        if waivers.cover(Safeguard::Window) || windows.is_open(self.now.wall) {
             return None;
         }
         let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached_on_host(opening));
@@ -88,16 +89,15 @@ impl Pass<'_> {
             // Rolling back is recovery, which neither a window nor the ban and the halt it has caused hold up.
             return Ok(self.pool_pause()?.map(Wait::PoolPaused).or(self.node_pause()?));
         }
-        let stop = self.pool_stop()?.or(self.node_pause()?);
-        let begun = turn.stage != Stage::Claiming;
-        let asked = self.reboot_request()?.unwrap_or(Timing::InWindow);
-        let timing = if begun && self.policy.finish_after_window { Timing::IgnoreWindow } else { asked };
-        if timing == Timing::InWindow {
-            // Windows close on a whole minute.
-            let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
-            self.wake_within(Duration::from_millis(60_000 - into_minute));
-        }
-        Ok(stop.or(self.closed_window(timing)).or(self.ban_on(&turn.work)?).or(self.broken_configuration()?))
+        let stop = self.follow_policy()?.or(self.pool_stop()?).or(self.node_pause()?);
+        let (waivers, may_finish) =
+            (self.waivers(&turn.work)?, turn.stage != Stage::Claiming && self.policy.finish_after_window);
+        // Windows close on a whole minute.
+        let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
+        self.wake_within(Duration::from_millis(60_000 - into_minute));
+        let closed = if may_finish { None } else { self.closed_window(waivers) };
+        let ring = self.ring_wait(&turn.work)?.map(|(wait, _)| wait);
+        Ok(stop.or(closed).or(self.ban_on(&turn.work)?).or(ring).or(self.broken_configuration()?))
     }
 
     pub(super) fn confirm_right_of_way(&mut self, turn: &Turn) -> Flow<()> {
@@ -109,6 +109,9 @@ impl Pass<'_> {
             return self.give_way(turn, "its slot was taken away", Retry::LATER);
         }
         self.clear_ended_pauses()?;
+        if turn.emergency.is_some() && self.emergency()?.is_none() {
+            return self.give_way(turn, "the emergency is over", Retry::AtOnce);
+        }
         match self.stop_reason(turn)? {
             Some(stop_reason) => self.give_way(turn, format!("it has to wait for {stop_reason}"), Retry::AtOnce),
             None => Ok(()),

@@ -35,6 +35,10 @@ impl Node {
         Some(format::decode(self.annotations.get(HOLD).map_or("", String::as_str)))
     }
 
+    pub fn pool_by_label(&self, key: &str) -> Option<Pool> {
+        self.labels.get(key)?.to_lowercase().parse().ok()
+    }
+
     pub fn claimed_pool(&self) -> Option<Pool> {
         self.labels.get(CLAIM).map(Pool::new)
     }

@@ -2,11 +2,13 @@
 
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
 use crate::rollout::{
-    names::{NodeName, TargetId},
+    names::{NodeName, Pool, TargetId},
+    pool::ring::Broken,
     round::{
         guide::Guide,
         versions::{List, NoList},
     },
+    status::ring_wait::RingWait,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, time::Duration};
@@ -23,6 +25,10 @@ pub struct Memory {
     pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
     /// For the source's next choice.
     pub guide: Guide,
+    /// The releases of the rounds that this pool follows.
+    pub followed_releases: Vec<TargetId>,
+    pub chain: Option<Chain>,
+    pub census: Option<LastCensus>,
     pub gate_verdict: Option<String>,
     pub request_seen: Option<Timestamp>,
     pub lineup: Option<QueueSnapshot>,
@@ -39,6 +45,25 @@ pub struct Memory {
     pub last_look_asked: Option<Duration>,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
+}
+
+/// The pools that this one follows, as last read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chain {
+    /// This pool, and the one that it follows.
+    pub start: (Pool, Pool),
+    pub pools: Result<Vec<Pool>, Broken>,
+    /// The uptime since which it has been the same.
+    pub since: Duration,
+    pub read: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LastCensus {
+    pub taken: Duration,
+    /// The nodes that had not finished each round.
+    pub behind: BTreeMap<TargetId, Vec<NodeName>>,
+    pub trouble: Option<RingWait>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -6,7 +6,8 @@ use crate::rollout::{
     names::{BootId, Pool, TargetId},
     node::{departing::Departing, reboots::Reboots},
     observe::objects::Namespaced,
-    pool::record::Holder,
+    policy::published::KeptPolicy,
+    pool::{emergency::Emergency, record::Holder},
     status::history::Change,
     target::Target,
 };
@@ -32,6 +33,11 @@ pub struct State {
     /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<TargetId>,
+    /// The pool that `rollout.pool-label` last named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub labelled_pool: Option<Pool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<KeptPolicy>,
     #[serde(flatten)]
     pub reboots: Reboots,
 }
@@ -104,6 +110,9 @@ pub struct Turn {
     /// What the host ran when the turn began, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ran: Option<String>,
+    /// The one that it began under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emergency: Option<Emergency>,
     /// Why the update failed.
     pub failure: Option<String>,
     /// The uptime of each reboot request that was accepted.
@@ -326,6 +335,7 @@ impl Turn {
             installed: None,
             changes: Vec::new(),
             ran: None,
+            emergency: None,
             failure: None,
             asked: Vec::new(),
             unexpected_reboots: 0,

@@ -2,20 +2,30 @@
 
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::{
-    names::{NodeName, TargetId, Uid},
-    policy::Hook,
-    pool::record::Lease,
+    names::{NodeName, Pool, TargetId, Uid},
+    policy::{Hook, published::Published},
+    pool::{
+        orders::Orders,
+        record::Lease,
+        ring::{Link, Witness},
+    },
     round::versions::{List, NoList},
     source::{Offer, Running},
 };
 use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Query {
     Lease,
     Node,
     Pods,
+    Policy,
+    Orders,
+    /// The Lease of a pool that this one follows.
+    FollowedLease(Pool),
+    Link(Pool),
+    Witnesses(Pool),
     ApiReady,
     /// Is there any other Node in the cluster?
     HasPeers,
@@ -25,7 +35,7 @@ pub enum Query {
     Peer(NodeName),
     ControlPlane,
     /// The versions in these sets of packages.
-    Lists(Vec<TargetId>),
+    Lists(Pool, Vec<TargetId>),
     Workloads(Vec<Owner>),
     /// The volumes behind these claims.
     Volumes(Vec<Namespaced>),
@@ -56,6 +66,10 @@ pub enum Mount {
 pub type Lists = BTreeMap<TargetId, Result<List, NoList>>;
 
 impl Query {
+    pub fn can_be_watched(&self) -> bool {
+        matches!(self, Self::Lease | Self::Node | Self::Pods | Self::Policy | Self::Orders | Self::FollowedLease(_))
+    }
+
     pub fn is_about_cluster(&self) -> bool {
         !matches!(
             self,
@@ -76,6 +90,12 @@ pub enum Fact {
     Lease(Lease),
     Node(Node),
     Pods(Vec<Pod>),
+    Policy(Published),
+    Orders(Arc<Orders>),
+    /// `None` if there is no such pool.
+    FollowedLease(Option<Lease>),
+    Link(Link),
+    Witnesses(Vec<Witness>),
     Answer(bool),
     Members(Vec<Member>),
     Nodes(Vec<Node>),

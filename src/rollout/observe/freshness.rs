@@ -57,6 +57,10 @@ impl Facts {
         self.known.contains_key(query)
     }
 
+    pub fn queries(&self) -> impl Iterator<Item = &Query> {
+        self.known.keys()
+    }
+
     pub fn time_of(&self, query: &Query) -> Option<ReadTime> {
         self.known.get(query).map(|(.., time)| *time)
     }
@@ -66,8 +70,12 @@ impl Facts {
         self.holders = self.get(&Query::Lease).and_then(holders).unwrap_or_default();
         self.known.retain(|query, (_, origin, time)| {
             *origin = Origin::EarlierPass;
-            !matches!(query, Query::Lease | Query::Node | Query::Pods) && uptime < time.asked + POLL_LIFETIME
+            !query.can_be_watched() && uptime < time.asked + POLL_LIFETIME
         });
+    }
+
+    pub fn is_fresh(&self, query: &Query) -> bool {
+        self.known.get(query).is_some_and(|(_, origin, _)| *origin == Origin::ThisPass)
     }
 
     pub fn has_cached(&self) -> bool {

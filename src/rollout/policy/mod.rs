@@ -1,10 +1,12 @@
 //! The validated settings that decisions depend on.
 
+pub mod published;
 pub mod schedule;
 pub mod selector;
+pub mod waivers;
 pub mod window;
 
-use super::{names::Pool, round::rules::Rules};
+use super::{names::Pool, pool::ring::Follows, round::rules::Rules};
 use schedule::Schedule;
 use selector::Selector;
 use std::{
@@ -19,9 +21,15 @@ use window::Windows;
 pub struct Policy {
     /// `None` for a host outside any cluster.
     pub pool: Option<Pool>,
+    /// The Node label that names the pool.
+    pub pool_label: Option<String>,
+    pub follows: Option<Follows>,
+    pub follow_delay: Duration,
     pub schedule: Schedule,
     pub splay: Duration,
     pub rules: Rules,
+    /// Globs of package names.
+    pub exclude: Vec<String>,
     pub windows: Windows,
     pub finish_after_window: bool,
     pub max_unavailable: Share,

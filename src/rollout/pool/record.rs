@@ -4,11 +4,12 @@
 use super::{
     newer::NewerWords,
     pause::{self, Pause},
+    ring::Heard,
     rounds::{Round, Unbooted},
 };
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
-    names::{NodeName, TargetId, Uid, Zone},
+    names::{NodeName, Pool, TargetId, Uid, Zone},
     observe::objects::{Labels, Revision, Role},
     target::Target,
     text::one_line,
@@ -49,6 +50,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "excused")]
     pub exemptions: Vec<Exemption>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub followed: BTreeMap<Pool, Heard>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
     pub retries: u32,
     #[serde(flatten)]

@@ -21,7 +21,11 @@ pub struct Choice {
     pub held: Vec<Held>,
     /// The rounds that this host has.
     pub has: Vec<TargetId>,
+    /// The rounds of which it has nothing more to take.
+    pub finished: Vec<TargetId>,
     pub installed: Versions,
+    /// The list is the fix that an emergency names, with what that depends on.
+    pub is_urgent: bool,
     /// The list waits for a round or is banned, so a reboot goes before it.
     pub is_for_later: bool,
 }
@@ -60,7 +64,7 @@ pub struct Chooser<'a> {
 pub fn blocking_round<'a>(guide: &'a Guide, rules: &Rules, version: &Version) -> Option<&'a List> {
     let blocks = |tried: &Version| !guide.is_proven(tried) && (tried == version || rules.against(tried).is_none());
     let binds = |round: &&Listed| round.standing == Standing::UnderWay && (round.is_own || !guide.is_proven(version));
-    guide.0.iter().filter(binds).map(|round| &round.list).find(|list| of_package(list, version).any(blocks))
+    guide.rounds.iter().filter(binds).map(|round| &round.list).find(|list| of_package(list, version).any(blocks))
 }
 
 impl Chooser<'_> {
@@ -68,7 +72,8 @@ impl Chooser<'_> {
         let by_pool = self.guide.live().filter(|round| round.list.contains(version)).filter_map(|round| round.seen);
         let seen = by_pool.fold(self.first_seen.get(version).copied().unwrap_or(self.now), Timestamp::min);
         let of_age = after(seen, self.rules.min_age);
-        (!self.rules.min_age.is_zero() && self.now < of_age).then_some(Reason::TooYoung(of_age))
+        let applies = !self.rules.min_age.is_zero() && !self.guide.waives_age;
+        (applies && self.now < of_age).then_some(Reason::TooYoung(of_age))
     }
 
     /// What the admin has against it.
@@ -76,8 +81,16 @@ impl Chooser<'_> {
         self.rules.against(version).or_else(|| self.too_young(version))
     }
 
+    fn round_against(&self, version: &Version) -> Option<Reason> {
+        match &self.guide.ring {
+            Some(ring) if !ring.has(version) => Some(Reason::NotInFollowedPool),
+            Some(ring) if !ring.has_passed(version) => Some(Reason::NotPassed),
+            Some(_) | None => blocking_round(self.guide, self.rules, version).map(|_| Reason::RoundUnderWay),
+        }
+    }
+
     pub fn permits(&self, aim: Aim, version: &Version) -> bool {
-        let is_free = || blocking_round(self.guide, self.rules, version).is_none();
+        let is_free = || self.round_against(version).is_none();
         let suits = match aim {
             Aim::Follow => self.guide.is_proven(version) && is_free(),
             Aim::Lead => is_free(),
@@ -101,8 +114,7 @@ impl Chooser<'_> {
 
     /// Why a first node may not take it, as far as the rules and the pool say.
     pub fn reason_to_hold(&self, version: &Version) -> Option<Reason> {
-        let under_way = || blocking_round(self.guide, self.rules, version).map(|_| Reason::RoundUnderWay);
-        self.rule_against(version).or_else(under_way)
+        self.rule_against(version).or_else(|| self.round_against(version))
     }
 
     /// Whether it is newer than all that is installed of its package, and something is.
@@ -117,7 +129,18 @@ impl Chooser<'_> {
             list.iter().any(|version| of_package(installed, version).next().is_some())
                 && !list.iter().any(|version| self.is_ahead(version, installed))
         };
-        self.guide.0.iter().map(|round| &round.list).filter(has).map(|list| list.id().clone()).collect()
+        self.guide.rounds.iter().map(|round| &round.list).filter(has).map(|list| list.id().clone()).collect()
+    }
+
+    /// The rounds in which it is behind only where `is_refused` says that it may never take the version.
+    pub fn rounds_finished(&self, installed: &Versions, is_refused: impl Fn(&Version) -> bool) -> Vec<TargetId> {
+        let is_settled = |version: &Version| {
+            !self.is_ahead(version, installed)
+                || self.rules.against(version) == Some(Reason::Pinned)
+                || is_refused(version)
+        };
+        let finished = self.guide.live().filter(|round| round.list.iter().all(is_settled));
+        finished.map(|round| round.list.id().clone()).collect()
     }
 
     pub fn banned_among(&self, installed: &Versions) -> Vec<Held> {

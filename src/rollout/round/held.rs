@@ -33,7 +33,10 @@ pub enum Reason {
     Blacklisted,
     Locked,
     Phased,
+    NotInFollowedPool,
     NeedsHeld,
+    /// The followed pool has a round with it, which has not finished or is banned.
+    NotPassed,
     RoundUnderWay,
     Excluded,
 }
@@ -52,6 +55,7 @@ impl Reason {
             Self::OnHold | Self::Blacklisted | Self::Locked => "hold",
             Self::Phased => "phased",
             Self::NeedsHeld => "dependency",
+            Self::NotInFollowedPool | Self::NotPassed => "follows",
             Self::RoundUnderWay => "round",
             Self::Excluded => "exclude",
         }
@@ -80,6 +84,10 @@ impl Reason {
             Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
             Self::Phased => format!("a phased rollout holds back {what}"),
             Self::NeedsHeld => format!("a dependency that may not be installed holds back {what}"),
+            Self::NotInFollowedPool => {
+                format!("rollout.follows holds back {what}, which is in no followed or approved round")
+            }
+            Self::NotPassed => format!("rollout.follows holds back {what}, whose round has not passed"),
             Self::RoundUnderWay => format!("the round under way holds back {what}"),
             Self::Excluded => format!("packages.exclude holds back {what}"),
         }

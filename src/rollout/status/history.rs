@@ -30,6 +30,9 @@ pub struct Entry {
     pub after: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    /// The reason of the emergency that it began under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expedited: Option<String>,
 }
 
 /// One package that was upgraded, added or removed.
@@ -84,6 +87,7 @@ impl Entry {
             before,
             after,
             changes,
+            expedited: turn.emergency.as_ref().map(|emergency| emergency.reason.clone()),
         })
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod history;
 pub mod notice;
+pub mod ring_wait;
 pub mod wait;

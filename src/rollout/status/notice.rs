@@ -2,6 +2,7 @@
 
 use crate::rollout::{
     node::state::{Outcome, Stage, State},
+    policy::published::policy_id,
     text::few,
 };
 
@@ -28,6 +29,8 @@ pub enum Topic {
     PeerOverdue,
     SlotReclaimed,
     TurnRecovered,
+    PolicyApplied,
+    PolicyRefused,
 }
 
 impl Topic {
@@ -36,7 +39,23 @@ impl Topic {
     }
 }
 
-/// What a change of state has to tell.
+pub fn of_policy(old: &State, new: &State) -> Option<Notice> {
+    if old.policy == new.policy {
+        return None;
+    }
+    Some(match new.policy.as_ref().map(|kept| (kept.text.as_deref().map(policy_id), &kept.mistake)) {
+        None | Some((None, None)) => Topic::PolicyApplied.says("The pool has no policy now"),
+        Some((Some(id), None)) => Topic::PolicyApplied.says(format!("Running with pool policy {id}")),
+        Some((Some(id), Some(mistake))) => {
+            Topic::PolicyRefused.says(format!("Ignoring the pool policy, and keeping {id}: {mistake}"))
+        }
+        Some((None, Some(mistake))) => {
+            Topic::PolicyRefused.says(format!("Ignoring the pool policy, and waiting for a good one: {mistake}"))
+        }
+    })
+}
+
+/// What a change of turn has to tell.
 pub fn of_change(old: &State, new: &State) -> Option<Notice> {
     let before = old.turn.as_ref()?;
     let target = &before.holder.node.target;
@@ -54,7 +73,10 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
     let failure = after.failure.as_deref().unwrap_or_default();
     match (&before.stage, &after.stage) {
         (from, to) if from == to => None,
-        (Stage::Claiming, Stage::Draining { .. }) => Some(Topic::Started.says(format!("Starting on {target}"))),
+        (Stage::Claiming, Stage::Draining { .. }) => {
+            let emergency = after.emergency.as_ref().map(|emergency| format!(", {emergency}"));
+            Some(Topic::Started.says(format!("Starting on {target}{}", emergency.unwrap_or_default())))
+        }
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
         (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
         (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {

@@ -10,6 +10,7 @@ use crate::rollout::{
         versions::NoList,
     },
     source::Withheld,
+    status::ring_wait::RingWait,
     target::{Kind, Target},
     text::few,
     time::show_instant,
@@ -29,6 +30,10 @@ pub enum Wait {
     /// The API answers, but in a way that will not change by itself.
     ApiAnswer(String),
     Configuration(String),
+    /// The pool has a policy, and this node has none that it may go by.
+    Policy(String),
+    /// The Node lacks this label, or its value is no pool name.
+    PoolLabel(String),
     Host(String),
     Disk(String),
     Record(Unreadable),
@@ -80,6 +85,7 @@ pub enum Wait {
         until: Option<Timestamp>,
     },
     HeldBack(Vec<Held>),
+    Ring(RingWait),
     NodesDown {
         nodes: Vec<NodeName>,
         tolerated: usize,
@@ -113,6 +119,9 @@ impl Wait {
             Self::SlowApi => "slow-api",
             Self::ApiAnswer(_) => "api-answer",
             Self::Configuration(_) => "configuration",
+            Self::Policy(_) => "policy",
+            Self::PoolLabel(_) => "pool-label",
+            Self::Ring(_) => "follows",
             Self::Access(_) => "access",
             Self::Credentials(_) => "credentials",
             Self::Host(_) => "host",
@@ -183,9 +192,14 @@ impl Wait {
         if let Self::HeldBack(held) = self {
             return held.iter().any(|held| held.reason.needs_admin());
         }
+        if let Self::Ring(wait) = self {
+            return wait.needs_admin();
+        }
         matches!(
             self,
             Self::Access(_)
+                | Self::Policy(_)
+                | Self::PoolLabel(_)
                 | Self::ApiAnswer(_)
                 | Self::Configuration(_)
                 | Self::Disk(_)
@@ -215,6 +229,11 @@ impl fmt::Display for Wait {
             Self::SlowApi => write!(f, "the API server to answer within 5s, which the last look before a reboot needs"),
             Self::ApiAnswer(problem) => write!(f, "an answer from the API server that it can use: {problem}"),
             Self::Configuration(mistake) => write!(f, "a configuration that it could start again with: {mistake}"),
+            Self::Policy(mistake) => write!(f, "a pool policy that it can use: {mistake}"),
+            Self::PoolLabel(key) => {
+                write!(f, "its Node to get the label {key} with a pool's name, as rollout.pool-label asks")
+            }
+            Self::Ring(wait) => write!(f, "{wait}"),
             Self::Host(error) => write!(f, "this host to answer: {error}"),
             Self::Disk(error) => write!(f, "a writable state directory, without which it will not reboot: {error}"),
             Self::Record(why) => write!(f, "a record it can read: {why}"),

@@ -70,6 +70,8 @@ pub struct Host {
     pub kernel: Option<(Target, bool)>,
     /// It has begun to install the update, or to boot it.
     pub has_tried: bool,
+    /// Its daemon has been told of the pool's freeze.
+    pub has_seen_freeze: bool,
     pub reboots: u8,
     /// A hook or an install, which outlives the daemon. An install keeps its result.
     pub unit: Option<(Job, Option<JobResult>)>,
@@ -105,6 +107,7 @@ impl Host {
             packages,
             kernel: None,
             has_tried: false,
+            has_seen_freeze: false,
             reboots: 0,
             unit: None,
             stale_watches: Vec::new(),

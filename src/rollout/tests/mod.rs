@@ -1,5 +1,6 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
+mod emergencies;
 mod field_cases;
 mod formats;
 mod host;
@@ -8,7 +9,9 @@ mod machine;
 mod model;
 mod moment;
 mod packages;
+mod pool;
 mod promises;
+mod rings;
 mod rounds;
 mod rules;
 mod simulation;

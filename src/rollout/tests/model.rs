@@ -5,13 +5,13 @@ use super::{
     machine::{give_volume, labelled},
     moment::{Fault, Moment, now},
     packages::{Packages, versions},
-    world::{World, policy},
+    world::{FREEZE, START, World, policy},
 };
 use crate::rollout::{
     names::Uid,
     node::state::Stage,
     observe::{facts::Mount, freshness::Facts},
-    policy::Policy,
+    policy::{Policy, published::Published},
     target::Kind,
 };
 use stateright::{Checker, Model, Property};
@@ -30,6 +30,8 @@ struct Search {
     settings: &'static [&'static str],
     /// What the mirror may come to have, at any moment.
     next_mirror: Option<&'static str>,
+    /// What an admin does, in this order and at any moments.
+    orders: &'static [Order],
     /// Changes the first host before the start.
     prepare: fn(&mut World),
 }
@@ -42,8 +44,18 @@ const SEARCH: Search = Search {
     quality: Quality::Good,
     settings: &[],
     next_mirror: None,
+    orders: &[],
     prepare: |_| {},
 };
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Order {
+    Freeze,
+    Typo,
+    RevokeGrant,
+    Expedite(&'static [&'static str]),
+    Cancel,
+}
 
 struct Rollout {
     search: Search,
@@ -61,6 +73,7 @@ enum Event {
     LateWriteLands,
     AdminResumes,
     MirrorMoves,
+    AdminOrders(Order),
     SoaksPass,
     Fault(Fault),
 }
@@ -71,8 +84,9 @@ impl Search {
         let limits =
             format!("rollout.max-unavailable = {}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'", self.slots);
         let policy = policy(&[&[limits.as_str()], self.settings].concat().join("\n"));
-        let Self { nodes, slots, faults, kind, quality, settings, .. } = self;
-        let description = format!("{nodes} nodes, {slots} slots, {faults} faults, {quality:?} {kind:?} {settings:?}");
+        let Self { nodes, slots, faults, kind, quality, settings, orders, .. } = self;
+        let description =
+            format!("{nodes} nodes, {slots} slots, {faults} faults, {quality:?} {kind:?} {settings:?} {orders:?}");
         let checker = Rollout { search: self, policy }.checker().threads(2).spawn_dfs().join();
         println!("{description}: {} states", checker.unique_state_count());
         if let Some(path) = checker.discoveries().into_values().next() {
@@ -98,6 +112,8 @@ impl Rollout {
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
     fn settle(&self, mut world: World) -> Result<(), &'static str> {
         let quality = world.quality;
+        world.policy = Published::Absent;
+        world.hosts.iter_mut().for_each(|host| host.has_seen_freeze = false);
         for round in 10..50 {
             world.lease.pause = None;
             world.resume();
@@ -163,6 +179,16 @@ impl Rollout {
             }
             Event::AdminResumes => world.resume(),
             Event::MirrorMoves => world.publish(self.search.next_mirror?),
+            Event::AdminOrders(order) => {
+                match order {
+                    Order::Freeze => world.policy = Published::Good(FREEZE.into()),
+                    Order::Typo => world.policy = Published::Mistaken("a typo".into()),
+                    Order::RevokeGrant => world.policy = Published::Forbidden,
+                    Order::Expedite(packages) => world.expedite(START, packages),
+                    Order::Cancel => world.orders = Default::default(),
+                }
+                moment.orders_given += 1;
+            }
             Event::SoaksPass => moment.pass_soaks()?,
             Event::Fault(fault) => moment.suffer(fault)?,
         }
@@ -178,7 +204,7 @@ impl Model for Rollout {
         let Search { nodes, kind, quality, prepare, .. } = self.search;
         let mut world = World::offering(kind, nodes, quality);
         prepare(&mut world);
-        vec![Moment { world, decided: vec![None; nodes], in_flight: None, faults: 0 }]
+        vec![Moment { world, decided: vec![None; nodes], in_flight: None, faults: 0, orders_given: 0 }]
     }
 
     fn actions(&self, moment: &Moment, events: &mut Vec<Event>) {
@@ -201,6 +227,7 @@ impl Model for Rollout {
             |next| world.hosts[0].packages.as_ref().is_none_or(|packages| packages.mirror == versions(next));
         events.extend(self.search.next_mirror.filter(|next| !has_moved(next)).map(|_| Event::MirrorMoves));
         events.extend((!self.policy.soak.is_zero()).then_some(Event::SoaksPass));
+        events.extend(self.search.orders.get(moment.orders_given).copied().map(Event::AdminOrders));
         if moment.faults >= self.search.faults {
             return;
         }
@@ -287,6 +314,23 @@ fn no_version_spreads_before_it_is_proven_whenever_the_mirror_moves() {
 }
 
 #[test]
+fn nothing_but_an_emergency_lifts_a_freeze() {
+    let alone = Search { nodes: 1, ..SEARCH };
+    Search { orders: &[Order::Freeze, Order::Typo], ..alone.clone() }.check();
+    Search { orders: &[Order::Freeze, Order::Expedite(&[]), Order::Cancel], kind: Kind::Packages, ..alone.clone() }
+        .check();
+    // A node that loses its disk has never seen a policy.
+    Search { orders: &[Order::Freeze, Order::RevokeGrant], faults: 0, ..alone }.check();
+}
+
+#[test]
+fn an_emergency_keeps_the_limit_and_the_first_node_and_waives_no_other_soak() {
+    let orders = &[Order::Expedite(&["a"]), Order::Cancel];
+    Search { orders, next_mirror: None, prepare: hosts_differ, ..ROUNDS }.check();
+    Search { orders: &[Order::Expedite(&[])], slots: 2, faults: 0, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
 fn hooks_keep_them_through_two_faults() {
     Search { nodes: 1, faults: 2, settings: &[HOOKS], ..SEARCH }.check();
 }
@@ -339,6 +383,7 @@ fn larger_searches_keep_them_too() {
     let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
     for search in [
         Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
+        Search { orders: &[Order::Freeze, Order::Expedite(&[]), Order::Typo, Order::Cancel], ..SEARCH },
         Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
         Search { quality: Quality::NeverReady, ..SEARCH },
         Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },

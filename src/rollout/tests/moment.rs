@@ -30,6 +30,8 @@ pub struct Moment {
     /// A write that its sender has given up on.
     pub in_flight: Option<(usize, Action)>,
     pub faults: u8,
+    /// How many of the search's orders the admin has given.
+    pub orders_given: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,14 +114,14 @@ impl Moment {
         (memory.lineup, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
         memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
         if state.turn.is_none() {
-            facts.retain(|query, _| matches!(query, Query::Lease | Query::Node));
+            facts.retain(|query, _| matches!(query, Query::Lease | Query::Node | Query::Policy | Query::Orders));
         }
         match next {
             Next::Act(action) => self.decided[index] = Some(action),
             Next::Wait(..) => *facts = Facts::default(),
         }
         // These are read again before they next matter.
-        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_) | Query::Lists(_)));
+        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_) | Query::Lists(..)));
     }
 
     /// Every soak began long enough ago.
@@ -199,8 +201,12 @@ impl Moment {
                 host.state.turn.as_ref().filter(|_| host.stale_watches.is_empty())?;
                 let (mut lease, mut node) = (world.lease.clone(), host.node.clone());
                 (lease.revision.version, node.revision.version) = ("0".into(), "0".into());
-                world.hosts[index].stale_watches =
-                    vec![(Query::Lease, Fact::Lease(lease)), (Query::Node, Fact::Node(node))];
+                world.hosts[index].stale_watches = vec![
+                    (Query::Lease, Fact::Lease(lease)),
+                    (Query::Node, Fact::Node(node)),
+                    (Query::Policy, Fact::Policy(world.policy.clone())),
+                    (Query::Orders, Fact::Orders(world.orders.clone())),
+                ];
             }
             Fault::HookFails(index) => {
                 let job = world.hosts[index].running_unit().filter(|job| *job != Job::Install)?;

@@ -3,12 +3,12 @@
 use crate::rollout::{
     round::{
         choice::{Aim, Choice, Chooser},
-        guide::Guide,
+        guide::{Guide, Urgent},
         rules::Rules,
         versions::{List, Scheme, Version, Versions, of_package},
     },
     target::{Kind, Target},
-    text::few,
+    text::{few, matches_any},
 };
 use jiff::Timestamp;
 
@@ -56,20 +56,33 @@ impl Packages {
         let offered: Versions = self.lists.iter().filter(|version| is_ahead(version)).cloned().collect();
         let mut kept = &self.kept | &offered.iter().filter(|version| chooser.guide.is_live(version)).cloned().collect();
         kept.retain(|version| is_ahead(version) && guide.is_none_or(|guide| guide.is_live(version)));
-        let resolve = |aim, from: &Versions| {
+        let resolve_by = |chooser: &Chooser<'_>, aim, from: &Versions| {
             let permitted: Versions = from.iter().filter(|version| chooser.permits(aim, version)).cloned().collect();
             let is_newest =
                 |version: &&Version| !of_package(&permitted, version).any(|it| scheme.is_newer(it, version));
             let newest: Versions = permitted.iter().filter(is_newest).cloned().collect();
             &newest - &chooser.objections(aim, &newest)
         };
-        let tries = [resolve(Aim::Follow, &kept), resolve(Aim::Lead, &offered), resolve(Aim::Prepare, &kept), offered];
-        let list = tries.into_iter().find(|set| !set.is_empty()).map(|set| List::new(set).unwrap());
+        let resolve = |aim, from: &Versions| resolve_by(&chooser, aim, from);
+        let urgent = chooser.guide.urgent.as_deref().map(|Urgent { packages, guide }| {
+            let mut fixes = &offered | &kept;
+            fixes.retain(|version| packages.is_empty() || matches_any(packages, version.name()));
+            resolve_by(&Chooser { guide, ..chooser }, Aim::Lead, &fixes)
+        });
+        let urgent = urgent.filter(|set| !set.is_empty());
+        let is_urgent = urgent.is_some();
+        let passed = chooser.guide.ring.as_ref().map(|_| resolve(Aim::Lead, &kept));
+        let tries = urgent.into_iter().chain([resolve(Aim::Follow, &kept)]).chain(passed);
+        let stuck = if chooser.guide.ring.is_some() { Versions::new() } else { offered.clone() };
+        let mut tries = tries.chain([resolve(Aim::Lead, &offered), resolve(Aim::Prepare, &kept), stuck]);
+        let list = tries.find(|set| !set.is_empty()).map(|set| List::new(set).unwrap());
         self.kept = kept;
-        let is_for_later = list.as_ref().is_some_and(|list| chooser.is_for_later(list));
+        let is_for_later = !is_urgent && list.as_ref().is_some_and(|list| chooser.is_for_later(list));
         Choice {
             list,
             is_for_later,
+            is_urgent,
+            finished: chooser.rounds_finished(&self.installed, |_| false),
             has: chooser.rounds_had(&self.installed),
             installed: self.installed.clone(),
             ..Choice::default()

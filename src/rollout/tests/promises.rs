@@ -12,9 +12,10 @@ use crate::rollout::{
     },
     observe::facts::{Fact, Query},
     policy::Policy,
-    pool::record::Record,
+    pool::{emergency::Emergency, record::Record},
     round::versions::{Version, of_package},
     status::wait::Wait,
+    text::matches_any,
     time::{DAY, Now, SECOND, after},
 };
 
@@ -78,7 +79,12 @@ impl World {
 
     fn judge_versions(&mut self, host: &Host, now: Now) {
         let (Some(own), Some(list)) = (&host.packages, &host.inputs.choice.list) else { return };
-        let is_soaked = |version: &Version| self.soaked.get(version).is_some_and(|end| *end <= now.shared());
+        let is_waived = |version: &Version| {
+            seen_emergency(host, now)
+                .is_some_and(|it| it.packages.is_empty() || matches_any(&it.packages, version.name()))
+        };
+        let is_soaked =
+            |version: &Version| self.soaked.get(version).is_some_and(|end| *end <= now.shared() || is_waived(version));
         let others = || self.hosts.iter().filter(|other| other.node.name != host.node.name);
         let has = |other: &Host, version| {
             let packages = other.packages.as_ref().unwrap();
@@ -95,11 +101,15 @@ impl World {
         let cuts_soak = replaced.any(|old| old.number() != "1" && !is_soaked(old));
         self.require(is_alone, "a version that is not proven is installed alone");
         self.require(!spreads || self.may_lose_proofs, "no version spreads before it is proven");
-        self.require(!cuts_soak || self.may_lose_proofs, "a first node keeps its versions through the soak");
+        self.require(
+            !cuts_soak || self.may_lose_proofs || self.was_expedited,
+            "a first node keeps its versions through the soak",
+        );
     }
 
     fn judge_disruption(&mut self, host: &Host, now: Now) {
         self.require(has_had_last_look(host, now), "no install or reboot without a last look");
+        self.require(!host.has_seen_freeze || seen_emergency(host, now).is_some(), "only an emergency lifts a freeze");
         let is_alone = self.hosts.iter().all(|other| !other.has_tried || other.node.name == host.node.name);
         self.require(self.quality == Quality::Good || is_alone, "a bad update stops at one node");
     }
@@ -146,6 +156,11 @@ fn seen_record(host: &Host) -> Option<&Record> {
     lease.record.as_deref().ok()
 }
 
+fn seen_emergency(host: &Host, now: Now) -> Option<&Emergency> {
+    let Fact::Orders(orders) = host.facts.get(&Query::Orders)? else { return None };
+    orders.emergency.as_ref().filter(|emergency| now.shared() < emergency.until)
+}
+
 /// Judged on what the daemon has read since it last waited, since no read can see what happens after it.
 fn has_had_last_look(host: &Host, now: Now) -> bool {
     let Some(turn) = host.state.turn.as_ref().filter(|_| host.configuration_mistake.is_none()) else { return false };
@@ -160,7 +175,7 @@ fn has_had_last_look(host: &Host, now: Now) -> bool {
     let is_recent = |query| host.facts.time_of(query).is_some_and(|time| now.uptime < time.asked + 5 * SECOND);
     let is_drained = node.cordoned && host.pods.iter().all(|pod| pod.tolerates_cordon) && host.mounts.is_empty();
     !host.facts.has_cached()
-        && [Query::Lease, Query::Node].iter().all(is_recent)
+        && [Query::Lease, Query::Node, Query::Policy].iter().all(is_recent)
         && record.holder(&node.name).is_some()
         && record.halt.is_none()
         && lease.pause.is_none()

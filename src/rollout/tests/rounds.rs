@@ -2,76 +2,15 @@
 
 use super::{
     host::{Power, Quality, Software},
-    packages::{Packages, versions},
-    world::{START, World, at, policy},
+    packages::Packages,
+    pool::Pool,
+    world::World,
 };
 use crate::rollout::{
-    observe::freshness::Facts,
     pool::{pause::Pause, proofs::MOST_SOAKING},
-    round::versions::List,
     target::{Kind, Target},
-    text::few,
-    time::{DAY, HOUR, MINUTE, SECOND, after},
+    time::{DAY, HOUR, MINUTE},
 };
-use std::time::Duration;
-
-const SOAK: &str = "rollout.soak = '1h'\nrollout.max-unavailable = 4\nrollout.tolerate-down = 4";
-
-struct Pool {
-    world: World,
-    time: Duration,
-    settings: &'static str,
-}
-
-impl Pool {
-    fn new(kind: Kind, installed: &[&str], mirror: &str) -> Self {
-        let mut world = World::offering(kind, installed.len(), Quality::Good);
-        for (host, installed) in world.hosts.iter_mut().zip(installed) {
-            host.packages = Some(Packages::new(kind, installed, mirror));
-            host.survey();
-        }
-        Self { world, time: MINUTE, settings: SOAK }
-    }
-
-    /// The kind of wait that it comes to, once any head start has passed.
-    fn waits(&mut self, index: usize) -> &'static str {
-        let mut kind = "slot";
-        for _ in 0..4 {
-            self.time += 20 * SECOND;
-            let wait = self.world.run(index, &policy(self.settings), at(after(START, self.time), self.time));
-            assert_eq!(self.world.broken, None);
-            kind = wait.map_or("nothing", |wait| wait.kind());
-            if kind != "slot" {
-                break;
-            }
-        }
-        kind
-    }
-
-    fn installs(&mut self, index: usize) -> &'static str {
-        assert_eq!(self.waits(index), "install");
-        self.world.hosts[index].end_unit(self.world.quality, at(START, self.time));
-        self.waits(index)
-    }
-
-    fn boots(&mut self, index: usize) -> &'static str {
-        assert_eq!(self.world.hosts[index].power, Power::GoingDown);
-        self.world.boot(index);
-        self.world.report_boot(index);
-        self.waits(index)
-    }
-
-    /// Whatever its guide says.
-    fn offers(&mut self, index: usize, set: &str) {
-        let host = &mut self.world.hosts[index];
-        std::sync::Arc::make_mut(&mut host.inputs.choice).list = List::new(versions(set)).ok();
-        (host.inputs.offer, host.facts) = (host.offer(), Facts::default());
-    }
-
-    fn has(&self, index: usize) -> String {
-        few(&self.world.hosts[index].packages.as_ref().unwrap().installed)
-    }
-}
 
 #[test]
 fn a_version_that_appears_during_the_soak_waits_for_its_own_first_node() {

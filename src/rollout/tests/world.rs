@@ -19,17 +19,28 @@ use crate::rollout::{
         freshness::{Facts, Freshness, ReadTime},
         objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
     },
-    policy::{Hook, Policy},
-    pool::record::{Lease, Progress, Record},
+    policy::{Hook, Policy, published::Published, window::Windows},
+    pool::{
+        emergency::Emergency,
+        orders::Orders,
+        record::{Lease, Progress, Record},
+        ring::{Link, Witness},
+    },
     round::versions::{List, NoList, Version},
     status::wait::Wait,
     target::Kind,
-    time::{MINUTE, Now, after},
+    time::{HOUR, MINUTE, Now, after},
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 pub const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub const FREEZE: &str = "window.deny = ['2000-01-01..2100-01-01']";
+static FROZEN: LazyLock<Windows> = LazyLock::new(|| policy(FREEZE).windows);
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +48,12 @@ pub struct World {
     pub lease: Lease,
     pub hosts: Vec<Host>,
     pub quality: Quality,
+    pub policy: Published,
+    pub orders: Arc<Orders>,
+    /// The pool that this one may follow, with what its nodes say.
+    pub followed: Option<(Lease, Vec<Witness>)>,
+    /// Some node may have skipped a soak with good reason.
+    pub was_expedited: bool,
     /// `None` under a manifest that has no place for them.
     pub lists: Option<BTreeMap<TargetId, List>>,
     /// When each version will truly have been verified and soaked, whatever the record says.
@@ -121,6 +138,10 @@ impl World {
             lease,
             hosts,
             quality,
+            policy: Published::Absent,
+            orders: Arc::default(),
+            followed: None,
+            was_expedited: false,
             lists,
             soaked,
             may_lose_proofs: false,
@@ -184,6 +205,14 @@ impl World {
         }
     }
 
+    /// As `host-upgrader expedite` does.
+    pub fn expedite(&mut self, since: Timestamp, packages: &[&str]) {
+        let (reason, packages) = ("an exploit".into(), packages.iter().map(|&glob| glob.into()).collect());
+        Arc::make_mut(&mut self.orders).emergency =
+            Some(Emergency { reason, since, until: after(since, 4 * HOUR), packages, nodes: 0 });
+        self.was_expedited = true;
+    }
+
     /// Replaces what the mirror has, and has every host check.
     pub fn publish(&mut self, mirror: &str) {
         for host in &mut self.hosts {
@@ -214,7 +243,16 @@ impl World {
                 let others = nodes().filter(|node| node.role() == Role::ControlPlane && node.name != host.node.name);
                 Fact::ControlPlane(others.map(|node| (node.clone(), Vec::new())).collect())
             }
-            Query::Lists(sets) => {
+            Query::Policy => Fact::Policy(self.policy.clone()),
+            Query::Orders => Fact::Orders(self.orders.clone()),
+            Query::FollowedLease(_) => Fact::FollowedLease(self.followed.clone().map(|(lease, _)| lease)),
+            Query::Link(_) => Fact::Link(
+                self.followed
+                    .as_ref()
+                    .map_or(Link::Missing, |(_, nodes)| if nodes.is_empty() { Link::Empty } else { Link::End }),
+            ),
+            Query::Witnesses(_) => Fact::Witnesses(self.followed.clone()?.1),
+            Query::Lists(_, sets) => {
                 let read = |id| self.lists.as_ref().ok_or(NoList::NotGranted)?.get(id).cloned().ok_or(NoList::Missing);
                 Fact::Lists(sets.iter().map(|id| (id.clone(), read(id))).collect())
             }
@@ -238,6 +276,11 @@ impl World {
         }
         for query in queries {
             let fact = self.read(index, query)?;
+            if let (Query::Policy, Published::Good(text)) = (query, &self.policy) {
+                let host = &mut self.hosts[index];
+                host.has_seen_freeze |=
+                    text == FREEZE && (host.stale_watches.is_empty() || !host.facts.accepts_cached());
+            }
             let Host { facts, stale_watches, .. } = &mut self.hosts[index];
             match stale_watches.iter().find(|(watched, _)| watched == query && facts.accepts_cached()) {
                 Some((_, shown)) => facts.learn_from_watch(query.clone(), shown.clone(), now.uptime),
@@ -248,9 +291,12 @@ impl World {
     }
 
     /// Reads and saves until the daemon would act on the world or wait.
-    pub fn think(&mut self, index: usize, policy: &Policy, now: &mut Now) -> Next {
+    pub fn think(&mut self, index: usize, own: &Policy, now: &mut Now) -> Next {
         for _ in 0..100 {
             let Host { identity, state, inputs, facts, memory, unit, .. } = &mut self.hosts[index];
+            let is_frozen = state.policy.as_ref().is_some_and(|kept| kept.text.as_deref() == Some(FREEZE));
+            let frozen = is_frozen.then(|| Policy { windows: FROZEN.clone(), ..own.clone() });
+            let policy = frozen.as_ref().unwrap_or(own);
             let Decision { step, used, .. } =
                 decide(&Situation { identity, policy, state, inputs, facts, now: *now }, memory);
             inputs.forget(&used);

@@ -92,7 +92,8 @@ impl Ostree {
         };
         // The graph may have withdrawn the release that is kept, and then it goes.
         let rank = |id: &TargetId, version: &str| {
-            (kept.as_ref() == Some(id), self.rules.against_release_named([version, id]).is_none())
+            let is_allowed = self.rules.against_release_named([version, id]).is_none();
+            (kept.as_ref() == Some(id), is_allowed, check.preferred.contains(id))
         };
         let booted = Booted::of(sysroot.booted())?;
         let Some(next) = graph::next_release(server, &booted, self.host.places.host_hash(), rank).await? else {

@@ -6,6 +6,7 @@ use crate::{
         held::Reason,
         versions::{Scheme, Version, Versions},
     },
+    rollout::text::matches_any,
     update::Error,
 };
 use std::{collections::BTreeMap, path::PathBuf};
@@ -19,7 +20,7 @@ pub enum View {
     Kept(PathBuf),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     pub installed: Versions,
     /// The newer versions of installed packages that the host's own settings would take.
@@ -32,6 +33,17 @@ pub struct Catalog {
     pub reasons: BTreeMap<Version, Reason>,
     /// Why this host gets no security updates at all.
     pub cut_off: Option<String>,
+    /// An emergency has left only its fix among the wanted.
+    pub is_narrowed: bool,
+}
+
+impl Catalog {
+    /// Without globs it stays whole.
+    pub fn narrowed_to(mut self, globs: &[String]) -> Self {
+        self.is_narrowed = !globs.is_empty();
+        self.wanted.retain(|version| globs.is_empty() || matches_any(globs, version.name()));
+        self
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -17,11 +17,9 @@ mod tools;
 pub use install::{INSTALL, has_install};
 
 use super::{Error, Finding, Host};
+use crate::rollout::text::matches_any;
 use crate::{
-    base::{
-        clock,
-        settings::{UpdateSettings, matches_any},
-    },
+    base::{clock, settings::UpdateSettings},
     host::{file_watch, files},
     rollout::{
         round::{

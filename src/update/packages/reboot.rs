@@ -5,8 +5,8 @@ use super::{
     manager::Manager,
     tools::{Tools, incomplete, script, words},
 };
+use crate::rollout::text::matches_any;
 use crate::{
-    base::settings::matches_any,
     rollout::{
         names::TargetId,
         target::{Kind, Target},

@@ -10,7 +10,7 @@ use crate::{
     base::clock,
     rollout::round::{
         choice::{Aim, Choice, Chooser, FirstSeen},
-        guide::{Guide, Standing},
+        guide::{Guide, Standing, Urgent},
         held::{Held, Reason},
         versions::{List, Version, Versions, of_package},
     },
@@ -40,6 +40,8 @@ struct Surveyor<'a> {
     catalog: &'a Catalog,
     /// What the manager would install if nothing held it back.
     newest: &'a Plan,
+    /// Globs that name a fix, which is then all that is wanted.
+    only: &'a [String],
     kept: Vec<Kept>,
     download_problem: Option<String>,
 }
@@ -53,7 +55,8 @@ pub async fn take(manager: Manager<'_>, guide: Option<&Guide>) -> Result<Survey,
     let (rules, scheme) = (&tools.settings.rules, manager.scheme());
     let chooser = Chooser { guide: guide.unwrap_or(&none), rules, scheme, first_seen: &first_seen, now };
     let kept = Kept::all(tools);
-    let mut surveyor = Surveyor { manager, chooser, catalog: &catalog, newest: &newest, kept, download_problem: None };
+    let mut surveyor =
+        Surveyor { manager, chooser, catalog: &catalog, newest: &newest, only: &[], kept, download_problem: None };
     if guide.is_none() {
         let lead = surveyor.lead().await?;
         let plan = Some(lead.clone()).filter(|lead| !lead.versions.is_empty());
@@ -95,10 +98,19 @@ impl Surveyor<'_> {
     async fn survey(&mut self) -> Result<Survey, Error> {
         // First, since the mirror may move at any moment.
         self.fetch(Aim::Follow).await?;
+        if self.chooser.guide.ring.is_some() {
+            self.fetch(Aim::Lead).await?;
+        }
         self.fetch(Aim::Prepare).await?;
         let lead = self.lead().await?;
+        if let Some(survey) = self.urgent_survey(Aim::Lead, &lead).await? {
+            return Ok(survey);
+        }
         let mut growth = 0;
         let mut plan = self.best_kept(Aim::Follow).await?;
+        if plan.is_none() && self.chooser.guide.ring.is_some() {
+            plan = self.best_kept(Aim::Lead).await?;
+        }
         // A proven version that could not be downloaded is not passed over for a newer one.
         if plan.is_none() && self.download_problem.is_none() && !lead.versions.is_empty() {
             list_of(&lead)?;
@@ -106,12 +118,33 @@ impl Surveyor<'_> {
         } else if plan.is_none() {
             plan = self.best_kept(Aim::Prepare).await?;
         }
-        // It gets no turn, but the wait then names the ban.
+        // An emergency may make a round worth waiting for that the host would not yet download.
+if plan.is_none() && let Some(survey) = self.urgent_survey(Aim::Prepare, &lead).await? {
+return Ok(survey);
+}
+// It gets no turn, but the wait then names the ban.
         let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.scheme).is_empty();
         if plan.is_none() && self.download_problem.is_none() && failed() {
             plan = Some(self.newest.clone());
         }
         self.conclude(plan, &lead, growth).await
+    }
+
+    /// `None` unless an emergency has something for this aim. The newest goes before what is proven, to save a turn.
+    async fn urgent_survey(&mut self, aim: Aim, lead: &Plan) -> Result<Option<Survey>, Error> {
+        let Some(Urgent { packages, guide }) = self.chooser.guide.urgent.as_deref() else { return Ok(None) };
+        let catalog = self.catalog.clone().narrowed_to(packages);
+        let (chooser, kept) = (Chooser { guide, ..self.chooser }, Kept::all(self.manager.tools()));
+        let mut urgent = Surveyor { chooser, catalog: &catalog, only: packages, kept, download_problem: None, ..*self };
+        let newest = urgent.resolve(aim, &View::Live, &catalog, None).await?;
+        let growth = if newest.versions.is_empty() { None } else { urgent.download(&newest).await? };
+        let plan = if growth.is_some() { Some(newest) } else { urgent.best_kept(aim).await? };
+        self.download_problem = urgent.download_problem.or(self.download_problem.take());
+        let Some(plan) = plan else { return Ok(None) };
+        let mut survey = self.conclude(Some(plan), lead, growth.unwrap_or(0)).await?;
+        let choice = Arc::make_mut(&mut survey.choice);
+        (choice.is_urgent, choice.is_for_later) = (true, aim == Aim::Prepare);
+        Ok(Some(survey))
     }
 
     async fn conclude(&mut self, plan: Option<Plan>, lead: &Plan, growth: u64) -> Result<Survey, Error> {
@@ -127,13 +160,20 @@ impl Surveyor<'_> {
             held: [self.held(&lead.versions, list.as_ref()).await?, self.gone(), self.chooser.banned_among(installed)]
                 .concat(),
             has: self.chooser.rounds_had(installed),
+            finished: self.chooser.rounds_finished(installed, |version| self.is_never_taken(version)),
             installed: installed.clone(),
+            is_urgent: false,
             is_for_later: list.as_ref().is_some_and(|list| self.chooser.is_for_later(list)),
             list,
         };
         let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
 
         Ok(Survey { plan, choice: choice.into(), growth, download_problem, cut_off })
+    }
+
+    fn is_never_taken(&self, version: &Version) -> bool {
+        let reason = self.catalog.reasons.get(version).filter(|reason| **reason != Reason::Phased);
+        self.manager.tools().is_excluded(version.name()) || self.catalog.foreign.contains(version) || reason.is_some()
     }
 
     async fn lead(&self) -> Result<Plan, Error> {
@@ -148,7 +188,7 @@ impl Surveyor<'_> {
         let is_absent = |version: &&Version| within.is_some_and(|list| !list.contains(*version));
         let is_refused = |version: &&Version| is_absent(version) || !self.chooser.permits(aim, version);
         let mut refused: Versions = catalog.offered.iter().filter(is_refused).cloned().collect();
-        let reach = if aim == Aim::Lead { Reach::Usual } else { Reach::Unphased };
+        let reach = if aim == Aim::Lead && self.chooser.guide.ring.is_none() { Reach::Usual } else { Reach::Unphased };
         for _ in 0..MOST_TRIES {
             let plan = self.manager.resolve(view, catalog, &refused, reach).await?;
             let mut objections = self.chooser.objections(aim, &plan.versions);
@@ -174,7 +214,7 @@ impl Surveyor<'_> {
         let guide = self.chooser.guide;
         // A package that replaces another is not among those on offer.
         let mut on_offer = self.catalog.offered.union(&self.newest.versions).filter(|it| self.is_needed(aim, it));
-        if !on_offer.any(|version| aim == Aim::Follow || !guide.is_proven(version)) {
+        if !on_offer.any(|version| aim != Aim::Prepare || !guide.is_proven(version)) {
             return Ok(());
         }
         let plan = self.resolve(aim, &View::Live, self.catalog, None).await?;
@@ -209,7 +249,7 @@ impl Surveyor<'_> {
             let Some(list) = kept.list.as_ref().filter(|list| list.iter().any(|it| self.is_needed(aim, it))) else {
                 continue;
             };
-            let catalog = self.manager.catalog(&kept.view()).await?;
+            let catalog = self.manager.catalog(&kept.view()).await?.narrowed_to(self.only);
             plans.push(self.resolve(aim, &kept.view(), &catalog, Some(list)).await?);
         }
         // Of two rounds with the same packages, the later makes the earlier needless.
@@ -290,8 +330,14 @@ impl Surveyor<'_> {
                 && chooser.rules.against(version).is_none()
                 && !later.any(|later| chooser.guide.is_proven(later))
         };
-        let proven: Versions =
-            chooser.guide.rounds(Standing::Proven).flat_map(|list| list.iter().filter(is_gone)).cloned().collect();
+        let passed = chooser.guide.ring.iter().flat_map(|ring| &ring.passed);
+        let proven: Versions = chooser
+            .guide
+            .rounds(Standing::Proven)
+            .chain(passed)
+            .flat_map(|list| list.iter().filter(is_gone))
+            .cloned()
+            .collect();
         proven.iter().map(|version| Held::package(version, Reason::Gone)).collect()
     }
 }

@@ -1,8 +1,9 @@
 //! Running a package manager for its answer.
 
+use crate::rollout::text::matches_any;
 use crate::update::{Error, Host};
 use crate::{
-    base::settings::{UpdateSettings, matches_any},
+    base::settings::UpdateSettings,
     host::{
         files, package_locks,
         systemd::{Ended, Output, Program},

@@ -150,6 +150,28 @@ impl Lab {
         Output::of(&mut self.admin_command(arguments))
     }
 
+    /// Runs an admin's command until it says this.
+    #[track_caller]
+    pub fn shows(&self, arguments: &[&str], words: &str) -> Output {
+        let mut last = None;
+        eventually(&format!("{arguments:?} to show {words:?}"), || {
+            let output = last.insert(self.admin(arguments));
+            output.stdout.contains(words) || output.stderr.contains(words)
+        });
+        last.unwrap()
+    }
+
+    /// A file on the admin's laptop. Returns its path.
+    pub fn save(&self, name: &str, contents: &str) -> String {
+        let path = self.plane.file(&format!("{}-{name}", self.pool));
+        std::fs::write(&path, contents).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn set_policy(&self, policy: &str) -> Output {
+        self.admin(&["policy", "set", &self.save("policy.toml", policy)])
+    }
+
     pub fn admin_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&*host::BINARY);
         command

@@ -80,16 +80,15 @@ impl Dnf<'_> {
             format!("{}-{epoch}{}.{}", version.name(), version.number(), version.architecture())
         });
         let mut arguments: Vec<_> = excluded.chain(versions).map(|pattern| format!("--exclude={pattern}")).collect();
-        match self.0.settings.scope {
-            Scope::All => {}
-            // With `--security`, dnf 5 takes a package's latest fix or none.
-            Scope::Security if self.is_fifth() && !refused.is_empty() => {
-                let wanted = catalog.wanted.difference(refused).filter(|version| !self.0.is_excluded(version.name()));
-                let names: BTreeSet<_> =
-                    wanted.map(|version| format!("{}.{}", version.name(), version.architecture())).collect();
-                arguments.extend(Some(names).filter(|names| !names.is_empty())?);
-            }
-            Scope::Security => arguments.push("--security".into()),
+        let is_security = self.0.settings.scope == Scope::Security;
+        // With `--security`, dnf 5 takes a package's latest fix or none.
+        if catalog.is_narrowed || is_security && self.is_fifth() && !refused.is_empty() {
+            let wanted = catalog.wanted.difference(refused).filter(|version| !self.0.is_excluded(version.name()));
+            let names: BTreeSet<_> =
+                wanted.map(|version| format!("{}.{}", version.name(), version.architecture())).collect();
+            arguments.extend(Some(names).filter(|names| !names.is_empty())?);
+        } else if is_security {
+            arguments.push("--security".into());
         }
         Some(arguments)
     }

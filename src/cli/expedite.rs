@@ -1,0 +1,96 @@
+//! `expedite`
+
+use super::{
+    Exit, Failure, Outcome,
+    context::{Context, in_context},
+    input::parse_until,
+    output::{self, say},
+    steer::{Pools, pool_to_steer, warn_of_lacks, written},
+};
+use crate::{
+    config::Glob,
+    kube::cluster::Cluster,
+    report::pool::PoolView,
+    rollout::{
+        format::encode,
+        policy::waivers::{Request, Safeguard},
+        pool::{
+            emergency::{Emergency, LONGEST_EMERGENCY},
+            orders::EMERGENCY,
+            ring::Link,
+        },
+        status::wait::Wait,
+        text::{few, one_line},
+        time::{between, show_duration},
+    },
+};
+
+/// Every node repeats it in its status.
+const LONGEST_REASON: usize = 200;
+const MOST_GLOBS: usize = 50;
+
+pub struct Wanted {
+    pub until: String,
+    pub reason: String,
+    pub packages: Vec<Glob>,
+}
+
+/// `None` cancels.
+pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Outcome {
+    let checked = wanted.map(|wanted| {
+        let reason =
+            Some(one_line(&wanted.reason)).filter(|reason| (1..=LONGEST_REASON).contains(&reason.chars().count()));
+        let reason = reason.ok_or(Failure::Usage(format!("--reason needs 1 to {LONGEST_REASON} characters")))?;
+        if wanted.packages.len() > MOST_GLOBS {
+            return Err(Failure::Usage(format!("--package takes at most {MOST_GLOBS} names; use a wildcard")));
+        }
+        let packages: Vec<_> = wanted.packages.into_iter().map(|glob| glob.0).collect();
+        Ok((parse_until(&wanted.until, &context.config.policy.windows.zone)?, reason, packages))
+    });
+    let (checked, cluster) = (checked.transpose()?, context.required_cluster().await?);
+    say(&in_context(&cluster));
+    let steer = async |cluster: &Cluster| {
+        let pool = pool_to_steer(cluster).await?;
+        let Some((until, reason, packages)) = checked.clone() else { return cancel(cluster, &pool).await };
+        let (since, nodes) = (cluster.now(), pool.nodes.len().try_into().unwrap_or(u32::MAX));
+        let until = until.instant(since);
+        if between(since, until) > LONGEST_EMERGENCY {
+            return Err(Failure::Usage(format!("--until is more than {} away", show_duration(LONGEST_EMERGENCY))));
+        }
+        begin(context, cluster, &pool, &Emergency { reason, since, until, packages, nodes }).await
+    };
+    pools.each(&cluster, steer).await
+}
+
+async fn cancel(cluster: &Cluster, pool: &PoolView) -> Outcome {
+    let Some(emergency) = &pool.emergency else {
+        return super::done(&format!("Pool {} was not expedited.", pool.name));
+    };
+    written(cluster.set_order(EMERGENCY, None).await)?;
+    super::done(&format!(
+        "Pool {} was {emergency}, and is no longer. A node that is draining for it gives way.",
+        pool.name
+    ))
+}
+
+async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency) -> Outcome {
+    written(cluster.set_order(EMERGENCY, Some(&encode(emergency))).await)?;
+    let say = |line: String| context.say_of(&pool.name, &line);
+    say(format!("Pool {} is {emergency}. `host-upgrader expedite --cancel` ends this sooner.", pool.name));
+    let (waived, kept): (Vec<_>, Vec<_>) = Safeguard::ALL.into_iter().partition(|it| Request::Expedite.waives(*it));
+    let list = |all: Vec<Safeguard>| all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let only = (!emergency.packages.is_empty())
+        .then(|| format!(", only for {} and what that needs", few(&emergency.packages)));
+    say(format!("Waived{}: {}.", only.unwrap_or_default(), list(waived)));
+    say(format!("Kept: {}.", list(kept)));
+    let warn = |line: String| output::complain("warning", &context.hints().for_pool(&pool.name).complete(&line));
+    pool.emergency.iter().for_each(|old| warn(format!("this replaces an emergency: the pool was {old}")));
+    let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
+    let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));
+    stops.for_each(|stop| warn(format!("no node starts, since they wait for {stop}")));
+    if let Ok(Link::To(followed)) = cluster.link(&pool.name).await {
+        warn(format!("it takes only what pool {followed} has finished, so expedite that too; --all-pools does both"));
+    }
+    warn_of_lacks(pool);
+    Ok(Exit::Success)
+}

@@ -1,0 +1,97 @@
+//! The two ConfigMaps by which admins steer a pool. The policy may belong to a GitOps tool, so what commands order is
+//! kept apart from it. The manifest makes neither, and nodes can write neither.
+
+use super::{
+    client::Request,
+    cluster::{Cluster, NAMESPACE, leases, named},
+    error::Error,
+    watch::{Mirror, Span},
+    wire,
+};
+use crate::rollout::{
+    names::Pool,
+    observe::objects::Labels,
+    pool::{orders::Orders, record::Lease},
+};
+use serde_json::{Value, json};
+use std::{rc::Rc, sync::Arc};
+use tokio::sync::Notify;
+
+pub const POLICY_KEY: &str = "policy.toml";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoredPolicy {
+    Absent,
+    Forbidden,
+    WithoutKey,
+    Found(Arc<[u8]>),
+}
+
+fn config_maps() -> Request {
+    Request::to("api/v1").within(NAMESPACE, "configmaps")
+}
+
+impl Cluster {
+    fn orders_name(&self) -> String {
+        format!("{}.orders", self.pool)
+    }
+
+    pub async fn policy(&self) -> Result<StoredPolicy, Error> {
+        let request = config_maps().join(&self.pool);
+        match self.if_granted(|| self.agent.json::<wire::PolicyMap>(&request)).await {
+            Err(error) if error.is_missing("configmaps") => Ok(StoredPolicy::Absent),
+            stored => Ok(stored?.map_or(StoredPolicy::Forbidden, Into::into)),
+        }
+    }
+
+    pub async fn stored_orders(&self) -> Result<Labels, Error> {
+        let stored = self.optional::<wire::ConfigMap>(&self.agent, &config_maps().join(&self.orders_name())).await?;
+        Ok(stored.unwrap_or_default().data)
+    }
+
+    pub async fn orders(&self) -> Result<Orders, Error> {
+        Ok(Orders::read(&self.stored_orders().await?))
+    }
+
+    /// Changes only what `contents` names.
+    async fn put_config_map(&self, name: &str, mut contents: Value) -> Result<(), Error> {
+        let patch = config_maps().join(name).merge(contents.clone());
+        match self.own.bytes(&patch).await {
+            Err(error) if error.is_missing("configmaps") => {}
+            patched => return patched.map(drop),
+        }
+        contents["metadata"] = json!({ "name": name });
+        contents["binaryData"] = Value::Null;
+        match self.own.bytes(&config_maps().post(contents)).await {
+            Err(error) if error.code() == Some(409) => self.own.bytes(&patch).await.map(drop),
+            created => created.map(drop),
+        }
+    }
+
+    pub async fn set_policy(&self, text: &str) -> Result<(), Error> {
+        self.put_config_map(&self.pool, json!({ "data": { POLICY_KEY: text }, "binaryData": { POLICY_KEY: null } }))
+            .await
+    }
+
+    pub async fn delete_policy(&self) -> Result<(), Error> {
+        self.own.bytes(&config_maps().join(&self.pool).delete(json!({}))).await.map(drop)
+    }
+
+    /// `None` removes an order that is there.
+    pub async fn set_order(&self, key: &str, value: Option<&str>) -> Result<(), Error> {
+        self.put_config_map(&self.orders_name(), json!({ "data": { key: value } })).await
+    }
+
+    pub fn watch_policy(&self, changed: Rc<Notify>) -> Mirror<StoredPolicy> {
+        Mirror::start::<wire::PolicyMap>(self.agent.clone(), named(config_maps(), &self.pool), Span::Long, changed)
+    }
+
+    pub fn watch_orders(&self, changed: Rc<Notify>) -> Mirror<Arc<Orders>> {
+        let request = named(config_maps(), &self.orders_name());
+        Mirror::start::<wire::OrdersMap>(self.agent.clone(), request, Span::Long, changed)
+    }
+
+    pub fn watch_followed_lease(&self, pool: &Pool, changed: Rc<Notify>) -> Mirror<Lease> {
+        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), pool), Span::Long, changed)
+    }
+}

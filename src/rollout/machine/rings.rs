@@ -1,0 +1,192 @@
+//! A pool that follows another takes only what that one has finished and then run for `rollout.follow-delay`.
+
+use super::{Flow, Pass, followed::Followed, rounds::RoundWait};
+use crate::rollout::{
+    names::TargetId,
+    policy::waivers::{Safeguard, Waivers},
+    pool::{
+        ring::Follows,
+        rounds::{Entry, Step},
+    },
+    round::{
+        guide::Ring,
+        versions::{List, Version},
+    },
+    source::Offers,
+    status::{ring_wait::RingWait, wait::Wait},
+    target::Target,
+    time::after,
+};
+use jiff::Timestamp;
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+
+/// In order of progress.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Passage {
+    Unfinished,
+    /// Sooner is further.
+    DelayedUntil(Reverse<Timestamp>),
+    Passed,
+}
+
+/// A round of the followed pool, or an approved one.
+pub(super) struct FollowedRound<'a> {
+    pub id: &'a TargetId,
+    list: Option<List>,
+    passage: Passage,
+}
+
+impl<'a> Pass<'a> {
+    fn passage(&mut self, finished: Option<Timestamp>, soaked: Option<Timestamp>, waivers: Waivers) -> Passage {
+        let Some(finished) = finished else { return Passage::Unfinished };
+        let delay =
+            Some(self.policy.follow_delay).filter(|delay| !delay.is_zero() && !waivers.cover(Safeguard::FollowDelay));
+        let ends = delay.map(|delay| after(finished, delay)).max(soaked.filter(|_| !waivers.cover(Safeguard::Soak)));
+        match ends.filter(|end| !self.has_reached(*end)) {
+            Some(end) => Passage::DelayedUntil(Reverse(end)),
+            None => Passage::Passed,
+        }
+    }
+
+    /// Those of the nearest pool that have not failed.
+    pub(super) fn followed_entries(&mut self) -> Flow<Vec<Entry<'a>>> {
+        let nearest = self.followed()?.ok().and_then(|followed| followed.into_iter().next());
+        let entries = nearest.into_iter().flat_map(|(_, record)| record.rounds(Duration::ZERO));
+        Ok(entries.filter(|entry| !matches!(entry.step, Step::Failed { .. })).collect())
+    }
+
+    pub(super) fn followed_rounds(&mut self, waivers: Waivers) -> Flow<Vec<FollowedRound<'a>>> {
+        if self.follows().is_none() {
+            return Ok(Vec::new());
+        }
+        self.read_lists()?;
+        let (followed, heard, mut rounds) = (self.followed()?.unwrap_or_default(), self.heard()?, Vec::new());
+        for entry in self.followed_entries()? {
+            let proof = followed.first().and_then(|(_, record)| record.proof_of(entry.id));
+            let finished = heard.zip(proof).and_then(|(heard, proof)| heard.finish_of(proof));
+            let passage = self.passage(finished, proof.and_then(|proof| proof.soak_end(Duration::ZERO)), waivers);
+            rounds.push(FollowedRound { id: entry.id, list: self.known_list(entry.id), passage });
+        }
+        for round in self.pool_orders()?.iter().flat_map(|orders| &orders.approved) {
+            let passage = self.passage(Some(round.finished), None, waivers);
+            rounds.push(FollowedRound { id: &round.id, list: round.list.clone(), passage });
+        }
+        // The order of a record changes whenever a proof is used.
+        rounds.sort_by_key(|round| round.id);
+        Ok(rounds)
+    }
+
+    /// It may be a fix, while this node waits with something else.
+pub(super) fn has_unfinished_followed_round(&mut self) -> Flow<bool> {
+Ok(self.followed_rounds(Waivers::EXPEDITE)?.iter().any(|round| round.passage == Passage::Unfinished))
+}
+
+fn known_list(&self, id: &TargetId) -> Option<List> {
+        self.memory.lists.get(id)?.clone().ok()
+    }
+
+    /// What the admins of the followed pools have banned, and the versions of a failed set that its pool has not proven.
+    fn banned_by(&self, followed: &Followed<'_>) -> Flow<BTreeSet<String>> {
+        let mut banned = self.heard()?.map(|heard| heard.banned.clone()).unwrap_or_default();
+        for (_, record) in followed {
+            let proven: Vec<_> =
+                record.proven.iter().filter_map(|proof| self.known_list(proof.release.as_ref()?)).collect();
+            for failed in record.failed.iter().filter_map(|ban| self.known_list(&ban.release)) {
+                let suspects = failed.iter().filter(|version| !proven.iter().any(|list| list.contains(*version)));
+                banned.extend(suspects.map(Version::to_string));
+            }
+        }
+        Ok(banned)
+    }
+
+    pub(super) fn ring(&mut self, waivers: Waivers) -> Flow<Option<Ring>> {
+        if self.follows().is_none() {
+            return Ok(None);
+        }
+        let (rounds, followed) = (self.followed_rounds(waivers)?, self.followed()?.unwrap_or_default());
+        let (passed, coming) = rounds.into_iter().partition(|round| round.passage == Passage::Passed);
+        let lists = |rounds: Vec<FollowedRound<'_>>| rounds.into_iter().filter_map(|round| round.list).collect();
+        Ok(Some(Ring { passed: lists(passed), coming: lists(coming), banned: self.banned_by(&followed)? }))
+    }
+
+    /// What the followed pools have against this update for now.
+    pub(super) fn ring_wait(&mut self, target: &Target) -> Flow<Option<RoundWait>> {
+        let Some(follows) = self.follows().filter(|_| target.is_update()) else { return Ok(None) };
+        let followed = match self.followed()? {
+            Ok(followed) => followed,
+            Err(wait) => return Ok(Some((wait, None))),
+        };
+        let waivers = self.waivers(target)?;
+        let rounds = self.followed_rounds(waivers)?;
+        let stop = followed.iter().find_map(|(pool, record)| RingWait::for_record(pool, record, self.now.shared()));
+        let wait = match stop.or(self.ban_in(&followed, target)?) {
+            Some(stop) => Some(stop),
+            None => self.wait_to_pass(follows, &rounds, target, waivers),
+        };
+        Ok(wait.map(|wait| {
+            let end = if let RingWait::Delay(end) = wait { Some(end) } else { None };
+            (Wait::Ring(wait), end)
+        }))
+    }
+
+    /// Before each turn, the followed pools must still be well.
+    pub(super) fn ring_gate(&mut self, target: &Target) -> Flow<Option<Wait>> {
+        let Some(follows) = self.follows().filter(|_| target.is_update()) else { return Ok(None) };
+        let trouble = self.take_census()?;
+        let Some(pool) = follows.pool().filter(|_| trouble.is_none() && self.identity.source.offers == Offers::Reboots)
+        else {
+            return Ok(trouble);
+        };
+        let record = self.followed()?.ok().and_then(|followed| Some(followed.first()?.1));
+        let nodes = self.witnesses(pool)?.iter().filter(|node| node.needs_reboot || node.is_in_turn);
+        let behind: Vec<_> =
+            nodes.map(|node| node.name.clone()).filter(|name| !record.is_some_and(|it| it.is_exempt(name))).collect();
+        let update = "its reboots".into();
+        Ok((!behind.is_empty()).then(|| Wait::Ring(RingWait::Unfinished { pool: pool.clone(), update, behind })))
+    }
+
+    fn ban_in(&self, followed: &Followed<'_>, target: &Target) -> Flow<Option<RingWait>> {
+        let banned = self.banned_by(followed)?;
+        let versions = self.list_of(target).into_iter().flat_map(|list| list.iter().map(Version::to_string));
+        let by_name = versions.chain([target.label.clone()]).find(|name| banned.contains(name));
+        let has_failed = followed.iter().any(|(_, record)| record.ban_on(target).is_some());
+        Ok(by_name.or(has_failed.then(|| target.label.clone())).map(|what| RingWait::Banned { what }))
+    }
+
+    fn wait_to_pass(
+        &mut self,
+        follows: &Follows,
+        rounds: &[FollowedRound<'_>],
+        target: &Target,
+        waivers: Waivers,
+    ) -> Option<RingWait> {
+        let furthest = |has_it: &dyn Fn(&FollowedRound<'_>) -> bool| {
+            rounds.iter().filter(|round| has_it(round)).map(|round| (round.passage, Some(round.id))).max()
+        };
+        let slowest = if target.is_install() {
+            let of_version =
+                |version| furthest(&|round| round.list.as_ref().is_some_and(|list| list.contains(version)));
+            self.list_of(target)?.iter().map(of_version).min()?
+        } else if target.is_release() {
+            furthest(&|round| *round.id == target.id)
+        } else if self.identity.source.offers == Offers::Reboots {
+            // Without a version, all that can be given is a head start.
+            Some((self.passage(self.state.pending.as_ref().map(|pending| pending.since), None, waivers), None))
+        } else {
+            // It only boots what has passed.
+            return None;
+        };
+        let update = target.label.clone();
+        match (slowest, follows) {
+            (Some((Passage::Passed, _)), _) => None,
+            (Some((Passage::DelayedUntil(end), _)), _) => Some(RingWait::Delay(end.0)),
+            (Some((Passage::Unfinished, id)), Follows::Pool(pool)) => {
+                let census = self.memory.census.as_ref();
+                let behind = census.zip(id).and_then(|(census, id)| census.behind.get(id)).cloned().unwrap_or_default();
+                let trouble = census.and_then(|census| census.trouble.clone());
+                trouble.or(Some(RingWait::Unfinished { pool: pool.clone(), update, behind }))
+            }
+            (Some((Passage::Unfinished, _)) | None, _) => Some(RingWait::Untried { follows: follows.clone(), update }),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! An admin's word that the pool must roll now, and which updates that covers.
+
+use crate::rollout::{
+    format::Stored,
+    policy::waivers::Request,
+    round::choice::Choice,
+    target::Target,
+    text::{few, matches_any},
+    time::{DAY, after, show_instant},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{fmt, time::Duration};
+
+/// One that is forgotten must not become the way the pool works.
+pub const LONGEST_EMERGENCY: Duration = Duration::from_secs(7 * DAY.as_secs());
+const KERNEL_PACKAGES: [&str; 2] = ["linux-image", "kernel"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Emergency {
+    pub reason: String,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// Globs that name the fix. Without any, every update is urgent.
+    pub packages: Vec<String>,
+    /// The size of the pool, by which its nodes spread their checks.
+    pub nodes: u32,
+}
+
+impl Stored for Emergency {
+    const VERSION: u64 = 1;
+}
+
+impl Emergency {
+    pub fn end(&self) -> Timestamp {
+        self.until.min(after(self.since, LONGEST_EMERGENCY))
+    }
+
+    /// What it asks for this update, if anything. Only the source knows which packages a fix depends on.
+    pub fn request_for(&self, target: &Target, choice: &Choice) -> Option<Request> {
+        let is_named = |name: &str| matches_any(&self.packages, name);
+        let mut installed = choice.installed.iter().map(|version| version.name()).filter(|name| is_named(name));
+        let is_covered = if self.packages.is_empty() {
+            target.is_update()
+        } else if target.is_install() {
+            let list = choice.list.as_ref().filter(|list| choice.is_urgent && *list.id() == target.id);
+            list.is_some_and(|list| list.iter().any(|version| is_named(version.name())))
+        } else if target.is_release() {
+            is_named(&target.label)
+        } else if target.is_kernel() {
+            let is_kernel = |name: &str| KERNEL_PACKAGES.iter().any(|start| name.starts_with(start));
+            let kernels = installed.map(is_kernel).reduce(|one, other| one || other);
+            return kernels.map(|is_the_fix| if is_the_fix { Request::Expedite } else { Request::RebootForFix });
+        } else {
+            // Nothing says which package a reboot is for.
+            target.can_stick() && installed.next().is_some()
+        };
+        is_covered.then_some(Request::Expedite)
+    }
+}
+
+impl fmt::Display for Emergency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "expedited until {}", show_instant(self.end()))?;
+        if !self.packages.is_empty() {
+            write!(f, " for {}", few(&self.packages))?;
+        }
+        write!(f, " ({})", self.reason)
+    }
+}

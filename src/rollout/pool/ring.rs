@@ -1,0 +1,188 @@
+//! Pools that follow one another: the chain of them, and whether a pool has finished a round. A node counts only by
+//! what it has said itself, so silence never passes.
+
+use super::record::{Proven, Record, Unknown};
+use crate::rollout::names::{NodeName, Pool, TargetId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
+
+pub const FOLLOWS: &str = "host-upgrader/follows";
+const APPROVAL: &str = "approval";
+const LONGEST_CHAIN: usize = 8;
+/// For what a node says that it has and bans, and for what a record keeps of that.
+pub const MOST_BANNED: usize = 32;
+
+/// `rollout.follows`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Follows {
+    Pool(Pool),
+    Approval,
+}
+
+/// What the Nodes of a pool say that it follows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Link {
+    /// It has no Lease.
+    Missing,
+    /// It has no Node.
+    Empty,
+    To(Pool),
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Broken {
+    #[error("there is no pool {0}; check the name, or apply `host-upgrader manifest --pool {0}`")]
+    Missing(Pool),
+    #[error("pool {0} has no nodes; add one, or change rollout.follows")]
+    Empty(Pool),
+    #[error("the pools follow each other in a loop ({}); change rollout.follows in one", in_order(.0))]
+    Loop(Vec<Pool>),
+    #[error("it follows more than {LONGEST_CHAIN} pools in a row; shorten the chain")]
+    TooLong,
+}
+
+fn in_order(pools: &[Pool]) -> String {
+    pools.iter().map(|pool| &**pool).collect::<Vec<_>>().join(" follows ")
+}
+
+/// The pools that `own` follows, the nearest first.
+pub fn chain<E>(
+    own: &Pool,
+    followed: &Pool,
+    mut link_of: impl FnMut(&Pool) -> Result<Link, E>,
+) -> Result<Result<Vec<Pool>, Broken>, E> {
+    let (mut pools, mut next) = (vec![own.clone()], followed.clone());
+    while pools.len() <= LONGEST_CHAIN {
+        let is_loop = pools.contains(&next);
+        pools.push(next.clone());
+        if is_loop {
+            return Ok(Err(Broken::Loop(pools)));
+        }
+        next = match link_of(&next)? {
+            Link::Missing => return Ok(Err(Broken::Missing(next))),
+            Link::Empty => return Ok(Err(Broken::Empty(next))),
+            Link::End => return Ok(Ok(pools.split_off(1))),
+            Link::To(pool) => pool,
+        };
+    }
+    Ok(Err(Broken::TooLong))
+}
+
+/// One node of a followed pool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Witness {
+    pub name: NodeName,
+    pub trouble: Option<Trouble>,
+    pub is_in_turn: bool,
+    pub needs_reboot: bool,
+    pub running: Option<String>,
+    /// The rounds of packages of which it has nothing more to take.
+    pub finished_rounds: Vec<TargetId>,
+    /// What it runs although its `update.ban` names it.
+    pub banned: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Trouble {
+    #[error("is not Ready")]
+    NotReady,
+    #[error("has no running daemon")]
+    Silent,
+    #[error("cannot check for updates")]
+    CannotCheck,
+}
+
+/// What the nodes at the front of the queue have found out about a followed pool, for the rest of their own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heard {
+    pub finished: BTreeMap<TargetId, Timestamp>,
+    /// Releases, and packages as `name version`, in that pool or any that it follows.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub banned: BTreeSet<String>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Heard {
+    /// A round that was banned and has been proven again must be finished again.
+    pub fn finish_of(&self, proof: &Proven) -> Option<Timestamp> {
+        self.finished.get(proof.release.as_ref()?).copied().filter(|finished| *finished >= proof.first)
+    }
+}
+
+/// A pool, as its record and its Nodes show it.
+pub struct Census<'a> {
+    pub record: &'a Record,
+    pub nodes: &'a [Witness],
+}
+
+impl Proven {
+    /// A release, or a set of packages.
+    pub fn followed_id(&self) -> Option<&TargetId> {
+        self.release.as_ref().filter(|id| !id.is_reboot() && !id.is_deployment())
+    }
+
+    pub fn label(&self) -> &str {
+        self.round.as_ref().map_or(self.release.as_deref().unwrap_or_default(), |round| &round.label)
+    }
+}
+
+impl Census<'_> {
+    /// A dead node may have died of the update, so only an admin can leave it out.
+    pub fn counted(&self) -> impl Iterator<Item = &Witness> {
+        self.nodes.iter().filter(|node| !self.record.is_exempt(&node.name))
+    }
+
+    fn has_finished(&self, node: &Witness, proof: &Proven, id: &TargetId) -> bool {
+        let runs = |later: &Proven| later.first >= proof.first && node.running.as_deref() == Some(later.label());
+        let has_it = match id.is_set() {
+            true => node.finished_rounds.contains(id) && !node.needs_reboot,
+            false => self.record.proven.iter().any(runs),
+        };
+        has_it && !node.is_in_turn && node.trouble.is_none()
+    }
+
+    /// When the pool finished this round at the latest, or else the nodes that have not.
+    pub fn finished(&self, proof: &Proven) -> Result<Timestamp, Vec<NodeName>> {
+        let id = proof.followed_id().ok_or_else(Vec::new)?;
+        let behind = self.counted().filter(|node| !self.has_finished(node, proof, id));
+        let behind: Vec<_> = behind.map(|node| node.name.clone()).collect();
+        if !behind.is_empty() || self.counted().next().is_none() {
+            return Err(behind);
+        }
+        // A turn may install from several rounds, and the reboot may have had a turn of its own.
+        let last_turn = self.record.proven.iter().map(|proof| proof.latest).max().filter(|_| id.is_set());
+        Ok(last_turn.unwrap_or(proof.latest))
+    }
+}
+
+impl Follows {
+    pub fn pool(&self) -> Option<&Pool> {
+        match self {
+            Self::Pool(pool) => Some(pool),
+            Self::Approval => None,
+        }
+    }
+}
+
+impl FromStr for Follows {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.to_lowercase();
+        if name == APPROVAL { Ok(Self::Approval) } else { name.parse().map(Self::Pool) }
+    }
+}
+
+impl fmt::Display for Follows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.pool().map_or(APPROVAL, |pool| pool))
+    }
+}

@@ -1,0 +1,166 @@
+//! Tables for rings: one pool in memory follows another.
+
+use super::{
+    host::Quality,
+    pool::Pool,
+    world::{World, bump},
+};
+use crate::rollout::{
+    names::Pool as Name,
+    pool::ring::{self, Broken, Link, Trouble, Witness},
+    target::Kind,
+    time::{DAY, HOUR, MINUTE},
+};
+use std::time::Duration;
+
+const FOLLOWS: &str = "rollout.follows = 'staging'\nrollout.follow-delay = '2d'";
+
+struct Rings {
+    staging: Pool,
+    production: Pool,
+}
+
+impl Rings {
+    fn of_packages(production: &[&str]) -> Self {
+        let pool =
+            |installed: &[&str], settings| Pool { settings, ..Pool::new(Kind::LivePackages, installed, "a=2 rare=2") };
+        Self { staging: pool(&["a=1"; 2], ""), production: pool(production, FOLLOWS) }
+    }
+
+    fn of_releases() -> Self {
+        let pool = |settings| Pool { world: World::new(2, Quality::Good), time: MINUTE, settings };
+        Self { staging: pool(""), production: pool(FOLLOWS) }
+    }
+
+    /// Shows production what staging has become, a while later.
+    fn after(&mut self, time: Duration) -> &mut Pool {
+        let Self { staging, production } = self;
+        let witnesses = staging.world.hosts.iter().map(|host| Witness {
+            name: host.node.name.clone(),
+            trouble: (!host.node.is_ready()).then_some(Trouble::NotReady),
+            is_in_turn: host.state.turn.is_some(),
+            running: host.running().release.map(|release| release.to_string()),
+            finished_rounds: host.inputs.choice.finished.clone(),
+            ..Witness::default()
+        });
+        production.world.followed = Some((staging.world.lease.clone(), witnesses.collect()));
+        production.world.lists.as_mut().unwrap().extend(staging.world.lists.clone().unwrap());
+        production.time = production.time.max(staging.time) + time;
+        staging.time = production.time;
+        production
+    }
+
+    fn finish_release(&mut self) {
+        (0..2).for_each(|index| {
+            assert_eq!([self.staging.waits(index), self.staging.boots(index)], ["reboot", "nothing"])
+        });
+    }
+}
+
+#[test]
+fn a_pool_takes_exactly_what_the_other_has_finished_and_then_run_for_the_delay() {
+    let mut rings = Rings::of_packages(&["a=1"; 2]);
+    assert_eq!(rings.after(HOUR).waits(0), "nothing");
+    rings.staging.installs(0);
+    assert_eq!([0, 1].map(|index| rings.after(3 * DAY).waits(index)), ["follows"; 2]);
+    rings.staging.installs(1);
+    assert_eq!(rings.after(DAY).waits(0), "follows");
+    rings.staging.world.publish("a=3");
+    rings.production.world.publish("a=3");
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    assert_eq!(rings.after(23 * HOUR).waits(0), "follows");
+    let production = rings.after(HOUR);
+    assert_eq!([production.installs(0), production.installs(1)], ["follows"; 2]);
+    assert_eq!([production.has(0), production.has(1)], ["a 2"; 2]);
+    assert_eq!((rings.after(DAY).installs(1), rings.production.has(1)), ("nothing", "a 3".into()));
+}
+
+#[test]
+fn a_package_that_the_other_pool_lacks_is_never_taken_even_if_the_source_offers_it() {
+    let mut rings = Rings::of_packages(&["a=1 rare=1"]);
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    rings.after(MINUTE).waits(0);
+    let production = rings.after(2 * DAY);
+    assert_eq!((production.installs(0), production.has(0)), ("nothing", "a 2, rare 1".into()));
+    production.offers(0, "rare=2");
+    assert_eq!(production.waits(0), "follows");
+}
+
+#[test]
+fn a_halt_a_ban_or_a_node_that_dies_during_the_delay_stops_the_follower() {
+    for event in ["nothing", "halt", "ban", "death", "update.ban", "emptied"] {
+        let mut rings = Rings::of_releases();
+        rings.finish_release();
+        assert_eq!(rings.after(DAY).waits(0), "follows");
+        let (world, now) = (&mut rings.staging.world, rings.production.now());
+        let (node, release) = (world.hosts[0].node.name.clone(), world.hosts[0].running().release.unwrap());
+        match event {
+            "halt" => world.record_mut().halt(&node, "it broke", now),
+            "ban" => world.record_mut().ban(&release, &node, None),
+            "death" => world.hosts[0].set_ready(false),
+            _ => {}
+        }
+        bump(&mut world.lease.revision);
+        let production = rings.after(2 * DAY);
+        let nodes = &mut production.world.followed.as_mut().unwrap().1;
+        match event {
+            "update.ban" => nodes[1].banned.push("new".into()),
+            "emptied" => nodes.clear(),
+            _ => {}
+        }
+        assert_eq!(production.waits(0), if event == "nothing" { "reboot" } else { "follows" }, "{event}");
+    }
+}
+
+#[test]
+fn a_halt_there_makes_a_draining_node_here_give_way() {
+    let mut rings = Rings::of_releases();
+    rings.finish_release();
+    rings.production.settings = "rollout.follows = 'staging'\ndrain.load-balancer-delay = '1h'";
+    assert_eq!([rings.after(MINUTE).waits(0), rings.production.waits(0)][1], "load-balancers");
+    let (node, now) = (rings.staging.world.hosts[0].node.name.clone(), rings.staging.now());
+    rings.staging.world.record_mut().halt(&node, "it broke", now);
+    assert_eq!((rings.after(2 * HOUR).waits(0), rings.production.world.hosts[0].node.cordoned), ("follows", false));
+}
+
+#[test]
+fn a_dead_node_holds_the_follower_until_an_admin_releases_it_and_the_dead_alone_pass_nothing() {
+    for (dead, wait) in [(&[1][..], "reboot"), (&[0, 1], "follows")] {
+        let mut rings = Rings::of_releases();
+        assert_eq!([rings.staging.waits(0), rings.staging.boots(0)], ["reboot", "nothing"]);
+        dead.iter().for_each(|&index| rings.staging.world.hosts[index].set_ready(false));
+        assert_eq!(rings.after(30 * DAY).waits(0), "follows");
+        dead.iter().for_each(|&index| rings.staging.world.release(index));
+        rings.after(HOUR).waits(0);
+        assert_eq!(rings.after(MINUTE).waits(0), wait);
+    }
+}
+
+#[test]
+fn an_emergency_waives_the_delay_and_not_the_other_pool() {
+    let mut rings = Rings::of_releases();
+    let production = rings.after(MINUTE);
+    production.world.expedite(production.now(), &[]);
+    assert_eq!(production.waits(0), "follows");
+    rings.finish_release();
+    rings.after(10 * MINUTE).waits(0);
+    assert_eq!(rings.production.waits(0), "reboot");
+}
+
+#[test]
+fn a_chain_ends_or_is_broken_in_a_named_way() {
+    let names = |names: &str| names.split(' ').map(Name::new).collect::<Vec<_>>();
+    let chain = |last: Link| {
+        let link = |pool: &Name| Ok::<_, ()>(if &**pool == "b" { Link::To(Name::new("a")) } else { last.clone() });
+        ring::chain(&Name::new("c"), &Name::new("b"), link).unwrap()
+    };
+    assert_eq!(chain(Link::End), Ok(names("b a")));
+    assert_eq!(chain(Link::To(Name::new("c"))), Err(Broken::Loop(names("c b a c"))));
+    assert_eq!(chain(Link::To(Name::new("b"))), Err(Broken::Loop(names("c b a b"))));
+    assert_eq!(
+        [chain(Link::Missing), chain(Link::Empty)],
+        [Broken::Missing, Broken::Empty].map(|why| Err(why(Name::new("a"))))
+    );
+    let endless = |pool: &Name| Ok::<_, ()>(Link::To(Name::new(format!("{pool}x"))));
+    assert_eq!(ring::chain(&Name::new("c"), &Name::new("b"), endless), Ok(Err(Broken::TooLong)));
+}
