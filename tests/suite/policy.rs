@@ -29,7 +29,8 @@ fn a_policy_reaches_every_node_and_each_view_says_so() {
     lab.admin(&["policy"]).expect(0, "has no policy");
     lab.set_policy(&format!("{FREEZE}[rollout]\nsoak = '0s'"))
         .expect(0, "+ window.deny = [\"2000-01-01..2100-01-01\"]");
-    lab.shows(&["policy"], &format!("2 of 2 nodes ({}, {}) run it", hosts[0].name, hosts[1].name)).expect(0, "has policy");
+    lab.shows(&["policy"], &format!("2 of 2 nodes ({}, {}) run it", hosts[0].name, hosts[1].name))
+        .expect(0, "has policy");
     let shown = hosts[0].run(&["config"]).expect(0, "# from pool policy:5\nsoak = \"0s\"");
     shown.expect(0, "host-upgrader.d/test.toml:2\ntimeout = \"7m\"");
     hosts[0].offer(NEW).run(&["check"]);
@@ -112,7 +113,8 @@ fn a_node_cannot_write_what_steers_it_and_one_that_may_no_longer_read_it_waits()
     eventually("the grant to end", || !agent("get", &lab.pool));
     host.upgrade().waits_for("may no longer read it").has_not_rebooted();
     lab.api.delete(&role);
-lab.apply_manifest(&[]); host.finishes(1);
+    lab.apply_manifest(&[]);
+    host.finishes(1);
 }
 
 #[test]

@@ -77,11 +77,11 @@ impl<'a> Pass<'a> {
     }
 
     /// It may be a fix, while this node waits with something else.
-pub(super) fn has_unfinished_followed_round(&mut self) -> Flow<bool> {
-Ok(self.followed_rounds(Waivers::EXPEDITE)?.iter().any(|round| round.passage == Passage::Unfinished))
-}
+    pub(super) fn has_unfinished_followed_round(&mut self) -> Flow<bool> {
+        Ok(self.followed_rounds(Waivers::EXPEDITE)?.iter().any(|round| round.passage == Passage::Unfinished))
+    }
 
-fn known_list(&self, id: &TargetId) -> Option<List> {
+    fn known_list(&self, id: &TargetId) -> Option<List> {
         self.memory.lists.get(id)?.clone().ok()
     }
 

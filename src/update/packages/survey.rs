@@ -119,10 +119,12 @@ impl Surveyor<'_> {
             plan = self.best_kept(Aim::Prepare).await?;
         }
         // An emergency may make a round worth waiting for that the host would not yet download.
-if plan.is_none() && let Some(survey) = self.urgent_survey(Aim::Prepare, &lead).await? {
-return Ok(survey);
-}
-// It gets no turn, but the wait then names the ban.
+        if plan.is_none()
+            && let Some(survey) = self.urgent_survey(Aim::Prepare, &lead).await?
+        {
+            return Ok(survey);
+        }
+        // It gets no turn, but the wait then names the ban.
         let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.scheme).is_empty();
         if plan.is_none() && self.download_problem.is_none() && failed() {
             plan = Some(self.newest.clone());
