@@ -51,7 +51,7 @@ mutate cordon-ownership $search::two_nodes rollout/node/edit.rs 'if owned.contai
 mutate ban $search::three_nodes $machine/bans.rs 'record.ban(&turn.work.id, &turn.holder.node.name, reason)' 'record.dequeue(&turn.holder.node.name)'
 mutate discard $search::a_banned $machine/bans.rs 'return self.discard();' ''
 mutate recover-from-mark $search::two_nodes $machine/slot.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
-mutate window $simulation $machine/stops.rs 'waivers.cover(Safeguard::Window) ||' 'timing == Timing::InWindow ||'
+mutate window $simulation $machine/stops.rs 'waivers.cover(Safeguard::Window) ||' '!waivers.cover(Safeguard::Window) ||'
 mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fresh_facts() {' 'if false {'
 mutate recent-reads $simulation $machine/last_look.rs 'None => self.require_recent_reads(),' 'None => Ok(None),'
 mutate shared-clock $search::two_nodes rollout/time.rs 'self.api.unwrap_or(self.wall)' 'self.wall'
@@ -101,6 +101,8 @@ mutate followed-nodes $rings::a_pool_takes rollout/pool/ring.rs '!behind.is_empt
 mutate followed-versions $rings::a_package_that $machine/rounds.rs 'self.ring_wait(target)? {' 'None {'
 mutate followed-health $rings::a_halt_a_ban $machine/gates.rs '.or(self.ring_gate(&candidate.target)?)' ''
 mutate followed-halt $rings::a_halt_there $machine/stops.rs '.or(ring)' '.or(ring.filter(|_| false))'
+mutate followed-trial $rings::a_round_that_no rollout/pool/ring.rs 'id.is_set() && !self.counted()' 'false && !self.counted()'
+mutate followed-last-look $rings::a_node_that_dies $machine/last_look.rs 'if turn.work.is_update() {' 'if false {'
 mutate edited-list rollout::tests::versions rollout/round/versions.rs 'list.id == *id' 'true'
 
 # By scenarios.

@@ -35,8 +35,12 @@ pub fn policy_text(bytes: &[u8]) -> Result<String, String> {
     }
     let text = text::decode(bytes.into())?;
     // That is what a broken pipe or template gives, and it would lift a freeze.
-    if text.trim().is_empty() {
-        return Err("it is empty; to have no policy, run `host-upgrader policy unset`".into());
+    if text
+        .lines()
+        .map(str::trim)
+        .all(|line| line.is_empty() || line.starts_with('#') || line.starts_with('[') && !line.contains('='))
+    {
+        return Err("it is empty, or sets no key; to have no policy, run `host-upgrader policy unset`".into());
     }
     Ok(text)
 }

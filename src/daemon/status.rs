@@ -8,7 +8,7 @@ use crate::{
     base::clock,
     report::status::{HeldBack, Pending, PolicyStatus, Status, Waiting},
     rollout::{
-        node::state::Phase,
+        node::{memory::ForFollowers, state::Phase},
         observe::facts::{Fact, Query},
         policy::{published::policy_id, schedule},
         pool::{pause::Pause, ring::MOST_BANNED},
@@ -18,7 +18,6 @@ use crate::{
         text::one_line,
     },
 };
-
 use std::collections::BTreeSet;
 
 impl Daemon {
@@ -82,6 +81,11 @@ impl Daemon {
         let pool = pool.filter(|_| turn.is_some() || policy.pool_label.is_none() || self.state.labelled_pool.is_some());
         let kept = self.state.policy.as_ref().filter(|kept| Some(&kept.pool) == pool.as_ref());
         let banned = held.iter().filter(|held| held.reason == Reason::HasBanned);
+        let ForFollowers { banned: in_rounds, finished } = self.memory.for_followers.clone();
+        let banned: BTreeSet<_> = banned.map(|held| held.to_string()).chain(in_rounds).collect();
+        let finished: BTreeSet<_> = report.finding.choice.finished.iter().cloned().chain(finished).collect();
+        let is_owed =
+            |target: &Target| !target.is_install() && !is_unstaged(target) && !self.state.handled.contains(&target.id);
         Status {
             policy: PolicyStatus {
                 id: kept.and_then(|kept| kept.text.as_deref()).map(policy_id),
@@ -90,8 +94,9 @@ impl Daemon {
             },
             emergency: emergency.filter(|emergency| self.now().shared() < emergency.end()),
             follows: policy.follows.as_ref().filter(|_| pool.is_some()).map(ToString::to_string),
-            finished_rounds: report.finding.choice.finished.clone(),
-            has_banned: banned.take(MOST_BANNED).map(|held| held.to_string()).collect(),
+            finished_rounds: finished.into_iter().collect(),
+            owes_reboot: self.inputs.offer.targets().iter().any(is_owed),
+            has_banned: banned.into_iter().take(MOST_BANNED).collect(),
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool,
             phase,

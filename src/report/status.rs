@@ -51,7 +51,9 @@ pub struct Status {
     pub follows: Option<String>,
     /// The pool's rounds of packages of which this node has nothing more to take.
     pub finished_rounds: Vec<TargetId>,
-    /// What it runs although `update.ban` names it.
+    /// A reboot is due, even if an install goes first.
+    pub owes_reboot: bool,
+    /// What `update.ban` names, of what it runs and of the pool's rounds.
     pub has_banned: Vec<String>,
 }
 

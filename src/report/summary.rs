@@ -57,7 +57,7 @@ impl Summary {
             needs_admin: status.needs_admin(),
             policy_level: POLICY_LEVEL,
             policy: status.policy.clone(),
-            needs_reboot: status.pending.as_ref().is_some_and(|pending| pending.needs_reboot),
+            needs_reboot: status.owes_reboot || status.pending.as_ref().is_some_and(|pending| pending.needs_reboot),
             finished_rounds: status.finished_rounds.clone(),
             has_banned: status.has_banned.clone(),
             up_to_date: status.is_up_to_date(),

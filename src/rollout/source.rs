@@ -2,7 +2,11 @@
 
 use super::{
     names::TargetId,
-    node::{inputs::Inputs, memory::Memory, state::State},
+    node::{
+        inputs::Inputs,
+        memory::{Memory, Outdated},
+        state::State,
+    },
     round::versions::Scheme,
     target::Target,
     time::{DAY, between},
@@ -125,14 +129,16 @@ pub enum Installed {
 
 impl Check {
     pub fn new(state: &State, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Self {
-        let is_unwanted =
-            memory.banned_offer.is_some() || matches!(inputs.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
+        let is_unwanted = memory.banned_offer.is_some()
+            || memory.outdated_offer == Outdated::ByFollowedPool
+            || matches!(inputs.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
         // A reset costs a whole download, and the update server counts it as a failed update.
         let is_first_of_its_day = state.pending.as_ref().zip(state.last_check).is_some_and(|(pending, last)| {
             let day = |at| between(pending.since, at).as_secs() / DAY.as_secs();
             day(last) < day(now)
         });
-        let resets = is_unwanted && (inputs.requests.check || is_first_of_its_day);
+        let resets = is_unwanted && (inputs.requests.check || is_first_of_its_day)
+            || memory.outdated_offer == Outdated::ByEmergency;
         let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
         Self {
             banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),

@@ -67,7 +67,7 @@ fn nothing_wrong_with_a_policy_lifts_its_freeze_and_it_runs_nothing() {
         (json!({ "data": { "policy.toml": FREEZE.replace("deny", "deni") } }), "unknown key"),
         (json!({ "data": { "policy.toml": hook } }), "cannot be set by a pool policy"),
         (json!({ "data": { "policy.toml": "#".repeat(1_000_000) } }), "limit of 64 KiB"),
-        (json!({ "data": { "policy.toml": "" } }), "it is empty"),
+        (json!({ "data": { "policy.toml": "# rendered\n[window]\n" } }), "sets no key"),
         (json!({ "data": { "policy.yaml": "" } }), "no key policy.toml"),
         (json!({ "binaryData": { "policy.toml": "gIGC" } }), "not UTF-8"),
     ] {

@@ -61,12 +61,17 @@ impl Pass<'_> {
         }
     }
 
+    pub(super) fn last_check_by_shared_clock(&self) -> Option<Timestamp> {
+        let last_check = self.state.last_check?;
+        Some(last_check.checked_add(self.now.shared().duration_since(self.now.wall)).unwrap_or(last_check))
+    }
+
     /// Checks out of schedule when the cluster has news that the last check was too early for.
     pub(super) fn check_for_news(&mut self) -> Flow<Option<Wait>> {
-        let Some(last_check) = self.state.last_check.filter(|_| !self.inputs.jobs.contains_key(&Job::Check)) else {
+        let Some(checked) = self.last_check_by_shared_clock().filter(|_| !self.inputs.jobs.contains_key(&Job::Check))
+        else {
             return Ok(None);
         };
-        let checked = last_check.checked_add(self.now.shared().duration_since(self.now.wall)).unwrap_or(last_check);
         let mut news = self.rounds_to_fetch()?;
         if let Some(emergency) = self.emergency()? {
             // The fix may not have reached the mirror yet.

@@ -172,7 +172,7 @@ impl Pass<'_> {
 
     /// Evictions go out in short rounds, and each begins by looking for a pause.
     fn require_recent_stops(&self) -> Flow<()> {
-        let stops = vec![Query::Lease, Query::Node];
+        let stops = vec![Query::Lease, Query::Node, Query::Policy];
         let is_old = |query| self.facts.time_of(query).is_some_and(|time| time.answered + ROUND <= self.now.uptime);
         if stops.iter().any(is_old) { Err(Step::Reread(stops)) } else { Ok(()) }
     }

@@ -1,7 +1,7 @@
 //! Finding out about the pools that this one follows. Every node hears their Leases. Only the queue reads their Nodes,
 //! and it writes what it finds in its own pool's record.
 
-use super::{Flow, POLL, Pass};
+use super::{Flow, POLL, Pass, SLOW_POLL};
 use crate::rollout::{
     names::Pool,
     node::memory::{Chain, LastCensus},
@@ -63,7 +63,18 @@ impl<'a> Pass<'a> {
             match self.followed_lease(&pool)?.as_ref().map(|lease| &lease.record) {
                 Some(Ok(record)) => records.push((pool, &**record)),
                 Some(Err(why)) => return Ok(Err(Wait::Record(why.clone()))),
-                None => return broken(Broken::Missing(pool)),
+                None => {
+                    // So that it is asked for as seldom as any pool that is not there.
+                    let why = Broken::Missing(pool);
+                    let uptime = self.now.uptime;
+                    self.memory.chain = self.memory.chain.take().map(|chain| Chain {
+                        pools: Err(why.clone()),
+                        since: uptime,
+                        read: uptime,
+                        ..chain
+                    });
+                    return broken(why);
+                }
             }
         }
         Ok(Ok(records))
@@ -80,7 +91,8 @@ impl<'a> Pass<'a> {
         let Some((_, record)) = followed.first() else { return Ok(()) };
         let last_turn = record.proven.iter().map(|proof| proof.latest).max();
         let quiet = last_turn.map_or(Duration::MAX, |at| between(at, self.now.shared()));
-        let pause = (quiet / 4).clamp(POLL, 5 * MINUTE);
+        let is_rolling = !record.holders.is_empty() && !record.queue.is_empty();
+        let pause = (quiet / 4).clamp(if is_rolling { SLOW_POLL } else { POLL }, 5 * MINUTE);
         let taken = self.memory.census.as_ref().map(|census| census.taken);
         if taken.is_none_or(|taken| self.has_uptime(taken + pause)) {
             self.take_census()?;
@@ -104,6 +116,10 @@ impl<'a> Pass<'a> {
             trouble = trouble.or(RingWait::for_nodes(pool, &census));
         }
         let known = self.heard()?.cloned().unwrap_or_default();
+        // A node that has just rebooted has yet to read the rounds that it bans.
+        if census.nodes.iter().any(|node| node.is_in_turn) {
+            banned.extend(known.banned.iter().cloned());
+        }
         let (mut finished, mut behind) = (BTreeMap::new(), BTreeMap::new());
         for (proof, id) in record.proven.iter().filter_map(|proof| Some((proof, proof.followed_id()?.clone()))) {
             // A node that joins later does not start the delay again.

@@ -34,6 +34,7 @@ impl Pass<'_> {
         let late_check = late_check.or(self.check_for_news()?);
         self.end_backoff_in_emergency()?;
         self.guide_source()?;
+        self.note_rounds_for_followers()?;
         self.keep_own_ban()?;
         self.follow_ban_on_offer()?;
         match self.wanted()? {
@@ -73,7 +74,10 @@ impl Pass<'_> {
     fn track_offer(&self) -> Flow<()> {
         let offer @ (Offer::Known(_) | Offer::Withheld(..)) = &self.inputs.offer else { return Ok(()) };
         let targets = offer.targets().iter().filter(|target| !self.state.handled.contains(&target.id));
-        let target = targets.min_by_key(|target| target.is_install() && self.inputs.choice.is_for_later);
+        // In an emergency, the reboot that its fix calls for goes before any other install.
+        let is_emergency = self.inputs.guide.as_ref().is_some_and(|guide| guide.urgent.is_some());
+        let can_wait = self.inputs.choice.is_for_later || is_emergency && !self.inputs.choice.is_urgent;
+        let target = targets.min_by_key(|target| target.is_install() && can_wait);
         // A newer update does not send a node to the back of the queue. But a reboot without a version is proven by the time
         // it was found, which must not be that of the packages before it.
         let known = self.state.pending.as_ref().filter(|pending| !pending.by_host_clock || self.now.api.is_none());
@@ -125,6 +129,13 @@ impl Pass<'_> {
             return Ok(staged);
         }
         let since = *self.memory.request_seen.get_or_insert(self.now.shared());
+        // The request may have to wait for a window that an emergency waives.
+        if let Some(install) =
+            staged.as_ref().filter(|pending| pending.target.is_install() && !self.inputs.choice.is_for_later)
+            && self.waivers(&install.target)?.of_pool.is_some()
+        {
+            return Ok(staged);
+        }
         let must_wait = match &staged {
             Some(pending) => self.too_young(pending)?.is_some() || self.ring_wait(&pending.target)?.is_some(),
             None => false,

@@ -27,6 +27,9 @@ impl Pass<'_> {
         }
         self.hold_on(turn, Self::transient_blocker)?;
         self.hold_on(turn, Self::confirm_still_wanted)?;
+        if turn.work.is_update() {
+            self.hold_on(turn, |pass, _| pass.take_census())?;
+        }
         if turn.drain_mode == DrainMode::Alone && turn.pool.is_some() && *self.has_peers()? {
             let turn = Turn { drain_mode: DrainMode::Peers, ..turn.clone() };
             return self.enter(&turn, Stage::Draining { step: DrainStep::Cordon });

@@ -35,7 +35,8 @@ impl Pass<'_> {
 
         let Some(queued) = record.place(&candidate.name) else {
             self.memory.slot_free = None;
-            self.join_queue(place, held_up.is_some())?;
+            // Only the queue finds out that a followed pool has moved on, so someone in it must be alive.
+            self.join_queue(place, held_up.is_some() && !(waits_for_ring && opens.is_none()))?;
             return self.wait(held_up.unwrap_or(Wait::Queue));
         };
         if queued.node != place.node || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens) {

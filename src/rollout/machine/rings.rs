@@ -52,7 +52,8 @@ impl<'a> Pass<'a> {
     pub(super) fn followed_entries(&mut self) -> Flow<Vec<Entry<'a>>> {
         let nearest = self.followed()?.ok().and_then(|followed| followed.into_iter().next());
         let entries = nearest.into_iter().flat_map(|(_, record)| record.rounds(Duration::ZERO));
-        Ok(entries.filter(|entry| !matches!(entry.step, Step::Failed { .. })).collect())
+        let is_followed = |entry: &Entry<'_>| !entry.id.is_reboot() && !entry.id.is_deployment();
+        Ok(entries.filter(is_followed).filter(|entry| !matches!(entry.step, Step::Failed { .. })).collect())
     }
 
     pub(super) fn followed_rounds(&mut self, waivers: Waivers) -> Flow<Vec<FollowedRound<'a>>> {

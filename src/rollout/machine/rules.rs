@@ -2,9 +2,12 @@
 
 use super::{Flow, Pass, save};
 use crate::rollout::{
-    node::state::{Pending, State},
+    node::{
+        memory::{ForFollowers, Outdated},
+        state::{Pending, State},
+    },
     policy::waivers::{Safeguard, Waivers},
-    pool::rounds::Step,
+    pool::rounds::{Entry, Step},
     round::{
         held::{Held, Reason},
         versions::Version,
@@ -47,21 +50,51 @@ impl Pass<'_> {
         let followed = self.followed_rounds(Waivers::NONE)?.into_iter().map(|round| round.id);
         self.memory.followed_releases = followed.filter(|id| !id.is_set()).cloned().collect();
         let Some(pending) = self.state.pending.as_ref().filter(|pending| pending.target.is_new_release()) else {
+            self.memory.outdated_offer = Outdated::No;
             return Ok(());
         };
         let is_in_round = (self.rounds()?.iter())
             .any(|entry| *entry.id == pending.target.id && !matches!(entry.step, Step::Failed { .. }));
         let is_followed = self.memory.followed_releases.contains(&pending.target.id);
-        let is_banned = self.memory.banned_offer.is_some()
-            || matches!(self.ring_wait(&pending.target)?, Some((Wait::Ring(RingWait::Banned { .. }), _)));
+        let ring_wait = self.ring_wait(&pending.target)?.map(|(wait, _)| wait);
+        let is_banned_there = matches!(ring_wait, Some(Wait::Ring(RingWait::Banned { .. })));
+        let began_later = |entry: &Entry<'_>| entry.round.is_some_and(|round| Some(round.began) > pending.found);
+        let was_skipped = !is_followed && self.followed_entries()?.iter().any(began_later);
+        let emergency = self.emergency()?;
+        let for_other = emergency.filter(|emergency| emergency.names_other_release(&pending.target));
+        self.memory.outdated_offer = match for_other {
+            Some(emergency) if self.last_check_by_shared_clock() < Some(emergency.since) => Outdated::ByEmergency,
+            _ if is_banned_there || was_skipped => Outdated::ByFollowedPool,
+            _ => Outdated::No,
+        };
         // An emergency is about the newest.
-        let is_urgent = self.emergency()?.is_some_and(|emergency| emergency.packages.is_empty());
+        let is_urgent = emergency.is_some_and(|emergency| emergency.packages.is_empty());
         let must_wait = !is_urgent && (is_in_round || !self.policy.rules.min_age.is_zero());
-        let is_kept = !is_banned && (is_followed || must_wait);
+        let is_unwanted = self.memory.banned_offer.is_some() || is_banned_there || for_other.is_some();
+        let is_kept = !is_unwanted && (is_followed || must_wait);
         if is_kept == pending.is_kept {
             return Ok(());
         }
         save(State { pending: Some(Pending { is_kept, ..pending.clone() }), ..self.state.clone() })
+    }
+
+    pub(super) fn note_rounds_for_followers(&mut self) -> Flow<()> {
+        let (rules, mut noted) = (&self.policy.rules, ForFollowers::default());
+        for entry in self.rounds()?.into_iter().filter(|entry| !entry.id.is_reboot() && !entry.id.is_deployment()) {
+            if !entry.id.is_set() && rules.against_release_named([entry.label(), entry.id]) == Some(Reason::Banned) {
+                noted.banned.push(entry.label().into());
+            }
+            let list = self.memory.lists.get(entry.id).into_iter().flatten().filter(|_| !rules.ban.is_empty());
+            let banned =
+                list.flat_map(|list| list.iter()).filter(|version| rules.against(version) == Some(Reason::Banned));
+            noted.banned.extend(banned.map(Version::to_string));
+            let has_checked = entry.round.is_some_and(|round| Some(round.began) < self.last_check_by_shared_clock());
+            if has_checked && self.inputs.choice.not_offered.contains(entry.id) {
+                noted.finished.push(entry.id.clone());
+            }
+        }
+        self.memory.for_followers = noted;
+        Ok(())
     }
 
     /// For a node with nothing to do. What `packages.exclude` names is not this daemon's to upgrade.

@@ -27,6 +27,8 @@ pub struct Memory {
     pub guide: Guide,
     /// The releases of the rounds that this pool follows.
     pub followed_releases: Vec<TargetId>,
+    pub outdated_offer: Outdated,
+    pub for_followers: ForFollowers,
     pub chain: Option<Chain>,
     pub census: Option<LastCensus>,
     pub gate_verdict: Option<String>,
@@ -45,6 +47,26 @@ pub struct Memory {
     pub last_look_asked: Option<Duration>,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
+}
+
+/// Whether the staged release keeps a source from finding the one that is wanted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Outdated {
+    #[default]
+    No,
+    /// The followed pool has banned it, or gone past it.
+    ByFollowedPool,
+    /// An emergency names another, and there has been no check since it began.
+    ByEmergency,
+}
+
+/// What this node says of its pool's rounds, beyond what its source knows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ForFollowers {
+    /// What `update.ban` names in them, whether or not this host still runs it.
+    pub banned: Vec<String>,
+    /// Those whose remaining versions a check since their start has not offered.
+    pub finished: Vec<TargetId>,
 }
 
 /// The pools that this one follows, as last read.

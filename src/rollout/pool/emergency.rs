@@ -36,6 +36,12 @@ impl Emergency {
         self.until.min(after(self.since, LONGEST_EMERGENCY))
     }
 
+    /// It is about a release, and not about this one. The name of a release begins with a digit.
+    pub fn names_other_release(&self, staged: &Target) -> bool {
+        let names_release = self.packages.iter().any(|glob| glob.starts_with(|c: char| c.is_ascii_digit()));
+        names_release && !matches_any(&self.packages, &staged.label)
+    }
+
     /// What it asks for this update, if anything. Only the source knows which packages a fix depends on.
     pub fn request_for(&self, target: &Target, choice: &Choice) -> Option<Request> {
         let is_named = |name: &str| matches_any(&self.packages, name);

@@ -82,9 +82,11 @@ pub struct Witness {
     pub is_in_turn: bool,
     pub needs_reboot: bool,
     pub running: Option<String>,
+    /// The rounds of packages that it has.
+    pub rounds: Vec<TargetId>,
     /// The rounds of packages of which it has nothing more to take.
     pub finished_rounds: Vec<TargetId>,
-    /// What it runs although its `update.ban` names it.
+    /// What its `update.ban` names, of what it runs and of its pool's rounds.
     pub banned: Vec<String>,
 }
 
@@ -156,6 +158,10 @@ impl Census<'_> {
         let behind: Vec<_> = behind.map(|node| node.name.clone()).collect();
         if !behind.is_empty() || self.counted().next().is_none() {
             return Err(behind);
+        }
+        // A pin or a hold leaves a node nothing to take, and is no trial.
+        if id.is_set() && !self.counted().any(|node| node.rounds.contains(id)) {
+            return Err(self.counted().map(|node| node.name.clone()).collect());
         }
         // A turn may install from several rounds, and the reboot may have had a turn of its own.
         let last_turn = self.record.proven.iter().map(|proof| proof.latest).max().filter(|_| id.is_set());

@@ -23,6 +23,8 @@ pub struct Choice {
     pub has: Vec<TargetId>,
     /// The rounds of which it has nothing more to take.
     pub finished: Vec<TargetId>,
+    /// The same, if what its sources do not offer now will not come.
+    pub not_offered: Vec<TargetId>,
     pub installed: Versions,
     /// The list is the fix that an emergency names, with what that depends on.
     pub is_urgent: bool,

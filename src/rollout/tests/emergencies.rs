@@ -111,3 +111,22 @@ fn a_node_that_drains_for_an_emergency_gives_way_when_that_ends() {
     pool.world.orders = Default::default();
     assert_eq!((pool.waits(1), pool.world.hosts[1].node.cordoned), ("soak", false));
 }
+
+#[test]
+fn a_reboot_request_that_waits_for_the_window_does_not_hide_a_fix() {
+    let mut pool = frozen(Kind::LivePackages, &["a=1"], "a=2");
+    pool.world.hosts[0].node.annotations.insert("host-upgrader/reboot".into(), "true".into());
+    assert_eq!(pool.waits(0), "window");
+    pool.world.expedite(pool.now(), &["a"]);
+    assert_eq!((pool.installs(0), pool.has(0)), ("window", "a 2".into()));
+}
+
+#[test]
+fn a_release_that_is_kept_makes_way_for_the_one_that_is_named() {
+    for (fix, is_kept) in [("4600.*", false), ("openssl", true)] {
+        let mut pool = Pool { world: World::new(1, Quality::Good), time: MINUTE, settings: "update.min-age = '1d'" };
+        pool.world.expedite(pool.now(), &[fix]);
+        assert_eq!(pool.waits(0), "held-back");
+        assert_eq!(pool.world.hosts[0].state.pending.as_ref().unwrap().is_kept, is_kept);
+    }
+}

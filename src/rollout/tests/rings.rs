@@ -41,6 +41,8 @@ impl Rings {
             is_in_turn: host.state.turn.is_some(),
             running: host.running().release.map(|release| release.to_string()),
             finished_rounds: host.inputs.choice.finished.clone(),
+            rounds: host.inputs.choice.has.clone(),
+            banned: host.memory.for_followers.banned.clone(),
             ..Witness::default()
         });
         production.world.followed = Some((staging.world.lease.clone(), witnesses.collect()));
@@ -110,6 +112,54 @@ fn a_halt_a_ban_or_a_node_that_dies_during_the_delay_stops_the_follower() {
         }
         assert_eq!(production.waits(0), if event == "nothing" { "reboot" } else { "follows" }, "{event}");
     }
+}
+
+#[test]
+fn a_round_that_no_node_there_runs_has_not_passed() {
+    let mut rings = Rings::of_packages(&["a=1"]);
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    let production = rings.after(3 * DAY);
+    production.world.followed.as_mut().unwrap().1.iter_mut().for_each(|node| node.rounds.clear());
+    assert_eq!([production.waits(0), production.waits(0)], ["follows"; 2]);
+    rings.after(HOUR).waits(0);
+    assert_eq!(rings.production.waits(0), "install");
+}
+
+#[test]
+fn a_ban_there_outlasts_the_version_that_it_names() {
+    let mut rings = Rings::of_packages(&["a=1"]);
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    rings.after(MINUTE).waits(0);
+    rings.staging.settings = "update.ban = ['a=2']";
+    rings.staging.world.publish("a=3");
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    rings.after(47 * HOUR).waits(0);
+    let production = rings.after(59 * MINUTE);
+    production.world.followed.as_mut().unwrap().1[0].finished_rounds.clear();
+    assert_eq!((production.waits(0), production.has(0)), ("follows", "a 1".into()));
+    assert!(production.world.record().followed.values().all(|heard| heard.banned.contains("a 2")));
+}
+
+#[test]
+fn a_node_that_dies_there_during_a_drain_here_stops_the_reboot() {
+    let mut rings = Rings::of_releases();
+    rings.finish_release();
+    rings.production.settings = "rollout.follows = 'staging'\ndrain.load-balancer-delay = '1h'";
+    assert_eq!([rings.after(MINUTE).waits(0), rings.production.waits(0)][1], "load-balancers");
+    rings.staging.world.hosts[0].set_ready(false);
+    assert_eq!(rings.after(2 * HOUR).waits(0), "follows");
+}
+
+#[test]
+fn a_queue_of_dead_nodes_does_not_keep_a_follower_from_hearing_that_a_round_is_finished() {
+    let mut rings = Rings::of_releases();
+    rings.production =
+        Pool { world: World::new(7, Quality::Good), time: MINUTE, settings: "rollout.follows = 'staging'" };
+    assert_eq!([rings.staging.waits(0), rings.staging.boots(0)], ["reboot", "nothing"]);
+    (0..7).for_each(|index| assert_eq!(rings.after(MINUTE).waits(index), "follows"));
+    assert_eq!([rings.staging.waits(1), rings.staging.boots(1)], ["reboot", "nothing"]);
+    let waits: Vec<_> = (0..4).map(|_| rings.after(11 * MINUTE).waits(6)).collect();
+    assert!(waits.iter().any(|wait| wait.starts_with("reboot")), "{waits:?}");
 }
 
 #[test]

@@ -163,6 +163,9 @@ impl Surveyor<'_> {
                 .concat(),
             has: self.chooser.rounds_had(installed),
             finished: self.chooser.rounds_finished(installed, |version| self.is_never_taken(version)),
+            not_offered: self
+                .chooser
+                .rounds_finished(installed, |version| self.is_never_taken(version) || !self.may_come(version)),
             installed: installed.clone(),
             is_urgent: false,
             is_for_later: list.as_ref().is_some_and(|list| self.chooser.is_for_later(list)),
@@ -171,6 +174,13 @@ impl Surveyor<'_> {
         let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
 
         Ok(Survey { plan, choice: choice.into(), growth, download_problem, cut_off })
+    }
+
+    fn may_come(&self, version: &Version) -> bool {
+        let is_as_new = |wanted| !self.chooser.scheme.is_newer(version, wanted);
+        of_package(&self.catalog.wanted, version).any(is_as_new)
+            || self.newest.versions.contains(version)
+            || self.is_kept(version)
     }
 
     fn is_never_taken(&self, version: &Version) -> bool {
