@@ -15,7 +15,11 @@ groups:
       summary: A failed upgrade has halted pool {{ $labels.pool }}.
       description: "`host-upgrader status` says why. Mend the node, then run `host-upgrader resume`."
   - alert: HostUpgraderUpdatePendingTooLong
-    expr: time() - host_upgrader_pending_since_timestamp_seconds > 8 * 86400
+    # With monthly windows, only once a whole window has gone by.
+    expr: >-
+      time() - host_upgrader_pending_since_timestamp_seconds > 8 * 86400
+      unless ignoring (target)
+      host_upgrader_pending_since_timestamp_seconds > ignoring (target) host_upgrader_last_monthly_window_timestamp_seconds
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.instance }} has had an update pending for over eight days."

@@ -17,3 +17,12 @@ tests:
   promql_expr_test:
   - {expr: 'count by (pool) (ALERTS{alertstate="firing"})', eval_time: 10m, exp_samples: [{labels: '{pool="a"}', value: 2}]}
   - {expr: 'count by (pool) (ALERTS{alertstate="firing"})', eval_time: 8d1h, exp_samples: [{labels: '{pool="a"}', value: 5}]}
+# Twenty days after an update was found, only the node that let its monthly window go by is late.
+- interval: 5m
+  input_series:
+  - {series: 'host_upgrader_pending_since_timestamp_seconds{instance="waits",target="x"}', values: 1000x6000}
+  - {series: 'host_upgrader_last_monthly_window_timestamp_seconds{instance="waits"}', values: 0x6000}
+  - {series: 'host_upgrader_pending_since_timestamp_seconds{instance="missed",target="x"}', values: 1000x6000}
+  - {series: 'host_upgrader_last_monthly_window_timestamp_seconds{instance="missed"}', values: 90000x6000}
+  promql_expr_test:
+  - {expr: 'count by (instance) (ALERTS)', eval_time: 20d, exp_samples: [{labels: '{instance="missed"}', value: 1}]}

@@ -69,8 +69,16 @@ mutate lost-parking $search::nodes_that_wait $machine/parking.rs 'return if is_s
 mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''
 mutate own-soak $search::no_version rollout/round/choice.rs '(round.is_own || !guide.is_proven(version))' '!guide.is_proven(version)'
 mutate soak-at-claim $search::no_version $machine/admission.rs ' || self.round_wait(&me.node)?.is_some()' ''
+mutate stale-replicas $search::a_pod_that_surges $machine/surging.rs 'now.version != first ||' 'now.version != surge.version ||'
+mutate surge-first $search::a_pod_that_surges $machine/draining.rs 'self.surge(turn)?;' ''
+mutate maintenance-mark $search::a_node_in_maintenance $machine/slot.rs 'Progress::Draining if mark.holder.handed_over => Stage::Maintaining,' 'Progress::Draining if mark.holder.handed_over => Stage::Booted { cause: BootCause::Unasked },'
+mutate maintenance-cordon $search::a_node_in_maintenance $machine/peers.rs 'node.cordoned_by_us() && node.maintenance().is_some()' 'false'
 
 # By tables.
+mutate pods-put-back rollout::tests::surge::without_room $machine/mod.rs 'self.end_surges(turn)?;' ''
+mutate stray-pods rollout::tests::surge::a_node_without $machine/idle.rs 'self.return_strays_when_due()?;' ''
+mutate kured-lock rollout::tests::neighbours::no_node $machine/gates.rs '|| self.kured_gate()' '|| Ok(None)'
+mutate do-not-disrupt rollout::tests::neighbours::do_not rollout/node/drain.rs 'self.obey_do_not_disrupt &&' 'false &&'
 mutate fresh-stagger rollout::tests::machine::outsiders $machine/queueing.rs ' && known.patience == patience' ''
 mutate idle-check rollout::tests::machine::with_nobody $machine/idle.rs 'self.check_overdue_holders()?;' ''
 mutate install-look $table::an_install $machine/installing.rs 'self.last_look(turn)?.is_some()' 'false'

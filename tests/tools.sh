@@ -40,12 +40,18 @@ from_conda() {
 
 # Unpacked, not installed: the package would start a server.
 from_debian() {
-  [[ $1 == promtool ]] && command -v apt-get >/dev/null || return 1
-  if [[ ! -x $cache/debian/usr/bin/promtool ]]; then
-    (cd "$work" && { apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./prom*.deb "$cache/debian") \
-      >/dev/null 2>&1 || return 1
+  local program=$1 packages
+  case $1 in
+    promtool) packages=(promtool prometheus) ;;
+    alertmanager) program=prometheus-alertmanager packages=(prometheus-alertmanager) ;;
+    *) return 1 ;;
+  esac
+  command -v apt-get >/dev/null || return 1
+  if [[ ! -x $cache/debian/usr/bin/$program ]]; then
+    (cd "$work" && { apt-get download "${packages[0]}" || apt-get download "${packages[-1]}"; } &&
+      dpkg-deb -x ./prom*.deb "$cache/debian" && rm ./prom*.deb) >/dev/null 2>&1 || return 1
   fi
-  echo "$cache/debian/usr/bin/promtool"
+  echo "$cache/debian/usr/bin/$program"
 }
 
 # verified URL CHECKSUMS_URL: prints the downloaded file's path.

@@ -2,6 +2,7 @@
 
 use super::secret::{Endpoint, Secret};
 use crate::rollout::{names::Pool, round::rules::Rules};
+use std::time::Duration;
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -47,6 +48,15 @@ impl Candidates {
     pub fn of_kubelet(root: &Path) -> Self {
         Self { files: KUBELET_PLACES.iter().map(|place| root.join(place)).collect(), ..Self::default() }
     }
+}
+
+/// How to silence a node's alerts for its turn.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SilenceSettings {
+    pub alertmanager: Endpoint,
+    /// Those whose value is the node's name.
+    pub labels: Vec<String>,
+    pub expiry: Duration,
 }
 
 /// Where updates come from.

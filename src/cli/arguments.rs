@@ -1,6 +1,7 @@
 //! The command line.
 
 use super::output::Format;
+use crate::kube::manifest::Extra;
 use crate::{
     config::Glob,
     kube::manifest::Grant,
@@ -71,6 +72,9 @@ pub enum Command {
         /// Leave out a grant
         #[arg(long, value_name = "GRANT", value_delimiter = ',')]
         without: Vec<Grant>,
+        /// Add a grant that is off by default
+        #[arg(long, value_name = "GRANT", value_delimiter = ',')]
+        with: Vec<Extra>,
         /// Add an admission policy that keeps a node from taking another's slot (Kubernetes 1.30 and later)
         #[arg(long)]
         guard: bool,
@@ -215,6 +219,33 @@ pub enum Command {
         /// Take the request back
         #[arg(long, conflicts_with = "ignore_window")]
         cancel: bool,
+    },
+    /// Take a node out for work by hand: it gets a slot, drains, and stays out until --done
+    #[command(
+        after_help = "Example:\n  kubectl host-upgrader maintain --node worker-3 --reason 'new disk' --wait\n  kubectl host-upgrader maintain --node worker-3 --done"
+    )]
+    Maintain {
+        /// Another node; needs an admin's credentials
+        #[arg(long, value_name = "NAME")]
+        node: Option<Option<NodeName>>,
+        /// Shown wherever the node is
+        #[arg(long, value_name = "TEXT", required_unless_present_any = ["done", "cancel", "set_aside"])]
+        reason: Option<String>,
+        /// When it counts as overdue: a duration such as 4h, or a time such as "2027-01-04 08:00"
+        #[arg(long, value_name = "WHEN")]
+        until: Option<String>,
+        /// Show the progress, and exit once it is safe to power off; with --done, once it is back in service
+        #[arg(long)]
+        wait: bool,
+        /// The work is done: verify the node and return it to service
+        #[arg(long, conflicts_with_all = ["reason", "until"])]
+        done: bool,
+        /// Take the request back, at any stage; a node that was drained is verified first
+        #[arg(long, conflicts_with_all = ["reason", "until", "done"])]
+        cancel: bool,
+        /// Free its slot for a long repair; it stays cordoned until --done
+        #[arg(long, conflicts_with_all = ["reason", "until", "done", "cancel", "wait"])]
+        set_aside: bool,
     },
     /// List this host's last 100 upgrades, with the time spent in each phase
     #[command(after_help = "Example:\n  host-upgrader history --json")]

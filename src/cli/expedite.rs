@@ -7,6 +7,7 @@ use super::{
     output::{self, say},
     steer::{Pools, pool_to_steer, warn_of_lacks, written},
 };
+use crate::cli::input::parse_reason;
 use crate::{
     config::Glob,
     kube::cluster::Cluster,
@@ -20,13 +21,11 @@ use crate::{
             ring::Link,
         },
         status::wait::Wait,
-        text::{few, one_line},
+        text::few,
         time::{between, show_duration},
     },
 };
 
-/// Every node repeats it in its status.
-const LONGEST_REASON: usize = 200;
 const MOST_GLOBS: usize = 50;
 
 pub struct Wanted {
@@ -38,9 +37,7 @@ pub struct Wanted {
 /// `None` cancels.
 pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Outcome {
     let checked = wanted.map(|wanted| {
-        let reason =
-            Some(one_line(&wanted.reason)).filter(|reason| (1..=LONGEST_REASON).contains(&reason.chars().count()));
-        let reason = reason.ok_or(Failure::Usage(format!("--reason needs 1 to {LONGEST_REASON} characters")))?;
+        let reason = parse_reason(&wanted.reason)?;
         if wanted.packages.len() > MOST_GLOBS {
             return Err(Failure::Usage(format!("--package takes at most {MOST_GLOBS} names; use a wildcard")));
         }

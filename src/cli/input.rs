@@ -1,6 +1,7 @@
-//! What people give a command: a file, and a time.
+//! What people give a command: a file, a reason and a time.
 
 use super::Failure;
+use crate::rollout::text::one_line;
 use crate::{
     base::clock,
     rollout::time::{after, parse_duration},
@@ -10,6 +11,14 @@ use std::{fs::File, io::Read, path::Path, time::Duration};
 
 /// More than any file that a command takes, so that its reader can name its own limit.
 const MOST_BYTES: u64 = 1 << 20;
+
+/// Nodes repeat it in their status.
+const LONGEST_REASON: usize = 200;
+
+pub fn parse_reason(text: &str) -> Result<String, Failure> {
+    let reason = Some(one_line(text)).filter(|reason| (1..=LONGEST_REASON).contains(&reason.chars().count()));
+    reason.ok_or(Failure::Usage(format!("--reason needs 1 to {LONGEST_REASON} characters")))
+}
 
 /// `-` is the standard input.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {

@@ -9,6 +9,7 @@ mod expedite;
 mod generate;
 mod history;
 mod input;
+mod maintain;
 mod output;
 mod pause;
 mod plan;
@@ -111,9 +112,18 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Run { once, verbose, .. } => {
             serve(places, origin, if once { Mode::Once } else { Mode::Forever }, verbose).await
         }
-        Command::Manifest { without, guard } => {
-            let pools = if pool.is_empty() { vec![origin.load()?.access.pool] } else { pool };
-            output::raw(&manifest::render(&pools, &without, if guard { Guard::Included } else { Guard::Omitted }));
+        Command::Manifest { without, with, guard } => {
+            let needs_files = pool.is_empty() || with.contains(&manifest::Extra::Kured);
+            let config = if needs_files { origin.load()? } else { origin.load_what_is_valid().0 };
+            let (pools, kured) =
+                (if pool.is_empty() { vec![config.access.pool] } else { pool }, &config.policy.kured.daemon_set);
+            output::raw(&manifest::render(
+                &pools,
+                &without,
+                &with,
+                kured,
+                if guard { Guard::Included } else { Guard::Omitted },
+            ));
             Ok(Exit::Success)
         }
         Command::Config { example: true, .. } => {
@@ -152,6 +162,11 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Expedite { until, reason, package, all_pools, .. } => {
             let wanted = until.zip(reason).map(|(until, reason)| expedite::Wanted { until, reason, packages: package });
             expedite::run(&context()?, wanted, Pools::new(all_pools)).await
+        }
+        Command::Maintain { node, reason, until, wait, set_aside, .. } => {
+            let end = if set_aside { maintain::Order::SetAside } else { maintain::Order::End };
+            let order = reason.map_or(end, |reason| maintain::Order::Begin { reason, until });
+            maintain::run(&context()?, node.flatten(), order, wait).await
         }
         Command::Export => rings::export(&context()?).await,
         Command::Approve { file, dry_run } => rings::approve(&context()?, &file, effect(dry_run)).await,

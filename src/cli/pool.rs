@@ -64,9 +64,9 @@ impl PoolView {
         }
         add("Follows:", tally(self.nodes.iter().filter_map(|node| node.follows.clone()), 4));
         self.lacks().iter().for_each(|lack| add("Limited:", one_line(lack)));
-        for HolderView { name, target, progress, since, overdue } in self.holders.iter().take(most_rows) {
+        for HolderView { name, target, progress, since, overdue, remedy } in self.holders.iter().take(most_rows) {
             let text = format!("{name}, for {}: {progress} ({target})", ago(*since));
-            let overdue = overdue.then(|| format!("{text}; overdue, so fix it or run `host-upgrader release {name}`"));
+            let overdue = overdue.then(|| format!("{text}; overdue, so {remedy}"));
             add("Holder:", overdue.map_or_else(|| one_line(&text), |text| paint(Tone::Bad, &text)));
         }
         for round in RoundView::current(&self.rounds).take(most_rows) {

@@ -7,6 +7,7 @@ use super::{
     output::{self, say},
     steer::{change_record, confirm, unmark},
 };
+use crate::cli::steer::return_strays;
 use crate::rollout::{names::NodeName, node::edit::Edit, observe::objects::Node};
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
@@ -56,6 +57,9 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         record.halt.is_some()
     });
     let is_halted = is_halted.await?;
+    if uncordon {
+        return_strays(&cluster, name).await?;
+    }
     unmark(&cluster, name, turn, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
     context.say(&format!(
         "Released {name}.{}",

@@ -5,6 +5,7 @@ use super::{
     context::{NEEDS_ADMIN, accessible_node},
     output,
 };
+use crate::rollout::node::surge::Direction;
 use crate::{
     kube::{
         cluster::{Cluster, Effect, NAMESPACE},
@@ -128,6 +129,16 @@ pub async fn unmark(
         match cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await {
             Err(error) if error.code() == Some(409) => {}
             edited => return Ok(edited.map(drop)?),
+        }
+    }
+    Ok(())
+}
+
+/// Does what a daemon that gives way would: its pods go back to their ReplicaSets.
+pub async fn return_strays(cluster: &Cluster, name: &NodeName) -> Result<(), Failure> {
+    for relabel in cluster.strays(name).await?.iter().filter_map(|pod| pod.relabel(Direction::Back)) {
+        if let Some(reason) = cluster.relabel(&relabel).await? {
+            output::complain("warning", &format!("pod {} cannot go back to its ReplicaSet: {reason}", relabel.pod));
         }
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
 
 use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instance, steer::change_record};
+use crate::cli::steer::return_strays;
+use crate::report::lifecycle;
 use crate::{
     base::settings::Access,
     host::store::Store,
@@ -32,6 +34,9 @@ pub async fn run(context: &Context) -> Outcome {
     let access = Access { pool: pool.clone(), ..context.config.access.clone() };
     let result = match has_not_begun {
         true => leave(&access, turn.is_some()).await,
+        false if turn.is_some_and(|turn| turn.work.is_maintenance()) => {
+            Err(Failure::Other("it is in maintenance".into()))
+        }
         false => Err(Failure::Other("its upgrade has not been verified".into())),
     };
     match (result, turn) {
@@ -58,28 +63,32 @@ pub async fn run(context: &Context) -> Outcome {
 async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
     let cluster = Cluster::connect(access).await?;
     let name = cluster.own_node()?;
-    loop {
+    let node = loop {
         let node = cluster.node(name).await?;
         // A mark that cannot be read could say anything.
-        let is_only_draining = |mark: Mark| mark.holder.progress == Progress::Draining && mark.holder.newer.is_empty();
+        let is_only_draining = |mark: Mark| {
+            mark.holder.progress == Progress::Draining && !mark.holder.handed_over && mark.holder.newer.is_empty()
+        };
         if !disk_knows_turn && node.mark().is_some_and(|mark| !mark.is_ok_and(is_only_draining)) {
             let fix = format!("host-upgrader release {name} --pool {} --uncordon", access.pool);
             return Err(Failure::Other(format!(
                 "{name} is in the middle of an upgrade; once it is healthy, run as an admin: {fix}"
             )));
         }
+        return_strays(&cluster, name).await?;
         match cluster
             .edit_node(name, Some(&node.revision), &node::edit(None).undo(&node).mark(None), Effect::Real)
             .await
         {
             Err(error) if error.code() == Some(409) => {}
-            edited => break edited.map(drop)?,
+            edited => break edited?,
         }
-    }
+    };
     // The admission guard reads a cache, which may show our claim for a moment longer.
     if change_record(&cluster, |record| record.leave(name)).await.is_err() {
         tokio::time::sleep(crate::rollout::time::SECOND).await;
         change_record(&cluster, |record| record.leave(name)).await?;
     }
-    Ok(cluster.remove_conditions(name, &node::CONDITIONS).await?)
+    let conditions: Vec<_> = node::CONDITIONS.into_iter().chain(lifecycle::written(&node)).collect();
+    Ok(cluster.remove_conditions(name, &conditions).await?)
 }

@@ -15,6 +15,8 @@ pub use approval::{read_approval, write_approval};
 pub use policy::{check_policy, policy_text};
 pub use shown::{Shown, as_toml};
 
+use crate::base::settings::SilenceSettings;
+use crate::rollout::node::neighbours::{KuredPlace, USUAL_KURED};
 use crate::{
     base::{
         secret::{Endpoint, Secret},
@@ -36,7 +38,7 @@ use std::{
     time::Duration,
 };
 pub use values::Glob;
-use values::{AtLeastOne, LabelKey, Pattern, Positive};
+use values::{AlertLabel, AtLeastOne, LabelKey, Pattern, Positive};
 
 pub const EXAMPLE: &str = include_str!("../../config/host-upgrader.toml");
 const SENTINEL: &str = "/run/reboot-required";
@@ -52,6 +54,7 @@ pub struct Config {
     pub update: UpdateSettings,
     pub gates: Gates,
     pub hooks: Hooks,
+    pub silence: Option<SilenceSettings>,
     pub metrics: Metrics,
     pub webhooks: Webhooks,
     pub shown: Vec<Shown>,
@@ -217,7 +220,8 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         rollback: keys.get("rollback", "false"),
     };
 
-    let (gates, hooks, protocol) = (read_gates(keys), read_hooks(keys), read_protocol(keys));
+    let (gates, kured) = (read_gates(keys), read_kured(keys));
+    let (hooks, protocol, silence) = (read_hooks(keys), read_protocol(keys), read_silence(keys));
     keys.section("metrics");
     let metrics = Metrics { listen: keys.optional("listen"), textfile: keys.optional("textfile") };
     keys.section("notify");
@@ -246,6 +250,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             max_reboots_per_day,
             health,
             has_gates: gates.command.is_some() || gates.url.is_some() || gates.prometheus.is_some(),
+            kured,
             hooks: hooks.commands.keys().copied().collect(),
             protocol,
         },
@@ -259,6 +264,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
         update: UpdateSettings { source, sentinels, sentinel_command, graph, scope, exclude, drain_for, rules },
         gates,
         hooks,
+        silence,
         metrics,
         webhooks,
         shown: Vec::new(),
@@ -293,10 +299,12 @@ fn read_drain(keys: &mut Reader) -> DrainPolicy {
         timeout: keys.get::<Positive>("timeout", "30m").0,
         grace_period: keys.unless("grace-period", "auto"),
         wait_timeout: keys.get::<Positive>("wait-timeout", "2h").0,
+        surge_timeout: keys.get::<Positive>("surge-timeout", "10m").0,
         volume_timeout: keys.get::<Positive>("volume-timeout", "5m").0,
         retry_after: keys.get::<Positive>("retry-after", "5m").0,
         load_balancer_delay: keys.get("load-balancer-delay", "0s"),
         force: keys.get("force", "false"),
+        obey_do_not_disrupt: keys.get("obey-do-not-disrupt", "true"),
         skip: keys.list("skip", &["host-upgrader/drain=skip"]),
         last: keys.list("last", &["host-upgrader/drain=last"]),
         wait: keys.list("wait", &["host-upgrader/drain=wait"]),
@@ -315,6 +323,25 @@ fn read_gates(keys: &mut Reader) -> Gates {
         heartbeat_alert: keys.optional("heartbeat-alert"),
         timeout: keys.get::<Positive>("timeout", "30s").0,
     }
+}
+
+fn read_kured(keys: &mut Reader) -> KuredPlace {
+    KuredPlace {
+        daemon_set: keys.get("kured", USUAL_KURED),
+        annotation: keys.get::<LabelKey>("kured-lock", "weave.works/kured-node-lock").0,
+    }
+}
+
+fn read_silence(keys: &mut Reader) -> Option<SilenceSettings> {
+    keys.section("silence");
+    let (alertmanager, labels) =
+        (keys.optional("alertmanager-url"), keys.list::<AlertLabel>("labels", &["node", "instance"]));
+    let expiry = keys.get::<Positive>("expiry", "20m").0;
+    Some(SilenceSettings {
+        alertmanager: alertmanager?,
+        labels: labels.into_iter().map(|label| label.0).collect(),
+        expiry,
+    })
 }
 
 fn read_hooks(keys: &mut Reader) -> Hooks {

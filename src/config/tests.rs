@@ -175,6 +175,7 @@ fn a_policy_takes_no_key_that_names_a_command_a_url_a_path_or_the_host() {
         "gates",
         "hooks",
         "protocol",
+        "silence",
         "metrics",
         "notify",
     ];

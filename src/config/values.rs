@@ -1,5 +1,6 @@
 //! How each kind of value is read from what people type, and printed back.
 
+use crate::rollout::node::neighbours::DaemonSet;
 use crate::{
     base::{
         secret::Endpoint,
@@ -59,7 +60,7 @@ macro_rules! textual {
     };
 }
 
-textual!(Follows, Window, Freeze, Schedule, Selector, Rule);
+textual!(DaemonSet, Follows, Window, Freeze, Schedule, Selector, Rule);
 
 impl Setting for Pool {
     fn parse(text: &str) -> Result<Self, String> {
@@ -248,6 +249,24 @@ impl Setting for LabelKey {
             .then(|| Self(text.trim().into()))
             .ok_or_else(|| "not a key such as \"example.com/ready\"".into())
     }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+/// The name of a label on Prometheus's alerts.
+pub struct AlertLabel(pub String);
+
+impl Setting for AlertLabel {
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let is_name = text.starts_with(|c: char| !c.is_ascii_digit())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        is_name
+            .then(|| Self(text.into()))
+            .ok_or_else(|| "write the name of a label whose value is the node's name, such as \"node\"".into())
+    }
+
     fn show(&self) -> Value {
         self.0.show()
     }

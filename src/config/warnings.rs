@@ -146,10 +146,14 @@ fn likely_meaning(pattern: &Pattern) -> Option<String> {
     Some(names.map(respell).collect::<Vec<_>>().join("|")).filter(|meant| meant != text)
 }
 
-fn urls(Config { gates, webhooks, .. }: &Config) -> impl Iterator<Item = String> {
+fn urls(Config { gates, webhooks, silence, .. }: &Config) -> impl Iterator<Item = String> {
     let all = [
         ("gates.url", gates.url.as_slice()),
         ("gates.prometheus-url", gates.prometheus.as_slice()),
+        (
+            "silence.alertmanager-url",
+            silence.as_ref().map(|it| std::slice::from_ref(&it.alertmanager)).unwrap_or_default(),
+        ),
         ("notify.webhooks", &webhooks.json),
         ("notify.slack", &webhooks.slack),
     ];

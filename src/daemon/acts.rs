@@ -1,6 +1,7 @@
 //! Performs the decision's actions and reports each result back, as a fact or into memory.
 
 use super::{Daemon, Fault, gates, link::Link, reads::since};
+use crate::rollout::node::surge::{Direction, Relabel};
 use crate::{
     base::clock,
     host::{
@@ -55,6 +56,7 @@ impl Daemon {
                 )
             }
             Action::Remove(evictions) => return self.remove(&evictions).await,
+            Action::Relabel(changes) => return self.relabel(&changes).await,
             Action::Start(job) => {
                 self.start(job);
                 return Ok(());
@@ -88,6 +90,22 @@ impl Daemon {
                 self.announce(&Topic::Forced.says(format!("Deleted pod {}, whose eviction was refused", eviction.pod)));
             }
             self.memory.drain.answered(eviction, refusal, clock::uptime());
+        }
+        Ok(())
+    }
+
+    async fn relabel(&mut self, changes: &[Relabel]) -> Result<(), Fault> {
+        let cluster = self.linked()?.cluster.clone();
+        let requests = stream::iter(changes).map(|change| cluster.relabel(change).map(move |answer| (change, answer)));
+        let mut answers = requests.buffer_unordered(EVICTIONS_AT_ONCE);
+        while let Some((change, answer)) = answers.next().await {
+            let refusal = answer?;
+            let is_new = self.memory.surge.answered(&change.uid, refusal.clone(), clock::uptime());
+            if let Some(reason) = refusal.filter(|_| is_new && change.direction == Direction::Back) {
+                self.announce(
+                    &Topic::NotReturned.says(format!("Pod {} cannot go back to its ReplicaSet: {reason}", change.pod)),
+                );
+            }
         }
         Ok(())
     }
@@ -165,12 +183,13 @@ impl Daemon {
             Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } } => Some(reason.clone()),
             _ => None,
         });
+        let pending = status.pending.as_ref().map(|pending| pending.target.clone());
         let variables = [
             ("NODE", self.link.as_ref().map(|link| link.name.to_string())),
             ("POOL", status.pool.as_ref().map(ToString::to_string)),
             ("PHASE", Some(status.phase.to_string())),
             ("RUNNING", status.running.clone()),
-            ("TARGET", status.pending.as_ref().map(|pending| pending.target.clone())),
+            ("TARGET", turn.map(|turn| turn.work.label.clone()).or(pending)),
             ("REASON", reason),
         ];
         variables.map(|(name, value)| format!("HOST_UPGRADER_{name}={}", one_line(&value.unwrap_or_default()))).into()

@@ -1,5 +1,6 @@
 //! The admin's own gates: a command, a URL and Prometheus's firing alerts. Anything but a clear yes keeps them closed.
 
+use crate::report::metrics::OUR_ALERTS;
 use crate::{
     base::secret::Endpoint,
     config::Gates,
@@ -14,9 +15,6 @@ use crate::{
 };
 use serde::Deserialize;
 use std::collections::BTreeSet;
-
-/// Our alerts say that a rollout is stuck, and must not keep it stuck.
-const OUR_ALERTS: &str = "HostUpgrader";
 
 #[derive(Deserialize)]
 struct Reply {

@@ -283,7 +283,13 @@ impl Daemon {
         let event = news.and_then(|(_, notice)| self.announce(&notice));
         if let Some(event) = event.filter(|_| is_rebooting) {
             // The last chance to tell the cluster, though no reason to hold up the reboot for long.
-            tokio::time::timeout(2 * SECOND, async { tokio::join!(event, self.publish()) }).await.ok();
+            let last_words = async {
+                tokio::join!(event, self.publish()).0.ok();
+                if let Some(silencer) = &self.reporter.silencer {
+                    silencer.caught_up().await;
+                }
+            };
+            tokio::time::timeout(2 * SECOND, last_words).await.ok();
         }
     }
 

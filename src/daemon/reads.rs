@@ -169,6 +169,9 @@ pub async fn ask(
             }
             Fact::Texts(handles)
         }
+        Query::Strays => Fact::Pods(cluster()?.strays(name()?).await?),
+        Query::SurgeObstacles(questions) => Fact::Obstacles(cluster()?.surge_obstacles(questions).await?),
+        Query::Kured(place) => Fact::Kured(cluster()?.kured_lock(place).await?),
         Query::Mounts => {
             Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
         }

@@ -1,6 +1,8 @@
 //! Hands each change of the status to the views.
 
 use super::{Daemon, reads::since};
+use crate::report::lifecycle::Lifecycle;
+use crate::report::silence::Silencer;
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
@@ -47,6 +49,8 @@ pub struct Reporter {
     status: Rc<RefCell<Status>>,
     metrics: Option<(Metrics, Option<Task>)>,
     pub last_packages: Vec<String>,
+    pub silencer: Option<Silencer>,
+    lifecycle: Lifecycle,
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
     last_wait: Option<(Phase, Waiting)>,
     /// Apart from it, since an outage ends no other wait. Otherwise every Node would be written when the API returns.
@@ -76,6 +80,9 @@ impl Reporter {
     }
 
     pub fn configure(&mut self, config: &Config) {
+        if self.silencer.as_ref().map(|silencer| &silencer.settings) != config.silence.as_ref() {
+            self.silencer = config.silence.clone().map(Silencer::start);
+        }
         if self.metrics.as_ref().is_none_or(|(settings, _)| *settings != config.metrics) {
             self.metrics = None;
             let server =
@@ -148,6 +155,16 @@ impl Daemon {
                 status
             }
         };
+        // Until the link is up, a node of a cluster does not know its name.
+        let name = status
+            .node
+            .as_ref()
+            .map(ToString::to_string)
+            .or_else(|| status.pool.is_none().then(|| self.host.places.host_name()));
+        if let Some((silencer, name)) = self.reporter.silencer.as_ref().zip(name) {
+            let now = self.now();
+            silencer.follow(&status, name, now.shared().duration_since(now.wall));
+        }
         let reporter = &mut self.reporter;
         if let Moment::Resting(wait) = moment {
             let waiting = status.waiting.clone().map(|waiting| (status.phase, waiting));
@@ -178,7 +195,7 @@ impl Daemon {
             _ => link.node()?,
         };
         let stale_since = self.reporter.node_stale_since.take().unwrap_or_else(Instant::now);
-        if node::is_current(&status, &node, clock::wall()) {
+        if node::is_current(&status, &node, clock::wall(), self.reporter.lifecycle) {
             return None;
         }
         if self.reporter.published.replace(status.phase) == Some(status.phase) && stale_since.elapsed() < NODE_DELAY {
@@ -186,7 +203,7 @@ impl Daemon {
             return Some(stale_since + NODE_DELAY);
         }
         let asked = clock::uptime();
-        let written = node::publish(&link.cluster, &status, &node, clock::wall()).await;
+        let written = node::publish(&link.cluster, &status, &node, clock::wall(), &mut self.reporter.lifecycle).await;
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
             Ok(node) => self.facts.learn(Query::Node, Fact::Node(node), since(asked)),
@@ -210,8 +227,9 @@ impl Daemon {
         let Ok(node) = link.cluster.node(&link.name).await else { return };
         // After a typo in `rollout.pool`, the admin looks for the node in the pool that it was in.
         status.pool = node.labels.get(POOL).map(Pool::new).or(status.pool);
-        if node::is_current(&status, &node, clock::wall())
-            || node::publish(&link.cluster, &status, &node, clock::wall()).await.is_ok()
+        let (now, lifecycle) = (clock::wall(), &mut self.reporter.lifecycle);
+        if node::is_current(&status, &node, now, *lifecycle)
+            || node::publish(&link.cluster, &status, &node, now, lifecycle).await.is_ok()
         {
             self.reporter.published_fault = Some(status.line());
         }

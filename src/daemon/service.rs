@@ -208,6 +208,7 @@ impl Daemon {
         match &rest.wait {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
+            Some(Wait::Maintenance { .. }) => Some(Ending::HeldUp),
             _ if self.state.turn.is_some() || self.inputs.is_running(Job::Check) => None,
             None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
             None if !check_deferred => Some(Ending::UpToDate),

@@ -4,6 +4,7 @@ use super::{
     Daemon,
     link::{self, Link},
 };
+use crate::report::status::TurnStatus;
 use crate::{
     base::clock,
     report::status::{HeldBack, Pending, PolicyStatus, Status, Waiting},
@@ -30,15 +31,22 @@ impl Daemon {
             since,
             needs_reboot: !target.is_install() && !is_unstaged(target),
         };
+        let maintenance = self.memory.maintenance.clone();
         let pending = turn
+            .filter(|turn| !turn.work.is_maintenance())
             .map(|turn| {
                 pending(&turn.work, self.state.pending.as_ref().map_or(turn.holder.node.waiting_since, |it| it.since))
             })
             .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
-            .or_else(|| self.memory.request_seen.map(|since| pending(&Target::requested(), since)));
+            .or_else(|| {
+                self.memory
+                    .request_seen
+                    .filter(|_| maintenance.is_none())
+                    .map(|since| pending(&Target::requested(), since))
+            });
         let phase = match turn {
             Some(turn) => turn.phase(),
-            None if pending.is_some() => Phase::Waiting,
+            None if pending.is_some() || maintenance.is_some() => Phase::Waiting,
             None if matches!(wait, Some(Wait::Staging | Wait::EarliestCheck)) => Phase::Staging,
             None => Phase::Idle,
         };
@@ -124,6 +132,9 @@ impl Daemon {
             next_check: (next_check > now).then_some(next_check),
             check_error: problem.map(|problem| one_line(problem)),
             next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
+            last_monthly_window: policy.windows.last_monthly(now),
+            turn: turn.and_then(TurnStatus::new),
+            maintenance,
             rebooted: old.rebooted || turn.is_some_and(|turn| turn.boot != self.identity.boot),
             // An outage does not lift a halt.
             pool_halted: record.as_ref().map_or(old.pool_halted, |record| record.halt.is_some()),

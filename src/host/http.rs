@@ -1,4 +1,4 @@
-//! HTTP to anything but the API server: gates, webhooks and the update graph.
+//! HTTP to anything but the API server: gates, webhooks, Alertmanager and the update graph.
 
 use crate::{
     base::{bounded::read_body, secret::Endpoint},
@@ -15,6 +15,10 @@ pub async fn get(endpoint: &Endpoint, query: &[(&str, &str)], deadline: Duration
 
 pub async fn post(endpoint: &Endpoint, body: &serde_json::Value, deadline: Duration) -> Result<(), String> {
     send(endpoint, deadline, |client, url| client.post(url).json(body)).await.map(drop)
+}
+
+pub async fn delete(endpoint: &Endpoint, deadline: Duration) -> Result<(), String> {
+    send(endpoint, deadline, |client, url| client.delete(url)).await.map(drop)
 }
 
 async fn send(

@@ -223,9 +223,13 @@ impl Cluster {
         self.own.list::<wire::Pod, _>(&on_node(Request::to("api/v1/pods"), node)).await
     }
 
-    pub async fn volume_handle(&self, claim: &Namespaced) -> Result<Option<String>, Error> {
+    pub(super) async fn claim(&self, claim: &Namespaced) -> Result<Option<wire::Claim>, Error> {
         let request = Request::to("api/v1").within(&claim.namespace, "persistentvolumeclaims").join(&claim.name);
-        let claim = self.optional::<wire::Claim>(&self.own, &request).await?;
+        self.optional(&self.own, &request).await
+    }
+
+    pub async fn volume_handle(&self, claim: &Namespaced) -> Result<Option<String>, Error> {
+        let claim = self.claim(claim).await?;
         let Some(name) = claim.map(|claim| claim.spec.volume_name).filter(|name| !name.is_empty()) else {
             return Ok(None);
         };

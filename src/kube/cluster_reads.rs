@@ -6,6 +6,7 @@ use super::{
     error::Error,
     wire,
 };
+use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
 use crate::rollout::{
     names::{NodeName, Pool, Uid},
     node::mark::{BEING_DELETED, CLAIM, POOL},
@@ -200,6 +201,22 @@ impl Cluster {
         match self.if_granted(|| self.agent.bytes(&request)).await {
             Err(error) if error.code() == Some(404) => Ok(true),
             other => Ok(other?.is_some()),
+        }
+    }
+
+    /// For a server that has just said that it is ready. Most clusters refuse, so that is not asked again.
+    pub async fn kured_lock(&self, place: &KuredPlace) -> Result<KuredLock, Error> {
+        let id = &place.daemon_set.0;
+        let request = Request::to("apis/apps/v1").within(&id.namespace, "daemonsets").join(&id.name);
+        let read = || self.agent.json::<wire::Annotated>(&request);
+        let answer = match read().await {
+            Err(error) if error.code() == Some(403) => read().await,
+            answer => answer,
+        };
+        match answer {
+            Err(error) if error.code() == Some(403) => Ok(KuredLock::NotGranted),
+            Err(error) if error.is_missing("daemonsets") => Ok(KuredLock::NoKured),
+            answer => Ok(KuredLock::Written(answer?.metadata.annotations.remove(&place.annotation))),
         }
     }
 

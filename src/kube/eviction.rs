@@ -12,6 +12,9 @@ use crate::rollout::{
 };
 use serde_json::json;
 
+/// What KubeVirt's webhook says when it has begun to move a machine.
+const MIGRATING: [&str; 2] = ["Eviction triggered evacuation of VMI", "Evacuation in progress"];
+
 impl Cluster {
     /// `None` if the removal was accepted. Only the list of pods says that a pod is gone.
     pub async fn remove(&self, Eviction { pod, uid, removal }: &Eviction) -> Result<Option<Refusal>, Error> {
@@ -53,6 +56,7 @@ fn refusal(pod: &Namespaced, status: &Status) -> Refusal {
     // Gone, replaced or in a terminating namespace, as the watch is about to show; or the server is starting.
     let is_passing = matches!(status.code, 403 | 404 | 409) && !status.message.contains("webhook");
     Refusal {
+        is_migration: status.code == 429 && MIGRATING.iter().any(|words| status.message.contains(words)),
         reason: cause.unwrap_or(&status.message).into(),
         budget: name.map(|name| Namespaced { namespace: pod.namespace.clone(), name: name.into() }),
         retry_in: status.retry_after.unwrap_or(if is_passing { SECOND } else { 5 * SECOND }).clamp(SECOND, 60 * SECOND),

@@ -1,6 +1,7 @@
 //! All that a cluster needs, as YAML. Applying it again never disturbs a holder.
 
 use crate::rollout::names::Pool;
+use crate::rollout::node::neighbours::DaemonSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grant {
@@ -14,13 +15,21 @@ pub enum Grant {
     ControlPlane,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Extra {
+    /// Starting a replacement before a pod labelled host-upgrader/drain=surge is evicted (Kubernetes 1.30 and later)
+    Surge,
+    /// Reading kured's lock, so that no node starts while it is held
+    Kured,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
     Included,
     Omitted,
 }
 
-pub fn render(pools: &[Pool], without: &[Grant], guard: Guard) -> String {
+pub fn render(pools: &[Pool], without: &[Grant], with: &[Extra], kured: &DaemonSet, guard: Guard) -> String {
     let optional = [
         (Grant::Impersonation, include_str!("manifest/impersonation.yaml")),
         (Grant::Budgets, include_str!("manifest/budgets.yaml")),
@@ -30,6 +39,10 @@ pub fn render(pools: &[Pool], without: &[Grant], guard: Guard) -> String {
     let mut documents = vec![include_str!("manifest/base.yaml").to_owned()];
     documents.extend(pools.iter().map(|pool| include_str!("manifest/pool.yaml").replace("POOL", pool)));
     documents.extend(optional.iter().filter(|(grant, _)| !without.contains(grant)).map(|(_, text)| (*text).to_owned()));
+    documents.extend(
+        with.contains(&Extra::Kured).then(|| include_str!("manifest/kured.yaml").replace("KURED", &kured.0.name)),
+    );
+    documents.extend(with.contains(&Extra::Surge).then(|| include_str!("manifest/surge.yaml").to_owned()));
     documents.extend((guard == Guard::Included).then(|| include_str!("manifest/guard.yaml").to_owned()));
     documents.join("---\n")
 }

@@ -13,6 +13,7 @@ mod lists;
 pub mod manifest;
 mod server_clock;
 pub mod steering;
+mod surge;
 mod tls;
 pub mod watch;
 mod wire;

@@ -1,6 +1,7 @@
 //! API objects as they arrive, with only the fields we use, and their reduction to the decision's types.
 
 use super::steering::{POLICY_KEY, StoredPolicy};
+use crate::rollout::node::neighbours::do_not_disrupt;
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
@@ -78,7 +79,10 @@ objects! {
     struct Condition { r#type: String, status: Truth, reason: String, message: String, last_transition_time: Option<Timestamp> }
 
     pub struct Pod { metadata: Meta<PodAnnotations>, spec: PodSpec, status: PodStatus }
-    struct PodAnnotations { #[serde(rename = "kubernetes.io/config.mirror")] mirror: Option<Uid> }
+    struct PodAnnotations { #[serde(rename = "kubernetes.io/config.mirror")] mirror: Option<Uid>,
+        #[serde(rename = "karpenter.sh/do-not-disrupt")]
+        do_not_disrupt: String,
+    }
     struct PodSpec { volumes: Vec<Volume>, tolerations: Vec<Toleration>, termination_grace_period_seconds: i64 }
     struct Toleration { key: String, operator: String, value: String, effect: String }
     struct Volume {
@@ -92,12 +96,16 @@ objects! {
         disk: Option<IgnoredAny>,
     }
     struct ClaimName { claim_name: String }
-    struct PodStatus { phase: String, conditions: Vec<Condition>, container_statuses: Vec<Container>, init_container_statuses: Vec<Container> }
+    struct PodStatus {
+        phase: String,
+        start_time: Option<Timestamp>, conditions: Vec<Condition>, container_statuses: Vec<Container>, init_container_statuses: Vec<Container> }
     struct Container { restart_count: u32, state: ContainerState }
     struct ContainerState { running: Option<Running> }
     struct Running { started_at: Option<Timestamp> }
 
-    pub struct Workload { spec: WorkloadSpec, status: WorkloadStatus }
+    pub struct Annotated { pub metadata: AnnotationsOnly }
+    pub struct AnnotationsOnly { pub annotations: Labels }
+    pub struct Workload { metadata: ListMeta, spec: WorkloadSpec, status: WorkloadStatus }
     struct WorkloadSpec { replicas: Option<u32> }
     struct WorkloadStatus { ready_replicas: u32 }
 
@@ -105,7 +113,7 @@ objects! {
     struct BudgetStatus { disruptions_allowed: u32, expected_pods: u32, desired_healthy: u32 }
 
     pub struct Claim { pub spec: ClaimSpec }
-    pub struct ClaimSpec { pub volume_name: String }
+    pub struct ClaimSpec { pub volume_name: String, pub access_modes: Vec<String> }
     pub struct PersistentVolume { spec: BTreeMap<String, serde_json::Value> }
 }
 
@@ -249,6 +257,7 @@ impl From<Pod> for objects::Pod {
             claims: spec.volumes.iter().filter_map(claim).collect(),
             has_inline_disk: spec.volumes.iter().any(|volume| volume.disk.is_some()),
             grace: Duration::from_secs(spec.termination_grace_period_seconds.unsigned_abs()).min(LONGEST),
+            do_not_disrupt: do_not_disrupt(&metadata.annotations.do_not_disrupt, status.start_time),
             tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
             empty_dirs: spec.volumes.into_iter().filter(|it| it.empty_dir.is_some()).map(|it| it.name).collect(),
             id,
@@ -261,7 +270,11 @@ impl From<Pod> for objects::Pod {
 
 impl From<Workload> for Replicas {
     fn from(workload: Workload) -> Self {
-        Self { wanted: workload.spec.replicas.unwrap_or(1), ready: workload.status.ready_replicas }
+        Self {
+            wanted: workload.spec.replicas.unwrap_or(1),
+            ready: workload.status.ready_replicas,
+            version: workload.metadata.resource_version,
+        }
     }
 }
 

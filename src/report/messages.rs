@@ -71,6 +71,14 @@ messages! {
     POD_LEFT "PodLeftRunning" "5b0f3c6e9d2a4f7db1c8a46e07f3d925" Warning
         "A pod tolerates the cordon, and its replacement was put on this node again. It has no volume, so it stays, and\n\
          the reboot will stop it. To have it move, remove its toleration of node.kubernetes.io/unschedulable.";
+    NOT_SURGED "PodNotReplaced" "6e1b9c47a0d34f85b2c7e93d5a08f164" Warning
+        "A pod asks for a replacement before its eviction, and cannot have one. It is evicted like any other.\n\
+         `host-upgrader plan` names such pods, each with the cause.";
+    NOT_RETURNED "PodNotReturned" "d47a02e9b5c8416f93a1f60c7e2b85d9" Error
+        "A pod was taken out of its ReplicaSet for a drain, and cannot be put back. It runs on, and the daemon keeps trying.\n\
+         Apply `host-upgrader manifest --with surge` again, or delete the pod once its replacement is ready.";
+    HANDED_OVER "MaintenanceReady" "81f5d3b6c92e47a0a6d4b17e0c39f528" Info
+        "This node is drained for maintenance, and stays out until `host-upgrader maintain --done`.";
     VOLUME_LEFT "VolumeLeftMounted" "c91e7a24d6b84e03a5f2187b3d60c4ae" Warning
         "A volume was still in use at drain.volume-timeout, and the node goes on. If no pod has it, the reboot clears it.";
     FORCED "PodDeleted" "8dce40a5d2f84f6693fcbe4267223add" Warning
@@ -106,6 +114,9 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::PodOverstayed => POD_OVERSTAYED,
         Topic::PodLeft => POD_LEFT,
         Topic::VolumeLeft => VOLUME_LEFT,
+        Topic::NotSurged => NOT_SURGED,
+        Topic::NotReturned => NOT_RETURNED,
+        Topic::HandedOver => HANDED_OVER,
         Topic::Unverified => UNVERIFIED,
         Topic::Forced => FORCED,
         Topic::RebootLate => REBOOT_LATE,

@@ -9,6 +9,9 @@ use prometheus_client::{
     registry::Registry,
 };
 
+/// The start of the names of our alerts. They say that a rollout is stuck, so they close no gate and are never silenced.
+pub const OUR_ALERTS: &str = "HostUpgrader";
+
 type Labels = Vec<(&'static str, String)>;
 
 /// Only gauges, whose OpenMetrics form is also valid in the older text format.
@@ -48,6 +51,11 @@ pub fn render(status: &Status) -> String {
     gauge("check_failing", "1 if the last check for updates failed", number(status.check_error.is_some().into()));
     gauge("last_check_timestamp_seconds", "When a check for updates last succeeded", instant(status.last_check));
     gauge("next_window_timestamp_seconds", "When the closed window opens", instant(status.next_window));
+    gauge(
+        "last_monthly_window_timestamp_seconds",
+        "When the last window that has closed began, if all are monthly",
+        instant(status.last_monthly_window),
+    );
     gauge("packages_held_back", "Updates that are held back, for any reason", number(status.held_back.len()));
     gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
     gauge(

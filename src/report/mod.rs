@@ -2,12 +2,14 @@
 
 pub mod hints;
 pub mod journal;
+pub mod lifecycle;
 pub mod messages;
 pub mod metrics;
 pub mod metrics_server;
 pub mod node;
 pub mod pool;
 pub mod rounds;
+pub mod silence;
 pub mod status;
 pub mod summary;
 pub mod unit;

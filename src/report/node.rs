@@ -1,5 +1,6 @@
-//! The status as the Node shows it: labels to select on, annotations to read, and two conditions.
+//! The status as the Node shows it: labels to select on, annotations to read, and conditions.
 
+use super::lifecycle::{self, Lifecycle};
 use super::{
     status::Status,
     summary::{SUMMARY, Summary},
@@ -67,9 +68,15 @@ fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
     })
 }
 
-fn changed_conditions(status: &Status, node: &Node, now: Timestamp) -> Vec<(&'static str, Condition)> {
+fn changed_conditions(
+    status: &Status,
+    node: &Node,
+    now: Timestamp,
+    lifecycle: Lifecycle,
+) -> Vec<(&'static str, Condition)> {
     let wanted = CONDITIONS.into_iter().zip(conditions(status).into_iter().flatten());
-    let changed = wanted.filter_map(|(kind, (status, reason, message))| {
+    let upstream = if lifecycle == Lifecycle::Published { lifecycle::conditions(status, node) } else { Vec::new() };
+    let changed = wanted.chain(upstream).filter_map(|(kind, (status, reason, message))| {
         let old = node.conditions.get(kind);
         let changed = old.filter(|old| old.status == status).map_or(Some(now), |old| old.changed);
         let new = Condition { status, reason: reason.into(), message, changed };
@@ -78,14 +85,37 @@ fn changed_conditions(status: &Status, node: &Node, now: Timestamp) -> Vec<(&'st
     changed.collect()
 }
 
-pub fn is_current(status: &Status, node: &Node, now: Timestamp) -> bool {
-    edit(Some(status)).against(node).is_none() && changed_conditions(status, node, now).is_empty()
+pub fn is_current(status: &Status, node: &Node, now: Timestamp, lifecycle: Lifecycle) -> bool {
+    edit(Some(status)).against(node).is_none() && changed_conditions(status, node, now, lifecycle).is_empty()
 }
 
 /// Writes only what differs. Returns the Node as it then is.
-pub async fn publish(cluster: &Cluster, status: &Status, node: &Node, now: Timestamp) -> Result<Node, Error> {
+pub async fn publish(
+    cluster: &Cluster,
+    status: &Status,
+    node: &Node,
+    now: Timestamp,
+    lifecycle: &mut Lifecycle,
+) -> Result<Node, Error> {
+    match write(cluster, status, node, now, *lifecycle).await {
+        Err(error) if matches!(error.code(), Some(400 | 403 | 422)) && *lifecycle == Lifecycle::Published => {
+            let written = write(cluster, status, node, now, Lifecycle::Refused).await?;
+            *lifecycle = Lifecycle::Refused;
+            Ok(written)
+        }
+        written => written,
+    }
+}
+
+async fn write(
+    cluster: &Cluster,
+    status: &Status,
+    node: &Node,
+    now: Timestamp,
+    lifecycle: Lifecycle,
+) -> Result<Node, Error> {
     let edit = edit(Some(status)).against(node).unwrap_or_default();
-    match &changed_conditions(status, node, now)[..] {
+    match &changed_conditions(status, node, now, lifecycle)[..] {
         [] => cluster.edit_node(&node.name, None, &edit, Effect::Real).await,
         conditions => cluster.set_conditions(&node.name, &edit, conditions, Effect::Real).await,
     }

@@ -51,6 +51,8 @@ pub struct HolderView {
     pub progress: String,
     pub since: Timestamp,
     pub overdue: bool,
+    #[serde(skip)]
+    pub remedy: String,
 }
 
 #[derive(Serialize)]
@@ -112,6 +114,7 @@ impl PoolView {
         let holders = record.holders.into_iter().map(|holder| HolderView {
             overdue: holder.due.is_some_and(|due| due < cluster.now()),
             progress: holder.activity(),
+            remedy: holder.remedy(),
             name: holder.node.name,
             target: one_line(&holder.node.target.label),
             since: holder.since,

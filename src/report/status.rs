@@ -1,5 +1,8 @@
 //! This node's status. The daemon keeps it in its runtime directory, where commands read it.
 
+use crate::rollout::node::maintenance::Maintenance;
+use crate::rollout::node::state::{DrainMode, DrainStep, Stage, Turn};
+use crate::rollout::target::Kind;
 use crate::{
     host::{files, places::Places},
     rollout::{
@@ -42,6 +45,11 @@ pub struct Status {
     pub check_error: Option<String>,
     /// `None` while the window is open.
     pub next_window: Option<Timestamp>,
+    /// The start of the last one that has closed, if all windows are monthly.
+    pub last_monthly_window: Option<Timestamp>,
+    pub turn: Option<TurnStatus>,
+    /// Asked for, or under way.
+    pub maintenance: Option<Maintenance>,
     /// The host was booted by us.
     pub rebooted: bool,
     pub pool_halted: bool,
@@ -55,6 +63,46 @@ pub struct Status {
     pub owes_reboot: bool,
     /// What `update.ban` names, of what it runs and of the pool's rounds.
     pub has_banned: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnStatus {
+    pub drain: Drain,
+    /// An admin has asked for it.
+    pub requested: bool,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Drain {
+    /// The node takes pods: it needs no drain, has not begun it, or is back.
+    None,
+    UnderWay,
+    Done,
+}
+
+impl TurnStatus {
+    /// `None` until the slot is certain, and once it is being given back.
+    pub fn new(turn: &Turn) -> Option<Self> {
+        let drain = match &turn.stage {
+            Stage::Claiming | Stage::Leaving { .. } => return None,
+            _ if turn.drain_mode == DrainMode::Alone || !turn.work.kind.drains() => Drain::None,
+            Stage::Draining { step: DrainStep::BeforeDrain } | Stage::Recovering { .. } => Drain::None,
+            Stage::Draining { step } if *step < DrainStep::BeforeReboot => Drain::UnderWay,
+            Stage::Failed if turn.timeline.iter().any(|(phase, _)| *phase == Phase::Recovering) => Drain::None,
+            Stage::Draining { .. }
+            | Stage::Maintaining
+            | Stage::Installing
+            | Stage::Rebooting
+            | Stage::RollingBack
+            | Stage::Booted { .. }
+            | Stage::Verifying { .. }
+            | Stage::Confirming { .. }
+            | Stage::Failed => Drain::Done,
+        };
+        Some(Self { drain, requested: turn.work.kind == Kind::Request, failed: turn.failure.is_some() })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +155,11 @@ impl Status {
     }
 
     pub fn needs_admin(&self) -> bool {
-        self.policy.mistake.is_some() || self.waiting.as_ref().is_some_and(|wait| wait.needs_admin)
+        self.policy.mistake.is_some() || self.needs_admin_to_go_on()
+    }
+
+    pub fn needs_admin_to_go_on(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|wait| wait.needs_admin)
     }
 
     /// The one line that every view shows.
@@ -121,6 +173,9 @@ impl Status {
             Some(waiting) => line += &format!(": waiting since {} for {}", show_instant(waiting.since), waiting.text),
             None if self.is_up_to_date() => line += ": up to date",
             None => {}
+        }
+        if let Some(maintenance) = self.maintenance.as_ref().filter(|it| !line.contains(&it.to_string())) {
+            line += &format!("; an admin wants it out for {maintenance}");
         }
         if let Some(error) = &self.check_error {
             line += &format!("; the check for updates failed: {error}");

@@ -21,7 +21,14 @@ pub enum Format {
 
 /// `None` for a notice that is not worth a message.
 pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Timestamp) -> Option<Value> {
-    let on_the_way = [Topic::Rebooting, Topic::PodOverstayed, Topic::PodLeft, Topic::VolumeLeft, Topic::TurnRecovered];
+    let on_the_way = [
+        Topic::Rebooting,
+        Topic::PodOverstayed,
+        Topic::PodLeft,
+        Topic::NotSurged,
+        Topic::VolumeLeft,
+        Topic::TurnRecovered,
+    ];
     let from_every_node = [Topic::PolicyApplied, Topic::PolicyRefused];
     if on_the_way.contains(&notice.topic) || from_every_node.contains(&notice.topic) {
         return None;

@@ -1,10 +1,12 @@
 //! One update, and what its kind means for a turn.
 
 use super::names::TargetId;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 const KERNEL: &str = "kernel ";
+const MAINTENANCE: &str = "maintenance";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {
@@ -23,7 +25,7 @@ pub enum Kind {
     LockedRelease,
     /// Something wants a reboot, but has no version to compare.
     Trigger,
-    /// An admin wants a reboot.
+    /// An admin wants a reboot, or the node for maintenance.
     Request,
     /// Packages that are installed on a drained node.
     Packages,
@@ -93,6 +95,15 @@ impl Target {
 
     pub fn requested() -> Self {
         Self::new(Kind::Request, "request", "a requested reboot")
+    }
+
+    /// Work by hand. It is stored as a request, which an older daemon ends without a reboot.
+    pub fn maintenance(since: Option<Timestamp>, label: &str) -> Self {
+        Self::new(Kind::Request, format!("{MAINTENANCE}-{}", since.unwrap_or_default().as_millisecond()), label)
+    }
+
+    pub fn is_maintenance(&self) -> bool {
+        self.kind == Kind::Request && self.id.starts_with(MAINTENANCE)
     }
 
     pub fn proof(&self) -> Proof<'_> {

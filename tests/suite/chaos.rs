@@ -147,7 +147,7 @@ fn came_after_the_last_look(lab: &Lab, host: &Host, reboot: &Reboot, pod: &str) 
 fn the_promises_hold_under_faults() {
     let (seed, upgrades) = (setting("SEED", 1), setting("UPGRADES", 500) as usize);
     let mut dice = fastrand::Rng::with_seed(seed);
-    let lab = Lab::on(Arc::new(ControlPlane::start().with_controllers()), &[]);
+    let lab = Lab::on(Arc::new(ControlPlane::start().with_controllers()), &["--with", "surge"]);
     let limited =
         json!({ "nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": { "type": "Reject" } });
     let jail = json!({ "metadata": { "name": "jail" }, "spec": { "type": "Limited", "limited": limited } });
@@ -165,6 +165,10 @@ fn the_promises_hold_under_faults() {
     }
     lab.workload("deployments", "web", 10, json!({ "metadata": { "annotations": { kubelet::ENDS_AFTER: "0.2" } } }));
     lab.budget("web", 7);
+    let singles = ["single-a", "single-b"];
+    singles.iter().for_each(|app| lab.workload("deployments", app, 1, crate::surge::surging()));
+    lab.budget(singles[0], 1);
+    let (dark, _watch) = lab.watch_for_darkness(&singles);
 
     let deck: Vec<_> = WEIGHTS.iter().flat_map(|&(fault, weight)| std::iter::repeat_n(fault, weight)).collect();
     let (mut injected, started) = (BTreeMap::<Fault, usize>::new(), Instant::now());
@@ -174,6 +178,9 @@ fn the_promises_hold_under_faults() {
         for host in &hosts {
             host.offer(&version).write("run/host-upgrader/check", "");
         }
+        // One node a round is asked for by an admin, among the faults.
+        let repaired = &hosts[dice.usize(..hosts.len())];
+        lab.annotate(repaired, "host-upgrader/maintain", &format!("round {round}"));
         let is_over = || hosts.iter().all(|host| host.version() == version && host.is_idle());
         for _ in 0..dice.usize(4..12) {
             let (fault, bystander, aims) =
@@ -190,6 +197,16 @@ fn the_promises_hold_under_faults() {
             // A real kubelet repeats its status, and the restore has taken some boots back.
             hosts.iter().for_each(|host| RUNTIME.block_on(kubelet::report_boot(&lab.api, host)));
         }
+        // A restore may have taken the request back.
+        lab.annotate(repaired, "host-upgrader/maintain", &format!("round {round}"));
+        eventually_within(240, "the hand-over", || {
+            repaired.is_waiting_for("safe to power off") && lab.is_cordoned(repaired)
+        });
+        assert!(
+            was_restored || repaired.start().waits_for("safe to power off").lock().pods.is_empty(),
+            "round {round}"
+        );
+        lab.annotate(repaired, "host-upgrader/maintain", "false");
         eventually_within(240, &format!("round {round} of seed {seed}, whose faults left {}", lab.record()), || {
             is_over() && lab.holders().is_empty()
         });
@@ -200,6 +217,12 @@ fn the_promises_hold_under_faults() {
             if was_restored { down <= 2 * SLOTS } else { down.max(cordoned) <= SLOTS },
             "round {round}: {down} down, {cordoned} cordoned"
         );
+        // A restore also takes back pods that were ready.
+        let went_dark = std::mem::take(&mut *dark.lock().unwrap());
+        assert!(was_restored || went_dark.is_empty(), "round {round}: {went_dark:?} went dark");
+        eventually("every pod to be owned", || {
+            lab.api.list(&lab.path("", "pods?labelSelector=host-upgrader/replaced")).is_empty()
+        });
         for host in &hosts {
             let reboots = host.reboots();
             let was_drained = |reboot: &Reboot| {

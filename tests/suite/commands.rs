@@ -209,3 +209,12 @@ fn withdrawing_leaves_the_state_of_a_newer_release_as_it_is() {
     host.run(&["withdraw"]).expect(0, "no cordon");
     assert_eq!(host.read(host::STATE), newer);
 }
+
+#[test]
+fn config_prints_the_next_three_windows() {
+    let host = Host::alone("window.allow = ['LAST saturday 00:00-24:00']");
+    let printed = host.run(&["config"]).expect(0, "last Sat 00:00-24:00").stdout;
+    assert_eq!(printed.split("# The next windows:").nth(1).unwrap().matches(" to Sun ").count(), 3);
+    host.configure("window.allow = ['Tue#2 02:00-06:00']");
+    host.run(&["config"]).expect(78, "write \"second Tue\"");
+}

@@ -65,6 +65,7 @@ fn every_json_field_and_every_metric_is_documented() {
     let lab = Lab::new();
     let host = lab.host("drain.timeout = '1s'\ndrain.retry-after = '1s'");
     lab.protected_pod(&host, "guarded");
+    lab.workload("deployments", "single", 1, json!({}));
     lab.admin(&["expedite", "--until", "1h", "--reason", "x"]);
     host.upgrade().waits_for("its next try").reload("");
     host.waits_for("evictions to be accepted");

@@ -146,3 +146,18 @@ fn a_pool_is_told_what_its_older_daemons_and_its_older_manifest_do_not_obey() {
     lab.apply_manifest(&[]);
     new.logs("Running with pool policy");
 }
+
+#[test]
+fn the_released_daemon_counts_a_node_in_maintenance_until_it_is_set_aside_and_never_reboots_one() {
+    let lab = Lab::new();
+    let [host, old] = lab.hosts("");
+    host.start().becomes_idle();
+    lab.shows(&["maintain", "--node", &host.name, "--reason", "x", "--wait"], "safe to power off");
+    use_released(&old).upgrade().waits_for(&format!("held by {}", host.name));
+    lab.admin(&["maintain", "--node", &old.name, "--reason", "x"]).expect(1, "too old to know maintenance");
+    lab.admin(&["maintain", "--node", &host.name, "--set-aside"]).expect(0, "set aside");
+    old.finishes(1);
+    assert!(!swap(&host).becomes_idle().has_not_rebooted().log().contains("it was set aside as"));
+    swap(&host).waits_for("safe to power off").run(&["maintain", "--done", "--wait"]).expect(0, "in service");
+    lab.is_untouched(host.becomes_idle());
+}

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod host;
+mod kured;
 mod steering;
 
 use super::{
@@ -126,6 +127,7 @@ impl Examination {
                 self.examine_cluster(&cluster, &context.hints()).await;
                 // An API that does not answer has been reported.
                 self.examine_steering(context, &cluster).await.ok();
+                self.examine_kured(&context.config.policy.kured, &cluster).await.ok();
             }
             Err(Error::Lasting(problem)) => self.fault("pool", problem, "label the Node"),
             Ok(None) => self.ok("cluster", "kube.enabled is false, so this host reboots without a lock or a drain"),

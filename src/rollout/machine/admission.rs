@@ -2,10 +2,10 @@
 //! then the slot, the mark and the count, in that order.
 
 use super::{Flow, POLL, Pass, slot::SlotStatus};
+use crate::rollout::target::Target;
 use crate::rollout::{
     names::Zone,
     node::{
-        drain::Treatment,
         health::Baseline,
         state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
     },
@@ -15,7 +15,6 @@ use crate::rollout::{
     source::Offer,
     status::wait::Wait,
     target::Kind,
-    text::few,
     time::{MINUTE, between},
 };
 use std::collections::BTreeMap;
@@ -79,7 +78,7 @@ impl Pass<'_> {
             if self.slot_status(&turn)? == SlotStatus::Lost {
                 return self.enter(&turn, lost_race);
             }
-            self.edit_node(|edit, _| edit.mark(self.mark(&turn, Progress::Draining).as_ref()))?;
+            self.edit_node(|edit, node| edit.shield(node).mark(self.mark(&turn, Progress::Draining).as_ref()))?;
             // Counted after marking: of two nodes that a recreated Lease let in, at least one sees the other.
             if self.conflict_with_marks(&me.node)?.is_some() {
                 return self.enter(&turn, lost_race);
@@ -140,19 +139,18 @@ impl Pass<'_> {
             .or(self.ban_on(target)?)
             .or(withheld)
             .or(self.too_young(pending)?)
-            .or_else(|| self.rest_period())
+            .or_else(|| self.rest_period(target))
         {
             return Ok(Some(wait));
         }
         if self.own_node()?.is_some_and(|node| node.is_being_deleted) {
             return Ok(Some(Wait::BeingDeleted));
         }
-        if self.own_node()?.is_some_and(Node::cordoned_by_admin) && !self.policy.upgrade_cordoned {
+        if self.own_node()?.is_some_and(|node| self.minds_cordon(node, target)) {
             return Ok(Some(Wait::Cordoned));
         }
-        let blocking = self.policy.drain.pods(self.own_pods()?, Treatment::Block);
-        if !blocking.is_empty() {
-            return Ok(Some(Wait::BlockingPods(few(blocking.iter().map(|pod| &pod.id)))));
+        if let Some(wait) = self.blocking_pods(self.own_pods()?) {
+            return Ok(Some(wait));
         }
         if self.closed_window(waivers).is_none()
             && let Some(wait) = self.broken_configuration()?
@@ -162,14 +160,22 @@ impl Pass<'_> {
         self.blocked()
     }
 
+    /// An admin often cordons a broken node before asking for its maintenance.
+    pub(super) fn minds_cordon(&self, node: &Node, target: &Target) -> bool {
+        node.cordoned_by_admin() && !self.policy.upgrade_cordoned && !target.is_maintenance()
+    }
+
     /// The back-off after giving way, and the bound that keeps any cause from rebooting a node in a loop.
-    fn rest_period(&mut self) -> Option<Wait> {
+    fn rest_period(&mut self, target: &Target) -> Option<Wait> {
         let now = self.now.shared();
         // A back-off that starts in the future was set by a clock that has since been corrected.
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| between(now, backoff.from) < MINUTE)
             && !self.has_reached(backoff.until)
         {
             return Some(Wait::Backoff { until: backoff.until, reason: backoff.reason.clone() });
+        }
+        if target.is_maintenance() {
+            return None;
         }
         let extra = if self.memory.request_seen.is_some() { EXTRA_REQUESTS } else { 0 };
         self.state.reboots.used_up_until(self.policy.max_reboots_per_day + extra, self.now).map(Wait::RebootLimit)

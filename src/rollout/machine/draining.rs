@@ -2,6 +2,7 @@
 //! empty node in the facts of that same pass.
 
 use super::{Action, Flow, Pass, Step, act, checkpoint::Verdict};
+use crate::rollout::node::neighbours::DO_NOT_DISRUPT;
 use crate::rollout::{
     node::{
         drain::{Eviction, ROUND, Removal, Treatment},
@@ -59,7 +60,7 @@ impl Pass<'_> {
     fn cordon(&mut self, turn: &Turn, step: DrainStep) -> Flow<()> {
         let node = self.node()?;
         if step <= DrainStep::Cordon {
-            if node.cordoned_by_admin() && !self.policy.upgrade_cordoned {
+            if self.minds_cordon(node, &turn.work) {
                 return self.give_way(turn, "someone else cordoned it", Retry::AtOnce);
             }
             self.edit_node(|edit, node| edit.close_checkpoint(node).take_out(node))?;
@@ -78,9 +79,7 @@ impl Pass<'_> {
     pub(super) fn empty_node(&mut self, turn: &Turn) -> Flow<()> {
         let (policy, pods) = (&self.policy.drain, self.pods()?);
         self.memory.drain.observe(pods, policy, self.now.uptime);
-        let blocking = policy.pods(pods, Treatment::Block);
-        if !blocking.is_empty() {
-            let wait = Wait::BlockingPods(names(&blocking));
+        if let Some(wait) = self.blocking_pods(pods) {
             return self.abandon(turn, format!("it has to wait for {wait}"), Retry::AtOnce, wait);
         }
         let (ending, working): (Vec<_>, Vec<_>) =
@@ -97,6 +96,7 @@ impl Pass<'_> {
 
         let (mut clients, last) = (self.wave(pods, Treatment::Evict), self.wave(pods, Treatment::Last));
         self.record_departing_pods(turn)?;
+        self.surge(turn)?;
         clients.extend(ending);
         // Some budgets open only once the other pods have left, so now and then everything is tried again.
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| backoff.attempts % 4 != 0) {
@@ -112,6 +112,15 @@ impl Pass<'_> {
             self.await_unmounts(turn, staying)?;
         }
         Ok(())
+    }
+
+    pub(super) fn blocking_pods(&mut self, pods: &[Pod]) -> Option<Wait> {
+        let policy = &self.policy.drain;
+        let mut names: Vec<_> = policy.pods(pods, Treatment::Block).iter().map(|pod| pod.id.to_string()).collect();
+        let protected =
+            pods.iter().filter(|pod| policy.protected_until(pod).is_some_and(|until| !self.has_reached(until)));
+        names.extend(protected.map(|pod| format!("{} ({DO_NOT_DISRUPT})", pod.id)));
+        (!names.is_empty()).then(|| Wait::BlockingPods(few(names)))
     }
 
     fn wave<'p>(&mut self, pods: &'p [Pod], treatment: Treatment) -> Vec<&'p Pod> {
@@ -143,8 +152,13 @@ impl Pass<'_> {
             let retry = Retry::Later { refused: BTreeSet::from([pod.family().clone()]) };
             return self.abandon(turn, reason.clone(), retry, Wait::Eviction(reason));
         }
-        let limit = self.policy.drain.timeout;
-        let timed_out = self.has_lasted(turn, limit);
+        // A migration is work that finishes, and a machine's other pods are refused until it has.
+        let policy = &self.policy.drain;
+        let is_long = !drain.migrating.is_empty() && policy.wait_timeout > policy.timeout;
+        let limit =
+            if is_long { ("drain.wait-timeout", policy.wait_timeout) } else { ("drain.timeout", policy.timeout) };
+        let only_migrates = pods.iter().all(|(pod, _)| drain.migrating.contains(&pod.uid));
+        let timed_out = self.has_lasted(turn, limit.1);
         let (mut due, mut refusals) = (Vec::new(), Vec::new());
         for &(pod, removal) in &pods {
             let eviction = |removal| Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal };
@@ -163,11 +177,12 @@ impl Pass<'_> {
             self.require_recent_stops()?;
             return act(Action::Remove(due));
         }
-        let wait = Wait::Eviction(few(refusals));
+        let pods: Vec<_> = pods.iter().map(|(pod, _)| *pod).collect();
+        let wait = if only_migrates { Wait::Migration(names(&pods)) } else { Wait::Eviction(few(refusals)) };
         if self.policy.drain.force {
             return self.wait(wait);
         }
-        self.time_out(turn, ("drain.timeout", limit), wait, &pods.iter().map(|(pod, _)| *pod).collect::<Vec<_>>())
+        self.time_out(turn, limit, wait, &pods)
     }
 
     /// Evictions go out in short rounds, and each begins by looking for a pause.

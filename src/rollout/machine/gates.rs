@@ -53,9 +53,14 @@ impl Pass<'_> {
             return Ok(Some(Wait::ApiReady));
         }
         match self.conflict_with_marks(candidate)?.or(self.too_many_down()?).or(self.ring_gate(&candidate.target)?) {
-            None => self.control_plane_gate(candidate),
+            None => self.control_plane_gate(candidate)?.map_or_else(|| self.kured_gate(), |wait| Ok(Some(wait))),
             closed => Ok(closed),
         }
+    }
+
+    fn kured_gate(&self) -> Flow<Option<Wait>> {
+        let place = &self.policy.kured;
+        Ok(place.objection(self.kured_lock(place)?, self.now.shared()).map(Wait::Kured))
     }
 
     pub(super) fn conflict_with_marks(&self, candidate: &Candidate) -> Flow<Option<Wait>> {

@@ -22,6 +22,7 @@ impl Pass<'_> {
         let late_check = self.check_on_schedule()?;
         if self.policy.pool.is_some() {
             self.adopt_mark()?;
+            self.return_strays_when_due()?;
             self.follow_pool_label()?;
             self.follow_policy()?;
             self.clear_ended_pauses()?;
@@ -123,12 +124,15 @@ impl Pass<'_> {
 
     /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
     pub(super) fn wanted(&mut self) -> Flow<Option<Pending>> {
-        let staged = self.state.pending.clone();
-        if self.reboot_request()?.is_none() {
+        let (staged, maintenance) = (self.state.pending.clone(), self.maintenance()?);
+        if maintenance.is_none() && self.reboot_request()?.is_none() {
             self.memory.request_seen = None;
             return Ok(staged);
         }
         let since = *self.memory.request_seen.get_or_insert(self.now.shared());
+        if let Some(maintenance) = maintenance {
+            return Ok(Some(Pending::new(maintenance.target(), since)));
+        }
         // The request may have to wait for a window that an emergency waives.
         if let Some(install) =
             staged.as_ref().filter(|pending| pending.target.is_install() && !self.inputs.choice.is_for_later)

@@ -38,6 +38,9 @@ impl Pass<'_> {
             self.prepare_install(turn)?;
         }
         self.hold_on(turn, Self::last_look)?;
+        if turn.work.is_maintenance() {
+            return self.hand_over(turn);
+        }
         let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
         self.show(turn, progress, Edit::close_checkpoint)?;
         self.memory.attempt = Attempt::NotYet;
@@ -104,7 +107,9 @@ impl Pass<'_> {
         if turn.work.is_install() && self.inputs.guide.is_none() {
             self.guide_source()?;
         }
-        let wanted = if turn.work.kind == Kind::Request {
+        let wanted = if turn.work.is_maintenance() {
+            self.maintenance_of(turn)?.is_some()
+        } else if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
             let stowaway = self.inputs.offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway

@@ -90,6 +90,8 @@ impl Pass<'_> {
         }
         let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
         match outcome {
+            // The update keeps its age.
+            Outcome::Upgraded | Outcome::Failed if turn.work.is_maintenance() => state.backoff = None,
             Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::Failed => {
                 (state.pending, state.backoff) = (None, None)
             }

@@ -18,6 +18,7 @@ mod installing;
 mod last_look;
 mod leaving;
 mod lists;
+mod maintaining;
 mod parking;
 mod peers;
 mod proving;
@@ -30,6 +31,7 @@ mod rules;
 mod slot;
 mod steering;
 mod stops;
+mod surging;
 mod verifying;
 mod volumes;
 
@@ -54,6 +56,7 @@ use super::{
     target::Target,
     time::{Now, SECOND, between},
 };
+use crate::rollout::node::surge::Relabel;
 use crate::rollout::node::{edit::Changes, state::Phase};
 use jiff::Timestamp;
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
@@ -93,6 +96,7 @@ impl Step {
                 Action::WriteRecord { .. }
                 | Action::AnnotateLease { .. }
                 | Action::EditNode { .. }
+                | Action::Relabel(_)
                 | Action::Start(_)
                 | Action::Reboot(_) => true,
             },
@@ -125,6 +129,7 @@ pub enum Action {
         edit: Edit,
     },
     Remove(Vec<Eviction>),
+    Relabel(Vec<Relabel>),
     Start(Job),
     Reboot(Reboot),
 }
@@ -140,6 +145,7 @@ impl Action {
                 facts.demand(Freshness::Fresh)
             }
             Self::Remove(_) => facts.demand(Freshness::Cached),
+            Self::Relabel(_) => facts.demand(Freshness::Fresh),
             Self::Start(_) | Self::Reboot(_) => {}
         }
     }
@@ -151,6 +157,7 @@ impl Action {
             Self::EditNode { .. } => &[Query::Node, Query::Marks],
             Self::WriteRecord { .. } | Self::AnnotateLease { .. } => &[Query::Lease],
             Self::Remove(_) => &[Query::Pods],
+            Self::Relabel(_) => &[Query::Pods, Query::Strays],
             Self::Start(_) | Self::Reboot(_) => &[],
         }
     }
@@ -226,9 +233,16 @@ impl Pass<'_> {
             // Nothing that a policy could forbid is left, but its timeouts apply.
             self.follow_policy()?;
         }
+        if !matches!(
+            turn.stage,
+            Stage::Claiming | Stage::Draining { .. } | Stage::Installing | Stage::Rebooting | Stage::RollingBack
+        ) {
+            self.end_surges(turn)?;
+        }
         match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),
+            Stage::Maintaining => self.maintaining(turn),
             Stage::Installing => self.installing(turn),
             Stage::Rebooting => self.rebooting(turn),
             Stage::RollingBack => self.rolling_back(turn),
@@ -267,7 +281,8 @@ impl Pass<'_> {
                 {
                     Stage::Booted { cause: BootCause::Relapse }
                 }
-                Stage::Booted { .. }
+                Stage::Maintaining
+                | Stage::Booted { .. }
                 | Stage::Verifying { .. }
                 | Stage::Confirming { .. }
                 | Stage::Recovering { .. }

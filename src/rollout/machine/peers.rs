@@ -17,7 +17,12 @@ impl Pass<'_> {
         if let Some(problem) = ready_in(node, &self.identity.boot).err().filter(|_| node.cordoned_by_us()) {
             return self.wait(Wait::Health(problem));
         }
-        self.edit_node(|edit, node| edit.undo(node).label(BEING_DELETED, node.is_being_deleted.then_some("true")))?;
+        // The same goes for one in maintenance, which keeps its cordon until its next turn.
+        let stays_out = node.cordoned_by_us() && node.maintenance().is_some();
+        self.edit_node(|edit, node| {
+            let edit = if stays_out { edit } else { edit.undo(node) };
+            edit.label(BEING_DELETED, node.is_being_deleted.then_some("true"))
+        })?;
         let record = self.record()?;
         // Every change of the Lease brings every waiter here, and nearly always for nothing.
         if record.holder(&node.name).is_none() && !record.is_exempt(&node.name) {
@@ -43,10 +48,10 @@ impl Pass<'_> {
             if self.has_reached(after(due, delay)) {
                 let (name, due) = (&holder.node.name, show_instant(due));
                 let text = format!(
-                    "{name} was due back by {due}, but is still {} for {} and keeps its slot; \
-                     fix it, or run `host-upgrader release {name}`",
+                    "{name} was due back by {due}, but is still {} for {} and keeps its slot; {}",
                     holder.activity(),
-                    holder.node.target
+                    holder.node.target,
+                    holder.remedy()
                 );
                 self.edit_record_saying(Some(Topic::PeerOverdue.says(text)), |record| {
                     record.holder_mut(name).into_iter().for_each(|entry| entry.overdue = true);

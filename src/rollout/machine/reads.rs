@@ -1,6 +1,8 @@
 //! Typed access to facts. A fact that is missing becomes a step that reads it.
 
 use super::{Flow, Pass, Step};
+use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
+use crate::rollout::node::surge::{Obstacles, Question};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     observe::{
@@ -51,6 +53,9 @@ reads! {
     lists(pool: &Pool, sets: Vec<TargetId>) -> Lists = Query::Lists(pool.clone(), sets) => Lists;
     workloads(owners: Vec<Owner>) -> BTreeMap<Owner, Replicas> = Query::Workloads(owners) => Workloads;
     volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;
+    strays() -> [Pod] = Query::Strays => Pods;
+    surge_obstacles(pods: Vec<Question>) -> Obstacles = Query::SurgeObstacles(pods) => Obstacles;
+    kured_lock(place: &KuredPlace) -> KuredLock = Query::Kured(place.clone()) => Kured;
     mounts() -> [Mount] = Query::Mounts => Mounts;
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Running = Query::Running => Running;

@@ -78,11 +78,14 @@ impl Pass<'_> {
     }
 
     /// When a live holder would have moved on, whatever it met.
-    fn due(&self, progress: Progress) -> Option<Timestamp> {
+    fn due(&self, holder: &Holder) -> Option<Timestamp> {
         let Policy { drain, health, protocol, .. } = self.policy;
         let wave = drain.timeout + drain.grace_for(Duration::ZERO) + drain.volume_timeout;
-        let allowance = match progress {
-            Progress::Draining => drain.load_balancer_delay + drain.wait_timeout + 3 * wave + 2 * protocol.timeout,
+        let before_waves = drain.load_balancer_delay + drain.wait_timeout + drain.surge_timeout;
+        let allowance = match holder.progress {
+            // Only the admin knows how long that takes.
+            Progress::Draining if holder.handed_over => return None,
+            Progress::Draining => before_waves + 3 * wave + 2 * protocol.timeout,
             Progress::Installing => 2 * HOUR,
             Progress::Rebooting => health.timeout,
             Progress::Verifying => 2 * health.timeout + health.settle + protocol.timeout,
@@ -92,7 +95,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn entry(&self, holder: &Holder) -> Holder {
-        Holder { due: self.due(holder.progress), ..holder.clone() }
+        Holder { due: self.due(holder), ..holder.clone() }
     }
 
     /// Writes the turn's progress to its Node, together with `also`, and to the Lease.
@@ -103,8 +106,11 @@ impl Pass<'_> {
         }
         self.edit_node(|edit, node| also(edit, node).mark(Some(&mark)))?;
         self.edit_record(|record| {
-            if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
-                (entry.progress, entry.due, entry.overdue) = (progress, self.due(progress), false);
+            let shown = Holder { progress, ..turn.holder.clone() };
+            let differs = |entry: &&mut Holder| (entry.progress, entry.handed_over) != (progress, shown.handed_over);
+            if let Some(entry) = record.holder_mut(&shown.node.name).filter(differs) {
+                (entry.progress, entry.handed_over) = (progress, shown.handed_over);
+                (entry.due, entry.overdue) = (self.due(&shown), false);
             }
         })
     }
@@ -119,6 +125,7 @@ impl Pass<'_> {
             Some(Err(why)) => return self.wait(Wait::Record(why)),
         };
         let stage = match mark.holder.progress {
+            Progress::Draining if mark.holder.handed_over => Stage::Maintaining,
             // It may not have been counted yet.
             Progress::Draining if mark.boot == self.identity.boot => Stage::Claiming,
             Progress::Draining => Stage::Draining { step: DrainStep::BeforeDrain },

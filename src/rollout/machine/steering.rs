@@ -66,6 +66,8 @@ impl<'a> Pass<'a> {
             let judged = if target.is_install() { Request::Expedite } else { Request::RebootForFix };
             request.or(self.state.turn.as_ref().map(|_| judged))
         });
-        Ok(Waivers { of_node: self.reboot_request()?.map(Request::Reboot), of_pool })
+        let of_node =
+            if target.is_maintenance() { Some(Request::Maintain) } else { self.reboot_request()?.map(Request::Reboot) };
+        Ok(Waivers { of_node, of_pool })
     }
 }

@@ -45,7 +45,7 @@ impl Pass<'_> {
                 }
                 BootCause::Requested | BootCause::Unasked => Outcome::Interrupted,
             }
-        } else if cause == BootCause::Unasked && turn.work.is_install() {
+        } else if cause == BootCause::Unasked && (turn.work.is_install() || turn.work.is_maintenance()) {
             Outcome::Interrupted
         } else {
             Outcome::Upgraded
@@ -72,8 +72,8 @@ impl Pass<'_> {
             }
             self.settle(turn, slot_status, &outcome)?;
         }
-        let rebooted = turn.boot != self.identity.boot || turn.work.is_install() && turn.work.kind.drains();
-        if rebooted && self.is_attended(turn, Checkpoint::AfterReboot) {
+        let was_worked_on = turn.work.is_install() && turn.work.kind.drains() || turn.work.is_maintenance();
+        if (turn.boot != self.identity.boot || was_worked_on) && self.is_attended(turn, Checkpoint::AfterReboot) {
             return self.enter(turn, Stage::Confirming { outcome });
         }
         self.enter(turn, Stage::Recovering { outcome })

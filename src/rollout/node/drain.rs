@@ -1,11 +1,13 @@
 //! Which pods leave, in which order, and what has been tried on each.
 
+use crate::rollout::node::surge::DRAIN;
 use crate::rollout::{
     names::Uid,
     observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
     policy::{DrainPolicy, selector::any_matches},
     time::MINUTE,
 };
+use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -47,6 +49,13 @@ impl DrainPolicy {
         }
     }
 
+    /// Until when Karpenter's annotation keeps the node from starting. It means nothing for a pod that is not evicted.
+    pub fn protected_until(&self, pod: &Pod) -> Option<Timestamp> {
+        let is_evicted = pod.life == Life::Alive && matches!(self.treatment(pod), Treatment::Evict | Treatment::Last);
+        let opts_out = pod.labels.get(DRAIN).is_some_and(|value| value == "evict");
+        pod.do_not_disrupt.filter(|_| self.obey_do_not_disrupt && is_evicted && !opts_out)
+    }
+
     pub fn pods<'a>(&self, pods: &'a [Pod], treatment: Treatment) -> Vec<&'a Pod> {
         pods.iter().filter(|pod| self.treatment(pod) == treatment).collect()
     }
@@ -86,6 +95,8 @@ pub struct Refusal {
     pub reason: String,
     pub budget: Option<Namespaced>,
     pub retry_in: Duration,
+    /// KubeVirt is moving the machine, and the pod will end when it has.
+    pub is_migration: bool,
 }
 
 /// Keyed by UID throughout: a pod with the same name and a new UID is another pod.
@@ -95,6 +106,12 @@ pub struct DrainMemory {
     pub ending: BTreeMap<Uid, Duration>,
     pub refused: BTreeMap<Uid, (Refusal, Duration)>,
     pub probed: BTreeSet<Uid>,
+    /// Pods that ask to surge and cannot.
+    pub not_surged: BTreeSet<Uid>,
+    /// For each ReplicaSet, the uptime at which its pods were seen to have left, and the first revision that was read since.
+    pub left_set: BTreeMap<Owner, (Duration, Option<String>)>,
+    /// Pods whose virtual machine has begun to migrate.
+    pub migrating: BTreeSet<Uid>,
     pub overstayed: BTreeSet<Uid>,
     /// The uptime from which each volume has been waited for.
     pub unmounting: BTreeMap<String, Duration>,
@@ -119,7 +136,10 @@ impl DrainMemory {
                 // An etcd restore has taken the eviction back, or a webhook has made it a dry run.
                 self.ending.remove(&pod.uid);
                 let reason = "its eviction was accepted, but has had no effect".into();
-                self.refused.insert(pod.uid.clone(), (Refusal { reason, budget: None, retry_in: WATCH_LAG }, uptime));
+                self.refused.insert(
+                    pod.uid.clone(),
+                    (Refusal { reason, budget: None, retry_in: WATCH_LAG, is_migration: false }, uptime),
+                );
             }
             if !original.contains_key(&pod.uid) {
                 self.arrivals.entry(pod.family().clone()).or_default().insert(pod.uid.clone());
@@ -156,6 +176,12 @@ impl DrainMemory {
     pub fn answered(&mut self, eviction: &Eviction, refusal: Option<Refusal>, uptime: Duration) {
         let uid = eviction.uid.clone();
         self.refused.remove(&uid);
+        let is_migration = refusal.as_ref().is_some_and(|refusal| refusal.is_migration);
+        if is_migration && eviction.removal == Removal::Probe {
+            self.probed.insert(uid);
+            return;
+        }
+        self.migrating.extend(is_migration.then(|| uid.clone()));
         if let Some(refusal) = refusal {
             let retry_at = uptime + refusal.retry_in;
             self.refused.insert(uid, (refusal, retry_at));

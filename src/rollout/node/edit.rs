@@ -1,6 +1,7 @@
 //! Everything a turn leaves on its Node. What was changed is recorded in the same write, so that exactly that is undone.
 
 use super::mark::{CLAIM, HOLD, Mark};
+use crate::rollout::node::neighbours::DO_NOT_DISRUPT;
 use crate::rollout::{
     format,
     observe::objects::{Labels, Node},
@@ -18,6 +19,8 @@ const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disable
 /// The values that the two above had, where they had one.
 const LOAD_BALANCER_WAS: &str = "host-upgrader/load-balancers-was";
 const SCALE_DOWN_WAS: &str = "host-upgrader/scale-down-was";
+/// Empty if it had none.
+const DO_NOT_DISRUPT_WAS: &str = "host-upgrader/do-not-disrupt-was";
 /// What Go reads as false.
 const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 const FLUO: &str = "flatcar-linux-update.v1.flatcar-linux.net";
@@ -88,9 +91,28 @@ impl Edit {
         self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(format::encode).as_deref())
     }
 
+    /// Keeps autoscalers from removing the node. As below, it claims only what nobody else had set to the same effect.
+    pub fn shield(mut self, node: &Node) -> Self {
+        let mut owned = node.owned();
+        let was = node.annotation(NO_SCALE_DOWN);
+        if was != Some("true") {
+            self = self.annotate(NO_SCALE_DOWN, Some("true")).annotate(SCALE_DOWN_WAS, was);
+            owned.push(NO_SCALE_DOWN);
+        }
+        // The first release drops what it does not know from `OWNS`, so this one is ours for as long as its old value is noted.
+        let was = node.annotation(DO_NOT_DISRUPT);
+        if was != Some("true") {
+            self =
+                self.annotate(DO_NOT_DISRUPT, Some("true")).annotate(DO_NOT_DISRUPT_WAS, Some(was.unwrap_or_default()));
+        }
+        self.owning(owned)
+    }
+
     /// Takes the node out of service, claiming only what nobody else had set to the same effect.
     pub fn take_out(mut self, node: &Node) -> Self {
-        let mut owned = node.owned();
+        self = self.shield(node);
+        let shielded = self.annotations.remove(OWNS).flatten().unwrap_or_default();
+        let mut owned: Vec<_> = shielded.split_terminator(',').collect();
         if !node.cordoned {
             self.cordon = Some(true);
             owned.push(OWNS_CORDON);
@@ -100,14 +122,7 @@ impl Edit {
             self = self.label(NO_LOAD_BALANCER, Some("true")).annotate(LOAD_BALANCER_WAS, was);
             owned.push(NO_LOAD_BALANCER);
         }
-        let was = node.annotation(NO_SCALE_DOWN);
-        if was != Some("true") {
-            self = self.annotate(NO_SCALE_DOWN, Some("true")).annotate(SCALE_DOWN_WAS, was);
-            owned.push(NO_SCALE_DOWN);
-        }
-        owned.sort_unstable();
-        owned.dedup();
-        self.owning(&owned)
+        self.owning(owned)
     }
 
     /// Lets pods and traffic back. The autoscaler stays off, since a node that was just emptied is its first choice.
@@ -126,10 +141,12 @@ impl Edit {
     /// Once someone has lifted our cordon, the next one is theirs.
     pub fn disown_lifted_cordon(self, node: &Node) -> Self {
         let kept: Vec<_> = node.owned().into_iter().filter(|owned| node.cordoned || *owned != OWNS_CORDON).collect();
-        self.owning(&kept)
+        self.owning(kept)
     }
 
-    fn owning(self, owned: &[&str]) -> Self {
+    fn owning(self, mut owned: Vec<&str>) -> Self {
+        owned.sort_unstable();
+        owned.dedup();
         self.annotate(OWNS, Some(owned.join(",")).filter(|list| !list.is_empty()).as_deref())
     }
 
@@ -138,6 +155,11 @@ impl Edit {
         let was = node.annotation(SCALE_DOWN_WAS);
         if node.owned().contains(&NO_SCALE_DOWN) || was.is_some() {
             self = self.annotate(NO_SCALE_DOWN, was).annotate(SCALE_DOWN_WAS, None);
+        }
+        if let Some(was) = node.annotation(DO_NOT_DISRUPT_WAS) {
+            self = self
+                .annotate(DO_NOT_DISRUPT, Some(was).filter(|was| !was.is_empty()))
+                .annotate(DO_NOT_DISRUPT_WAS, None);
         }
         self.put_back(node).annotate(OWNS, None).close_checkpoint(node)
     }

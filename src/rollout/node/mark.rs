@@ -39,6 +39,11 @@ impl Node {
         self.labels.get(key)?.to_lowercase().parse().ok()
     }
 
+    /// That of its turn, or else the one that its daemon last named.
+    pub fn pool(&self) -> Option<Pool> {
+        self.claimed_pool().or_else(|| self.pool_by_label(POOL))
+    }
+
     pub fn claimed_pool(&self) -> Option<Pool> {
         self.labels.get(CLAIM).map(Pool::new)
     }

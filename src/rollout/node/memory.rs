@@ -1,6 +1,8 @@
 //! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
+use crate::rollout::node::maintenance::Maintenance;
+use crate::rollout::node::surge::SurgeMemory;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId},
     pool::ring::Broken,
@@ -33,6 +35,9 @@ pub struct Memory {
     pub census: Option<LastCensus>,
     pub gate_verdict: Option<String>,
     pub request_seen: Option<Timestamp>,
+    /// As the Node last showed it.
+    pub maintenance: Option<Maintenance>,
+    pub surge: SurgeMemory,
     pub lineup: Option<QueueSnapshot>,
     /// Since when a slot has been there for the taking, beside these holders.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,

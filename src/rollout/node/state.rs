@@ -1,6 +1,7 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
 use super::health::Baseline;
+use crate::rollout::node::surge::Surge;
 use crate::rollout::{
     format::Stored,
     names::{BootId, Pool, TargetId},
@@ -88,6 +89,7 @@ pub struct Turn {
     pub previous: Option<TargetId>,
     /// What is left to do: the holder's target, or the reboot that installing it called for.
     pub work: Target,
+    #[serde(serialize_with = "store_stage")]
     pub stage: Stage,
     /// The uptime at which the stage began, moved forward by every outage since.
     pub clock: Duration,
@@ -97,6 +99,8 @@ pub struct Turn {
     /// `None` if pods may have left unrecorded: under an older release, or before the state was lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departing: Option<Departing>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub surges: Vec<Surge>,
     /// It has let others go first while its jobs finish, and may not go on until it is alone again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub parked: bool,
@@ -139,6 +143,9 @@ pub enum Stage {
     Draining {
         step: DrainStep,
     },
+    /// Drained, and in an admin's hands. It is stored as the end of a drain, with a holder that is `handed_over`.
+    #[serde(skip)]
+    Maintaining,
     Installing,
     /// A reboot may have been requested. There is no giving way from here.
     Rebooting,
@@ -288,10 +295,19 @@ impl State {
     }
 }
 
+const DRAINED: Stage = Stage::Draining { step: DrainStep::LastLook };
+
+fn store_stage<S: serde::Serializer>(stage: &Stage, to: S) -> Result<S::Ok, S::Error> {
+    if *stage == Stage::Maintaining { DRAINED.serialize(to) } else { stage.serialize(to) }
+}
+
 fn stored_turn<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Turn>, D::Error> {
     let mut turn = Option::<Turn>::deserialize(stored)?;
     if let Some(turn) = turn.as_mut().filter(|turn| turn.stage == Stage::Rebooting && turn.failure.is_some()) {
         turn.stage = Stage::RollingBack;
+    }
+    if let Some(turn) = turn.as_mut().filter(|turn| turn.stage == DRAINED && turn.holder.handed_over) {
+        turn.stage = Stage::Maintaining;
     }
     Ok(turn)
 }
@@ -305,7 +321,7 @@ impl Stage {
     pub fn phase(&self) -> Option<Phase> {
         match self {
             Self::Claiming => Some(Phase::Waiting),
-            Self::Draining { .. } => Some(Phase::Draining),
+            Self::Draining { .. } | Self::Maintaining => Some(Phase::Draining),
             Self::Installing => Some(Phase::Installing),
             Self::Rebooting | Self::RollingBack => Some(Phase::Rebooting),
             Self::Booted { .. } | Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
@@ -330,6 +346,7 @@ impl Turn {
             clock: Duration::ZERO,
             baseline: Baseline::default(),
             departing: Some(Departing::default()),
+            surges: Vec::new(),
             parked: false,
             unverified: false,
             installed: None,

@@ -1,6 +1,8 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
+use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
+use crate::rollout::node::surge::{Obstacles, Question};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     policy::{Hook, published::Published},
@@ -39,6 +41,10 @@ pub enum Query {
     Workloads(Vec<Owner>),
     /// The volumes behind these claims.
     Volumes(Vec<Namespaced>),
+    /// Pods of this node that are out of their ReplicaSets.
+    Strays,
+    SurgeObstacles(Vec<Question>),
+    Kured(KuredPlace),
     Mounts,
     /// Inhibitors and running package managers.
     Blockers,
@@ -107,6 +113,8 @@ pub enum Fact {
     Workloads(BTreeMap<Owner, Replicas>),
     Lists(Lists),
     Texts(Vec<String>),
+    Obstacles(Obstacles),
+    Kured(KuredLock),
 
     Mounts(Vec<Mount>),
     Running(Running),

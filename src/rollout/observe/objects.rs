@@ -125,6 +125,8 @@ pub struct Pod {
     /// How long it may take to stop.
     pub grace: Duration,
     pub tolerates_cordon: bool,
+    /// Until when Karpenter's annotation asks that it be left alone.
+    pub do_not_disrupt: Option<Timestamp>,
     pub empty_dirs: Vec<String>,
 }
 
@@ -177,10 +179,12 @@ impl fmt::Display for Owner {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Replicas {
     pub wanted: u32,
     pub ready: u32,
+    /// The revision that says so.
+    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,5 +1,6 @@
 //! The validated settings that decisions depend on.
 
+mod days;
 pub mod published;
 pub mod schedule;
 pub mod selector;
@@ -7,6 +8,7 @@ pub mod waivers;
 pub mod window;
 
 use super::{names::Pool, pool::ring::Follows, round::rules::Rules};
+use crate::rollout::node::neighbours::KuredPlace;
 use schedule::Schedule;
 use selector::Selector;
 use std::{
@@ -43,6 +45,7 @@ pub struct Policy {
     pub max_reboots_per_day: usize,
     pub health: HealthPolicy,
     pub has_gates: bool,
+    pub kured: KuredPlace,
     pub hooks: BTreeSet<Hook>,
     pub protocol: Protocol,
 }
@@ -53,10 +56,12 @@ pub struct DrainPolicy {
     /// `None` goes by each pod's own.
     pub grace_period: Option<Duration>,
     pub wait_timeout: Duration,
+    pub surge_timeout: Duration,
     pub volume_timeout: Duration,
     pub retry_after: Duration,
     pub load_balancer_delay: Duration,
     pub force: bool,
+    pub obey_do_not_disrupt: bool,
     pub skip: Vec<Selector>,
     pub last: Vec<Selector>,
     pub wait: Vec<Selector>,

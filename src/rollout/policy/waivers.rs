@@ -22,6 +22,7 @@ pub enum Safeguard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Reboot(Timing),
+    Maintain,
     Expedite,
     /// A fix may need a reboot, which also boots a kernel that the emergency is not about.
     RebootForFix,
@@ -32,7 +33,7 @@ impl Request {
         use Safeguard::{FollowDelay, MinAge, Soak, Window};
         let waived: &[Safeguard] = match self {
             Self::Reboot(Timing::InWindow) => &[],
-            Self::Reboot(Timing::IgnoreWindow) | Self::RebootForFix => &[Window],
+            Self::Reboot(Timing::IgnoreWindow) | Self::Maintain | Self::RebootForFix => &[Window],
             Self::Expedite => &[Window, Soak, MinAge, FollowDelay],
         };
         waived.contains(&safeguard)

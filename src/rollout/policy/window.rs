@@ -1,7 +1,8 @@
 //! Maintenance windows, read on the wall clock of one zone. Text that is not fully understood is refused, so that a
 //! typo never widens a window.
 
-use crate::rollout::text::suggestion;
+use super::days::Days;
+use crate::rollout::time::DAY;
 use jiff::{
     Timestamp,
     civil::{Date, DateTime},
@@ -9,8 +10,9 @@ use jiff::{
 };
 use std::{fmt, str::FromStr};
 
-const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 const MINUTES_A_DAY: u16 = 24 * 60;
+/// Two gaps between monthly windows, since a clock change can swallow one window.
+const DAYS_TO_SEARCH: u32 = 80;
 
 #[derive(Clone, Debug)]
 pub struct Windows {
@@ -22,7 +24,7 @@ pub struct Windows {
 /// Belongs to the day it starts. `end <= start` means that it ends on the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
-    days: [bool; 7],
+    days: Days,
     start: u16,
     end: u16,
 }
@@ -43,18 +45,41 @@ impl Windows {
 
     /// `from` itself if the window is open then; `None` if it never opens again.
     pub fn next_opening(&self, from: Timestamp) -> Option<Timestamp> {
-        if self.is_open(from) {
+        self.first_edge(from, |instant| self.is_open(instant))
+    }
+
+    /// Each time that it is open, from `from` on: its start, and its end if one is in sight.
+    pub fn upcoming(&self, from: Timestamp) -> impl Iterator<Item = (Timestamp, Option<Timestamp>)> {
+        let next = move |from| {
+            let start = self.next_opening(from)?;
+            Some((start, self.first_edge(start, |instant| !self.is_open(instant))))
+        };
+        std::iter::successors(next(from), move |(_, end)| next((*end)?))
+    }
+
+    /// The start of the last window that has closed, if there are only monthly ones.
+    pub fn last_monthly(&self, now: Timestamp) -> Option<Timestamp> {
+        let is_monthly = |window: &Window| matches!(window.days, Days::Monthly { .. });
+        if self.allow.is_empty() || !self.allow.iter().all(is_monthly) {
+            return None;
+        }
+        let long_ago = now.checked_sub(DAY * DAYS_TO_SEARCH).ok()?;
+        let closed = self.upcoming(long_ago).take_while(|(_, end)| end.is_some_and(|end| end <= now));
+        closed.last().map(|(start, _)| start)
+    }
+
+    /// `from`, or else the first later instant at which a window opens or closes, that `is_wanted`.
+    fn first_edge(&self, from: Timestamp, is_wanted: impl Fn(Timestamp) -> bool) -> Option<Timestamp> {
+        if is_wanted(from) {
             return Some(from);
         }
         let mut date = self.zone.to_datetime(from).date();
-        // Each freeze can hide a week of openings, and so can a clock change.
-        for _ in 0..16 * (self.deny.len() + 1) {
-            if let Some(freeze) = self.freeze_on(date) {
-                date = freeze.last;
-            } else if let Some(opening) = self.edges_on(date).filter(|&edge| edge > from && self.is_open(edge)).min() {
-                return Some(opening);
+        // Each freeze can hide a window too.
+        for _ in 0..DAYS_TO_SEARCH as usize * (self.deny.len() + 1) {
+            if let Some(edge) = self.edges_on(date).filter(|&edge| edge > from && is_wanted(edge)).min() {
+                return Some(edge);
             }
-            date = date.tomorrow().ok()?;
+            date = self.freeze_on(date).map_or(date, |freeze| freeze.last).tomorrow().ok()?;
         }
         None
     }
@@ -67,11 +92,11 @@ impl Windows {
         self.deny.iter().find(|freeze| (freeze.first..=freeze.last).contains(&date))
     }
 
-    /// Every instant of a day at which a window can open: midnight, its start (twice if the hour repeats), and the
-    /// clock change itself.
+    /// Every instant of a day at which a window can open or close: midnight, its start and its end (twice if the hour
+    /// repeats), and the clock change itself.
     fn edges_on(&self, date: Date) -> impl Iterator<Item = Timestamp> {
-        let starts = self.allow.iter().map(|window| window.start).chain([0]);
-        let readings = starts.flat_map(move |minute| {
+        let minutes = self.allow.iter().flat_map(|window| [window.start, window.end % MINUTES_A_DAY]).chain([0]);
+        let readings = minutes.flat_map(move |minute| {
             let local = date.at((minute / 60) as i8, (minute % 60) as i8, 0, 0);
             let offsets = match self.zone.to_ambiguous_timestamp(local).offset() {
                 AmbiguousOffset::Unambiguous { offset } => [offset, offset],
@@ -87,12 +112,13 @@ impl Windows {
 
 impl Window {
     fn contains(&self, local: DateTime) -> bool {
-        let day = local.weekday().to_monday_zero_offset() as usize;
+        let opens_today = self.days.has(local.date());
         let minute = local.hour() as u16 * 60 + local.minute() as u16;
         if self.start < self.end {
-            self.days[day] && (self.start..self.end).contains(&minute)
+            opens_today && (self.start..self.end).contains(&minute)
         } else {
-            self.days[day] && minute >= self.start || self.days[(day + 6) % 7] && minute < self.end
+            let opened_yesterday = local.date().yesterday().is_ok_and(|eve| self.days.has(eve));
+            opens_today && minute >= self.start || opened_yesterday && minute < self.end
         }
     }
 }
@@ -106,8 +132,11 @@ impl FromStr for Window {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         let text = plain_dashes(text);
-        let (days, times) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
-        let days = if days.trim().is_empty() { [true; 7] } else { parse_days(days)? };
+        // The days may have digits too, but no colon.
+        let is_digit = |c: char| c.is_ascii_digit();
+        let days_end = text.split_once(':').map(|(before, _)| before.trim_end_matches(is_digit).len());
+        let (days, times) = text.split_at(days_end.or(text.find(is_digit)).unwrap_or(text.len()));
+        let days = days.parse()?;
         let Some((start, end)) = times.split_once('-') else {
             return Err("a window needs a start and an end, as in \"Sat 22:00-04:00\" or \"Sun 00:00-24:00\"".into());
         };
@@ -122,28 +151,6 @@ impl FromStr for Window {
     }
 }
 
-fn parse_days(text: &str) -> Result<[bool; 7], String> {
-    let mut days = [false; 7];
-    for item in text.split(',') {
-        let (first, last) = match item.split_once('-') {
-            Some((first, last)) => (parse_day(first)?, parse_day(last)?),
-            None => parse_day(item).map(|day| (day, day))?,
-        };
-        for step in 0..=(last + 7 - first) % 7 {
-            days[(first + step) % 7] = true;
-        }
-    }
-    Ok(days)
-}
-
-fn parse_day(text: &str) -> Result<usize, String> {
-    let (text, lower) = (text.trim(), text.trim().to_lowercase());
-    DAYS.iter().position(|day| lower.len() >= 3 && day.to_lowercase().starts_with(&lower)).ok_or_else(|| {
-        let hint = suggestion(text, DAYS.iter().flat_map(|day| [&day[..3], day]));
-        format!("\"{text}\" is not a day{}", hint.as_deref().unwrap_or("; write days as \"Mon-Fri\" or \"Sat,Sun\""))
-    })
-}
-
 fn parse_time(text: &str) -> Result<u16, String> {
     let text = text.trim();
     let number = |digits: &str| digits.bytes().all(|b| b.is_ascii_digit()).then(|| digits.parse::<u16>().ok())?;
@@ -156,13 +163,8 @@ fn parse_time(text: &str) -> Result<u16, String> {
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.days != [true; 7] {
-            let chosen: Vec<usize> = (0..7).filter(|&day| self.days[day]).collect();
-            let runs = chosen.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-                [first, .., last] => format!("{}-{}", &DAYS[*first][..3], &DAYS[*last][..3]),
-                _ => DAYS[run[0]][..3].to_owned(),
-            });
-            write!(f, "{} ", runs.collect::<Vec<_>>().join(","))?;
+        if self.days != Days::ALL {
+            write!(f, "{} ", self.days)?;
         }
         write!(f, "{:02}:{:02}-{:02}:{:02}", self.start / 60, self.start % 60, self.end / 60, self.end % 60)
     }

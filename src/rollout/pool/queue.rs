@@ -2,10 +2,11 @@
 //! Only queued nodes read cluster-wide state, and the rest are staggered so that about one of them writes per vacancy.
 
 use super::record::{QueueEntry, Record};
+use crate::rollout::time::after;
 use crate::rollout::{
     names::NodeName,
     observe::objects::Role,
-    time::{HOUR, between, fraction},
+    time::{HOUR, fraction},
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -27,6 +28,11 @@ pub fn stagger(random: u16) -> Duration {
 }
 
 impl QueueEntry {
+    /// Lower is better. Maintenance goes before updates, since a person is waiting.
+    fn seniority(&self) -> (bool, Timestamp) {
+        (!self.node.target.is_maintenance(), self.node.waiting_since)
+    }
+
     fn is_open(&self, now: Timestamp) -> bool {
         self.opens.is_none_or(|opens| opens <= now)
     }
@@ -42,9 +48,9 @@ impl Record {
     }
 
     /// Lower goes first: the longest wait, except that a worker tries a new release before a control-plane node.
-    fn rank<'a>(&self, place: &'a QueueEntry) -> (bool, Timestamp, &'a NodeName) {
+    fn rank<'a>(&self, place: &'a QueueEntry) -> (bool, (bool, Timestamp), &'a NodeName) {
         let node = &place.node;
-        (node.role == Role::ControlPlane && self.is_first(node), node.waiting_since, &node.name)
+        (node.role == Role::ControlPlane && self.is_first(node), place.seniority(), &node.name)
     }
 
     /// Those that could start now and have the better claim.
@@ -57,7 +63,8 @@ impl Record {
     pub fn patience(&self, outsider: &QueueEntry, now: Timestamp) -> Duration {
         let Some(last) = self.queue.get(PLACES - 1) else { return Duration::ZERO };
         // Coarse, so that nodes which found the same update minutes apart do not keep displacing each other.
-        let senior = between(outsider.node.waiting_since, last.node.waiting_since) > HOUR;
+        let (kind, since) = outsider.seniority();
+        let senior = (kind, after(since, HOUR)) < last.seniority();
         let readiness = |place: &QueueEntry| (place.is_open(now), self.could_start(place, now));
         if senior && readiness(outsider) >= readiness(last) {
             Duration::ZERO
@@ -82,7 +89,7 @@ impl Record {
     pub fn enqueue(&mut self, place: QueueEntry) {
         self.dequeue(&place.node.name);
         self.queue.truncate(PLACES - 1);
-        let position = self.queue.partition_point(|other| other.node.waiting_since <= place.node.waiting_since);
+        let position = self.queue.partition_point(|other| other.seniority() <= place.seniority());
         self.queue.insert(position, place);
     }
 

@@ -100,6 +100,9 @@ pub struct Holder {
     /// It has published the list of its packages, or found that it may not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
+    /// It is drained for maintenance, and stays out until an admin says that the work is done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub handed_over: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]
@@ -200,13 +203,45 @@ impl Lease {
 
 impl Holder {
     pub fn new(node: Candidate, uid: Uid, since: Timestamp) -> Self {
-        let (due, overdue, missing_since, parked, round, listed, newer, unknown) = Default::default();
+        let (due, overdue, missing_since, parked, round, listed, handed_over, newer, unknown) = Default::default();
         let progress = Progress::Draining;
-        Self { node, uid, since, progress, due, overdue, missing_since, parked, round, listed, newer, unknown }
+        Self {
+            node,
+            uid,
+            since,
+            progress,
+            due,
+            overdue,
+            missing_since,
+            parked,
+            round,
+            listed,
+            handed_over,
+            newer,
+            unknown,
+        }
+    }
+
+    /// What an admin can do when it is overdue.
+    pub fn remedy(&self) -> String {
+        let name = &self.node.name;
+        match self.handed_over {
+            true => format!("run `host-upgrader maintain --node {name} --done`, or free the slot with --set-aside"),
+            false => format!("fix it, or run `host-upgrader release {name}`"),
+        }
+    }
+
+    /// A new end is a new chance to be on time.
+    pub fn expect_back(&mut self, due: Option<Timestamp>) {
+        self.overdue &= self.due == due;
+        self.due = due;
     }
 
     /// Its progress as it was written, for people.
     pub fn activity(&self) -> String {
+        if self.handed_over {
+            return "handed over".into();
+        }
         self.newer.progress().map_or_else(|| self.progress.to_string(), one_line)
     }
 }

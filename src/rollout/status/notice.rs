@@ -22,6 +22,9 @@ pub enum Topic {
     Failed,
     PodOverstayed,
     PodLeft,
+    NotSurged,
+    NotReturned,
+    HandedOver,
     Unverified,
     VolumeLeft,
     Forced,
@@ -77,6 +80,7 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
             let emergency = after.emergency.as_ref().map(|emergency| format!(", {emergency}"));
             Some(Topic::Started.says(format!("Starting on {target}{}", emergency.unwrap_or_default())))
         }
+        (_, Stage::Maintaining) => Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off"))),
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
         (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
         (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {

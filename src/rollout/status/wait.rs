@@ -1,5 +1,6 @@
 //! Every reason a node can have for standing still. These are the words of every view.
 
+use crate::rollout::node::maintenance::Maintenance;
 use crate::rollout::{
     format::Unreadable,
     names::NodeName,
@@ -91,6 +92,7 @@ pub enum Wait {
         tolerated: usize,
     },
     ControlPlane(String),
+    Kured(String),
     Gate(String),
     Acknowledgement {
         checkpoint: Checkpoint,
@@ -99,7 +101,13 @@ pub enum Wait {
     Hook(Hook),
     LoadBalancers,
     Jobs(String),
+    Surge(String),
     Eviction(String),
+    Migration(String),
+    Maintenance {
+        request: Maintenance,
+        is_late: bool,
+    },
     PodsEnding(String),
     Volumes(String),
     Install,
@@ -157,6 +165,10 @@ impl Wait {
             Self::LoadBalancers => "load-balancers",
             Self::Jobs(_) => "job",
             Self::Eviction(_) => "eviction",
+            Self::Surge(_) => "surge",
+            Self::Migration(_) => "migration",
+            Self::Maintenance { .. } => "maintenance",
+            Self::Kured(_) => "kured",
             Self::PodsEnding(_) => "pods",
             Self::Volumes(_) => "volumes",
             Self::Install => "install",
@@ -212,6 +224,7 @@ impl Wait {
                 | Self::Window(None)
                 | Self::Halted { .. }
                 | Self::Cordoned
+                | Self::Maintenance { is_late: true, .. }
                 | Self::RebootLate(_)
                 | Self::Failed(_)
         )
@@ -311,6 +324,16 @@ impl fmt::Display for Wait {
             Self::Eviction(refusals) => write!(f, "evictions to be accepted: {refusals}"),
             Self::PodsEnding(pods) => write!(f, "evicted pods to end: {pods}"),
             Self::Volumes(volumes) => write!(f, "volumes to unmount: {volumes}"),
+            Self::Surge(pods) => write!(f, "replacements to be ready on other nodes: {pods}"),
+            Self::Migration(pods) => write!(f, "virtual machines to migrate: {pods}"),
+            Self::Kured(lock) => write!(f, "kured: {lock}"),
+            Self::Maintenance { request, .. } => {
+                write!(
+                    f,
+                    "`host-upgrader maintain --done --node`: it is drained for {request}, and safe to power off"
+                )?;
+                request.until.iter().try_for_each(|until| write!(f, "; due back {}", show_instant(*until)))
+            }
             Self::Install => write!(f, "the package manager to finish"),
             Self::Reboot => write!(f, "the host to go down"),
             Self::RebootLate(why) => write!(f, "a reboot that has not happened, keeping its slot: {why}"),

@@ -25,7 +25,12 @@ fn frozen(kind: Kind, installed: &[&str], mirror: &str) -> Pool {
 
 #[test]
 fn the_manual_has_the_table_of_waivers() {
-    let requests = [Request::Reboot(Timing::InWindow), Request::Reboot(Timing::IgnoreWindow), Request::Expedite];
+    let requests = [
+        Request::Reboot(Timing::InWindow),
+        Request::Reboot(Timing::IgnoreWindow),
+        Request::Maintain,
+        Request::Expedite,
+    ];
     for safeguard in Safeguard::ALL {
         let cells = requests.map(|request| if request.waives(safeguard) { " waived |" } else { " kept |" }).concat();
         let row = format!("| {safeguard} |{cells}");

@@ -88,7 +88,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn fuzzed_windows_are_refused_or_read_back(text in mutated(&["Mon-Fri,Sun 22:00-04:00", "0:00 - 24:00", "2026-12-20..2027-01-03"])) {
+    fn fuzzed_windows_are_refused_or_read_back(text in mutated(&["Mon-Fri,Sun 22:00-04:00", "second Tue +3d 0:00 - 24:00", "2026-12-20..2027-01-03"])) {
         prop_assert!(is_stable::<Window>(&text) && is_stable::<Freeze>(&text));
     }
 

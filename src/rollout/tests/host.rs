@@ -59,6 +59,8 @@ pub struct Host {
     pub is_deleted: bool,
     pub is_cordoned_by_admin: bool,
     pub is_released: bool,
+    /// An admin has been told that it is safe to power off, and has not said that the work is done.
+    pub is_in_hands: bool,
     pub pods: Vec<Pod>,
     /// Network mounts, which outlive their pods.
     pub mounts: Vec<Mount>,
@@ -99,6 +101,7 @@ impl Host {
             is_deleted: false,
             is_cordoned_by_admin: false,
             is_released: false,
+            is_in_hands: false,
             pods: vec![pod("web")],
             mounts: Vec::new(),
             configuration_mistake: None,

@@ -1,5 +1,6 @@
 //! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
 
+use super::maintenance::request;
 use super::{
     host::{Host, Power, Quality, Software},
     machine::{give_volume, labelled},
@@ -7,6 +8,8 @@ use super::{
     packages::{Packages, versions},
     world::{FREEZE, START, World, policy},
 };
+use crate::rollout::node::surge::REPLACED;
+use crate::rollout::observe::objects::Pod;
 use crate::rollout::{
     names::Uid,
     node::state::Stage,
@@ -55,6 +58,13 @@ enum Order {
     RevokeGrant,
     Expedite(&'static [&'static str]),
     Cancel,
+    /// For the first host, as are the rest.
+    Maintain,
+    /// Sees that it is safe, and begins the work.
+    BeginWork,
+    PowerCycle,
+    SetAside,
+    Done,
 }
 
 struct Rollout {
@@ -75,7 +85,20 @@ enum Event {
     MirrorMoves,
     AdminOrders(Order),
     SoaksPass,
+    ControllerActs,
+    SurgeDeadline,
     Fault(Fault),
+}
+
+fn is_job(pod: &Pod) -> bool {
+    pod.id.name == "wait"
+}
+
+fn end_maintenance(world: &mut World) {
+    if world.hosts[0].node.maintenance().is_some() {
+        world.maintain(0, None);
+    }
+    world.hosts[0].is_in_hands = false;
 }
 
 impl Search {
@@ -113,9 +136,14 @@ impl Rollout {
     fn settle(&self, mut world: World) -> Result<(), &'static str> {
         let quality = world.quality;
         world.policy = Published::Absent;
+        end_maintenance(&mut world);
+        if let Some(set) = &mut world.set {
+            set.is_unplaceable = false;
+        }
         world.hosts.iter_mut().for_each(|host| host.has_seen_freeze = false);
         for round in 10..50 {
             world.lease.pause = None;
+            world.control_until_at_rest();
             world.resume();
             if quality == Quality::Good && world.record().holders.is_empty() {
                 world.may_lose_proofs |= !world.record().failed.is_empty() || !world.record().unbooted.is_empty();
@@ -124,7 +152,7 @@ impl Rollout {
             for index in 0..self.search.nodes {
                 let host = &mut world.hosts[index];
                 (host.stale_watches, host.configuration_mistake, host.mounts) = Default::default();
-                host.pods.retain(|pod| pod.labels.is_empty());
+                host.pods.retain(|pod| !is_job(pod));
                 host.end_unit(quality, now(index, round * 20));
                 // Long enough for the deadline of a node that is not healthy.
                 world.run(index, &self.policy, now(index, round * 20));
@@ -140,6 +168,7 @@ impl Rollout {
             if hosts.all(|host| {
                 host.state.turn.is_none()
                     && !host.is_out()
+                    && host.pods.iter().all(|pod| !pod.labels.contains_key(REPLACED))
                     && (host.runs_new() && host.inputs.choice.list.is_none()
                         || host.is_cordoned_by_admin
                         || quality != Quality::Good)
@@ -171,7 +200,7 @@ impl Rollout {
             }
             Event::KubeletReports(index) => world.report_boot(index),
             Event::UnitEnds(index) => _ = world.hosts[index].end_unit(world.quality, now(index, 0)),
-            Event::JobsFinish(index) => world.hosts[index].pods.retain(|pod| pod.labels.is_empty()),
+            Event::JobsFinish(index) => world.hosts[index].pods.retain(|pod| !is_job(pod)),
             Event::HealthDeadline(index) => moment.pass_health_deadline(index)?,
             Event::LateWriteLands => {
                 let (index, action) = moment.in_flight.take()?;
@@ -186,10 +215,22 @@ impl Rollout {
                     Order::RevokeGrant => world.policy = Published::Forbidden,
                     Order::Expedite(packages) => world.expedite(START, packages),
                     Order::Cancel => world.orders = Default::default(),
+                    Order::Maintain => world.maintain(0, Some(request(None))),
+                    Order::BeginWork => {
+                        world.hosts[0].is_in_hands = world.hosts[0].node.is_handed_over().then_some(true)?
+                    }
+                    Order::PowerCycle => {
+                        world.boot(0);
+                        moment.decided[0] = None;
+                    }
+                    Order::SetAside => world.set_aside(0)?,
+                    Order::Done => end_maintenance(world),
                 }
                 moment.orders_given += 1;
             }
             Event::SoaksPass => moment.pass_soaks()?,
+            Event::ControllerActs => world.control()?,
+            Event::SurgeDeadline => moment.pass_surge_deadline()?,
             Event::Fault(fault) => moment.suffer(fault)?,
         }
         Some(())
@@ -215,7 +256,7 @@ impl Model for Rollout {
                 (host.power == Power::GoingDown, Event::Boot(index)),
                 (host.node.boot != host.identity.boot, Event::KubeletReports(index)),
                 (host.running_unit().is_some(), Event::UnitEnds(index)),
-                (host.pods.iter().any(|pod| !pod.labels.is_empty()), Event::JobsFinish(index)),
+                (host.pods.iter().any(is_job), Event::JobsFinish(index)),
                 (world.quality == Quality::NeverReady, Event::HealthDeadline(index)),
             ];
             events.extend(possible.into_iter().filter_map(|(is_possible, event)| is_possible.then_some(event)));
@@ -227,6 +268,7 @@ impl Model for Rollout {
             |next| world.hosts[0].packages.as_ref().is_none_or(|packages| packages.mirror == versions(next));
         events.extend(self.search.next_mirror.filter(|next| !has_moved(next)).map(|_| Event::MirrorMoves));
         events.extend((!self.policy.soak.is_zero()).then_some(Event::SoaksPass));
+        events.extend(world.set.iter().flat_map(|_| [Event::ControllerActs, Event::SurgeDeadline]));
         events.extend(self.search.orders.get(moment.orders_given).copied().map(Event::AdminOrders));
         if moment.faults >= self.search.faults {
             return;
@@ -331,6 +373,34 @@ fn an_emergency_keeps_the_limit_and_the_first_node_and_waives_no_other_soak() {
 }
 
 #[test]
+fn a_pod_that_surges_is_replaced_first_or_put_back_through_any_fault() {
+    Search { nodes: 1, prepare: World::add_single_replica, ..SURGE }.check();
+    Search { nodes: 1, ..SURGE }.check();
+}
+
+/// A fair run takes 20 minutes a step.
+const SURGE: Search = Search { settings: &["drain.surge-timeout = '2h'"], prepare: no_room, ..SEARCH };
+
+fn no_room(world: &mut World) {
+    world.add_single_replica();
+    world.set.iter_mut().for_each(|set| set.is_unplaceable = true);
+}
+
+const REPAIR: &[Order] =
+    &[Order::Maintain, Order::BeginWork, Order::PowerCycle, Order::SetAside, Order::PowerCycle, Order::Done];
+
+#[test]
+fn a_node_in_maintenance_stays_out_and_counts_until_it_is_set_aside() {
+    let up_to_date = |world: &mut World| {
+        world.hosts[0].software = Software::Upgraded;
+        world.hosts[0].survey();
+    };
+    Search { nodes: 1, orders: REPAIR, prepare: up_to_date, ..SEARCH }.check();
+    Search { nodes: 1, orders: &[Order::Maintain, Order::Done], ..SEARCH }.check();
+    Search { faults: 0, orders: REPAIR, prepare: up_to_date, ..SEARCH }.check();
+}
+
+#[test]
 fn hooks_keep_them_through_two_faults() {
     Search { nodes: 1, faults: 2, settings: &[HOOKS], ..SEARCH }.check();
 }
@@ -389,6 +459,8 @@ fn larger_searches_keep_them_too() {
         Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },
         Search { settings: &[ROLLBACK], ..bad },
         Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },
+        Search { orders: REPAIR, ..SEARCH },
+        SURGE,
         Search { faults: 2, ..SEARCH },
         Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
         Search { nodes: 3, ..SEARCH },

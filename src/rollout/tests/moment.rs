@@ -4,6 +4,8 @@ use super::{
     host::{Host, Quality},
     world::{Next, START, World, at, bump},
 };
+use crate::rollout::node::state::{DrainStep, Turn};
+use crate::rollout::node::surge::StrayCheck;
 use crate::rollout::{
     machine::Action,
     node::{
@@ -70,7 +72,7 @@ impl Moment {
                 match action {
                     Action::WriteRecord { base, .. } | Action::AnnotateLease { base, .. } => renumber(base, &lease),
                     Action::EditNode { base, .. } => renumber(base, &node),
-                    Action::Remove(_) | Action::Start(_) | Action::Reboot(_) => {}
+                    Action::Remove(_) | Action::Relabel(_) | Action::Start(_) | Action::Reboot(_) => {}
                 }
             }
             host.facts.retain(|_, fact| {
@@ -112,6 +114,8 @@ impl Moment {
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
         (memory.lineup, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
+        // Time stands still, so what is checked later is the same whenever it was noted.
+        (memory.surge.check, memory.request_seen) = (StrayCheck::LastAt(DAY + MINUTE), None);
         memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
         if state.turn.is_none() {
             facts.retain(|query, _| matches!(query, Query::Lease | Query::Node | Query::Policy | Query::Orders));
@@ -143,6 +147,18 @@ impl Moment {
         let turn =
             host.state.turn.as_mut().filter(|turn| is_harmed && matches!(turn.stage, Stage::Verifying { .. }))?;
         turn.clock = Duration::ZERO;
+        Some(())
+    }
+
+    /// For a replacement that will never be ready. It passes once, or the node would try for ever.
+    pub fn pass_surge_deadline(&mut self) -> Option<()> {
+        let (set, host) = (
+            self.world.set.as_mut().filter(|set| set.is_unplaceable && self.decided[0].is_none())?,
+            &mut self.world.hosts[0],
+        );
+        let waits = |turn: &&mut Turn| turn.stage == Stage::Draining { step: DrainStep::RefusedBefore };
+        host.state.turn.as_mut().filter(waits)?.clock = Duration::ZERO;
+        set.is_unplaceable = false;
         Some(())
     }
 
@@ -241,5 +257,5 @@ fn is_doomed(action: &Action) -> bool {
 }
 
 fn is_write(action: &Action) -> bool {
-    matches!(action, Action::WriteRecord { .. } | Action::EditNode { .. })
+    matches!(action, Action::WriteRecord { .. } | Action::EditNode { .. } | Action::Relabel(_))
 }

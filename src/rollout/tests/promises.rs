@@ -4,6 +4,7 @@ use super::{
     host::{Host, Power, Quality},
     world::{START, World, later},
 };
+use crate::rollout::tests::replica_set::Replacement;
 use crate::rollout::{
     machine::{Action, Reboot},
     node::{
@@ -45,6 +46,7 @@ impl World {
                 self.require(!host.is_cordoned_by_admin, "it undoes only what it did");
                 // An admin who releases a node says that no reboot is under way.
                 self.require(is_back || host.is_released, "a node is uncordoned only when it is back");
+                self.require(!host.is_in_hands, "a node in maintenance stays cordoned");
                 self.require(!is_harmed, "a node that is not healthy stays cordoned");
             }
             Action::Reboot(Reboot::BackTo(_)) => {
@@ -60,8 +62,20 @@ impl World {
                 self.judge_disruption(&host, now);
                 self.judge_versions(&host, now);
             }
-            Action::EditNode { .. } | Action::AnnotateLease { .. } | Action::Remove(_) | Action::Start(_) => {}
+            Action::Remove(evictions) if evictions.iter().any(|eviction| eviction.pod.name == "single") => {
+                let is_replaced = self.set.as_ref().is_none_or(|set| set.replacement == Replacement::Ready);
+                self.require(is_replaced, "a pod that surges is evicted only once its replacement is ready");
+            }
+            Action::EditNode { .. }
+            | Action::AnnotateLease { .. }
+            | Action::Remove(_)
+            | Action::Relabel(_)
+            | Action::Start(_) => {}
         }
+    }
+
+    pub fn judge_hand_over(&mut self, index: usize, now: Now) {
+        self.require(has_had_last_look(&self.hosts[index], now), "no node is handed over without a last look");
     }
 
     /// For a host that has just saved its state.
@@ -109,6 +123,7 @@ impl World {
 
     fn judge_disruption(&mut self, host: &Host, now: Now) {
         self.require(has_had_last_look(host, now), "no install or reboot without a last look");
+        self.require(!host.is_in_hands, "a node in maintenance is left alone");
         self.require(!host.has_seen_freeze || seen_emergency(host, now).is_some(), "only an emergency lifts a freeze");
         let is_alone = self.hosts.iter().all(|other| !other.has_tried || other.node.name == host.node.name);
         self.require(self.quality == Quality::Good || is_alone, "a bad update stops at one node");
@@ -129,6 +144,9 @@ impl World {
 
     fn left_alone(mut self, index: usize, policy: &Policy, mut now: Now) -> Result<Host, &'static str> {
         self.hosts[index].stale_watches.clear();
+        // A controller is taken to finish what it has begun within seconds. No replacement becomes ready.
+        self.set.iter_mut().for_each(|set| set.is_unplaceable = true);
+        self.control_until_at_rest();
         for _ in 0..5 {
             let wait = self.run(index, policy, now);
             self.broken.map_or(Ok(()), Err)?;
@@ -139,7 +157,7 @@ impl World {
                 wait.needs_admin()
                     || wait.is_outage()
                     || may_be_rebooting
-                    || matches!(wait, Wait::Hook(_) | Wait::Install)
+                    || matches!(wait, Wait::Hook(_) | Wait::Install | Wait::Maintenance { .. })
             });
             let has_given_way = host.state.backoff.as_ref().is_some_and(|backoff| backoff.attempts > 0);
             if is_named || host.state.turn.is_none() || host.is_released || has_given_way {

@@ -261,7 +261,10 @@ fn a_workload_needs_the_lesser_of_what_it_had_and_what_it_wants() {
     for (wanted, ready, lags) in
         [(3, 3, false), (3, 2, true), (9, 3, false), (1, 1, false), (1, 0, true), (0, 0, false)]
     {
-        assert_eq!(baseline.lagging(&[(owner.clone(), Replicas { wanted, ready })].into()).len(), usize::from(lags));
+        assert_eq!(
+            baseline.lagging(&[(owner.clone(), Replicas { wanted, ready, version: String::new() })].into()).len(),
+            usize::from(lags)
+        );
     }
     assert!(baseline.lagging(&[].into()).is_empty());
 }

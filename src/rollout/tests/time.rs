@@ -90,6 +90,87 @@ fn windows_mean_what_people_type_and_a_typo_is_refused() {
 }
 
 #[test]
+fn monthly_windows_cross_month_ends_and_clock_changes() {
+    for (allow, from, expected) in [
+        (
+            "second Tue +3d 22:00-04:00",
+            "2027-01-01T00:00Z",
+            ["Fri 2027-01-15 22:00 CET", "Sat 2027-01-16 04:00 CET", "Fri 2027-02-12 22:00 CET"],
+        ),
+        (
+            "LAST saturday 00:00-24:00",
+            "2027-01-01T00:00Z",
+            ["Sat 2027-01-30 00:00 CET", "Sun 2027-01-31 00:00 CET", "Sat 2027-02-27 00:00 CET"],
+        ),
+        (
+            "last Thu 22:00-04:00",
+            "2026-12-28T00:00Z",
+            ["Thu 2026-12-31 22:00 CET", "Fri 2027-01-01 04:00 CET", "Thu 2027-01-28 22:00 CET"],
+        ),
+        (
+            "last Fri +3d 1:00-2:00",
+            "2028-02-01T00:00Z",
+            ["Mon 2028-02-28 01:00 CET", "Mon 2028-02-28 02:00 CET", "Mon 2028-04-03 01:00 CEST"],
+        ),
+        (
+            "1st Mon -1d 1:00-2:00",
+            "2027-02-02T00:00Z",
+            ["Sun 2027-02-28 01:00 CET", "Sun 2027-02-28 02:00 CET", "Sun 2027-04-04 01:00 CEST"],
+        ),
+        // The one in March does not exist, and the one in October does twice.
+        (
+            "last Sun 02:10-02:50",
+            "2027-03-01T00:00Z",
+            ["Sun 2027-04-25 02:10 CEST", "Sun 2027-04-25 02:50 CEST", "Sun 2027-05-30 02:10 CEST"],
+        ),
+        (
+            "last Sun 02:10-02:50",
+            "2027-10-01T00:00Z",
+            ["Sun 2027-10-31 02:10 CEST", "Sun 2027-10-31 02:50 CEST", "Sun 2027-10-31 02:10 CET"],
+        ),
+    ] {
+        let windows = windows("Europe/Berlin", &[allow], &[]);
+        let edges = windows.upcoming(at(from)).flat_map(|(start, end)| [start, end.unwrap()]);
+        assert_eq!(edges.take(3).map(|edge| windows.show(edge)).collect::<Vec<_>>(), expected, "{allow}");
+    }
+    let frozen = windows("UTC", &["second Tue 2:00-6:00"], &["2027-01-12", "2027-02-09"]);
+    assert_eq!(frozen.next_opening(at("2026-12-09T00:00Z")), Some(at("2027-03-09T02:00Z")));
+    let last = |allow: &[&str]| windows("UTC", allow, &[]).last_monthly(at("2027-01-12T03:00Z"));
+    assert_eq!(
+        [last(&["second Tue 2:00-6:00"]), last(&["second Tue 2:00-6:00", "Sat 2:00-6:00"])],
+        [Some(at("2026-12-08T02:00Z")), None]
+    );
+}
+
+#[test]
+fn a_monthly_window_reads_alike_or_shows_the_right_spelling() {
+    let read = |days: &str| format!("{days} 22:00-04:00").parse::<Window>().map(|window| window.to_string());
+    for typed in ["Second TUESDAY + 3 days", "2nd tue+3D", "second Tue of the month +3d"] {
+        assert_eq!(read(typed).as_deref(), Ok("second Tue +3d 22:00-04:00"));
+    }
+    for (typed, right) in [
+        ("second Tue +3", "second Tue +3d"),
+        ("second Tue 3d", "second Tue +3d"),
+        ("Month Second Tuesday Offset3", "second Tue +3d"),
+        ("TUE#3", "third Tue"),
+        ("1 Mon", "first Mon"),
+        ("Tue +3d", "second Tue +3d"),
+        ("second Tue +40d", "second Tue +27d"),
+        ("fifth Sat", "last Sat"),
+        ("second last Fri", "last Fri -7d"),
+        ("every second Tue", "second Tue"),
+        ("every other Tue", "second Tue"),
+        ("first,third Tue", "third Tue"),
+        ("second Tue-Thu", "second Tue +2d"),
+        ("last day", "second Tue"),
+        ("15th", "second Tue"),
+    ] {
+        let advice = read(typed).unwrap_err();
+        assert!(advice[typed.len()..].contains(&format!("\"{right}\"")), "{advice}");
+    }
+}
+
+#[test]
 fn durations_mean_what_people_type() {
     for (typed, canonical) in [
         ("1d", "1d"),
@@ -131,7 +212,7 @@ fn a_look_is_due_first_at_start_then_on_schedule_and_at_once_after_downtime_or_a
     assert_eq!((offset(601, 10 * MINUTE).as_secs(), offset(601, Duration::ZERO).as_secs()), (1, 0));
 }
 
-const WINDOW: &str = "((Mon|Wed|Sat|Sun)(-(Tue|Fri|Sun))?(,Thu)? )?(0?[0-4]|2[23]):[03]0-(0?[0-5]|24):00";
+const WINDOW: &str = r"((Mon|Wed|Sat|Sun)(-(Tue|Fri|Sun))?(,Thu)? |(first|last) (Sat|Sun) (\+1d )?)?(0?[0-4]|2[23]):[03]0-(0?[0-5]|24):00";
 
 proptest! {
     #![proptest_config(seeded())]

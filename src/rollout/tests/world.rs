@@ -1,10 +1,14 @@
 //! A cluster in memory for the model checker and the simulation: the API's semantics, hosts that reboot, and the
 //! daemon's loop around the real `decide`. It records the first of the promises that it sees broken.
 
+use super::replica_set::{self, ReplicaSet};
 use super::{
     host::{Host, Power, Quality, Software},
     packages::versions,
 };
+use crate::rollout::node::maintenance::Maintenance;
+use crate::rollout::node::neighbours::KuredLock;
+use crate::rollout::node::surge::REPLACED;
 use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
@@ -54,6 +58,8 @@ pub struct World {
     pub followed: Option<(Lease, Vec<Witness>)>,
     /// Some node may have skipped a soak with good reason.
     pub was_expedited: bool,
+    pub set: Option<ReplicaSet>,
+    pub kured: KuredLock,
     /// `None` under a manifest that has no place for them.
     pub lists: Option<BTreeMap<TargetId, List>>,
     /// When each version will truly have been verified and soaked, whatever the record says.
@@ -142,6 +148,8 @@ impl World {
             orders: Arc::default(),
             followed: None,
             was_expedited: false,
+            set: None,
+            kured: KuredLock::NotGranted,
             lists,
             soaked,
             may_lose_proofs: false,
@@ -213,6 +221,22 @@ impl World {
         self.was_expedited = true;
     }
 
+    /// As `host-upgrader maintain` does.
+    pub fn maintain(&mut self, index: usize, request: Option<Maintenance>) {
+        let node = &mut self.hosts[index].node;
+        change(&mut node.annotations, &Edit::default().maintain(request.as_ref()).annotations);
+        bump(&mut node.revision);
+    }
+
+    /// As `host-upgrader maintain --set-aside` does.
+    pub fn set_aside(&mut self, index: usize) -> Option<()> {
+        let node = Some(self.hosts[index].node.clone()).filter(Node::is_handed_over)?;
+        self.record_mut().release(&node.name, Some(&node.mark()?.ok()?.holder));
+        bump(&mut self.lease.revision);
+        self.hosts[index].is_released = true;
+        Some(())
+    }
+
     /// Replaces what the mirror has, and has every host check.
     pub fn publish(&mut self, mirror: &str) {
         for host in &mut self.hosts {
@@ -256,7 +280,14 @@ impl World {
                 let read = |id| self.lists.as_ref().ok_or(NoList::NotGranted)?.get(id).cloned().ok_or(NoList::Missing);
                 Fact::Lists(sets.iter().map(|id| (id.clone(), read(id))).collect())
             }
-            Query::Workloads(_) => Fact::Workloads([].into()),
+            Query::Workloads(_) => {
+                Fact::Workloads(self.set.iter().map(|set| (replica_set::owner(), set.replicas())).collect())
+            }
+            Query::Strays => {
+                Fact::Pods(host.pods.iter().filter(|pod| pod.labels.contains_key(REPLACED)).cloned().collect())
+            }
+            Query::SurgeObstacles(_) => Fact::Obstacles([].into()),
+            Query::Kured(_) => Fact::Kured(self.kured.clone()),
             Query::Volumes(claims) => Fact::Texts(claims.iter().map(|claim| claim.name.clone()).collect()),
             Query::Blockers => Fact::Texts(Vec::new()),
             Query::Mounts => Fact::Mounts(host.mounts.clone()),
@@ -310,7 +341,12 @@ impl World {
                     memory.state_changed(state, &next);
                     let is_installing = |state: &State| state.stage() == Some(&Stage::Installing);
                     unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
+                    let hands_over = next.stage() == Some(&Stage::Maintaining)
+                        && matches!(state.stage(), Some(Stage::Draining { .. }));
                     *state = *next;
+                    if hands_over {
+                        self.judge_hand_over(index, *now);
+                    }
                     self.note_verification(index, policy, *now);
                 }
                 Step::Act(action) => match *action {
@@ -373,6 +409,15 @@ impl World {
                 host.pods.retain(|pod| evictions.iter().all(|eviction| eviction.uid != pod.uid));
                 return None;
             }
+            Action::Relabel(changes) => {
+                for change in changes {
+                    host.pods
+                        .iter_mut()
+                        .filter(|pod| pod.uid == change.uid)
+                        .for_each(|pod| replica_set::relabel(pod, change));
+                }
+                return None;
+            }
             Action::Reboot(reboot) => {
                 host.reboots += u8::from(host.power == Power::Up);
                 (host.power, host.has_tried) = (Power::GoingDown, true);
@@ -408,8 +453,11 @@ impl World {
                     .jobs
                     .insert(*job, result.map_or(Run::Running, |result| Run::Ended { result, at: now.uptime }));
             }
-            Action::WriteRecord { .. } | Action::AnnotateLease { .. } | Action::EditNode { .. } | Action::Remove(_) => {
-            }
+            Action::WriteRecord { .. }
+            | Action::AnnotateLease { .. }
+            | Action::EditNode { .. }
+            | Action::Remove(_)
+            | Action::Relabel(_) => {}
         }
     }
 }

@@ -11,6 +11,8 @@ use tokio::task::JoinSet;
 
 /// Seconds that a pod takes to end once evicted. The default is 1.
 pub const ENDS_AFTER: &str = "lab/ends-after";
+/// Seconds that a pod takes to start. The default is 0.
+pub const STARTS_AFTER: &str = "lab/starts-after";
 /// The pod runs, but is not ready.
 pub const UNREADY: &str = "lab/unready";
 
@@ -67,9 +69,12 @@ pub async fn run_pods(api: Api, machine: Arc<Machine>) {
                     .any(|it| it["type"] == "Ready" && it["status"] == ready["status"])
             {
                 let patch = json!({ "status": { "phase": "Running", "conditions": [ready] } });
-                work.spawn(
-                    async move { drop(api.insist(Method::PATCH, &format!("{path}/status"), Some(&patch)).await) },
-                );
+                let delay =
+                    Duration::from_secs_f64(script(STARTS_AFTER).map_or(0.0, |seconds| seconds.parse().unwrap()));
+                work.spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    api.insist(Method::PATCH, &format!("{path}/status"), Some(&patch)).await;
+                });
             }
         }
         while work.try_join_next().is_some() {}

@@ -1,5 +1,7 @@
 //! The lab: a real control plane, simulated hosts that run the real binary, and an observer of what is out at once.
 
+pub mod admission;
+pub mod alertmanager;
 mod any_host;
 pub mod api;
 pub mod control_plane;
@@ -331,6 +333,7 @@ impl Lab {
             "checkpoint\"",
             "load-balancers",
             "scale-down",
+            "do-not-disrupt",
         ];
         assert!(
             node["spec"]["unschedulable"] != true && !traces.iter().any(|trace| metadata.contains(trace)),

@@ -1,7 +1,9 @@
 //! Pods, their controllers and their budgets, in the lab's namespace.
 
-use super::{Lab, Value, api::text, eventually, json, machine::Machine};
+use super::{Background, Lab, Value, api::text, eventually, json, machine::Machine};
 use reqwest::Method;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 /// Lays `extra` over `base`, object by object.
 fn merged(mut base: Value, extra: &Value) -> Value {
@@ -90,6 +92,26 @@ impl Lab {
             self.api.get(&self.path("apps", &format!("{kind}/{app}")))["status"][field].as_u64().unwrap_or(0)
                 == ready as u64
         });
+    }
+
+    /// From now on, the apps that have no ready pod at some moment.
+    pub fn watch_for_darkness(&self, apps: &[&'static str]) -> (Arc<Mutex<BTreeSet<&'static str>>>, Background) {
+        let (dark, apps) = (Arc::<Mutex<BTreeSet<_>>>::default(), apps.to_vec());
+        let (api, found, path) = (self.api.clone(), dark.clone(), self.path("", "pods?labelSelector=app"));
+        let serves = |pod: &Value| {
+            let is_ready = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && pod["status"]["conditions"].as_array().into_iter().flatten().any(is_ready)
+        };
+        let watch = Background::spawn(async move {
+            api.follow(&path, |pods, _| {
+                let is_up =
+                    |app: &&str| pods.values().any(|pod| pod["metadata"]["labels"]["app"] == *app && serves(pod));
+                found.lock().unwrap().extend(apps.iter().filter(|app| !is_up(app)));
+            })
+            .await;
+        });
+        (dark, watch)
     }
 
     pub fn pods_of(&self, app: &str) -> Vec<Value> {

@@ -1,5 +1,7 @@
 //! `plan` and `run --dry-run`. Evictions are asked for as dry runs, and nothing else is written at all.
 
+mod pods;
+
 use super::{
     Exit, Failure, Outcome,
     context::{Context, accessible_node},
@@ -18,18 +20,15 @@ use crate::{
     },
     rollout::{
         names::NodeName,
-        node::drain::{Eviction, Removal, Treatment},
-        observe::objects::{Life, Namespaced, Node, Pod},
-        policy::DrainPolicy,
+        observe::objects::Node,
         pool::pause::Pause,
         source::{Offer, Withheld},
         status::wait::Wait,
         target::{Kind, Target},
-        text::few,
     },
     update::{Finding, Host, Source},
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
+use pods::{DarkWorkload, PodPlan};
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
@@ -44,18 +43,7 @@ struct Plan {
     drains: bool,
     blocked: bool,
     pods: Vec<PodPlan>,
-}
-
-#[derive(Serialize)]
-struct PodPlan {
-    #[serde(flatten)]
-    id: Namespaced,
-    action: Treatment,
-    refusal: Option<String>,
-    unmanaged: bool,
-    lost_empty_dirs: Vec<String>,
-    /// It asks for longer to stop than `drain.grace-period` allows.
-    grace_cut: bool,
+    goes_dark: Vec<DarkWorkload>,
 }
 
 pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> Outcome {
@@ -67,10 +55,8 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
         let node = accessible_node(cluster, &name).await?;
         plan.drains = cluster.has_peers(&name).await?;
         let pods = cluster.pods(&name).await?;
-        let pods = stream::iter(&pods).map(|pod| plan_pod(cluster, &drain, pod, plan.drains));
-        plan.pods = pods.buffered(16).try_collect().await?;
-        plan.pods.sort_by_key(|pod| pod.action);
-        plan.blocked = plan.pods.iter().any(|pod| pod.action == Treatment::Block || pod.refusal.is_some());
+        (plan.pods, plan.goes_dark) = pods::plan(cluster, &drain, &pods, plan.drains).await?;
+        plan.blocked = plan.pods.iter().any(PodPlan::blocks);
         plan.node = Some(name);
         // A record that cannot be read is named by the forecast.
         plan.rounds = PoolView::read(cluster).await.map(|pool| pool.rounds).unwrap_or_default();
@@ -86,21 +72,6 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
         Format::Text => plan.print(context),
     }
     Ok(if plan.blocked { Exit::HeldUp } else { Exit::Success })
-}
-
-async fn plan_pod(cluster: &Cluster, policy: &DrainPolicy, pod: &Pod, drains: bool) -> Result<PodPlan, Failure> {
-    let action =
-        Some(policy.treatment(pod)).filter(|&action| drains || action == Treatment::Block).unwrap_or(Treatment::Stay);
-    let is_evicted = matches!(action, Treatment::Evict | Treatment::Last) && pod.life == Life::Alive;
-    let probe = Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal: Removal::Probe };
-    Ok(PodPlan {
-        id: pod.id.clone(),
-        action,
-        refusal: if is_evicted { cluster.remove(&probe).await?.map(|refusal| refusal.reason) } else { None },
-        grace_cut: is_evicted && policy.grace_for(pod.grace) < pod.grace,
-        unmanaged: is_evicted && pod.owner.is_none(),
-        lost_empty_dirs: if is_evicted { pod.empty_dirs.clone() } else { Vec::new() },
-    })
 }
 
 impl Plan {
@@ -178,25 +149,13 @@ impl Plan {
         if self.pods.is_empty() {
             return say(&format!("{node} has no pods."));
         }
-        let rows = self.pods.iter().map(|pod| {
-            let refusal = pod.refusal.as_ref().map(|reason| format!("REFUSED NOW: {reason}"));
-            let unmanaged = pod.unmanaged.then(|| "has no controller, so it would not come back".to_owned());
-            let lost =
-                (!pod.lost_empty_dirs.is_empty()).then(|| format!("loses emptyDir {}", few(&pod.lost_empty_dirs)));
-            let cut = pod.grace_cut.then(|| "drain.grace-period is shorter than its own grace period".to_owned());
-            let action = match pod.action {
-                Treatment::Block => "blocks",
-                Treatment::Wait => "wait",
-                Treatment::Evict => "evict",
-                Treatment::Last => "evict last",
-                Treatment::Stay => "stays",
-            };
-            [
-                pod.id.to_string(),
-                action.into(),
-                [refusal, unmanaged, lost, cut].into_iter().flatten().collect::<Vec<_>>().join("; "),
-            ]
-        });
-        output::raw(&format!("\n{}", output::table(["POD", "ACTION", "NOTES"], rows)));
+        output::raw(&format!("\n{}", output::table(["POD", "ACTION", "NOTES"], self.pods.iter().map(PodPlan::row))));
+        if !self.goes_dark.is_empty() {
+            let rows = self.goes_dark.iter().map(DarkWorkload::row);
+            output::raw(&format!(
+                "\nThe drain would leave these with no ready replica:\n{}",
+                output::table(["WORKLOAD", "TO PREVENT IT"], rows)
+            ));
+        }
     }
 }

@@ -1,0 +1,171 @@
+//! `maintain`
+
+use super::{
+    Exit, Failure, Outcome,
+    context::{Context, accessible_node, in_context},
+    input::{parse_reason, parse_until},
+    output,
+    steer::change_record,
+};
+use crate::{
+    kube::{
+        cluster::{Cluster, Effect},
+        error::Error,
+    },
+    report::{
+        hints::about_node,
+        node::{PENDING, STATUS},
+        summary::Summary,
+    },
+    rollout::{
+        names::NodeName,
+        node::{edit::Edit, maintenance::Maintenance},
+        observe::objects::Node,
+        pool::record::{Holder, Progress},
+        time::SECOND,
+    },
+};
+
+pub enum Order {
+    Begin {
+        reason: String,
+        until: Option<String>,
+    },
+    /// Whether the work is done or called off, the node takes the same way back.
+    End,
+    SetAside,
+}
+
+pub async fn run(context: &Context, named: Option<NodeName>, order: Order, wait: bool) -> Outcome {
+    let no_cluster = "this host is in no cluster, so it has nothing to drain; use `host-upgrader pause`";
+    let cluster = context.cluster().await?.ok_or(Failure::Other(no_cluster.into()))?;
+    output::say(&in_context(&cluster));
+    let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
+    let cluster = node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool));
+    let name = &node.name;
+    match order {
+        Order::Begin { reason, until } => {
+            begin(context, &cluster, &node, &reason, until.as_deref()).await?;
+            if wait { follow(context, &cluster, name, is_safe).await } else { Ok(Exit::Success) }
+        }
+        Order::End => {
+            cluster.edit_node(name, None, &Edit::default().maintain(None), Effect::Real).await?;
+            output::say(&match node.maintenance() {
+                None => format!("{name} was not in maintenance."),
+                Some(_) if node.is_handed_over() => format!("{name} returns to service once it has been verified."),
+                Some(_) => format!("The maintenance of {name} is called off."),
+            });
+            if wait { follow(context, &cluster, name, is_back).await } else { Ok(Exit::Success) }
+        }
+        Order::SetAside => set_aside(context, &cluster, &node).await,
+    }
+}
+
+/// Safe to repeat, with another reason or end.
+async fn begin(
+    context: &Context,
+    cluster: &Cluster,
+    node: &Node,
+    reason: &str,
+    until: Option<&str>,
+) -> Result<(), Failure> {
+    let (name, old, now) = (&node.name, node.maintenance(), cluster.now());
+    // As the annotation's value, "false" would mean no request.
+    let reason =
+        Some(parse_reason(reason)?).filter(|reason| !reason.eq_ignore_ascii_case("false")).unwrap_or("true".into());
+    let until = until.map(|text| parse_until(text, &context.config.policy.windows.zone)).transpose()?;
+    let summary = Summary::of(node)
+        .ok_or(Failure::Other(format!("no daemon has ever run on {name}, so nothing would drain it")))?;
+    if summary.policy_level == 0 {
+        return Err(Failure::Other(format!("the daemon on {name} is too old to know maintenance; upgrade it")));
+    }
+    let until = until.map(|until| until.instant(now)).or(old.as_ref().and_then(|old| old.until));
+    let request = Maintenance { reason, until, since: old.map_or(Some(now), |old| old.since) };
+    let node = cluster.edit_node(name, None, &Edit::default().maintain(Some(&request)), Effect::Real).await?;
+    if node.is_handed_over() {
+        // It may be switched off, and then cannot tell the pool itself.
+        let until = node.maintenance().and_then(|request| request.until);
+        change_record(cluster, |record| record.holder_mut(name).into_iter().for_each(|entry| entry.expect_back(until)))
+            .await?;
+    } else if summary.is_stopped() || !node.is_ready() {
+        let text = format!(
+            "{name} is not Ready or its daemon is stopped; if it is down already, `host-upgrader release {name}` lets the pool go on"
+        );
+        output::complain("warning", &context.hints().for_pool(&cluster.pool).complete(&text));
+    }
+    if let Some(pending) = node.annotations.get(PENDING).filter(|_| summary.needs_reboot) {
+        output::complain("warning", &format!("{pending} is pending there, and a power cycle may boot it"));
+    }
+    let text = format!(
+        "{name} goes out for {request} when it has a slot. `host-upgrader maintain --node {name} --done` ends this."
+    );
+    context.say_of(&cluster.pool, &text);
+    Ok(())
+}
+
+fn maintenance_turn(node: &Node) -> Option<Holder> {
+    Some(node.mark()?.ok()?.holder).filter(|holder| holder.node.target.is_maintenance())
+}
+
+async fn set_aside(context: &Context, cluster: &Cluster, node: &Node) -> Outcome {
+    let name = &node.name;
+    let not_out = format!("{name} is not drained for maintenance, so it cannot be set aside");
+    let holder = maintenance_turn(node).filter(|_| node.is_handed_over()).ok_or(Failure::Other(not_out))?;
+    change_record(cluster, |record| record.release(name, Some(&holder))).await?;
+    let text = format!(
+        "{name} is set aside: the pool goes on as if it were not there. It stays cordoned until `host-upgrader maintain --node {name} --done`."
+    );
+    context.say_of(&cluster.pool, &text);
+    Ok(Exit::Success)
+}
+
+fn is_safe(node: &Node) -> Option<Outcome> {
+    if node.maintenance().is_none() {
+        return Some(Err(Failure::Other(format!("the maintenance of {} was called off", node.name))));
+    }
+    node.is_handed_over().then(|| super::done(&format!("{} is drained. It is safe to power off.", node.name)))
+}
+
+fn is_back(node: &Node) -> Option<Outcome> {
+    match maintenance_turn(node) {
+        Some(holder) if holder.progress == Progress::Failed => {
+            Some(Err(Failure::Other(format!("{} has failed its verification", node.name))))
+        }
+        Some(_) => None,
+        // One that was set aside drops its mark before it is verified.
+        None if node.cordoned_by_us() && node.mark().is_none() => None,
+        None if node.cordoned_by_admin() => {
+            Some(super::done(&format!("{} is back, and keeps the cordon that someone else set.", node.name)))
+        }
+        None => Some(super::done(&format!("{} is in service.", node.name))),
+    }
+}
+
+/// Prints each new status of the node until `verdict` has one. The node may be the one that serves the API.
+async fn follow(
+    context: &Context,
+    cluster: &Cluster,
+    name: &NodeName,
+    verdict: fn(&Node) -> Option<Outcome>,
+) -> Outcome {
+    let mut shown = String::new();
+    loop {
+        let node = cluster.node(name).await;
+        let line = match &node {
+            Ok(node) => about_node(node.annotations.get(STATUS).map_or("", String::as_str), name),
+            Err(error @ Error::Refused(status)) if status.code == 429 || status.code >= 500 => {
+                format!("Waiting for the API server: {error}")
+            }
+            Err(error @ Error::Unreachable(_)) => format!("Waiting for the API server: {error}"),
+            Err(error) => return Err(error.clone().into()),
+        };
+        if line != shown {
+            context.say_of(&cluster.pool, &format!("{name}: {line}"));
+            shown = line;
+        }
+        if let Some(outcome) = node.ok().as_ref().and_then(verdict) {
+            return outcome;
+        }
+        tokio::time::sleep(SECOND).await;
+    }
+}
