@@ -7,6 +7,7 @@ use super::{
     output,
     steer::change_record,
 };
+use crate::rollout::time::after;
 use crate::{
     kube::{
         cluster::{Cluster, Effect},
@@ -46,10 +47,24 @@ pub async fn run(context: &Context, named: Option<NodeName>, order: Order, wait:
     match order {
         Order::Begin { reason, until } => {
             begin(context, &cluster, &node, &reason, until.as_deref()).await?;
-            if wait { follow(context, &cluster, name, is_safe).await } else { Ok(Exit::Success) }
+            if wait {
+                let drains = cluster.has_peers(name).await?;
+                follow(context, &cluster, name, |node| is_safe(node, drains)).await
+            } else {
+                Ok(Exit::Success)
+            }
         }
         Order::End => {
             cluster.edit_node(name, None, &Edit::default().maintain(None), Effect::Real).await?;
+            // If it does not come back by itself now, someone has to hear of that.
+            let due = Some(after(cluster.now(), context.config.policy.health.timeout));
+            change_record(&cluster, |record| {
+                if let Some(entry) = record.holder_mut(name).filter(|entry| entry.handed_over) {
+                    entry.handed_over = false;
+                    entry.expect_back(due);
+                }
+            })
+            .await?;
             output::say(&match node.maintenance() {
                 None => format!("{name} was not in maintenance."),
                 Some(_) if node.is_handed_over() => format!("{name} returns to service once it has been verified."),
@@ -119,11 +134,12 @@ async fn set_aside(context: &Context, cluster: &Cluster, node: &Node) -> Outcome
     Ok(Exit::Success)
 }
 
-fn is_safe(node: &Node) -> Option<Outcome> {
+fn is_safe(node: &Node, drains: bool) -> Option<Outcome> {
     if node.maintenance().is_none() {
         return Some(Err(Failure::Other(format!("the maintenance of {} was called off", node.name))));
     }
-    node.is_handed_over().then(|| super::done(&format!("{} is drained. It is safe to power off.", node.name)))
+    (node.is_still_empty() && (node.cordoned || !drains))
+        .then(|| super::done(&format!("{} is drained. It is safe to power off.", node.name)))
 }
 
 fn is_back(node: &Node) -> Option<Outcome> {
@@ -132,7 +148,6 @@ fn is_back(node: &Node) -> Option<Outcome> {
             Some(Err(Failure::Other(format!("{} has failed its verification", node.name))))
         }
         Some(_) => None,
-        // One that was set aside drops its mark before it is verified.
         None if node.cordoned_by_us() && node.mark().is_none() => None,
         None if node.cordoned_by_admin() => {
             Some(super::done(&format!("{} is back, and keeps the cordon that someone else set.", node.name)))
@@ -146,7 +161,7 @@ async fn follow(
     context: &Context,
     cluster: &Cluster,
     name: &NodeName,
-    verdict: fn(&Node) -> Option<Outcome>,
+    verdict: impl Fn(&Node) -> Option<Outcome>,
 ) -> Outcome {
     let mut shown = String::new();
     loop {
@@ -163,7 +178,7 @@ async fn follow(
             context.say_of(&cluster.pool, &format!("{name}: {line}"));
             shown = line;
         }
-        if let Some(outcome) = node.ok().as_ref().and_then(verdict) {
+        if let Some(outcome) = node.ok().as_ref().and_then(&verdict) {
             return outcome;
         }
         tokio::time::sleep(SECOND).await;

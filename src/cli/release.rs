@@ -60,7 +60,13 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
     if uncordon {
         return_strays(&cluster, name).await?;
     }
-    unmark(&cluster, name, turn, |node| if uncordon { Edit::default().undo(node) } else { Edit::default() }).await?;
+    unmark(
+        &cluster,
+        name,
+        turn,
+        |node| if uncordon { Edit::default().undo(node).maintain(None) } else { Edit::default() },
+    )
+    .await?;
     context.say(&format!(
         "Released {name}.{}",
         if is_halted { " The pool is still halted; `host-upgrader resume` lifts that." } else { "" }

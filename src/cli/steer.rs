@@ -136,9 +136,18 @@ pub async fn unmark(
 
 /// Does what a daemon that gives way would: its pods go back to their ReplicaSets.
 pub async fn return_strays(cluster: &Cluster, name: &NodeName) -> Result<(), Failure> {
-    for relabel in cluster.strays(name).await?.iter().filter_map(|pod| pod.relabel(Direction::Back)) {
+    let mut refused = Vec::new();
+    // A pod that changes meanwhile is listed again.
+    while let Some(relabel) = cluster
+        .strays(name)
+        .await?
+        .iter()
+        .filter(|pod| !refused.contains(&pod.uid))
+        .find_map(|pod| pod.relabel(Direction::Back))
+    {
         if let Some(reason) = cluster.relabel(&relabel).await? {
             output::complain("warning", &format!("pod {} cannot go back to its ReplicaSet: {reason}", relabel.pod));
+            refused.push(relabel.uid);
         }
     }
     Ok(())

@@ -14,10 +14,10 @@ use crate::rollout::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-fn patch(Relabel { pod, uid, hash, direction }: &Relabel) -> Request {
+fn patch(Relabel { pod, uid, version, hash, direction }: &Relabel) -> Request {
     let (from, to) =
         if *direction == Direction::OutOfSet { (TEMPLATE_HASH, REPLACED) } else { (REPLACED, TEMPLATE_HASH) };
-    let patch = json!({ "metadata": { "uid": uid, "labels": { from: null, to: hash } } });
+    let patch = json!({ "metadata": { "uid": uid, "resourceVersion": version, "labels": { from: null, to: hash } } });
     Request::to("api/v1").within(&pod.namespace, "pods").join(&pod.name).merge(patch)
 }
 
@@ -26,11 +26,20 @@ impl Cluster {
     pub async fn relabel(&self, relabel: &Relabel) -> Result<Option<String>, Error> {
         let Err(error) = self.agent.bytes(&patch(relabel)).await else { return Ok(None) };
         match error.status() {
+            // The pod has changed, and is read again.
+            Some(status) if status.code == 409 => Ok(None),
             Some(status) if !matches!(status.code, 401 | 408 | 429) && self.is_ready().await? => {
                 Ok(Some(status.message.clone()))
             }
             _ => Err(error),
         }
+    }
+
+    /// Without the admission policy, which Kubernetes 1.29 does not have, the permission allows any change.
+    pub async fn may_change_any_pod(&self, pod: &Namespaced) -> bool {
+        let patch = json!({ "metadata": { "labels": { "example.com/doctor": "true" } } });
+        let request = Request::to("api/v1").within(&pod.namespace, "pods").join(&pod.name).merge(patch);
+        self.agent.bytes(&Effect::DryRun.on(request)).await.is_ok()
     }
 
     pub async fn strays(&self, node: &NodeName) -> Result<Vec<Pod>, Error> {
@@ -57,7 +66,7 @@ impl Cluster {
 
     async fn can_be_shared(&self, claim: &Namespaced) -> Result<bool, Error> {
         let modes = self.claim(claim).await?.map(|claim| claim.spec.access_modes).unwrap_or_default();
-        Ok(modes.iter().any(|mode| mode.ends_with("Many")))
+        Ok(modes.iter().any(|mode| mode == "ReadWriteMany") || modes == ["ReadOnlyMany"])
     }
 
     async fn may_relabel(&self, relabel: &Relabel) -> Result<bool, Error> {

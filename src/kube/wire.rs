@@ -2,6 +2,7 @@
 
 use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::node::neighbours::do_not_disrupt;
+use crate::rollout::node::surge::{DRAIN, REPLACED};
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
@@ -236,6 +237,7 @@ impl From<Pod> for objects::Pod {
             };
             Owner { kind, id: metadata.sibling(&owner.name) }
         });
+        let surges = metadata.labels.contains_key(DRAIN) || metadata.labels.contains_key(REPLACED);
         let mirror = metadata.annotations.mirror.as_ref().map(|_| Owner { kind: OwnerKind::Static, id: id.clone() });
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
@@ -258,6 +260,7 @@ impl From<Pod> for objects::Pod {
             has_inline_disk: spec.volumes.iter().any(|volume| volume.disk.is_some()),
             grace: Duration::from_secs(spec.termination_grace_period_seconds.unsigned_abs()).min(LONGEST),
             do_not_disrupt: do_not_disrupt(&metadata.annotations.do_not_disrupt, status.start_time),
+            version: if surges { metadata.resource_version.clone() } else { String::new() },
             tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
             empty_dirs: spec.volumes.into_iter().filter(|it| it.empty_dir.is_some()).map(|it| it.name).collect(),
             id,

@@ -90,6 +90,8 @@ fn the_released_daemon_counts_a_parked_holder_and_finishes_its_turn() {
     use_released(&old).upgrade().waits_for("goes alone");
     swap(&parked).waits_for("finish their work");
     lab.api.delete(&lab.pod_path("job"));
+    // It does not know the annotation for Karpenter.
+    swap(parked.finishes(1)).becomes_idle();
     lab.all_upgrade(&[&parked, &old]);
 }
 

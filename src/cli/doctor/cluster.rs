@@ -138,6 +138,12 @@ impl Examination {
             }
             other => drop(self.tried("pods", "can list and evict its own", other)),
         }
+        if let Ok([pod, ..]) = cluster.pods(name).await.as_deref()
+            && cluster.may_change_any_pod(&pod.id).await
+        {
+            let fix = "kubectl delete clusterrolebinding host-upgrader:surge; surge needs Kubernetes 1.30 and its admission policy";
+            self.fault("surge", "every node may change any pod", fix);
+        }
         let event = Event { reason: "Doctor", message: "A dry run", is_warning: false, at: clock::wall() };
         self.tried("events", "can post them", cluster.post_event(name, &event, Effect::DryRun).await);
     }

@@ -1,5 +1,6 @@
 # Kubernetes 1.30 and later: a replacement before the eviction, for pods labelled host-upgrader/drain=surge.
-# RBAC can only allow any patch of any pod, so this policy narrows that to renaming one label. It is applied first.
+# RBAC can only allow any patch of any pod, so this policy narrows that to renaming one label.
+# If applying it fails, delete the ClusterRoleBinding below at once.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: host-upgrader-surge}

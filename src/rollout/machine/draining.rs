@@ -155,8 +155,12 @@ impl Pass<'_> {
         // A migration is work that finishes, and a machine's other pods are refused until it has.
         let policy = &self.policy.drain;
         let is_long = !drain.migrating.is_empty() && policy.wait_timeout > policy.timeout;
-        let limit =
-            if is_long { ("drain.wait-timeout", policy.wait_timeout) } else { ("drain.timeout", policy.timeout) };
+        let limit = if is_long {
+            ("drain.wait-timeout", policy.wait_timeout)
+        } else {
+            let migrated = drain.migrated_at.map(|at| self.elapsed(turn).saturating_sub(self.now.uptime - at));
+            ("drain.timeout", migrated.unwrap_or_default() + policy.timeout)
+        };
         let only_migrates = pods.iter().all(|(pod, _)| drain.migrating.contains(&pod.uid));
         let timed_out = self.has_lasted(turn, limit.1);
         let (mut due, mut refusals) = (Vec::new(), Vec::new());
@@ -169,7 +173,7 @@ impl Pass<'_> {
             refusals.push(format!("{} ({})", pod.id, refusal.reason));
             let forcing = timed_out && self.policy.drain.force;
             // Past the deadline a refusal stands, except for a node that can no longer give way.
-            if (forcing || !timed_out || turn.stage.may_be_rebooting()) && self.has_uptime(retry_at) {
+            if (forcing || !timed_out || !turn.stage.can_give_way()) && self.has_uptime(retry_at) {
                 due.push(eviction(if forcing { Removal::Delete } else { removal }));
             }
         }
@@ -224,9 +228,9 @@ impl Pass<'_> {
         self.abandon(turn, format!("{setting} passed while waiting for {wait}"), retry, wait)
     }
 
-    /// Gives way, unless a reboot may have been requested. Then all that is left is to wait.
+    /// Gives way, unless a reboot may have been requested or the node is handed over. Then all that is left is to wait.
     pub(super) fn abandon<T>(&mut self, turn: &Turn, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
-        if turn.stage.may_be_rebooting() { self.hold_back(turn, wait) } else { self.give_way(turn, reason, retry) }
+        if turn.stage.can_give_way() { self.give_way(turn, reason, retry) } else { self.hold_back(turn, wait) }
     }
 }
 

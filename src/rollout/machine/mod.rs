@@ -235,7 +235,12 @@ impl Pass<'_> {
         }
         if !matches!(
             turn.stage,
-            Stage::Claiming | Stage::Draining { .. } | Stage::Installing | Stage::Rebooting | Stage::RollingBack
+            Stage::Claiming
+                | Stage::Draining { .. }
+                | Stage::Maintaining
+                | Stage::Installing
+                | Stage::Rebooting
+                | Stage::RollingBack
         ) {
             self.end_surges(turn)?;
         }

@@ -106,11 +106,9 @@ impl Pass<'_> {
         }
         self.edit_node(|edit, node| also(edit, node).mark(Some(&mark)))?;
         self.edit_record(|record| {
-            let shown = Holder { progress, ..turn.holder.clone() };
-            let differs = |entry: &&mut Holder| (entry.progress, entry.handed_over) != (progress, shown.handed_over);
-            if let Some(entry) = record.holder_mut(&shown.node.name).filter(differs) {
-                (entry.progress, entry.handed_over) = (progress, shown.handed_over);
-                (entry.due, entry.overdue) = (self.due(&shown), false);
+            if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
+                (entry.progress, entry.handed_over, entry.overdue) = (progress, false, false);
+                entry.due = self.due(entry);
             }
         })
     }

@@ -1,6 +1,7 @@
 //! Replacements for the pods that ask for one, before anything is evicted; and the way back if there are none.
 
 use super::{Action, Flow, Pass, Step, act};
+use crate::rollout::node::state::Stage;
 use crate::rollout::node::surge::REPLACED;
 use crate::rollout::observe::facts::Query;
 use crate::rollout::{
@@ -24,6 +25,9 @@ const ADOPTION: Duration = Duration::from_secs(10);
 /// How long an admission webhook may by default hold up the controller, between letting a pod go and writing its status.
 const STATUS_LAG: Duration = Duration::from_secs(10);
 
+/// A pod that no ReplicaSet has adopted by then has none.
+const ORPHANED_AFTER: Duration = Duration::from_secs(30);
+
 fn surge_of<'t>(turn: &'t Turn, pod: &Pod) -> Option<&'t Surge> {
     turn.surges.iter().find(|surge| surge.pods.contains(&pod.uid))
 }
@@ -42,8 +46,15 @@ impl Pass<'_> {
         let mut awaited: Vec<_> =
             new.iter().filter(is_back_here).map(|pod| format!("{} was put on this node", pod.id)).collect();
         // Without a record of its set, a pod goes back and starts again.
-        let (unowned, owned): (Vec<_>, Vec<_>) = (new.iter().filter(|pod| !is_back_here(pod)))
-            .partition(|pod| pod.awaits_adoption() || pod.relabel(Direction::Back).is_some());
+        let has_waited =
+            turn.stage == Stage::Draining { step: DrainStep::RefusedBefore } && self.has_lasted(turn, ORPHANED_AFTER);
+        let put_back = &mut self.memory.drain.put_back;
+        put_back.extend(new.iter().filter(|pod| pod.relabel(Direction::Back).is_some()).map(|pod| pod.uid.clone()));
+        let (unowned, owned): (Vec<_>, Vec<_>) = (new.iter().filter(|pod| !is_back_here(pod))).partition(|pod| {
+            pod.owner.is_none() && put_back.contains(&pod.uid)
+                || pod.relabel(Direction::Back).is_some()
+                || pod.awaits_adoption() && !has_waited
+        });
         self.begin_surges(turn, &owned)?;
         let out = known.iter().filter_map(|pod| pod.relabel(Direction::OutOfSet));
         self.relabel(out.chain(unowned.iter().filter_map(|pod| pod.relabel(Direction::Back))).collect())?;
@@ -53,9 +64,6 @@ impl Pass<'_> {
             return Ok(());
         }
         self.reach(turn, DrainStep::RefusedBefore)?;
-        if policy.force && self.has_lasted(turn, policy.surge_timeout) {
-            return Ok(());
-        }
         // ReplicaSets cannot be watched.
         self.wake_within((self.elapsed(turn) / 4).clamp(SECOND / 4, 5 * SECOND));
         let wait = Wait::Surge(few(awaited));
@@ -89,6 +97,7 @@ impl Pass<'_> {
         let replicas = if sets.is_empty() { &none } else { self.workloads(sets.keys().cloned().collect())? };
         let mut surges = turn.surges.clone();
         for (set, pods) in sets {
+            self.memory.drain.left_set.remove(&set);
             let pods = pods.iter().map(|pod| pod.uid.clone());
             match replicas.get(&set) {
                 Some(now) => {
@@ -110,7 +119,9 @@ impl Pass<'_> {
         for surge in &turn.surges {
             let own: Vec<_> = pods.iter().filter(|pod| surge.pods.contains(&pod.uid)).collect();
             let has_left = |pod: &&&Pod| pod.owner.is_none() && pod.labels.contains_key(REPLACED);
-            if own.is_empty() || own.iter().all(has_left) && self.is_replaced(turn, surge)? {
+            if !own.iter().all(has_left) {
+                self.memory.drain.left_set.remove(&surge.set);
+            } else if own.is_empty() || self.is_replaced(turn, surge)? {
                 continue;
             }
             let refusal = |pod: &Pod| self.memory.surge.refused.get(&pod.uid).map(|(reason, _)| format!(" ({reason})"));

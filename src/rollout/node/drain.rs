@@ -112,6 +112,10 @@ pub struct DrainMemory {
     pub left_set: BTreeMap<Owner, (Duration, Option<String>)>,
     /// Pods whose virtual machine has begun to migrate.
     pub migrating: BTreeSet<Uid>,
+    /// The uptime at which the last of them had left.
+    pub migrated_at: Option<Duration>,
+    /// Pods that this drain has put back into their ReplicaSets.
+    pub put_back: BTreeSet<Uid>,
     pub overstayed: BTreeSet<Uid>,
     /// The uptime from which each volume has been waited for.
     pub unmounting: BTreeMap<String, Duration>,
@@ -144,6 +148,11 @@ impl DrainMemory {
             if !original.contains_key(&pod.uid) {
                 self.arrivals.entry(pod.family().clone()).or_default().insert(pod.uid.clone());
             }
+        }
+        let is_here = |uid: &Uid| pods.iter().any(|pod| pod.uid == *uid && pod.life == Life::Alive);
+        if !self.migrating.iter().all(is_here) {
+            self.migrating.retain(is_here);
+            self.migrated_at = Some(uptime);
         }
         self.refused.retain(|uid, _| !self.ending.contains_key(uid) && pods.iter().any(|pod| pod.uid == *uid));
     }

@@ -1,5 +1,6 @@
 //! An admin's request to take a node out for work by hand.
 
+use crate::rollout::pool::record::Holder;
 use crate::rollout::{node::edit::Edit, observe::objects::Node, target::Target, text::one_line};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -34,8 +35,17 @@ impl Node {
 
     /// It is drained for the request that stands, and will stay so.
     pub fn is_handed_over(&self) -> bool {
-        let (Some(Ok(mark)), Some(request)) = (self.mark(), self.maintenance()) else { return false };
-        mark.holder.handed_over && mark.holder.node.target.id == request.target().id
+        self.handed_over_holder().is_some()
+    }
+
+    /// As far as its daemon has seen, no pod has arrived since.
+    pub fn is_still_empty(&self) -> bool {
+        self.handed_over_holder().is_some_and(|holder| !holder.has_pods)
+    }
+
+    fn handed_over_holder(&self) -> Option<Holder> {
+        let (holder, request) = (self.mark()?.ok()?.holder, self.maintenance()?);
+        (holder.handed_over && holder.node.target.id == request.target().id).then_some(holder)
     }
 }
 

@@ -313,6 +313,10 @@ fn stored_turn<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Tur
 }
 
 impl Stage {
+    pub fn can_give_way(&self) -> bool {
+        !self.may_be_rebooting() && *self != Self::Maintaining
+    }
+
     pub fn may_be_rebooting(&self) -> bool {
         matches!(self, Self::Rebooting | Self::RollingBack)
     }

@@ -30,6 +30,8 @@ pub struct Surge {
 pub struct Relabel {
     pub pod: Namespaced,
     pub uid: Uid,
+    /// The revision that it was decided on, so that a write which lands late undoes nothing newer.
+    pub version: String,
     pub hash: String,
     pub direction: Direction,
 }
@@ -102,7 +104,7 @@ impl Pod {
     pub fn relabel(&self, direction: Direction) -> Option<Relabel> {
         let key = if direction == Direction::OutOfSet { TEMPLATE_HASH } else { REPLACED };
         let hash = self.labels.get(key).filter(|_| self.life == Life::Alive)?.clone();
-        Some(Relabel { pod: self.id.clone(), uid: self.uid.clone(), hash, direction })
+        Some(Relabel { pod: self.id.clone(), uid: self.uid.clone(), version: self.version.clone(), hash, direction })
     }
 
     /// It has been put back, and its ReplicaSet has yet to notice.

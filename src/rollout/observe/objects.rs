@@ -109,6 +109,8 @@ impl fmt::Display for Namespaced {
 pub struct Pod {
     pub id: Namespaced,
     pub uid: Uid,
+    /// Its revision, only if it surges: any other pod changes too often for what decisions need.
+    pub version: String,
     pub labels: Labels,
     pub owner: Option<Owner>,
     pub life: Life,

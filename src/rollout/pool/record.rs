@@ -103,6 +103,9 @@ pub struct Holder {
     /// It is drained for maintenance, and stays out until an admin says that the work is done.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub handed_over: bool,
+    /// Only in its mark: pods have arrived since it was handed over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_pods: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]
@@ -203,7 +206,8 @@ impl Lease {
 
 impl Holder {
     pub fn new(node: Candidate, uid: Uid, since: Timestamp) -> Self {
-        let (due, overdue, missing_since, parked, round, listed, handed_over, newer, unknown) = Default::default();
+        let (due, overdue, missing_since, parked, round, listed, handed_over, has_pods, newer, unknown) =
+            Default::default();
         let progress = Progress::Draining;
         Self {
             node,
@@ -217,6 +221,7 @@ impl Holder {
             round,
             listed,
             handed_over,
+            has_pods,
             newer,
             unknown,
         }

@@ -5,6 +5,7 @@ use super::{
     pool::Pool,
     world::{FREEZE, START, World},
 };
+use crate::rollout::tests::machine::labelled;
 use crate::rollout::{
     format::{decode, encode},
     node::{maintenance::Maintenance, state::State},
@@ -57,12 +58,32 @@ fn it_is_stored_in_words_that_the_first_release_reads() {
 }
 
 #[test]
-fn a_node_that_is_uncordoned_by_hand_is_drained_again() {
+fn a_node_that_is_uncordoned_by_hand_is_drained_again_even_in_a_pause_or_without_its_slot() {
+    for is_set_aside in [false, true] {
+        let mut pool = handed_over(None);
+        is_set_aside.then(|| pool.world.set_aside(0).unwrap());
+        pool.world.lease.pause = Some(Pause { reason: String::new(), until: None });
+        pool.world.hosts[0].node.cordoned = false;
+        pool.world.hosts[0].pods = vec![labelled("block"), labelled("evict")];
+        assert_eq!(pool.waits(0), "blocking-pod");
+        pool.time += DAY;
+        assert_eq!(pool.waits(0), "blocking-pod");
+        assert!(pool.world.hosts[0].node.cordoned && !pool.world.hosts[0].node.is_still_empty());
+        pool.world.hosts[0].pods.remove(0);
+        assert_eq!(pool.waits(0), "maintenance");
+        assert!(pool.world.hosts[0].node.is_still_empty() && pool.world.hosts[0].pods.is_empty());
+    }
+}
+
+#[test]
+fn a_node_that_was_set_aside_halts_the_pool_if_it_fails_its_verification() {
     let mut pool = handed_over(None);
-    pool.world.hosts[0].node.cordoned = false;
-    pool.world.hosts[0].pods.push(super::world::pod("late"));
-    assert_eq!(pool.waits(0), "maintenance");
-    assert!(pool.world.hosts[0].node.cordoned && pool.world.hosts[0].pods.is_empty());
+    pool.world.set_aside(0).unwrap();
+    pool.world.hosts[0].set_ready(false);
+    pool.world.maintain(0, None);
+    assert_eq!(pool.waits(0), "health");
+    pool.time += HOUR;
+    assert_eq!([pool.waits(0), pool.waits(1)], ["failed", "halt"]);
 }
 
 #[test]

@@ -26,7 +26,11 @@ pub fn owner() -> Owner {
     Owner { kind: OwnerKind::ReplicaSet, id: pod("single").id }
 }
 
-pub fn relabel(pod: &mut Pod, Relabel { hash, direction, .. }: &Relabel) {
+pub fn relabel(pod: &mut Pod, Relabel { hash, direction, version, .. }: &Relabel) {
+    if *version != pod.version {
+        return;
+    }
+    pod.version.push('+');
     let (from, to) =
         if *direction == Direction::OutOfSet { (TEMPLATE_HASH, REPLACED) } else { (REPLACED, TEMPLATE_HASH) };
     pod.labels.remove(from);

@@ -12,6 +12,10 @@ use crate::rollout::{
     time::{HOUR, MINUTE},
 };
 
+fn pods(world: &World) -> Vec<Pod> {
+    world.hosts[0].pods.iter().map(|pod| Pod { version: String::new(), ..pod.clone() }).collect()
+}
+
 fn surging(is_unplaceable: bool) -> (World, Vec<Pod>) {
     let mut world = World::new(2, Quality::Good);
     world.add_single_replica();
@@ -37,7 +41,7 @@ fn without_room_elsewhere_the_node_gives_way_with_the_pods_it_found() {
     world.control_until_at_rest();
     assert_eq!((waits(&mut world, "", HOUR), world.hosts[0].node.cordoned), ("surge", true));
     world.control_until_at_rest();
-    assert_eq!((waits(&mut world, "", HOUR), &world.hosts[0].pods), ("backoff", &found));
+    assert_eq!((waits(&mut world, "", HOUR), pods(&world)), ("backoff", found));
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn a_node_without_its_disk_and_its_slot_still_puts_the_pod_back() {
     world.hosts[0].state = State::default();
     assert_eq!(waits(&mut world, "window.deny = ['2000-01-01..2999-01-01']", HOUR), "window");
     world.control_until_at_rest();
-    assert_eq!(world.hosts[0].pods, found);
+    assert_eq!(pods(&world), found);
 }
 
 #[test]
@@ -74,4 +78,12 @@ fn a_pod_that_cannot_surge_or_serves_nothing_is_evicted_as_usual() {
         change(&mut world.hosts[0].pods[1]);
         assert_eq!((waits(&mut world, "", MINUTE), world.single_replica()), ("reboot", None));
     }
+}
+
+#[test]
+fn a_pod_that_no_replica_set_adopts_does_not_hold_its_node_for_ever() {
+    let mut world = World::new(2, Quality::Good);
+    world.add_single_replica();
+    (world.set, world.hosts[0].pods[1].owner) = (None, None);
+    assert_eq!([MINUTE, 2 * MINUTE].map(|uptime| waits(&mut world, "", uptime)), ["surge", "reboot"]);
 }
