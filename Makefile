@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 SUITE = $(CARGO) test --locked --test suite
 
-.PHONY: build install test demo lint packages test-packages test-cluster test-updaters chaos prove mutations bench
+.PHONY: build install test test-page demo picture lint packages test-packages test-cluster test-updaters chaos prove mutations bench
 
 build:
 	$(CARGO) build --locked --release
@@ -19,8 +19,14 @@ test:
 	tests/released.sh >/dev/null
 	$(CARGO) test --locked -- --test-threads 6 $(T)
 
+test-page:
+	$(SUITE) -- --ignored report::the_page
+
 demo:
-	@$(SUITE) --quiet -- --ignored --nocapture demo::
+	@$(SUITE) --quiet -- --ignored --nocapture demo::three
+
+picture:
+	$(SUITE) -- --ignored demo::picture
 
 lint:
 	$(CARGO) fmt --check

@@ -7,13 +7,13 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: A node of pool {{ $labels.pool }} is overdue, and keeps its slot.
-      description: "`host-upgrader status` names it. Mend it, or run `host-upgrader release NODE`."
+      description: "`host-upgrader status` names it. Fix it, or run `host-upgrader release NODE`."
   - alert: HostUpgraderPoolHalted
     expr: max by (pool) (host_upgrader_pool_halted) > 0
     labels: {severity: critical}
     annotations:
       summary: A failed upgrade has halted pool {{ $labels.pool }}.
-      description: "`host-upgrader status` says why. Mend the node, then run `host-upgrader resume`."
+      description: "`host-upgrader status` says why. Fix the node, then run `host-upgrader resume`."
   - alert: HostUpgraderUpdatePendingTooLong
     # With monthly windows, only once a whole window has gone by.
     expr: >-
@@ -45,3 +45,23 @@ groups:
     annotations:
       summary: Nodes of pool {{ $labels.pool }} ignore its policy.
       description: "`host-upgrader policy` shows the mistake."
+  - alert: HostUpgraderSilent
+    # For a text file that has gone stale, and for an address that no longer answers.
+    expr: >-
+      time() - max by (node, pool) (last_over_time(host_upgrader_heartbeat_timestamp_seconds[1d])) > 35 * 60
+      unless on (node) last_over_time(host_upgrader_maintenance[1d]) == 1
+    labels: {severity: warning}
+    annotations:
+      summary: The daemon on {{ $labels.node }} has been silent for 35 minutes.
+      description: See `systemctl status host-upgrader` there. If the node was removed, this ends after a day.
+  - alert: HostUpgraderAbsent
+    # It needs kube-state-metrics, with the label host-upgrader/ignore allowed if you use that.
+    expr: >-
+      group by (node) (kube_node_info)
+      unless on (node) last_over_time(host_upgrader_heartbeat_timestamp_seconds[1d])
+      unless on (node) kube_node_labels{label_host_upgrader_ignore="true"}
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: No daemon reports from {{ $labels.node }}.
+      description: Run `systemctl enable --now host-upgrader` there, or label the Node host-upgrader/ignore=true.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Writes a .deb, an .rpm, a sysext image and a tarball for each installed Rust target to target/packages/.
+# Writes a .deb, an .rpm, a sysext image a tarball and the kubectl plugin's archive for each installed Rust target, with
+# a krew manifest, to target/packages/. RELEASE_URL is where they will be served from.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . packaging/tools.sh
@@ -16,6 +17,7 @@ version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 summary='Upgrades and reboots Kubernetes nodes safely, one at a time'
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 out=$PWD/target/packages
+release_url=${RELEASE_URL:-https://example.com/host-upgrader/v$version}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 umask 022
@@ -98,6 +100,20 @@ tarball() {
     gzip -9n >"$out/host-upgrader-$version-linux-$arch.tar.gz"
 }
 
+plugin() {
+  local archive=host-upgrader-$version-kubectl-linux-$1.tar.gz
+  install -D -m 755 "$(binary "$arch")" "$work/plugin/kubectl-host_upgrader"
+  install -m 644 LICENSE "$work/plugin"
+  tar -C "$work/plugin" --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -c LICENSE kubectl-host_upgrader | gzip -9n >"$out/$archive"
+  [[ -e $out/host-upgrader.yaml ]] || fill packaging/krew.yaml | sed "s|@URL@|$release_url|" >"$out/host-upgrader.yaml"
+  cat >>"$out/host-upgrader.yaml" <<YAML
+  - selector: {matchLabels: {os: linux, arch: $1}}
+    uri: $release_url/$archive
+    sha256: "$(sha256sum <"$out/$archive" | cut -c 1-64)"
+    bin: kubectl-host_upgrader
+YAML
+}
+
 architectures=()
 for arch in x86_64 aarch64; do
   if [[ -d $(rustc --print sysroot)/lib/rustlib/$arch-unknown-linux-gnu ]]; then
@@ -113,5 +129,6 @@ for arch in "${architectures[@]}"; do
   rpm
   sysext "${names[1]}"
   tarball
+  plugin "${names[0]}"
 done
 (cd "$out" && sha256sum host-upgrader* >SHA256SUMS && ls -1)

@@ -23,5 +23,5 @@ install -D -m 644 -t "$to/share/man/man5" "$generated"/*.5
 install -D -m 644 "$generated/host-upgrader.bash" "$to/share/bash-completion/completions/host-upgrader"
 install -D -m 644 -t "$to/share/zsh/site-functions" "$generated/_host-upgrader"
 install -D -m 644 -t "$to/share/fish/vendor_completions.d" "$generated/host-upgrader.fish"
-install -D -m 644 -t "$to/share/host-upgrader" "$source_dir/config/alerts.yaml"
+install -D -m 644 -t "$to/share/host-upgrader" "$source_dir"/config/{alerts.yaml,dashboard.json}
 [[ -e ${DESTDIR:-}/etc/host-upgrader.toml ]] || install -D -m 644 -t "${DESTDIR:-}/etc" "$source_dir/config/host-upgrader.toml"

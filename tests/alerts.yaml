@@ -26,3 +26,20 @@ tests:
   - {series: 'host_upgrader_last_monthly_window_timestamp_seconds{instance="missed"}', values: 90000x6000}
   promql_expr_test:
   - {expr: 'count by (instance) (ALERTS)', eval_time: 20d, exp_samples: [{labels: '{instance="missed"}', value: 1}]}
+# A daemon that has died, with a text file and without, and one that was never there.
+- interval: 5m
+  input_series:
+  - {series: 'host_upgrader_heartbeat_timestamp_seconds{node="well"}', values: 0+300x30}
+  - {series: 'host_upgrader_heartbeat_timestamp_seconds{node="stale"}', values: 0x30}
+  - {series: 'host_upgrader_heartbeat_timestamp_seconds{node="gone"}', values: 0 stale}
+  - {series: 'host_upgrader_heartbeat_timestamp_seconds{node="repaired"}', values: 0 stale}
+  - {series: 'host_upgrader_maintenance{node="repaired"}', values: 1 stale}
+  - {series: 'kube_node_info{node="well"}', values: 1x30}
+  - {series: 'kube_node_info{node="absent"}', values: 1x30}
+  - {series: 'kube_node_info{node="windows"}', values: 1x30}
+  - {series: 'kube_node_labels{node="windows",label_host_upgrader_ignore="true"}', values: 1x30}
+  promql_expr_test:
+  - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+  - expr: count by (node) (ALERTS{alertstate="firing"})
+    eval_time: 65m
+    exp_samples: [{labels: '{node="stale"}', value: 1}, {labels: '{node="gone"}', value: 1}, {labels: '{node="absent"}', value: 1}]

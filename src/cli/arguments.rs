@@ -2,6 +2,9 @@
 
 use super::output::Format;
 use crate::kube::manifest::Extra;
+use crate::rollout::policy::selector::Selector;
+use crate::rollout::round::lacking::Cve;
+use crate::rollout::time::parse_duration;
 use crate::{
     config::Glob,
     kube::manifest::Grant,
@@ -12,6 +15,7 @@ use crate::{
 };
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Keeps the operating system of Kubernetes nodes current, one safe reboot at a time
 #[derive(Parser)]
@@ -22,7 +26,11 @@ use std::path::PathBuf;
 Examples:
   host-upgrader manifest | kubectl apply -f -   Prepare a cluster
   host-upgrader doctor                          Check this node before enabling it
-  host-upgrader status                          See why nothing is happening"
+  host-upgrader status                          See why nothing is happening
+
+Exit codes:
+  0 success   1 failure   2 wrong command line   3 no API or no daemon   4 held up, or needs an admin
+  5 rebooting (run --once)   77 needs root   78 mistakes in the configuration"
 )]
 pub struct Arguments {
     /// The configuration, with drop-ins from the .d directory beside it [default: /etc/host-upgrader.toml]
@@ -49,6 +57,16 @@ pub struct Json {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// The same as --json, in kubectl's spelling
+    #[arg(long, short, value_name = "FORMAT", value_parser = ["json"], ignore_case = true)]
+    output: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Why {
+    /// Why, for `history --commands`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -65,14 +83,19 @@ pub enum Command {
         /// Also log routine retries
         #[arg(long, short)]
         verbose: bool,
+        /// With --once: stop waiting for a turn after this long, such as 30m
+        #[arg(long, value_name = "DURATION", requires = "once", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        format: Json,
     },
     /// Print all that the cluster needs
     #[command(after_help = "Example:\n  host-upgrader manifest --pool default,gpu --guard | kubectl apply -f -")]
     Manifest {
-        /// Leave out a grant
+        /// Leave out a permission
         #[arg(long, value_name = "GRANT", value_delimiter = ',')]
         without: Vec<Grant>,
-        /// Add a grant that is off by default
+        /// Add a permission that is off by default
         #[arg(long, value_name = "GRANT", value_delimiter = ',')]
         with: Vec<Extra>,
         /// Add an admission policy that keeps a node from taking another's slot (Kubernetes 1.30 and later)
@@ -89,7 +112,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "example")]
         check: bool,
     },
-    /// Check this host and its access, and say how to fix each fault
+    /// Check this host and its access, and say how to fix each error
     #[command(after_help = "Example:\n  host-upgrader doctor && systemctl enable --now host-upgrader")]
     Doctor {
         #[command(flatten)]
@@ -106,6 +129,35 @@ pub enum Command {
         /// List every node, and not only the 20 that matter most
         #[arg(long)]
         all: bool,
+        /// List only the nodes with these labels
+        #[arg(long, short = 'l', value_name = "LABELS")]
+        selector: Option<Selector>,
+        /// Only this node, as it has reported to the cluster
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["watch", "all", "selector"])]
+        node: Option<NodeName>,
+    },
+    /// List every Node of every pool: who is behind, failing, silent or without a daemon
+    #[command(
+        after_help = "Examples:\n  kubectl host-upgrader report --cve CVE-2027-0001\n  kubectl host-upgrader report --html >report.html"
+    )]
+    Report {
+        /// Only the nodes that lack an update of these packages, or may; * and ? are wildcards
+        #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+        package: Vec<Glob>,
+        /// Only the nodes that lack the fix for this, or may
+        #[arg(long, value_name = "ID", conflicts_with = "package")]
+        cve: Option<Cve>,
+        /// Only the nodes with these labels
+        #[arg(long, short = 'l', value_name = "LABELS")]
+        selector: Option<Selector>,
+        #[command(flatten)]
+        format: Json,
+        /// Print CSV
+        #[arg(long, conflicts_with_all = ["json", "output"])]
+        csv: bool,
+        /// Print one HTML page
+        #[arg(long, conflicts_with_all = ["json", "output", "csv"])]
+        html: bool,
     },
     /// Show what an upgrade would evict and what would block it, changing nothing
     #[command(after_help = "Example:\n  kubectl host-upgrader plan --node worker-3")]
@@ -116,7 +168,7 @@ pub enum Command {
         #[command(flatten)]
         format: Json,
     },
-    /// Pause the pool or one node; a draining node gives way, and one that has rebooted finishes
+    /// Pause the pool or one node; a draining node stops and retries later, and one that has rebooted finishes
     #[command(after_help = "Example:\n  host-upgrader pause --reason 'incident in payments' --until 4h")]
     Pause {
         /// Shown wherever the pause is
@@ -132,8 +184,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "node")]
         all_pools: bool,
     },
-    /// End a pause, and lift a halt
-    #[command(after_help = "Example:\n  host-upgrader resume --retry")]
+    /// End a pause, and clear a halt
+    #[command(after_help = "Example:\n  host-upgrader resume --retry", alias = "unpause")]
     Resume {
         /// End the pause of this node, or of the one named
         #[arg(long, value_name = "NAME")]
@@ -150,6 +202,8 @@ pub enum Command {
         /// Do not ask first, even if a failed node is still not healthy
         #[arg(long, short)]
         yes: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Free a node's slot, and stop waiting for it until it returns
     #[command(after_help = "Example:\n  kubectl host-upgrader release worker-3")]
@@ -162,6 +216,8 @@ pub enum Command {
         /// Also undo its cordon, for a node whose daemon is gone for good
         #[arg(long)]
         uncordon: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Show the pool's policy and which nodes run it, or change it
     #[command(after_help = "Example:\n  kubectl host-upgrader policy set freeze.toml --pool production")]
@@ -186,7 +242,7 @@ pub enum Command {
         #[arg(long, value_name = "GLOB", value_delimiter = ',')]
         package: Vec<Glob>,
         /// End it now
-        #[arg(long, conflicts_with_all = ["until", "reason", "package"])]
+        #[arg(long, conflicts_with_all = ["until", "package"])]
         cancel: bool,
         /// Every pool of the cluster
         #[arg(long)]
@@ -203,11 +259,18 @@ pub enum Command {
         /// Check it and say what would change, but change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Check for an update now
+
     #[command(after_help = "Example:\n  host-upgrader check && host-upgrader status --watch")]
-    Check,
-    /// Ask for a reboot that waits for a slot and respects budgets
+    Check {
+        /// Another node; needs an admin's credentials
+        #[arg(long, value_name = "NAME")]
+        node: Option<NodeName>,
+    },
+    /// Ask for a reboot that waits for a slot and respects PDBs
     #[command(after_help = "Example:\n  kubectl host-upgrader reboot --node worker-3 --ignore-window")]
     Reboot {
         /// Another node; needs an admin's credentials
@@ -219,6 +282,8 @@ pub enum Command {
         /// Take the request back
         #[arg(long, conflicts_with = "ignore_window")]
         cancel: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Take a node out for work by hand: it gets a slot, drains, and stays out until --done
     #[command(
@@ -238,18 +303,24 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
         /// The work is done: verify the node and return it to service
-        #[arg(long, conflicts_with_all = ["reason", "until"])]
+        #[arg(long, conflicts_with = "until")]
         done: bool,
         /// Take the request back, at any stage; a node that was drained is verified first
-        #[arg(long, conflicts_with_all = ["reason", "until", "done"])]
+        #[arg(long, conflicts_with_all = ["until", "done"])]
         cancel: bool,
         /// Free its slot for a long repair; it stays cordoned until --done
-        #[arg(long, conflicts_with_all = ["reason", "until", "done", "cancel", "wait"])]
+        #[arg(long, conflicts_with_all = ["until", "done", "cancel", "wait"])]
         set_aside: bool,
     },
     /// List this host's last 100 upgrades, with the time spent in each phase
     #[command(after_help = "Example:\n  host-upgrader history --json")]
     History {
+        /// Another node's last 10, from the cluster
+        #[arg(long, value_name = "NAME")]
+        node: Option<NodeName>,
+        /// List who has steered what, when and why
+        #[arg(long)]
+        commands: bool,
         #[command(flatten)]
         format: Json,
     },
@@ -271,14 +342,38 @@ pub enum PolicyChange {
         /// Change nothing; this works without a cluster
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Remove the policy, so that each host goes by its own files
-    Unset,
+    Unset {
+        #[command(flatten)]
+        why: Why,
+    },
+}
+
+impl Command {
+    /// Why the admin steers.
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Pause { reason, .. } | Self::Expedite { reason, .. } | Self::Maintain { reason, .. } => {
+                reason.clone()
+            }
+            Self::Resume { why, .. }
+            | Self::Release { why, .. }
+            | Self::Reboot { why, .. }
+            | Self::Approve { why, .. }
+            | Self::Policy { change: Some(PolicyChange::Set { why, .. } | PolicyChange::Unset { why }), .. } => {
+                why.reason.clone()
+            }
+            _ => None,
+        }
+    }
 }
 
 impl From<Json> for Format {
     fn from(flag: Json) -> Self {
-        if flag.json { Self::Json } else { Self::Text }
+        if flag.json || flag.output.is_some() { Self::Json } else { Self::Text }
     }
 }
 

@@ -1,11 +1,16 @@
 //! `check`
 
 use super::{Exit, Outcome, done, output};
+use super::{audit, context::Context};
+use crate::cli::context::{accessible_node, in_context};
 use crate::host::{
     instance::Instance,
     places::Places,
     requests::{Mailbox, OneShotRequest},
 };
+use crate::report::commands::CHECK;
+use crate::report::fleet::{NodeReport, Standing};
+use crate::rollout::names::NodeName;
 
 pub fn run(places: &Places) -> Outcome {
     if !Instance::is_running(places) {
@@ -16,5 +21,21 @@ pub fn run(places: &Places) -> Outcome {
         return Ok(Exit::Unreachable);
     }
     Mailbox(places).request(OneShotRequest::Check)?;
-    done("The daemon will look now, or after any upgrade under way. `host-upgrader status` shows the result.")
+    done("The daemon will check now, or after any upgrade under way. `host-upgrader status` shows the result.")
+}
+
+pub async fn from_afar(context: &Context, name: &NodeName) -> Outcome {
+    let cluster = context.required_cluster().await?;
+    output::say(&in_context(&cluster));
+    let node = accessible_node(&cluster, name).await?;
+    let report = NodeReport::new(&node, Default::default(), cluster.now());
+    if report.reported.is_none() || report.state == Standing::Silent {
+        output::complain("error", &format!("the daemon on {name} is silent, absent or too old to be asked from here"));
+        return Ok(Exit::Unreachable);
+    }
+    audit::send(context, &node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool)), CHECK, name).await?;
+    context.say(&format!(
+        "{name} will check now, or after any upgrade under way. `host-upgrader status --node {name}` shows the result."
+    ));
+    Ok(Exit::Success)
 }

@@ -22,6 +22,8 @@ pub struct Context {
     places: Places,
     pub config: Config,
     is_plugin: bool,
+    /// Why the admin steers, for the record.
+    pub reason: Option<String>,
 }
 
 impl Context {
@@ -29,7 +31,7 @@ impl Context {
     pub fn new(config: Config, origin: Origin) -> Self {
         let places = Places::new(&origin.root);
         let config = origin.steered(&config, &mut Store::new(&places).peek().ok().flatten().unwrap_or_default());
-        Self { places, origin, config, is_plugin: false }
+        Self { places, origin, config, is_plugin: false, reason: None }
     }
 
     /// A botched edit must not disable `pause` or `status` while the daemon runs on with its old configuration.
@@ -61,6 +63,10 @@ impl Context {
                 listed.unwrap_or_else(|| env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect());
         }
         Self { is_plugin, ..context }
+    }
+
+    pub fn because(self, reason: Option<String>) -> Self {
+        Self { reason, ..self }
     }
 
     /// What makes a suggested command act where this one did.
@@ -127,7 +133,7 @@ impl Context {
         named
             .or_else(|| cluster.node.clone())
             .or_else(local)
-            .ok_or(Failure::Other("this is no node; name one with --node NAME".into()))
+            .ok_or(Failure::Other("this machine is not a node; name one with --node NAME".into()))
     }
 }
 
@@ -136,6 +142,21 @@ pub const NEEDS_ADMIN: &str = "this needs an admin's credentials, so give --kube
 /// Says which cluster a command has acted on.
 pub fn in_context(cluster: &Cluster) -> String {
     format!("Context: {}, as {}", cluster.context, cluster.user)
+}
+
+/// A pool that is not there is more often mistyped than missing from the manifest.
+pub async fn explain(cluster: &Cluster, error: kube::error::Error) -> String {
+    let may_be_mistyped = error.is_missing("leases") || error.code() == Some(403) && cluster.node.is_some();
+    match cluster.other_pools().await.as_deref() {
+        Ok(pools @ [_, ..]) if may_be_mistyped => {
+            let names = pools.iter().map(|pool| &**pool).collect::<Vec<_>>().join(", ");
+            format!(
+                "there is no pool {0}, only {names}; for a new one, run `host-upgrader manifest --pool {0} | kubectl apply -f -`",
+                cluster.pool
+            )
+        }
+        _ => error.with_fix(),
+    }
 }
 
 pub fn no_such_node(name: &NodeName) -> Failure {
@@ -147,6 +168,10 @@ pub async fn accessible_node(cluster: &Cluster, name: &NodeName) -> Result<Node,
     if cluster.node.as_ref().is_some_and(|own| own != name) {
         return Err(Failure::Other(format!("{name} is another node; {NEEDS_ADMIN}")));
     }
+    visible_node(cluster, name).await
+}
+
+pub async fn visible_node(cluster: &Cluster, name: &NodeName) -> Result<Node, Failure> {
     match cluster.node(name).await {
         Err(error) if error.is_missing("nodes") => Err(no_such_node(name)),
         node => Ok(node?),

@@ -1,5 +1,6 @@
 //! `expedite`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, in_context},
@@ -48,7 +49,7 @@ pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Out
     say(&in_context(&cluster));
     let steer = async |cluster: &Cluster| {
         let pool = pool_to_steer(cluster).await?;
-        let Some((until, reason, packages)) = checked.clone() else { return cancel(cluster, &pool).await };
+        let Some((until, reason, packages)) = checked.clone() else { return cancel(context, cluster, &pool).await };
         let (since, nodes) = (cluster.now(), pool.nodes.len().try_into().unwrap_or(u32::MAX));
         let until = until.instant(since);
         if between(since, until) > LONGEST_EMERGENCY {
@@ -59,19 +60,21 @@ pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Out
     pools.each(&cluster, steer).await
 }
 
-async fn cancel(cluster: &Cluster, pool: &PoolView) -> Outcome {
+async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcome {
     let Some(emergency) = &pool.emergency else {
         return super::done(&format!("Pool {} was not expedited.", pool.name));
     };
     written(cluster.set_order(EMERGENCY, None).await)?;
+    audit::record(context, cluster, "expedite --cancel", None).await;
     super::done(&format!(
-        "Pool {} was {emergency}, and is no longer. A node that is draining for it gives way.",
+        "Pool {} was {emergency}, and is no longer. A node that is draining for it stops, to retry later.",
         pool.name
     ))
 }
 
 async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency) -> Outcome {
     written(cluster.set_order(EMERGENCY, Some(&encode(emergency))).await)?;
+    audit::record(context, cluster, "expedite", None).await;
     let say = |line: String| context.say_of(&pool.name, &line);
     say(format!("Pool {} is {emergency}. `host-upgrader expedite --cancel` ends this sooner.", pool.name));
     let (waived, kept): (Vec<_>, Vec<_>) = Safeguard::ALL.into_iter().partition(|it| Request::Expedite.waives(*it));

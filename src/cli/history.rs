@@ -4,23 +4,63 @@ use super::{
     Exit, Outcome, done,
     output::{self, Format, rounded},
 };
+use super::{audit, context::Context};
+use crate::cli::Failure;
+use crate::cli::context::visible_node;
+use crate::report::{commands::Command, details};
+use crate::rollout::format::decode;
+use crate::rollout::names::NodeName;
 use crate::{
     host::{places::Places, store::Store},
-    rollout::{
-        node::state::Phase,
-        status::history::{Change, Entry},
-        text::few,
-        time::show_instant,
-    },
+    rollout::{node::state::Phase, status::history::Entry, time::show_instant},
 };
 use serde_json::json;
 use std::time::Duration;
 
 pub fn run(places: &Places, format: Format) -> Outcome {
     let entries = Store::new(places).history()?;
+    let is_node = !entries.is_empty() || Store::new(places).peek().map_or(true, |state| state.is_some());
+    let nothing = if is_node {
+        "No upgrade has finished on this host yet."
+    } else {
+        "No daemon has run on this machine. For a node's turns, add --node NAME."
+    };
+    print(&entries, format, nothing)
+}
+
+pub async fn of_node(context: &Context, name: &NodeName, format: Format) -> Outcome {
+    let node = visible_node(&context.required_cluster().await?, name).await?;
+    print(&details::turns(&node), format, &format!("{name} has published no turn yet."))
+}
+
+pub async fn commands(context: &Context, node: Option<&NodeName>, format: Format) -> Outcome {
+    let mut commands = audit::on_host(context.places())?;
+    if let Some(cluster) = context.cluster().await? {
+        let missing = "the cluster keeps no commands, or you may not read them; apply `host-upgrader manifest` again";
+        let log = cluster.command_log().await?.ok_or(Failure::Other(missing.into()))?;
+        let is_meant = |it: &Command| context.origin.pool.is_none() || it.pool == context.origin.pool;
+        commands.extend(log.values().filter_map(|text| decode::<Command>(text).ok()).filter(is_meant));
+    }
+    commands.retain(|command| node.is_none() || command.node.as_ref() == node);
+    commands.sort_by_key(|command| command.time);
+    let row = |it: &Command| {
+        let [pool, node, reason] =
+            [it.pool.as_deref(), it.node.as_deref(), it.reason.as_deref()].map(|text| text.unwrap_or("-").into());
+        [show_instant(it.time), it.who(), it.command.clone(), pool, node, reason]
+    };
+    match format {
+        Format::Json => output::json(&json!({ "commands": commands })),
+        Format::Text => {
+            output::raw(&output::table(["TIME", "WHO", "COMMAND", "POOL", "NODE", "REASON"], commands.iter().map(row)))
+        }
+    }
+    Ok(Exit::Success)
+}
+
+fn print(entries: &[Entry], format: Format, nothing: &str) -> Outcome {
     match format {
         Format::Json => output::json(&json!({ "entries": entries })),
-        Format::Text if entries.is_empty() => return done("No upgrade has finished on this host yet."),
+        Format::Text if entries.is_empty() => return done(nothing),
         Format::Text => {
             let header = ["STARTED", "RESULT", "WAIT", "DRAIN", "INSTALL", "REBOOT", "VERIFY", "RECOVER", "TARGET"];
             output::raw(&output::table(header, entries.iter().map(row)));
@@ -35,7 +75,7 @@ fn row(entry: &Entry) -> [String; 9] {
     };
     [
         show_instant(entry.started),
-        json!(entry.result).as_str().unwrap_or_default().into(),
+        entry.result.as_str().into(),
         handled(Phase::Waiting),
         handled(Phase::Draining),
         handled(Phase::Installing),
@@ -46,26 +86,11 @@ fn row(entry: &Entry) -> [String; 9] {
             Some(entry.target.clone()),
             entry.reason.as_ref().map(|reason| format!("({reason})")),
             entry.expedited.as_ref().map(|reason| format!("(expedited: {reason})")),
-            versions(entry),
+            entry.versions().map(|all| format!("[{all}]")),
         ]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()
         .join(" "),
     ]
-}
-
-fn versions(entry: &Entry) -> Option<String> {
-    let show = |change: &Change| {
-        let [before, after] = [&change.before, &change.after].map(|version| version.as_deref().unwrap_or("none"));
-        format!("{} {before} -> {after}", change.name)
-    };
-    let packages = (!entry.changes.is_empty()).then(|| few(entry.changes.iter().map(show)));
-    let system = entry.before.as_ref().zip(entry.after.as_ref()).filter(|(before, after)| before != after);
-    let system = system.map(|(before, after)| format!("{before} -> {after}"));
-    packages
-        .into_iter()
-        .chain(system)
-        .reduce(|packages, system| format!("{packages}; {system}"))
-        .map(|all| format!("[{all}]"))
 }

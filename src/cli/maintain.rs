@@ -1,5 +1,6 @@
 //! `maintain`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, accessible_node, in_context},
@@ -7,6 +8,7 @@ use super::{
     output,
     steer::change_record,
 };
+use crate::cli::steer::warn_if_stopped;
 use crate::rollout::time::after;
 use crate::{
     kube::{
@@ -65,6 +67,9 @@ pub async fn run(context: &Context, named: Option<NodeName>, order: Order, wait:
                 }
             })
             .await?;
+            if node.maintenance().is_some() {
+                audit::record(context, &cluster, "maintain --done", Some(name)).await;
+            }
             output::say(&match node.maintenance() {
                 None => format!("{name} was not in maintenance."),
                 Some(_) if node.is_handed_over() => format!("{name} returns to service once it has been verified."),
@@ -108,6 +113,10 @@ async fn begin(
         );
         output::complain("warning", &context.hints().for_pool(&cluster.pool).complete(&text));
     }
+    audit::record(context, cluster, "maintain", Some(name)).await;
+    if !node.is_handed_over() {
+        warn_if_stopped(context, cluster, &node).await;
+    }
     if let Some(pending) = node.annotations.get(PENDING).filter(|_| summary.needs_reboot) {
         output::complain("warning", &format!("{pending} is pending there, and a power cycle may boot it"));
     }
@@ -127,6 +136,7 @@ async fn set_aside(context: &Context, cluster: &Cluster, node: &Node) -> Outcome
     let not_out = format!("{name} is not drained for maintenance, so it cannot be set aside");
     let holder = maintenance_turn(node).filter(|_| node.is_handed_over()).ok_or(Failure::Other(not_out))?;
     change_record(cluster, |record| record.release(name, Some(&holder))).await?;
+    audit::record(context, cluster, "maintain --set-aside", Some(name)).await;
     let text = format!(
         "{name} is set aside: the pool goes on as if it were not there. It stays cordoned until `host-upgrader maintain --node {name} --done`."
     );

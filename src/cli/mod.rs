@@ -1,6 +1,7 @@
 //! The subcommands and their output.
 
 mod arguments;
+mod audit;
 mod check;
 mod config;
 mod context;
@@ -10,6 +11,7 @@ mod generate;
 mod history;
 mod input;
 mod maintain;
+mod once;
 mod output;
 mod pause;
 mod plan;
@@ -17,12 +19,15 @@ mod policy;
 mod pool;
 mod reboot;
 mod release;
+mod report;
 mod resume;
 mod rings;
 mod status;
 mod steer;
 mod withdraw;
 
+use crate::base::clock;
+use crate::report::fleet::Fix;
 use crate::{
     config::{Mistakes, Origin},
     daemon::{self, Ending, Mode},
@@ -38,8 +43,9 @@ use crate::{
 use arguments::{Arguments, Command, PolicyChange};
 use clap::Parser;
 use context::Context;
-use output::say;
+use output::{Format, say};
 use pause::Scope;
+use report::Shape;
 use std::{ffi::OsString, io, process::ExitCode};
 use steer::Pools;
 
@@ -104,13 +110,16 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
     if pool.len() > 1 && !matches!(command, Command::Manifest { .. }) {
         return Err(Failure::Usage("only `manifest` takes --pool more than once".into()));
     }
-    let context = || Context::for_emergencies(origin.clone(), is_plugin);
+    let reason = command.reason();
+    let context = || Context::for_emergencies(origin.clone(), is_plugin).map(|context| context.because(reason.clone()));
     match command {
-        Command::Run { dry_run: true, .. } => {
-            plan::run(&Context::new(origin.load()?, origin), None, output::Format::Text).await
+        Command::Run { dry_run: true, format, .. } => {
+            plan::run(&Context::new(origin.load()?, origin), None, format.into()).await
         }
-        Command::Run { once, verbose, .. } => {
-            serve(places, origin, if once { Mode::Once } else { Mode::Forever }, verbose).await
+        Command::Run { once, verbose, timeout, format, .. } => {
+            let deadline = timeout.map(|timeout| clock::uptime() + timeout);
+            serve(places, origin, if once { Mode::Once { deadline } } else { Mode::Forever }, verbose, format.into())
+                .await
         }
         Command::Manifest { without, with, guard } => {
             let needs_files = pool.is_empty() || with.contains(&manifest::Extra::Kured);
@@ -132,7 +141,21 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::Config { check, .. } => config::run(origin, check),
         Command::Doctor { format } => doctor::run(origin, is_plugin, format.into()).await,
-        Command::Status { format, watch, all } => status::run(&context()?, format.into(), watch, all).await,
+        Command::Status { format, node: Some(node), .. } => report::one_node(&context()?, &node, format.into()).await,
+        Command::Status { format, watch, all, selector, .. } => {
+            status::run(&context()?, format.into(), watch, all, selector.as_ref()).await
+        }
+        Command::Report { package, cve, selector, format, csv, html } => {
+            let packages =
+                (!package.is_empty()).then(|| Fix::Package(package.into_iter().map(|glob| glob.0).collect()));
+            let shape = match (format.into(), csv, html) {
+                (Format::Json, ..) => Shape::Json,
+                (_, true, _) => Shape::Csv,
+                (.., true) => Shape::Html,
+                _ => Shape::Table,
+            };
+            report::run(&context()?, &report::Question { fix: cve.map(Fix::Cve).or(packages), selector }, shape).await
+        }
         Command::Plan { node, format } => {
             plan::run(&Context::for_admin(origin.load()?, origin, is_plugin), node, format.into()).await
         }
@@ -146,44 +169,54 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             .await
         }
         Command::Resume { node: Some(node), .. } => resume::node(&context()?, node).await,
-        Command::Resume { node: None, retry, keep_pause, all_pools, yes } => {
+        Command::Resume { node: None, retry, keep_pause, all_pools, yes, .. } => {
             resume::pools(&context()?, Pools::new(all_pools), resume::Options { retry, keep_pause, yes }).await
         }
-        Command::Release { node, yes, uncordon } => release::run(&context()?, &node, yes, uncordon).await,
-        Command::Reboot { node, ignore_window, cancel } => {
+        Command::Release { node, yes, uncordon, .. } => release::run(&context()?, &node, yes, uncordon).await,
+        Command::Reboot { node, ignore_window, cancel, .. } => {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));
             reboot::run(&context()?, node.flatten(), timing).await
         }
         Command::Policy { change: None, format } => policy::show(&context()?, format.into()).await,
-        Command::Policy { change: Some(PolicyChange::Set { file, dry_run }), .. } => {
+        Command::Policy { change: Some(PolicyChange::Set { file, dry_run, .. }), .. } => {
             policy::set(&context()?, &file, effect(dry_run)).await
         }
-        Command::Policy { change: Some(PolicyChange::Unset), .. } => policy::unset(&context()?).await,
+        Command::Policy { change: Some(PolicyChange::Unset { .. }), .. } => policy::unset(&context()?).await,
         Command::Expedite { until, reason, package, all_pools, .. } => {
             let wanted = until.zip(reason).map(|(until, reason)| expedite::Wanted { until, reason, packages: package });
             expedite::run(&context()?, wanted, Pools::new(all_pools)).await
         }
-        Command::Maintain { node, reason, until, wait, set_aside, .. } => {
+        Command::Maintain { node, reason, until, wait, set_aside, done, cancel } => {
             let end = if set_aside { maintain::Order::SetAside } else { maintain::Order::End };
-            let order = reason.map_or(end, |reason| maintain::Order::Begin { reason, until });
+            let order = reason
+                .filter(|_| !(done || cancel || set_aside))
+                .map_or(end, |reason| maintain::Order::Begin { reason, until });
             maintain::run(&context()?, node.flatten(), order, wait).await
         }
         Command::Export => rings::export(&context()?).await,
-        Command::Approve { file, dry_run } => rings::approve(&context()?, &file, effect(dry_run)).await,
-        Command::Check => check::run(&places),
-        Command::History { format } => history::run(&places, format.into()),
+        Command::Approve { file, dry_run, .. } => rings::approve(&context()?, &file, effect(dry_run)).await,
+        Command::Check { node: None } => check::run(&places),
+        Command::Check { node: Some(node) } => check::from_afar(&context()?, &node).await,
+        Command::History { node, commands: true, format } => {
+            history::commands(&context()?, node.as_ref(), format.into()).await
+        }
+        Command::History { node: Some(node), format, .. } => history::of_node(&context()?, &node, format.into()).await,
+        Command::History { format, .. } => history::run(&places, format.into()),
         Command::Withdraw => withdraw::run(&Context::new(origin.load()?, origin)).await,
         Command::Generate { directory } => generate::run(&directory),
     }
 }
 
-async fn serve(places: Places, origin: Origin, mode: Mode, verbose: bool) -> Outcome {
+async fn serve(places: Places, origin: Origin, mode: Mode, verbose: bool, format: Format) -> Outcome {
     journal::start(if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO });
     let Some(start) = daemon::Start::load(&places, &origin) else { return Ok(Exit::Configuration) };
     let _instance = sole_instance(&places)?;
-    Ok(match daemon::run(places, origin, start, mode).await? {
+    let before = (format == Format::Json).then(|| once::last_turn(&places));
+    let ending = daemon::run(places.clone(), origin, start, mode).await?;
+    before.inspect(|before| once::print(&places, before.as_ref(), ending));
+    Ok(match ending {
         // A single run that is cut short has not finished its work.
-        Ending::Stopped if mode == Mode::Once => Exit::HeldUp,
+        Ending::Stopped if mode != Mode::Forever => Exit::HeldUp,
         Ending::Stopped | Ending::UpToDate => Exit::Success,
         Ending::Rebooting => Exit::Rebooting,
         Ending::HeldUp => Exit::HeldUp,

@@ -1,11 +1,12 @@
 //! Printing. Text from the cluster is made harmless here, and colour is used only on a terminal.
 
+use crate::rollout::time::{DAY, MINUTE};
 use crate::{
     base::clock,
     rollout::{
         format::encode_output,
         text::one_line,
-        time::{HOUR, between, show_duration},
+        time::{between, show_duration},
     },
 };
 use jiff::Timestamp;
@@ -78,7 +79,13 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 
 /// As precise as is useful.
 pub fn rounded(duration: Duration) -> String {
-    let unit = if duration >= HOUR { 60 } else { 1 };
+    let unit = if duration >= DAY {
+        3600
+    } else if duration >= 10 * MINUTE {
+        60
+    } else {
+        1
+    };
     show_duration(Duration::from_secs(duration.as_secs() / unit * unit))
 }
 

@@ -1,5 +1,6 @@
 //! `pause`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, in_context},
@@ -48,7 +49,7 @@ fn longer(new: &Pause, old: Option<&Pause>) -> Pause {
 fn in_force(new: &Pause, old: Option<&Pause>) -> Pause {
     let pause = longer(new, old);
     if pause != *new {
-        output::complain("warning", "a longer pause is in force, and stays");
+        output::complain("warning", "a longer pause is active, and stays");
     }
     pause
 }
@@ -79,6 +80,7 @@ pub async fn run(context: &Context, reason: Option<String>, until: Option<&str>,
     let mailbox = Mailbox(context.places());
     let pause = in_force(&wanted.pause(clock::wall()), mailbox.paused().as_ref());
     mailbox.pause(&pause)?;
+    audit::record_on_host(context, "pause");
     context.say(&format!("This host is {pause}. `host-upgrader resume --node` ends this."));
     Ok(Exit::Success)
 }
@@ -92,6 +94,7 @@ async fn in_cluster(context: &Context, wanted: &Wanted, scope: &Scope) -> Result
         Scope::Node(named) => {
             let name = context.node(&cluster, named.clone())?;
             let pause = set(&cluster, Some(&name), wanted).await?;
+            audit::record(context, &cluster, "pause", Some(&name)).await;
             cluster.node(&name).await.iter().for_each(warn_if_too_late);
             context.say(&format!("{name} is {pause}. `host-upgrader resume --node {name}` ends this."));
             return Ok(Some(Exit::Success));
@@ -99,6 +102,7 @@ async fn in_cluster(context: &Context, wanted: &Wanted, scope: &Scope) -> Result
     };
     let pause_pool = async |cluster: &Cluster| {
         let pause = set(cluster, None, wanted).await?;
+        audit::record(context, cluster, "pause", None).await;
         context.say_of(&cluster.pool, &format!("Pool {} is {pause}. `host-upgrader resume` ends this.", cluster.pool));
         Ok(Exit::Success)
     };

@@ -1,5 +1,6 @@
 //! `policy`, `policy set` and `policy unset`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, in_context},
@@ -198,6 +199,7 @@ pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
         (Ok(cluster), Effect::Real) => {
             written(cluster.set_policy(&text).await)?;
             let id = policy_id(&text);
+            audit::record(context, &cluster, &format!("policy set {id}"), None).await;
             context.say(&format!(
                 "Pool {} has policy {id}. `host-upgrader policy` shows which nodes run it.",
                 cluster.pool
@@ -243,5 +245,6 @@ pub async fn unset(context: &Context) -> Outcome {
     }
     print_difference(&old, &[])?;
     written(cluster.delete_policy().await)?;
+    audit::record(context, &cluster, "policy unset", None).await;
     done(&format!("Pool {} has no policy now, so each host goes by its own files.", cluster.pool))
 }

@@ -1,15 +1,17 @@
 //! `reboot`
 
+use super::audit;
 use super::{
     Failure, Outcome,
     context::{Context, accessible_node, in_context},
     done, output,
     steer::warn_if_too_late,
 };
+use crate::cli::steer::warn_if_stopped;
+use crate::report::fleet::{NodeReport, Standing};
 use crate::{
     host::{instance::Instance, requests::Mailbox},
     kube::cluster::Effect,
-    report::summary::Summary,
     rollout::{
         names::NodeName,
         node::edit::{Edit, REBOOT, Timing},
@@ -18,6 +20,7 @@ use crate::{
 
 /// `None` cancels.
 pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timing>) -> Outcome {
+    let command = if timing.is_some() { "reboot" } else { "reboot --cancel" };
     let (name, has_daemon, was_asked) = match context.cluster().await? {
         Some(cluster) => {
             output::say(&in_context(&cluster));
@@ -25,7 +28,15 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
             cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
             warn_if_too_late(&node);
-            let has_daemon = Summary::of(&node).is_some_and(|summary| !summary.is_stopped());
+            let cluster = node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool));
+            audit::record(context, &cluster, command, Some(&node.name)).await;
+            if timing.is_some() {
+                warn_if_stopped(context, &cluster, &node).await;
+            }
+            let has_daemon = !matches!(
+                NodeReport::new(&node, Default::default(), cluster.now()).state,
+                Standing::Silent | Standing::Unmanaged
+            );
             (node.name.to_string(), has_daemon, node.reboot_request().is_some())
         }
         None if named.is_some() => {
@@ -35,6 +46,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             let mailbox = Mailbox(context.places());
             let was_asked = timing
                 .map_or_else(|| mailbox.cancel_reboot(), |timing| mailbox.ask_for_reboot(timing).map(|()| false))?;
+            audit::record_on_host(context, command);
             ("This host".into(), Instance::is_running(context.places()), was_asked)
         }
     };
@@ -44,7 +56,10 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
     done(&match timing {
         None if was_asked => format!("{name} no longer has a reboot request."),
         None => format!("{name} had no reboot request."),
-        Some(Timing::InWindow) => format!("{name} will reboot in its window, when its turn comes."),
-        Some(Timing::IgnoreWindow) => format!("{name} will reboot when its turn comes."),
+        Some(_) if !has_daemon => format!("{name} has a reboot request."),
+        Some(Timing::InWindow) => {
+            format!("{name} will reboot in its window, when its turn comes and nothing else holds it back.")
+        }
+        Some(Timing::IgnoreWindow) => format!("{name} will reboot when its turn comes and nothing else holds it back."),
     })
 }

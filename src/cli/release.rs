@@ -1,5 +1,6 @@
 //! `release`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, NEEDS_ADMIN, in_context, no_such_node},
@@ -67,9 +68,10 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         |node| if uncordon { Edit::default().undo(node).maintain(None) } else { Edit::default() },
     )
     .await?;
+    audit::record(context, &cluster, "release", Some(name)).await;
     context.say(&format!(
         "Released {name}.{}",
-        if is_halted { " The pool is still halted; `host-upgrader resume` lifts that." } else { "" }
+        if is_halted { " The pool is still halted; `host-upgrader resume` clears that." } else { "" }
     ));
     Ok(Exit::Success)
 }

@@ -1,5 +1,6 @@
 //! `resume`
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, accessible_node, in_context},
@@ -34,6 +35,12 @@ pub struct Options {
     pub yes: bool,
 }
 
+impl Options {
+    fn command(self) -> &'static str {
+        if self.retry { "resume --retry" } else { "resume" }
+    }
+}
+
 fn ended(what: &str, pause: Option<Pause>, now: Timestamp) -> String {
     match pause.filter(|pause| pause.is_in_force(now)) {
         Some(pause) => format!("Resumed {what}, which was {pause}."),
@@ -46,6 +53,7 @@ pub async fn node(context: &Context, named: Option<NodeName>) -> Outcome {
     let local = mailbox.paused().filter(|_| is_this_host(context, named.as_ref()));
     if local.is_some() {
         mailbox.unpause()?;
+        audit::record_on_host(context, "resume");
     }
     if local.is_some() || context.config.policy.pool.is_none() {
         say(&ended("this host", local.clone(), clock::wall()));
@@ -53,7 +61,11 @@ pub async fn node(context: &Context, named: Option<NodeName>) -> Outcome {
     let Some(cluster) = context.cluster().await? else { return Ok(Exit::Success) };
     say(&in_context(&cluster));
     let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
-    match change_pause(&cluster, Some(&node.name), |_| None).await? {
+    let pause = change_pause(&cluster, Some(&node.name), |_| None).await?;
+    if pause.is_some() {
+        audit::record(context, &cluster, "resume", Some(&node.name)).await;
+    }
+    match pause {
         None if local.is_some() => Ok(Exit::Success),
         None if Summary::of(&node).is_some_and(|summary| summary.paused_on_host) => Err(Failure::Other(format!(
             "the pause of {} is on the host itself; run `host-upgrader resume --node` there",
@@ -76,6 +88,7 @@ fn lone_host(context: &Context, options: Options) -> Outcome {
         mailbox.unpause()?;
     }
     mailbox.request(OneShotRequest::Resume)?;
+    audit::record_on_host(context, options.command());
     options.retry.then(|| mailbox.request(OneShotRequest::Retry)).transpose()?;
     done(&kept.map_or("This host is resumed.".into(), |pause| format!("This host is still {pause}.")))
 }
@@ -99,7 +112,7 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
         (halt, released, bans)
     })
     .await?;
-    halt.inspect(|halt| say(format!("Lifted the halt by {}: {}", halt.node, halt.reason)));
+    halt.inspect(|halt| say(format!("Cleared the halt by {}: {}", halt.node, halt.reason)));
     for (name, holder) in &released {
         unmark(cluster, name, Some(holder.since), |_| Edit::default()).await?;
         say(format!("Released {name}. It returns to service once it is healthy."));
@@ -107,15 +120,16 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
     let banned = few(bans.iter().map(|ban| &ban.release));
     let first_nodes = few(bans.iter().filter(|ban| ban.until_verified).map(|ban| &ban.node));
     if options.retry && !banned.is_empty() {
-        say(format!("Lifted the ban on {banned}."));
+        say(format!("Cleared the ban on {banned}."));
     } else if !banned.is_empty() {
         let also = (!first_nodes.is_empty())
             .then(|| format!(", and so may {first_nodes}, if it passes all of its verification"));
-        say(format!("Still banned: {banned}. `host-upgrader resume --retry` lifts that{}.", also.unwrap_or_default()));
+        say(format!("Still banned: {banned}. `host-upgrader resume --retry` clears that{}.", also.unwrap_or_default()));
     }
     // A pause that was set while this ran is not the one that was meant.
     let kept = |pause: Option<&Pause>| pause.filter(|_| options.keep_pause || pause != seen.pause.as_ref()).cloned();
     let pause = if options.keep_pause { seen.pause.clone() } else { change_pause(cluster, None, kept).await? };
+    audit::record(context, cluster, options.command(), None).await;
     match kept(pause.as_ref()).filter(|pause| pause.is_in_force(cluster.now())) {
         Some(pause) => done(&format!("Pool {} is still {pause}.", cluster.pool)),
         None => done(&ended(&format!("pool {}", cluster.pool), pause, cluster.now())),

@@ -1,5 +1,6 @@
 //! `export` and `approve`, which carry finished rounds from one cluster to another.
 
+use super::audit;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, in_context},
@@ -119,6 +120,13 @@ pub async fn approve(context: &Context, file: &Path, effect: Effect) -> Outcome 
         return done("Nothing was changed.");
     }
     written(cluster.set_order(&key, Some(&encode(&approval))).await)?;
+    audit::record(
+        context,
+        &cluster,
+        &format!("approve {}", few(approval.rounds.iter().map(|round| &round.name))),
+        None,
+    )
+    .await;
     done(&format!(
         "Approved for pool {}: {} of the rounds of pool {}.",
         pool.name,

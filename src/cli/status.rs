@@ -5,6 +5,8 @@ use super::{
     context::Context,
     output::{self, Format, Tone, ago, paint},
 };
+use crate::cli::context::explain;
+use crate::rollout::policy::selector::Selector;
 use crate::{
     host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
@@ -37,19 +39,30 @@ enum Daemon {
     Stopped,
 }
 
-pub async fn run(context: &Context, format: Format, watch: bool, all: bool) -> Outcome {
+pub async fn run(context: &Context, format: Format, watch: bool, all: bool, selector: Option<&Selector>) -> Outcome {
     let (mut cluster, mut shown) = (None, String::new());
     loop {
         let started = Instant::now();
         let view = View::read(context, &mut cluster).await;
         let text = match format {
             Format::Json => encode_output(&view) + "\n",
-            Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }),
+            Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }, selector),
         };
         if !watch {
             output::raw(&text);
+            view.pool_error
+                .iter()
+                .filter(|_| format == Format::Text)
+                .for_each(|error| output::complain("error", error));
             return Ok(view.exit());
         }
+        let text = text
+            + &view
+                .pool_error
+                .iter()
+                .filter(|_| format == Format::Text)
+                .map(|error| paint(Tone::Bad, error) + "\n")
+                .collect::<String>();
         if text != shown {
             let separator = match format {
                 Format::Text if output::is_terminal() => "\x1b[H\x1b[2J",
@@ -69,12 +82,17 @@ impl View {
         let places = context.places();
         let pool = async {
             if cluster.is_none() {
-                *cluster = context.cluster().await?;
+                *cluster = context.cluster().await.map_err(|error| {
+                    format!("Cannot read pool {}: {}", context.config.access.pool, error.with_fix())
+                })?;
             }
             let Some(cluster) = cluster else { return Ok(None) };
-            PoolView::read(cluster).await.map(Some)
+            match PoolView::read(cluster).await {
+                Ok(pool) => Ok(Some(pool)),
+                Err(error) => Err(format!("Cannot read pool {}: {}", cluster.pool, explain(cluster, error).await)),
+            }
         };
-        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error.with_fix())), |pool| (pool, None));
+        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error)), |pool| (pool, None));
         let node = Status::read(places);
         let is_node = node.is_some()
             || context.config.policy.pool.is_none()
@@ -96,7 +114,7 @@ impl View {
         }
     }
 
-    fn render(&self, context: &Context, most_rows: usize) -> String {
+    fn render(&self, context: &Context, most_rows: usize, selector: Option<&Selector>) -> String {
         let mut parts = Vec::new();
         if self.daemon == Some(Daemon::Stopped) {
             let stale = if self.node.is_some() { " Below is its last word." } else { "" };
@@ -109,12 +127,7 @@ impl View {
             parts.push(paint(Tone::Bad, text) + "\n");
         }
         parts.extend(self.node.as_ref().map(|status| render_node(context, status)));
-        parts.extend(self.pool.as_ref().map(|pool| context.hints().complete(&pool.render(most_rows))));
-        parts.extend(
-            self.pool_error
-                .as_ref()
-                .map(|error| paint(Tone::Bad, &format!("The API did not show the pool: {error}")) + "\n"),
-        );
+        parts.extend(self.pool.as_ref().map(|pool| context.hints().complete(&pool.render(most_rows, selector))));
         parts.join("\n")
     }
 }

@@ -1,11 +1,15 @@
 //! What the commands that steer have in common.
 
+use super::context::Context;
 use super::{
     Exit, Failure, Outcome,
     context::{NEEDS_ADMIN, accessible_node},
     output,
 };
-use crate::rollout::node::surge::Direction;
+use crate::cli::context::explain;
+use crate::report::hints::about_node;
+use crate::rollout::node::surge::{Direction, REPLACED};
+use crate::rollout::status::wait::Wait;
 use crate::{
     kube::{
         cluster::{Cluster, Effect, NAMESPACE},
@@ -40,7 +44,12 @@ impl Pools {
     /// A pool that fails does not keep the command from the rest.
     pub async fn each(self, cluster: &Cluster, act: impl AsyncFn(&Cluster) -> Outcome) -> Outcome {
         if self == Self::One {
-            return act(cluster).await;
+            return match act(cluster).await {
+                Err(Failure::Cluster(error)) if error.is_missing("leases") => {
+                    Err(Failure::Other(explain(cluster, error).await))
+                }
+                outcome => outcome,
+            };
         }
         let others = cluster.other_pools().await?;
         // The pool that is assumed need not exist.
@@ -136,14 +145,20 @@ pub async fn unmark(
 
 /// Does what a daemon that gives way would: its pods go back to their ReplicaSets.
 pub async fn return_strays(cluster: &Cluster, name: &NodeName) -> Result<(), Failure> {
+    let strays = async || match cluster.strays(name).await {
+        Err(error) if error.code() == Some(403) => {
+            output::complain(
+                "warning",
+                &format!("you may not list its pods, so check for any with the label {REPLACED}"),
+            );
+            Ok(Vec::new())
+        }
+        listed => listed,
+    };
     let mut refused = Vec::new();
     // A pod that changes meanwhile is listed again.
-    while let Some(relabel) = cluster
-        .strays(name)
-        .await?
-        .iter()
-        .filter(|pod| !refused.contains(&pod.uid))
-        .find_map(|pod| pod.relabel(Direction::Back))
+    while let Some(relabel) =
+        strays().await?.iter().filter(|pod| !refused.contains(&pod.uid)).find_map(|pod| pod.relabel(Direction::Back))
     {
         if let Some(reason) = cluster.relabel(&relabel).await? {
             output::complain("warning", &format!("pod {} cannot go back to its ReplicaSet: {reason}", relabel.pod));
@@ -151,6 +166,22 @@ pub async fn return_strays(cluster: &Cluster, name: &NodeName) -> Result<(), Fai
         }
     }
     Ok(())
+}
+
+/// Names the halt or the pause that a request for this node will wait for.
+pub async fn warn_if_stopped(context: &Context, cluster: &Cluster, node: &Node) {
+    if let Ok(Some(stop)) = stop_of(cluster, node).await {
+        let text = about_node(&format!("nothing happens for now, since it waits for {stop}"), &node.name);
+        output::complain("warning", &context.hints().for_pool(&cluster.pool).complete(&text));
+    }
+}
+
+pub async fn stop_of(cluster: &Cluster, node: &Node) -> Result<Option<Wait>, Error> {
+    let lease = cluster.lease().await?;
+    let active = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(cluster.now()));
+    let halt = lease.record.ok().and_then(|record| record.halt.clone());
+    Ok(Wait::for_pool(halt.as_ref(), active(lease.pause))
+        .or(active(Pause::read(&node.annotations)).map(Wait::NodePaused)))
 }
 
 pub fn warn_if_too_late(node: &Node) {

@@ -77,7 +77,12 @@ async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
         }
         return_strays(&cluster, name).await?;
         match cluster
-            .edit_node(name, Some(&node.revision), &node::edit(None).undo(&node).mark(None), Effect::Real)
+            .edit_node(
+                name,
+                Some(&node.revision),
+                &node::without_notes(node::edit(None), &node).undo(&node).mark(None),
+                Effect::Real,
+            )
             .await
         {
             Err(error) if error.code() == Some(409) => {}

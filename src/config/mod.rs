@@ -38,7 +38,7 @@ use std::{
     time::Duration,
 };
 pub use values::Glob;
-use values::{AlertLabel, AtLeastOne, LabelKey, Pattern, Positive};
+use values::{AlertLabel, AtLeastOne, LabelKey, Name, Pattern, Positive};
 
 pub const EXAMPLE: &str = include_str!("../../config/host-upgrader.toml");
 const SENTINEL: &str = "/run/reboot-required";
@@ -91,6 +91,7 @@ pub struct Metrics {
 
 #[derive(Clone, Debug)]
 pub struct Webhooks {
+    pub cluster: Option<String>,
     pub json: Vec<Endpoint>,
     pub slack: Vec<Endpoint>,
 }
@@ -225,7 +226,11 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     keys.section("metrics");
     let metrics = Metrics { listen: keys.optional("listen"), textfile: keys.optional("textfile") };
     keys.section("notify");
-    let webhooks = Webhooks { json: keys.list("webhooks", &[]), slack: keys.list("slack", &[]) };
+    let webhooks = Webhooks {
+        cluster: keys.optional::<Name>("cluster").map(|name| name.0),
+        json: keys.list("webhooks", &[]),
+        slack: keys.list("slack", &[]),
+    };
 
     Config {
         policy: Policy {

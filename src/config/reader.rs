@@ -10,6 +10,16 @@ use super::{
 use crate::rollout::text::{one_line, suggestion};
 
 const MOST_ITEMS: usize = 1000;
+const KURED: [(&str, &str); 8] = [
+    ("concurrency", "it is rollout.max-unavailable"),
+    ("lock-ttl", "a slot never expires: see rollout.reclaim-after"),
+    ("period", "it is update.schedule"),
+    ("reboot-days", "it is window.allow"),
+    ("start-time", "it is window.allow"),
+    ("end-time", "it is window.allow"),
+    ("reboot-sentinel", "it is update.sentinel"),
+    ("force-reboot", "it is drain.force"),
+];
 
 #[derive(Default)]
 pub struct Reader {
@@ -144,10 +154,18 @@ impl Reader {
         }
         let elsewhere =
             self.known.iter().find(|(_, known)| known == key).map(|(home, _)| format!("; it belongs under [{home}]"));
+        let as_in_kured = KURED
+            .iter()
+            .find(|(flag, _)| flag == key)
+            .map(|(_, advice)| format!("; that is kured's, and here {advice}"));
         let siblings =
             self.known.iter().filter(|(home, _)| home == section || section.is_empty()).map(|(_, known)| *known);
         let name = if section.is_empty() { key.clone() } else { format!("{section}.{key}") };
-        Some(format!("unknown key {}{}", quoted(&name), hint(elsewhere.or_else(|| suggestion(key, siblings)))))
+        Some(format!(
+            "unknown key {}{}",
+            quoted(&name),
+            hint(elsewhere.or(as_in_kured).or_else(|| suggestion(key, siblings)))
+        ))
     }
 
     /// Every key with its value, if nothing was wrong.

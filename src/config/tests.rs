@@ -236,3 +236,10 @@ fn an_approval_reads_alike_however_it_was_saved_and_a_mistake_is_named() {
         assert!(mistake.contains(cause), "{mistake}");
     }
 }
+
+#[test]
+fn a_habit_from_kured_gets_a_pointer_that_works() {
+    assert!(mistakes("rollout.concurrency = 2").contains("rollout.max-unavailable"));
+    assert!(mistakes("lock-ttl = '1h'").contains("never expires"));
+    assert!(mistakes("drain.timeout = '0'").contains("cannot be zero"));
+}

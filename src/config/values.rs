@@ -1,6 +1,7 @@
 //! How each kind of value is read from what people type, and printed back.
 
 use crate::rollout::node::neighbours::DaemonSet;
+use crate::rollout::text::one_line;
 use crate::{
     base::{
         secret::Endpoint,
@@ -132,7 +133,8 @@ pub struct Positive(pub Duration);
 
 impl Setting for Positive {
     fn parse(text: &str) -> Result<Self, String> {
-        let duration = Some(parse_duration(text)?).filter(|duration| !duration.is_zero());
+        let duration = if text.trim() == "0" { Duration::ZERO } else { parse_duration(text)? };
+        let duration = Some(duration).filter(|duration| !duration.is_zero());
         duration.map(Self).ok_or_else(|| "cannot be zero; for next to no limit write \"365d\"".into())
     }
     fn show(&self) -> Value {
@@ -249,6 +251,22 @@ impl Setting for LabelKey {
             .then(|| Self(text.trim().into()))
             .ok_or_else(|| "not a key such as \"example.com/ready\"".into())
     }
+    fn show(&self) -> Value {
+        self.0.show()
+    }
+}
+
+/// For people.
+pub struct Name(pub String);
+
+impl Setting for Name {
+    fn parse(text: &str) -> Result<Self, String> {
+        Some(one_line(text))
+            .filter(|name| name.len() <= 100)
+            .map(Self)
+            .ok_or_else(|| "write a name of up to 100 characters".into())
+    }
+
     fn show(&self) -> Value {
         self.0.show()
     }

@@ -34,7 +34,7 @@ fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
         ),
         (
             policy.drain.force,
-            "drain.force is on, so disruption budgets and mounted volumes are overridden at the timeout",
+            "drain.force is on, so PodDisruptionBudgets and mounted volumes are overridden at the timeout",
         ),
         (
             policy.drain.grace_period.is_some_and(|grace| grace < MINUTE / 2),

@@ -32,7 +32,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 const EVICTIONS_AT_ONCE: usize = 32;
 
 impl Daemon {
-    fn linked(&self) -> Result<&Link, Error> {
+    pub(super) fn linked(&self) -> Result<&Link, Error> {
         self.link.as_ref().ok_or_else(|| Error::Credentials("they are being reloaded".into()))
     }
 

@@ -17,6 +17,9 @@ mod updater;
 pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
+use crate::rollout::node::state::{Outcome, Retry, Turn};
+use crate::rollout::status::notice::Topic;
+use crate::rollout::time::after;
 use crate::{
     base::clock,
     config::{Config, Origin},
@@ -37,6 +40,7 @@ use crate::{
     },
     update::{self, Finding, Host},
 };
+use jiff::Timestamp;
 use link::Link;
 use reporter::{Moment, Reporter};
 use std::{
@@ -52,6 +56,9 @@ use updater::Updater;
 const MOST_STEPS: usize = 400;
 /// How long a refusal must last to be blamed on the set-up rather than on a server that is starting.
 const LASTING: Duration = Duration::from_secs(5);
+
+/// One or two are usually a network that is not up yet.
+const FAILURES_WORTH_TELLING: u32 = 3;
 
 /// What other tasks leave for the loop.
 #[derive(Default)]
@@ -95,6 +102,8 @@ struct Daemon {
     /// The uptime up to which an outage has been accounted for.
     outage_since: Option<Duration>,
     refused_since: Option<Instant>,
+    /// When the wait of the last decision ends the turn.
+    gives_up_at: Option<Timestamp>,
 }
 
 /// How a pass ended.
@@ -186,8 +195,9 @@ impl Daemon {
             let now = self.now();
             let Self { identity, state, inputs, facts, memory, .. } = self;
             let situation = Situation { identity, policy: &self.config.policy, state, inputs, facts, now };
-            let Decision { step, notices, used } = decide(&situation, memory);
+            let Decision { step, notices, used, patience } = decide(&situation, memory);
             self.inputs.forget(&used);
+            self.gives_up_at = patience.map(|left| after(now.shared(), left));
             for notice in notices {
                 self.announce(&notice);
             }
@@ -229,6 +239,15 @@ impl Daemon {
             self.facts = Facts::default();
         }
         for (job, result) in self.inbox.ended.take() {
+            let (failures, error) = {
+                let report = self.updater.report();
+                (report.failed_checks, report.check_error.clone())
+            };
+            if job == Job::Check && matches!(result, JobResult::Failed(_)) && failures == FAILURES_WORTH_TELLING {
+                self.announce(
+                    &Topic::ChecksFailing.says(format!("Cannot check for updates: {}", error.unwrap_or_default())),
+                );
+            }
             self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }
         let Finding { offer, choice, .. } = self.updater.report().finding.clone();
@@ -243,17 +262,13 @@ impl Daemon {
 
     async fn change_state(&mut self, state: State) {
         let ends_turn = self.state.turn.is_some() && state.turn.is_none();
-        let running =
-            if ends_turn { self.updater.source().running().await.ok().map(|running| running.label) } else { None };
-        if let Some(turn) = self.state.turn.as_ref().filter(|_| state.turn.is_none())
-            && let Stage::Leaving { outcome } = &turn.stage
-            && let Some(entry) = Entry::new(turn, outcome, running, self.now().shared())
+        let entry = self.record_result(&state).await;
+        if matches!(
+            state.stage(),
+            Some(Stage::Leaving { outcome: Outcome::GaveWay { retry: Retry::Later { .. }, .. } })
+        ) && self.state.stage() != state.stage()
         {
-            self.reporter.remember(&entry);
-            self.unrecorded.push_back(entry);
-            if let Err(error) = self.record_turns().await {
-                journal::say(messages::SAVE_FAILED, &format!("Cannot add to the history yet: {error}"));
-            }
+            self.tell_refused_pods();
         }
         let old = std::mem::replace(&mut self.state, state);
         self.inputs.state_changed(&old, &self.state);
@@ -280,7 +295,7 @@ impl Daemon {
         }
         let notice = old.turn.as_ref().zip(notice::of_change(&old, &self.state));
         let news = notice.filter(|(turn, notice)| self.is_news(turn.holder.since, notice));
-        let event = news.and_then(|(_, notice)| self.announce(&notice));
+        let event = news.and_then(|(_, notice)| self.announce_turn(&notice, entry.as_ref()));
         if let Some(event) = event.filter(|_| is_rebooting) {
             // The last chance to tell the cluster, though no reason to hold up the reboot for long.
             let last_words = async {
@@ -291,6 +306,23 @@ impl Daemon {
             };
             tokio::time::timeout(2 * SECOND, last_words).await.ok();
         }
+    }
+
+    /// Adds a turn to the history when it ends, and when it fails, which can be days earlier.
+    async fn record_result(&mut self, next: &State) -> Option<Entry> {
+        let (turn, outcome) = match (self.state.turn.as_ref()?, &next.turn) {
+            (turn @ Turn { stage: Stage::Leaving { outcome }, .. }, None) => (turn, outcome),
+            (old, Some(turn)) if turn.stage == Stage::Failed && old.stage != Stage::Failed => (turn, &Outcome::Failed),
+            _ => return None,
+        };
+        let running = self.updater.source().running().await.ok().map(|running| running.label);
+        let entry = Entry::new(turn, outcome, running, self.now().shared())?;
+        self.reporter.remember(&entry);
+        self.unrecorded.push_back(entry.clone());
+        if let Err(error) = self.record_turns().await {
+            journal::say(messages::SAVE_FAILED, &format!("Cannot add to the history yet: {error}"));
+        }
+        Some(entry)
     }
 
     fn keep_spare_config(&self) {

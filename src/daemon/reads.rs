@@ -172,6 +172,7 @@ pub async fn ask(
         Query::Strays => Fact::Pods(cluster()?.strays(name()?).await?),
         Query::SurgeObstacles(questions) => Fact::Obstacles(cluster()?.surge_obstacles(questions).await?),
         Query::Kured(place) => Fact::Kured(cluster()?.kured_lock(place).await?),
+        Query::Budgets(namespaces) => Fact::Budgets(cluster()?.budgets_in(namespaces).await?),
         Query::Mounts => {
             Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
         }

@@ -2,14 +2,21 @@
 
 use super::{Daemon, reads::since};
 use crate::report::lifecycle::Lifecycle;
+use crate::report::node::Publication;
 use crate::report::silence::Silencer;
+use crate::report::{
+    commands,
+    details::{self, Rules},
+};
+use crate::rollout::observe::objects::Node;
+use crate::rollout::status::notice::Topic;
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
     host::files::{self, Durability},
     kube::error::Error,
     report::{
-        journal, messages, metrics, metrics_server, node,
+        journal, messages, metrics, metrics_server,
         status::{Status, Waiting},
         unit,
     },
@@ -51,6 +58,8 @@ pub struct Reporter {
     pub last_packages: Vec<String>,
     pub silencer: Option<Silencer>,
     lifecycle: Lifecycle,
+    /// The last ones, as the Node shows them.
+    turns: Vec<Entry>,
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
     last_wait: Option<(Phase, Waiting)>,
     /// Apart from it, since an outage ends no other wait. Otherwise every Node would be written when the API returns.
@@ -77,6 +86,9 @@ impl Reporter {
 
     pub fn remember(&mut self, entry: &Entry) {
         self.last_packages.clone_from(&entry.packages);
+        self.turns.retain(|earlier| earlier.started != entry.started);
+        self.turns.push(details::shortened(entry));
+        self.turns.drain(..self.turns.len().saturating_sub(details::MOST_TURNS));
     }
 
     pub fn configure(&mut self, config: &Config) {
@@ -186,6 +198,26 @@ impl Daemon {
         }
     }
 
+    fn publication<'a>(&'a self, status: &'a Status) -> Publication<'a> {
+        let (now, Reporter { turns, lifecycle, .. }) = (self.now().shared(), &self.reporter);
+        Publication { status, rules: Rules::new(&self.config.policy, now), turns, now, lifecycle: *lifecycle }
+    }
+
+    /// The write takes the notes that commands have left, so each is acted on once.
+    async fn write_node(&mut self, status: &Status, node: &Node) -> Result<Node, Error> {
+        let mut publication = self.publication(status);
+        let written = publication.publish(&self.linked()?.cluster, node).await?;
+        self.reporter.lifecycle = publication.lifecycle;
+        for command in commands::notes(node).filter_map(|(_, command)| command) {
+            self.announce(&Topic::Steered.says(command.to_string()));
+            if command.command == commands::CHECK {
+                self.inputs.requests.check = true;
+                self.inbox.wake.notify_one();
+            }
+        }
+        Ok(written)
+    }
+
     /// Brings the Node up to date with the status, or says when to try again.
     pub(super) async fn publish(&mut self) -> Option<Instant> {
         self.reporter.published_fault = None;
@@ -195,15 +227,18 @@ impl Daemon {
             _ => link.node()?,
         };
         let stale_since = self.reporter.node_stale_since.take().unwrap_or_else(Instant::now);
-        if node::is_current(&status, &node, clock::wall(), self.reporter.lifecycle) {
+        if self.publication(&status).is_on(&node) {
             return None;
         }
-        if self.reporter.published.replace(status.phase) == Some(status.phase) && stale_since.elapsed() < NODE_DELAY {
+        if self.reporter.published.replace(status.phase) == Some(status.phase)
+            && stale_since.elapsed() < NODE_DELAY
+            && commands::notes(&node).next().is_none()
+        {
             self.reporter.node_stale_since = Some(stale_since);
             return Some(stale_since + NODE_DELAY);
         }
         let asked = clock::uptime();
-        let written = node::publish(&link.cluster, &status, &node, clock::wall(), &mut self.reporter.lifecycle).await;
+        let written = self.write_node(&status, &node).await;
         self.reporter.note("write this Node's status", written.as_ref().err());
         match written {
             Ok(node) => self.facts.learn(Query::Node, Fact::Node(node), since(asked)),
@@ -227,10 +262,7 @@ impl Daemon {
         let Ok(node) = link.cluster.node(&link.name).await else { return };
         // After a typo in `rollout.pool`, the admin looks for the node in the pool that it was in.
         status.pool = node.labels.get(POOL).map(Pool::new).or(status.pool);
-        let (now, lifecycle) = (clock::wall(), &mut self.reporter.lifecycle);
-        if node::is_current(&status, &node, now, *lifecycle)
-            || node::publish(&link.cluster, &status, &node, now, lifecycle).await.is_ok()
-        {
+        if self.publication(&status).is_on(&node) || self.write_node(&status, &node).await.is_ok() {
             self.reporter.published_fault = Some(status.line());
         }
     }

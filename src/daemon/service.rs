@@ -30,8 +30,10 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Forever,
-    /// Check now, and stop when nothing more can be done in this boot.
-    Once,
+    /// Check now, and stop when nothing more can be done in this boot, or at this uptime if no turn is under way.
+    Once {
+        deadline: Option<Duration>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,7 +73,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
     if daemon.state.turn.is_some() && !daemon.has_spare_config {
         daemon.keep_spare_config();
     }
-    daemon.state.last_check.take_if(|_| mode == Mode::Once);
+    daemon.state.last_check.take_if(|_| mode != Mode::Forever);
     let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
     journal::say(
         messages::RUNNING,
@@ -149,7 +151,7 @@ impl Daemon {
         };
         let mut reporter = super::Reporter::default();
         reporter.configure(&config);
-        store.history().iter().flat_map(|history| history.last()).for_each(|entry| reporter.remember(entry));
+        store.history().iter().flatten().for_each(|entry| reporter.remember(entry));
         Ok(Self {
             host,
             origin,
@@ -170,12 +172,13 @@ impl Daemon {
             backoff: Default::default(),
             outage_since: None,
             refused_since: None,
+            gives_up_at: None,
         })
     }
 
     async fn work(&mut self, mode: Mode) -> Ending {
         loop {
-            let rest = self.run_once().await;
+            let mut rest = self.run_once().await;
             let may_have_turn =
                 self.state.turn.is_some() || self.memory.state_lost && self.config.policy.pool.is_some();
             if self.has_spare_config && !may_have_turn {
@@ -187,7 +190,13 @@ impl Daemon {
                 self.inbox.config.replace(Some(config));
                 continue;
             }
-            if let Some(ending) = self.ending_of_once(&rest).filter(|_| mode == Mode::Once) {
+            let mut ending = self.ending_of_once(&rest).filter(|_| mode != Mode::Forever);
+            if let (Mode::Once { deadline: Some(deadline) }, None) = (mode, &self.state.turn) {
+                let left = deadline.saturating_sub(clock::uptime());
+                ending = ending.or(left.is_zero().then_some(Ending::HeldUp));
+                rest.until = rest.until.min(tokio::time::Instant::now() + left);
+            }
+            if let Some(ending) = ending {
                 tokio::time::sleep(LAST_WORDS).await;
                 return ending;
             }

@@ -5,6 +5,7 @@ use super::{
     link::{self, Link},
 };
 use crate::report::status::TurnStatus;
+use crate::rollout::time::{MINUTE, between};
 use crate::{
     base::clock,
     report::status::{HeldBack, Pending, PolicyStatus, Status, Waiting},
@@ -19,7 +20,10 @@ use crate::{
         text::one_line,
     },
 };
+use jiff::Timestamp;
 use std::collections::BTreeSet;
+
+const HEARTBEAT_STEP: i64 = 300;
 
 impl Daemon {
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
@@ -30,6 +34,7 @@ impl Daemon {
             target: target.label.clone(),
             since,
             needs_reboot: !target.is_install() && !is_unstaged(target),
+            drains: target.kind.drains(),
         };
         let maintenance = self.memory.maintenance.clone();
         let pending = turn
@@ -52,11 +57,18 @@ impl Daemon {
         };
         let waiting = wait.map(|wait| {
             let since = self.reporter.start_of(phase, wait).unwrap_or(now);
+            let has_lasted = wait.patience().is_some_and(|patience| between(since, now) >= patience);
+            // Two clocks are read for it, which must not make the status change.
+            let known = old.waiting.as_ref().and_then(|waiting| waiting.deadline);
+            let deadline = self
+                .gives_up_at
+                .map(|new| known.filter(|known| known.duration_since(new).unsigned_abs() < MINUTE).unwrap_or(new));
             Waiting {
                 kind: wait.kind().into(),
                 text: one_line(&wait.to_string()),
                 since,
-                needs_admin: wait.needs_admin(),
+                deadline,
+                needs_admin: wait.needs_admin() || has_lasted,
             }
         });
         // The lock that is in the way during an install is our own, and around a reboot the source goes and comes.
@@ -131,6 +143,12 @@ impl Daemon {
             last_check: self.state.last_check,
             next_check: (next_check > now).then_some(next_check),
             check_error: problem.map(|problem| one_line(problem)),
+            failing_since: problem.map(|_| old.failing_since.unwrap_or(now)),
+            kernel: report.kernels.clone(),
+            failed_tries: self.state.backoff.as_ref().map_or(0, |backoff| backoff.attempts),
+            heartbeat: Timestamp::from_second(now.as_second() - now.as_second().rem_euclid(HEARTBEAT_STEP))
+                .unwrap_or(now),
+            lacking: report.finding.lacking.clone(),
             next_window: policy.windows.next_opening(now).filter(|&opens| opens > now),
             last_monthly_window: policy.windows.last_monthly(now),
             turn: turn.and_then(TurnStatus::new),

@@ -1,5 +1,6 @@
 //! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
 
+use crate::rollout::source::Kernels;
 use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
@@ -28,6 +29,9 @@ use tokio::sync::{Mutex, Notify};
 pub struct Report {
     pub finding: Finding,
     pub running: Option<String>,
+    pub kernels: Kernels,
+    /// How many checks in a row have failed.
+    pub failed_checks: u32,
     pub check_error: Option<String>,
     pub discard_error: Option<String>,
 }
@@ -94,7 +98,15 @@ impl Updater {
         let shared = self.shared.clone();
         async move {
             let result = shared.source.check(&check).await;
-            shared.report.borrow_mut().check_error = result.as_ref().err().map(ToString::to_string);
+            {
+                let mut report = shared.report.borrow_mut();
+                report.check_error = result.as_ref().err().map(ToString::to_string);
+                report.failed_checks = match &result {
+                    Ok(()) => 0,
+                    Err(Error::Busy(_)) => report.failed_checks,
+                    Err(Error::Failed(_)) => report.failed_checks + 1,
+                };
+            }
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
         }
@@ -104,7 +116,7 @@ impl Updater {
         let shared = self.shared.clone();
         async move {
             let result = shared.source.discard(&release).await;
-            let problem = result.as_ref().err().map(|error| format!("the banned release is still staged: {error}"));
+            let problem = result.as_ref().err().map(|error| format!("the banned OS version is still staged: {error}"));
             shared.report.borrow_mut().discard_error = problem;
             shared.refresh_or_retry().await;
             result.map_or_else(Error::into_result, |()| JobResult::Done)
@@ -166,6 +178,7 @@ impl Shared {
         if let Some(held) = running.as_ref().ok().and_then(|running| self.banned_release(running)) {
             Arc::make_mut(&mut report.finding.choice).held.push(held);
         }
+        report.kernels = self.source.kernels();
         report.running = running.ok().map(|running| running.label).or(report.running.take());
         self.wake.notify_one();
         answered

@@ -52,13 +52,6 @@ impl Effect {
     }
 }
 
-pub struct Event<'a> {
-    pub reason: &'a str,
-    pub message: &'a str,
-    pub is_warning: bool,
-    pub at: Timestamp,
-}
-
 pub(super) fn nodes() -> Request {
     Request::to("api/v1/nodes")
 }
@@ -205,19 +198,6 @@ impl Cluster {
         self.own.bytes(&nodes().join(name).join("status").merge_lists(patch)).await.map(drop)
     }
 
-    pub async fn post_event(&self, name: &NodeName, event: &Event<'_>, effect: Effect) -> Result<(), Error> {
-        let time = whole_seconds(event.at);
-        let body = json!({
-            "metadata": { "name": format!("{:.200}.{:x}", name, event.at.as_nanosecond()) },
-            // `kubectl describe node` finds Events by the name in place of the UID, as the kubelet writes them.
-            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": name, "uid": name },
-            "source": { "component": "host-upgrader", "host": name },
-            "type": if event.is_warning { "Warning" } else { "Normal" },
-            "reason": event.reason, "message": event.message, "count": 1, "firstTimestamp": time, "lastTimestamp": time,
-        });
-        self.own.bytes(&effect.on(Request::to("api/v1").within("default", "events").post(body))).await.map(drop)
-    }
-
     /// Always by list: a kubelet's GET of a pod that is gone is answered 403.
     pub async fn pods(&self, node: &NodeName) -> Result<Vec<Pod>, Error> {
         self.own.list::<wire::Pod, _>(&on_node(Request::to("api/v1/pods"), node)).await
@@ -263,6 +243,6 @@ impl Cluster {
     }
 }
 
-fn whole_seconds(instant: Timestamp) -> String {
+pub(super) fn whole_seconds(instant: Timestamp) -> String {
     format!("{instant:.0}")
 }

@@ -20,8 +20,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 
-const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+pub(super) const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 /// Whole Nodes are about 10 kB each.
 const NODES_A_PAGE: usize = 100;
 
@@ -218,6 +218,15 @@ impl Cluster {
             Err(error) if error.is_missing("daemonsets") => Ok(KuredLock::NoKured),
             answer => Ok(KuredLock::Written(answer?.metadata.annotations.remove(&place.annotation))),
         }
+    }
+
+    pub async fn budgets_in(&self, namespaces: &BTreeSet<String>) -> Result<Vec<Budget>, Error> {
+        let read = async |namespace: &String| {
+            let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
+            self.if_granted(|| self.agent.list::<wire::Budget, Budget>(&request)).await
+        };
+        let found: Vec<_> = stream::iter(namespaces).map(read).buffer_unordered(16).try_collect().await?;
+        Ok(found.into_iter().flatten().flatten().collect())
     }
 
     pub async fn budgets(&self) -> Result<Option<Vec<Budget>>, Error> {

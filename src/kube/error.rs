@@ -1,5 +1,6 @@
 //! Why a request has no answer, in the detail that callers need to choose between retrying and giving up.
 
+use crate::kube::client::AGENT;
 use crate::rollout::text::{causes, one_line};
 use serde::Deserialize;
 use std::time::Duration;
@@ -79,11 +80,19 @@ impl Error {
         match self.code()? {
             401 => Some("the credentials are expired or from another cluster; check kube.kubeconfig and the kubelet"),
             404 if self.is_missing("nodes") => Some("this host has no Node; check that the kubelet is running"),
+            403 if self.is_about_a_person() => {
+                Some("ask a cluster admin for the role host-upgrader:viewer, or host-upgrader:on-call to steer")
+            }
             403 | 404 => {
                 Some("as a cluster admin, run `host-upgrader manifest | kubectl apply -f -`, with --pool for each pool")
             }
             _ => None,
         }
+    }
+
+    fn is_about_a_person(&self) -> bool {
+        let user = self.status().and_then(|status| status.message.split_once("User \"")?.1.split('"').next());
+        user.is_some_and(|user| user != AGENT && !user.starts_with("system:node:") && user != "system:anonymous")
     }
 
     pub fn with_fix(&self) -> String {

@@ -39,6 +39,7 @@ pub fn render(pools: &[Pool], without: &[Grant], with: &[Extra], kured: &DaemonS
     let mut documents = vec![include_str!("manifest/base.yaml").to_owned()];
     documents.extend(pools.iter().map(|pool| include_str!("manifest/pool.yaml").replace("POOL", pool)));
     documents.extend(optional.iter().filter(|(grant, _)| !without.contains(grant)).map(|(_, text)| (*text).to_owned()));
+    documents.push(include_str!("manifest/people.yaml").to_owned());
     documents.extend(
         with.contains(&Extra::Kured).then(|| include_str!("manifest/kured.yaml").replace("KURED", &kured.0.name)),
     );

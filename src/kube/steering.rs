@@ -14,9 +14,11 @@ use crate::rollout::{
     pool::{orders::Orders, record::Lease},
 };
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::{rc::Rc, sync::Arc};
 use tokio::sync::Notify;
 
+const COMMAND_LOG: &str = "commands.log";
 pub const POLICY_KEY: &str = "policy.toml";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +82,19 @@ impl Cluster {
     /// `None` removes an order that is there.
     pub async fn set_order(&self, key: &str, value: Option<&str>) -> Result<(), Error> {
         self.put_config_map(&self.orders_name(), json!({ "data": { key: value } })).await
+    }
+
+    /// The commands that admins have given, by their keys. `None` without the permission.
+    pub async fn command_log(&self) -> Result<Option<Labels>, Error> {
+        Ok(self.optional::<wire::ConfigMap>(&self.agent, &config_maps().join(COMMAND_LOG)).await?.map(|log| log.data))
+    }
+
+    /// Keeps the last `most`. Each has a key of its own, so two writers do not conflict.
+    pub async fn log_command(&self, key: &str, command: &str, most: usize) -> Result<(), Error> {
+        let old = self.command_log().await?.unwrap_or_default();
+        let mut data: BTreeMap<_, _> = old.keys().rev().skip(most - 1).map(|key| (key.as_str(), None)).collect();
+        data.insert(key, Some(command));
+        self.agent.bytes(&config_maps().join(COMMAND_LOG).merge(json!({ "data": data }))).await.map(drop)
     }
 
     pub fn watch_policy(&self, changed: Rc<Notify>) -> Mirror<StoredPolicy> {

@@ -3,6 +3,7 @@
 use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::node::neighbours::do_not_disrupt;
 use crate::rollout::node::surge::{DRAIN, REPLACED};
+use crate::rollout::policy::selector::Selector;
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
@@ -42,6 +43,7 @@ pub struct Meta<A = Labels> {
     namespace: String,
     uid: Uid,
     resource_version: String,
+    generation: u64,
     labels: Labels,
     annotations: A,
     owner_references: Vec<OwnerReference>,
@@ -51,7 +53,8 @@ pub struct Meta<A = Labels> {
 objects! {
     pub struct ListMeta { pub resource_version: String, #[serde(rename = "continue")] pub next: String }
     pub struct Named { pub name: String }
-    pub struct Row { pub cells: Vec<serde_json::Value> }
+    pub struct Row { pub cells: Vec<serde_json::Value>, pub object: Option<NodeRow> }
+    pub struct NodeRow { metadata: Meta }
     pub struct Labelled { pub metadata: LabelsOnly }
     pub struct LabelsOnly { pub labels: Labels }
     pub struct Stub { metadata: Named }
@@ -110,7 +113,10 @@ objects! {
     struct WorkloadSpec { replicas: Option<u32> }
     struct WorkloadStatus { ready_replicas: u32 }
 
-    pub struct Budget { metadata: Meta<Ignored>, status: BudgetStatus }
+    pub struct Budget { metadata: Meta<Ignored>, spec: BudgetSpec, status: BudgetStatus }
+    struct BudgetSpec { selector: Option<LabelSelector> }
+    struct LabelSelector { match_labels: Labels, match_expressions: Vec<Expression> }
+    struct Expression { key: String, operator: String, values: Vec<String> }
     struct BudgetStatus { disruptions_allowed: u32, expected_pods: u32, desired_healthy: u32 }
 
     pub struct Claim { pub spec: ClaimSpec }
@@ -286,7 +292,37 @@ impl From<Budget> for objects::Budget {
         let id = budget.id();
         let BudgetStatus { disruptions_allowed: allowed, expected_pods: expected, desired_healthy: required } =
             budget.status;
-        Self { id, revision: budget.metadata.revision(), allowed, expected, required }
+        let (generation, selector) = (budget.metadata.generation, budget.spec.selector.and_then(LabelSelector::reduce));
+        Self { id, revision: budget.metadata.revision(), generation, selector, allowed, expected, required }
+    }
+}
+
+impl LabelSelector {
+    fn reduce(self) -> Option<Selector> {
+        let expressions =
+            self.match_expressions.iter().map(|Expression { key, operator, values }| match operator.as_str() {
+                "Exists" => key.clone(),
+                "DoesNotExist" => format!("!{key}"),
+                operator => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
+            });
+        let parts: Vec<_> =
+            self.match_labels.iter().map(|(key, value)| format!("{key}={value}")).chain(expressions).collect();
+        if parts.is_empty() { Some(Selector::default()) } else { parts.join(",").parse().ok() }
+    }
+}
+
+impl NodeRow {
+    /// As much of a Node as its row in a table says.
+    pub fn into_node(self, status: &str) -> objects::Node {
+        let has = |word| status.split(',').any(|part| part == word);
+        let ready = Condition {
+            r#type: "Ready".into(),
+            status: if has("Ready") { Truth::True } else { Truth::False },
+            ..Condition::default()
+        };
+        let spec = NodeSpec { unschedulable: has("SchedulingDisabled"), ..NodeSpec::default() };
+        Node { metadata: self.metadata, spec, status: NodeStatus { conditions: vec![ready], ..NodeStatus::default() } }
+            .into()
     }
 }
 

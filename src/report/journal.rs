@@ -4,6 +4,7 @@ use super::{
     messages::{Message, Severity},
     status::Status,
 };
+use crate::rollout::status::history::Entry;
 use crate::rollout::text::one_line;
 use std::os::unix::fs::MetadataExt;
 use tracing::Level;
@@ -38,6 +39,10 @@ pub fn say(message: &Message, text: &str) {
 }
 
 pub fn say_in(status: Option<&Status>, message: &Message, text: &str) {
+    say_of_turn(status, None, message, text);
+}
+
+pub fn say_of_turn(status: Option<&Status>, turn: Option<&Entry>, message: &Message, text: &str) {
     macro_rules! log {
         ($level:ident) => {
             tracing::$level!(
@@ -47,6 +52,9 @@ pub fn say_in(status: Option<&Status>, message: &Message, text: &str) {
                 host_upgrader_pool = status.and_then(|status| status.pool.as_deref()),
                 host_upgrader_phase = status.map(|status| status.phase.to_string()),
                 host_upgrader_target = status.and_then(|status| Some(status.pending.as_ref()?.target.as_str())),
+                host_upgrader_result = turn.map(|turn| turn.result.as_str()),
+                host_upgrader_before = turn.and_then(|turn| turn.before.as_deref()),
+                host_upgrader_after = turn.and_then(|turn| turn.after.as_deref()),
                 host_upgrader_wait = status.and_then(|status| Some(status.waiting.as_ref()?.kind.as_str())),
                 "{}",
                 one_line(text)

@@ -34,6 +34,10 @@ messages! {
     CHECK_FAILED "CheckFailed" "49b5fa301310443f8ca08042933db7b8" Warning
         "The update source failed, so this host may be missing updates. The check is repeated by itself.\n\
          Fix the cause, then run `host-upgrader check`.";
+    CHECKS_FAILING "ChecksFailing" "a3c85e1f7b2d4960b4e8d2f61c07a93e" Warning
+        "Three checks for updates have failed in a row, so this host may be missing updates. It keeps trying.";
+    STEERED "Steered" "5c29f0d84e6a4b13a87f3e91b6d2c470" Info
+        "An admin has run a command that steers this node or its pool. `host-upgrader history --commands` lists them.";
     RELOADED "Reloaded" "bc7fc715278543d09e85a189fd68c785" Info "The configuration was read again.";
     CONFIG_REFUSED "ConfigurationRefused" "cd579cfe11fe45be874ac593281d8b6d" Error
         "The configuration has mistakes. A running daemon keeps its old one, but will not start again with this.\n\
@@ -51,14 +55,14 @@ messages! {
         "A webhook, the metrics or the Node's status could not be delivered. Upgrades are not affected.\n\
          Check the address and run `host-upgrader doctor`.";
     STARTED "UpgradeStarted" "e47d8e76018c4f338eb86eef3ea513bf" Info "This node has its slot and begins its upgrade.";
-    REBOOTING "Rebooting" "622894fb465d48c39f6e73c513558100" Info "The last look found nothing in the way, and the reboot is being requested.";
+    REBOOTING "Rebooting" "622894fb465d48c39f6e73c513558100" Info "The final check found nothing in the way, and the reboot is being requested.";
     FINISHED "UpgradeFinished" "6072237b99134368b709e7d21fe2de05" Info "This node is back in service and has released its slot.";
     GAVE_WAY "GaveWay" "6d9768c8b0444ed1a7b2c3a3b231d18b" Warning
         "This node stopped its upgrade, returned to service and will try again.\n\
          `host-upgrader plan` shows what would block the next try.";
     FELL_BACK "FellBack" "73edba82bd0447fb9bd1f64606ae839d" Error
-        "This node booted its old release in place of the new one, which is now banned in the pool.\n\
-         See `journalctl -b -1`. A newer release goes ahead by itself; `host-upgrader resume --retry` lifts the ban.";
+        "This node booted its old version in place of the new one, which is now banned in the pool.\n\
+         See `journalctl -b -1`. A newer version goes ahead by itself; `host-upgrader resume --retry` clears the ban.";
     FAILED "UpgradeFailed" "50adb84bfceb49f4ad4c8bfa9f2280a7" Error
         "This node is not healthy after its upgrade, and has halted its pool.\n\
          Fix it, then run `host-upgrader resume`.";
@@ -82,7 +86,7 @@ messages! {
     VOLUME_LEFT "VolumeLeftMounted" "c91e7a24d6b84e03a5f2187b3d60c4ae" Warning
         "A volume was still in use at drain.volume-timeout, and the node goes on. If no pod has it, the reboot clears it.";
     FORCED "PodDeleted" "8dce40a5d2f84f6693fcbe4267223add" Warning
-        "drain.force deleted a pod whose eviction was refused. Check its workload and its disruption budget.";
+        "drain.force deleted a pod whose eviction was refused. Check its workload and its PodDisruptionBudget.";
     REBOOT_LATE "RebootLate" "73782cc5813a4ca3b25328b3d9d9a7e8" Error
         "The reboot was requested, but the host is still up. It stays cordoned and keeps its slot, since it may yet go.\n\
          See `systemctl list-jobs`. Reboot it, or run `host-upgrader release NODE` if no reboot is under way.";
@@ -97,7 +101,7 @@ messages! {
          with how they were before, so it proves nothing to the pool. Check that /var/lib/host-upgrader survives reboots.";
     POLICY_APPLIED "PolicyApplied" "3f6c1d0e8b7a4c52a9d4e07b16c2f583" Info "The pool's policy has changed, and this node runs with it.";
     POLICY_REFUSED "PolicyRefused" "b82e5a47d1c94f0e8a36c7d90f41e2b6" Error
-        "The pool's policy has a mistake or cannot be read, and all of it is ignored. The last good one stays in force.\n\
+        "The pool's policy has a mistake or cannot be read, and all of it is ignored. The last good one stays active.\n\
         A node that has none waits. `host-upgrader policy` shows the mistake.";
     HOOK_FAILED "HookFailed" "0a942f522a014354a5530534f2756432" Warning
         "A hook failed or timed out. `journalctl -u 'host-upgrader-*'` has its output.";
@@ -114,6 +118,8 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::PodOverstayed => POD_OVERSTAYED,
         Topic::PodLeft => POD_LEFT,
         Topic::VolumeLeft => VOLUME_LEFT,
+        Topic::ChecksFailing => CHECKS_FAILING,
+        Topic::Steered => STEERED,
         Topic::NotSurged => NOT_SURGED,
         Topic::NotReturned => NOT_RETURNED,
         Topic::HandedOver => HANDED_OVER,

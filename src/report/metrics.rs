@@ -56,6 +56,17 @@ pub fn render(status: &Status) -> String {
         "When the last window that has closed began, if all are monthly",
         instant(status.last_monthly_window),
     );
+    let node = || vec![("node", status.node.as_deref().unwrap_or_default().to_owned())];
+    gauge(
+        "heartbeat_timestamp_seconds",
+        "When the daemon last ran, to five minutes",
+        vec![(node(), status.heartbeat.as_second())],
+    );
+    gauge(
+        "maintenance",
+        "1 if an admin has asked for maintenance",
+        vec![(node(), status.maintenance.is_some().into())],
+    );
     gauge("packages_held_back", "Updates that are held back, for any reason", number(status.held_back.len()));
     gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
     gauge(

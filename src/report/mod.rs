@@ -1,5 +1,9 @@
 //! Views of one status value: the journal, the unit, the Node, metrics and webhooks. None of them can stop a rollout.
 
+pub mod commands;
+pub mod details;
+pub mod finish;
+pub mod fleet;
 pub mod hints;
 pub mod journal;
 pub mod lifecycle;

@@ -1,10 +1,13 @@
 //! The status as the Node shows it: labels to select on, annotations to read, and conditions.
 
+use super::commands;
+use super::details::{self, DETAILS, Details, HISTORY, Rules};
 use super::lifecycle::{self, Lifecycle};
 use super::{
     status::Status,
     summary::{SUMMARY, Summary},
 };
+use crate::rollout::status::history::Entry;
 use crate::{
     kube::{
         cluster::{Cluster, Effect},
@@ -31,7 +34,11 @@ pub const CONDITIONS: [&str; 2] = ["HostUpgrades", "HostUpgradesReboot"];
 
 /// `None` removes every trace.
 pub fn edit(status: Option<&Status>) -> Edit {
-    let edit = if status.is_some() { Edit::default() } else { Edit::default().label(BEING_DELETED, None) };
+    let edit = if status.is_some() {
+        Edit::default()
+    } else {
+        Edit::default().label(BEING_DELETED, None).annotate(DETAILS, None).annotate(HISTORY, None)
+    };
     edit.label(POOL, status.and_then(|status| status.pool.as_deref()))
         .label(FOLLOWS, status.and_then(|status| status.follows.as_deref()))
         .label(PHASE, status.map(|status| status.phase.to_string()).as_deref())
@@ -68,55 +75,63 @@ fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
     })
 }
 
-fn changed_conditions(
-    status: &Status,
-    node: &Node,
-    now: Timestamp,
-    lifecycle: Lifecycle,
-) -> Vec<(&'static str, Condition)> {
-    let wanted = CONDITIONS.into_iter().zip(conditions(status).into_iter().flatten());
-    let upstream = if lifecycle == Lifecycle::Published { lifecycle::conditions(status, node) } else { Vec::new() };
-    let changed = wanted.chain(upstream).filter_map(|(kind, (status, reason, message))| {
-        let old = node.conditions.get(kind);
-        let changed = old.filter(|old| old.status == status).map_or(Some(now), |old| old.changed);
-        let new = Condition { status, reason: reason.into(), message, changed };
-        (old != Some(&new)).then_some((kind, new))
-    });
-    changed.collect()
+/// All that a daemon puts on its Node.
+pub struct Publication<'a> {
+    pub status: &'a Status,
+    pub rules: Rules,
+    pub turns: &'a [Entry],
+    /// By the API server's clock.
+    pub now: Timestamp,
+    pub lifecycle: Lifecycle,
 }
 
-pub fn is_current(status: &Status, node: &Node, now: Timestamp, lifecycle: Lifecycle) -> bool {
-    edit(Some(status)).against(node).is_none() && changed_conditions(status, node, now, lifecycle).is_empty()
-}
-
-/// Writes only what differs. Returns the Node as it then is.
-pub async fn publish(
-    cluster: &Cluster,
-    status: &Status,
-    node: &Node,
-    now: Timestamp,
-    lifecycle: &mut Lifecycle,
-) -> Result<Node, Error> {
-    match write(cluster, status, node, now, *lifecycle).await {
-        Err(error) if matches!(error.code(), Some(400 | 403 | 422)) && *lifecycle == Lifecycle::Published => {
-            let written = write(cluster, status, node, now, Lifecycle::Refused).await?;
-            *lifecycle = Lifecycle::Refused;
-            Ok(written)
+impl Publication<'_> {
+    fn edit(&self, node: &Node) -> Option<Edit> {
+        let details = Details::renewed(Details::of(node), self.status, self.rules.clone(), self.now);
+        let mut edit = without_notes(edit(Some(self.status)), node).annotate(DETAILS, Some(&encode(&details)));
+        if let Some(history) = details::history(node, self.turns) {
+            edit = edit.annotate(HISTORY, Some(&history));
         }
-        written => written,
+        edit.against(node)
+    }
+
+    fn changed_conditions(&self, node: &Node) -> Vec<(&'static str, Condition)> {
+        let ours = CONDITIONS.into_iter().zip(conditions(self.status).into_iter().flatten());
+        let upstream =
+            if self.lifecycle == Lifecycle::Published { lifecycle::conditions(self.status, node) } else { Vec::new() };
+        let changed = ours.chain(upstream).filter_map(|(kind, (status, reason, message))| {
+            let old = node.conditions.get(kind);
+            let changed = old.filter(|old| old.status == status).map_or(Some(self.now), |old| old.changed);
+            let new = Condition { status, reason: reason.into(), message, changed };
+            (old != Some(&new)).then_some((kind, new))
+        });
+        changed.collect()
+    }
+
+    pub fn is_on(&self, node: &Node) -> bool {
+        self.edit(node).is_none() && self.changed_conditions(node).is_empty()
+    }
+
+    /// Writes only what differs. Returns the Node as it then is.
+    pub async fn publish(&mut self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
+        match self.write(cluster, node).await {
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) && self.lifecycle == Lifecycle::Published => {
+                self.lifecycle = Lifecycle::Refused;
+                self.write(cluster, node).await.inspect_err(|_| self.lifecycle = Lifecycle::Published)
+            }
+            written => written,
+        }
+    }
+
+    async fn write(&self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
+        let edit = self.edit(node).unwrap_or_default();
+        match &self.changed_conditions(node)[..] {
+            [] => cluster.edit_node(&node.name, None, &edit, Effect::Real).await,
+            conditions => cluster.set_conditions(&node.name, &edit, conditions, Effect::Real).await,
+        }
     }
 }
 
-async fn write(
-    cluster: &Cluster,
-    status: &Status,
-    node: &Node,
-    now: Timestamp,
-    lifecycle: Lifecycle,
-) -> Result<Node, Error> {
-    let edit = edit(Some(status)).against(node).unwrap_or_default();
-    match &changed_conditions(status, node, now, lifecycle)[..] {
-        [] => cluster.edit_node(&node.name, None, &edit, Effect::Real).await,
-        conditions => cluster.set_conditions(&node.name, &edit, conditions, Effect::Real).await,
-    }
+pub fn without_notes(edit: Edit, node: &Node) -> Edit {
+    commands::notes(node).fold(edit, |edit, (key, _)| edit.annotate(key, None))
 }

@@ -1,9 +1,22 @@
 //! The status of a whole pool, read from its Lease and its Nodes.
 
+use super::{
+    commands::Command,
+    details::{self, Details, Rules},
+    finish,
+    fleet::{NodeReport, Standing, details_of},
+};
+use crate::kube::survey::System;
+use crate::rollout::format::decode;
+use crate::rollout::observe::objects::{Labels, Role};
+use crate::rollout::target::MAINTENANCE;
+use crate::rollout::{
+    node::mark::POOL,
+    status::history::{Ending, Entry},
+};
 use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{
-        node::{PENDING, PHASE, RUNNING, STATUS},
         rounds::{self, RoundView},
         summary::Summary,
     },
@@ -35,6 +48,14 @@ pub struct PoolView {
     pub failed_releases: Vec<TargetId>,
     pub rounds: Vec<RoundView>,
     pub nodes: Vec<NodeView>,
+    /// The Nodes of the cluster that belong to no pool.
+    pub unmanaged: Vec<NodeName>,
+    pub finishes: Option<Timestamp>,
+    /// Why no end can be given, while something is pending.
+    pub finishes_unknown: Option<String>,
+    pub windows_needed: Option<usize>,
+    /// The last command that paused it, while it is paused.
+    pub paused_by: Option<Command>,
 }
 
 #[derive(Serialize)]
@@ -65,30 +86,75 @@ pub struct NodeView {
     pub pending: Option<String>,
     pub status: Option<String>,
     pub follows: Option<String>,
+    pub state: Standing,
+    /// Since when it has been in its phase, or silent or failing.
+    pub since: Option<Timestamp>,
+    #[serde(skip)]
+    pub is_expected: bool,
     #[serde(skip)]
     pub summary: Summary,
-}
-
-impl From<Node> for NodeView {
-    fn from(node: Node) -> Self {
-        let text = |key| node.annotations.get(key).map(|text| one_line(text));
-        Self {
-            summary: Summary::of(&node).unwrap_or_default(),
-            phase: Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string())),
-            ready: node.is_ready(),
-            cordoned: node.cordoned,
-            running: text(RUNNING),
-            pending: text(PENDING),
-            status: text(STATUS),
-            follows: node.labels.get(FOLLOWS).cloned(),
-            name: node.name,
-        }
-    }
+    #[serde(skip)]
+    pub labels: Labels,
+    #[serde(skip)]
+    pub role: Role,
+    #[serde(skip)]
+    pub zone: Option<String>,
+    #[serde(skip)]
+    pub rules: Option<Rules>,
+    #[serde(skip)]
+    pub pending_since: Option<Timestamp>,
+    #[serde(skip)]
+    pub last_upgrade: Option<Entry>,
+    #[serde(skip)]
+    pub has_given_way: bool,
 }
 
 impl NodeView {
+    fn new(node: Node, now: Timestamp) -> Self {
+        let NodeReport { name, state, since, expected, phase, status, running, pending, .. } =
+            NodeReport::new(&node, System::default(), now);
+        let (summary, mut turns) = (Summary::of(&node).unwrap_or_default(), details::turns(&node));
+        let details = details_of(&node, &summary).and_then(|text| Details::read(text));
+        let phase_since =
+            details.as_ref().map(|details| details.phase_since).filter(|since| *since != Timestamp::default());
+        let has_given_way = turns.last().is_some_and(|turn| turn.result == Ending::GaveWay);
+        turns.retain(|turn| turn.result == Ending::Upgraded && !turn.target.starts_with(MAINTENANCE));
+        Self {
+            name,
+            phase,
+            running,
+            pending,
+            status,
+            state,
+            summary,
+            has_given_way,
+            since: if state < Standing::Unmanaged { since } else { phase_since },
+            is_expected: expected,
+            ready: node.is_ready(),
+            cordoned: node.cordoned,
+            follows: node.labels.get(FOLLOWS).cloned(),
+            role: node.role(),
+            zone: details.as_ref().and_then(|details| node.labels.get(&details.rules.zone_label).cloned()),
+            pending_since: details.as_ref().and_then(|details| details.pending_since),
+            rules: details.map(|details| details.rules),
+            last_upgrade: turns.pop().map(|turn| Entry { changes: Vec::new(), ..turn }),
+            labels: node.labels,
+        }
+    }
+
+    /// By the word of a daemon that is still heard from.
     pub fn is_current(&self) -> bool {
-        self.summary.up_to_date
+        self.summary.up_to_date && self.state != Standing::Silent
+    }
+
+    /// Its status without its phase and its times, so that nodes which wait for the same say the same.
+    pub fn reason(&self) -> String {
+        let line = self.status.as_deref().unwrap_or_default();
+        let waiting = line
+            .split_once(": waiting since ")
+            .and_then(|(_, rest)| rest.split_once(" UTC for "))
+            .map(|(_, rest)| format!("waiting for {rest}"));
+        waiting.unwrap_or_else(|| line.find([':', ';']).map_or(line, |end| line[end + 1..].trim()).into())
     }
 }
 
@@ -100,10 +166,13 @@ impl PoolView {
             .map(Arc::unwrap_or_clone)
             .map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
         let mut nodes = Vec::<NodeView>::new();
-        cluster.each_pool_node(|node| nodes.push(node.into())).await?;
+        cluster
+            .each_node(&format!("{POOL}={}", cluster.pool), |node, _| nodes.push(NodeView::new(node, cluster.now())))
+            .await?;
         nodes.sort_by_key(|node| {
             Reverse((
                 node.phase > Some(Phase::Waiting),
+                node.state < Standing::Unmanaged,
                 !node.ready || node.cordoned,
                 record.place(&node.name).is_some(),
                 node.phase,
@@ -111,7 +180,7 @@ impl PoolView {
             ))
         });
         let rounds = rounds::read(cluster, &record, &nodes).await?;
-        let holders = record.holders.into_iter().map(|holder| HolderView {
+        let holders = record.holders.iter().cloned().map(|holder| HolderView {
             overdue: holder.due.is_some_and(|due| due < cluster.now()),
             progress: holder.activity(),
             remedy: holder.remedy(),
@@ -122,7 +191,12 @@ impl PoolView {
         let named = |applies: fn(&Summary) -> bool| {
             nodes.iter().filter(|node| applies(&node.summary)).map(|node| node.name.clone()).collect()
         };
-        Ok(Self {
+        let mut view = Self {
+            unmanaged: cluster.unmanaged_nodes().await?,
+            finishes: None,
+            finishes_unknown: None,
+            windows_needed: None,
+            paused_by: None,
             emergency: cluster.orders().await?.emergency.filter(|emergency| cluster.now() < emergency.end()),
             older_daemons: named(|summary| summary.policy_level == 0),
             refusing_policy: named(|summary| summary.policy.mistake.is_some()),
@@ -130,17 +204,34 @@ impl PoolView {
             context: cluster.context.clone(),
             other_pools: cluster.other_pools().await.unwrap_or_default(),
             pause: lease.pause.filter(|pause| pause.is_in_force(cluster.now())),
-            halt: record.halt.map(|halt| HaltView {
+            halt: record.halt.clone().map(|halt| HaltView {
                 node: halt.node,
                 reason: one_line(&halt.reason),
                 since: halt.since,
             }),
             holders: holders.collect(),
-            queue: record.queue.into_iter().map(|place| place.node.name).collect(),
-            failed_releases: record.failed.into_iter().map(|ban| ban.release).collect(),
+            queue: record.queue.iter().map(|place| place.node.name.clone()).collect(),
+            failed_releases: record.failed.iter().map(|ban| ban.release.clone()).collect(),
             rounds,
             nodes,
-        })
+        };
+        match finish::estimate(&view, &record, cluster.now()) {
+            Some(Ok(estimate)) => (view.finishes, view.windows_needed) = (Some(estimate.end), Some(estimate.windows)),
+            Some(Err(cause)) => view.finishes_unknown = Some(one_line(&cause)),
+            None => {}
+        }
+        if view.pause.is_some() {
+            let log = cluster.command_log().await?.unwrap_or_default();
+            let mut own = log
+                .values()
+                .rev()
+                .filter_map(|text| decode::<Command>(text).ok())
+                .filter(|it| it.pool.as_ref() == Some(&view.name) && it.node.is_none());
+            view.paused_by = own
+                .find(|it| it.command == "pause" || it.command.starts_with("resume"))
+                .filter(|it| it.command == "pause");
+        }
+        Ok(view)
     }
 
     /// What this pool cannot promise, one sentence for each cause.
@@ -149,12 +240,17 @@ impl PoolView {
         let blind = few(self.nodes.iter().filter(is_blind).map(|node| &node.name));
         let older = few(&self.older_daemons);
         [
-(&older, "an older host-upgrader, which ignores the policy and its freezes, rollout.follows and `expedite`, and keeps no rounds, pins or bans of packages. Only `host-upgrader pause` stops it"),
+(&older, "an older host-upgrader, which ignores the policy and its freezes, rollout.follows and `expedite`, keeps no rounds, pins or bans of packages, and gives no sign of life. Only `host-upgrader pause` stops it"),
 (&blind, "a manifest that is too old to show it the policy, approvals or `expedite`. Apply `host-upgrader manifest` again"),
 ].into_iter().filter(|(nodes, _)| !nodes.is_empty()).map(|(nodes, cause)| format!("{nodes}: {cause}")).collect()
     }
 
     pub fn needs_admin(&self) -> bool {
-        self.halt.is_some() || !self.refusing_policy.is_empty() || self.holders.iter().any(|holder| holder.overdue)
+        let is_stuck =
+            |node: &NodeView| node.summary.needs_admin || node.state < Standing::Unmanaged && !node.is_expected;
+        self.nodes.iter().any(is_stuck)
+            || self.halt.is_some()
+            || !self.refusing_policy.is_empty()
+            || self.holders.iter().any(|holder| holder.overdue)
     }
 }

@@ -2,6 +2,8 @@
 
 use crate::rollout::node::maintenance::Maintenance;
 use crate::rollout::node::state::{DrainMode, DrainStep, Stage, Turn};
+use crate::rollout::round::lacking::Lacking;
+use crate::rollout::source::Kernels;
 use crate::rollout::target::Kind;
 use crate::{
     host::{files, places::Places},
@@ -17,6 +19,7 @@ use crate::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,6 +46,14 @@ pub struct Status {
     pub last_check: Option<Timestamp>,
     pub next_check: Option<Timestamp>,
     pub check_error: Option<String>,
+    pub failing_since: Option<Timestamp>,
+    pub kernel: Kernels,
+    /// How often it has given way since its last upgrade.
+    pub failed_tries: u32,
+    /// The time, to a few minutes. It shows in a file of metrics whether the daemon still runs.
+    pub heartbeat: Timestamp,
+    #[serde(skip)]
+    pub lacking: Option<Arc<Vec<Lacking>>>,
     /// `None` while the window is open.
     pub next_window: Option<Timestamp>,
     /// The start of the last one that has closed, if all windows are monthly.
@@ -121,6 +132,9 @@ pub struct Waiting {
     pub kind: String,
     pub text: String,
     pub since: Timestamp,
+    /// When it gives way.
+    #[serde(default)]
+    pub deadline: Option<Timestamp>,
     pub needs_admin: bool,
 }
 
@@ -129,6 +143,9 @@ pub struct Pending {
     pub target: String,
     pub since: Timestamp,
     pub needs_reboot: bool,
+    /// False for packages that are installed under running pods.
+    #[serde(default)]
+    pub drains: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -173,6 +190,9 @@ impl Status {
             Some(waiting) => line += &format!(": waiting since {} for {}", show_instant(waiting.since), waiting.text),
             None if self.is_up_to_date() => line += ": up to date",
             None => {}
+        }
+        if let Some(deadline) = self.waiting.as_ref().and_then(|waiting| waiting.deadline) {
+            line += &format!("; try {} ends at {}", self.failed_tries + 1, show_instant(deadline));
         }
         if let Some(maintenance) = self.maintenance.as_ref().filter(|it| !line.contains(&it.to_string())) {
             line += &format!("; an admin wants it out for {maintenance}");

@@ -1,6 +1,7 @@
 //! Telling people, beside the rollout and never in its way.
 
 use super::{journal, messages, status::Status};
+use crate::rollout::status::history::Entry;
 use crate::{
     base::secret::Endpoint,
     host::http,
@@ -19,8 +20,19 @@ pub enum Format {
     Slack,
 }
 
+/// Who says it, and when.
+#[derive(Clone, Copy)]
+pub struct Sender<'a> {
+    pub cluster: Option<&'a str>,
+    pub host: &'a str,
+    pub status: &'a Status,
+    /// The turn that has just ended or failed.
+    pub turn: Option<&'a Entry>,
+    pub at: Timestamp,
+}
+
 /// `None` for a notice that is not worth a message.
-pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Timestamp) -> Option<Value> {
+pub fn body(format: Format, notice: &Notice, Sender { cluster, host, status, turn, at }: Sender<'_>) -> Option<Value> {
     let on_the_way = [
         Topic::Rebooting,
         Topic::PodOverstayed,
@@ -37,11 +49,17 @@ pub fn body(format: Format, notice: &Notice, host: &str, status: &Status, at: Ti
     Some(match format {
         Format::Json => {
             let event = messages::about(notice.topic).name;
-            json!({ "version": 1, "event": event, "node": host, "pool": status.pool, "message": text, "time": at })
+            let pending = status.pending.as_ref().map(|pending| &pending.target);
+            json!({
+                "version": 1, "event": event, "cluster": cluster, "node": host, "pool": status.pool, "message": text, "time": at,
+                "target": turn.map(|turn| &turn.target).or(pending), "result": turn.map(|turn| turn.result),
+                "before": turn.map(|turn| &turn.before), "after": turn.map(|turn| &turn.after), "changes": turn.map(|turn| &turn.changes),
+            })
         }
         // Slack reads these three as markup, and `<!channel>` would page everyone.
         Format::Slack => {
-            json!({ "text": format!("{host}: {text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") })
+            let place = cluster.map(|cluster| format!("{cluster}/")).unwrap_or_default();
+            json!({ "text": format!("{place}{host}: {text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") })
         }
     })
 }

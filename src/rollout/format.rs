@@ -57,7 +57,11 @@ fn with_version(version: u64, body: &impl Serialize) -> String {
         #[serde(flatten)]
         body: T,
     }
-    let json = serde_json::to_string(&Document { version, body }).expect("stored types have only string keys");
+    harmless_json(&Document { version, body })
+}
+
+pub fn harmless_json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("stored types have only string keys");
     // JSON allows these as they are, and it is often read in a terminal.
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {

@@ -12,6 +12,7 @@ use super::{
     time::{DAY, between},
 };
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// How one kind of source differs from the rest.
@@ -104,6 +105,13 @@ impl Running {
     pub fn replaced_by(&self, target: &Target) -> Option<TargetId> {
         if target.id.is_deployment() { self.deployment.clone() } else { self.release.clone() }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Kernels {
+    pub running: Option<String>,
+    /// The newest on the disk.
+    pub installed: Option<String>,
 }
 
 /// What one check may and may not do.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 const KERNEL: &str = "kernel ";
-const MAINTENANCE: &str = "maintenance";
+pub const MAINTENANCE: &str = "maintenance";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Target {

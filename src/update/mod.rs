@@ -8,6 +8,8 @@ pub mod other_updaters;
 mod packages;
 mod sentinel;
 
+use crate::rollout::round::lacking::Lacking;
+use crate::rollout::source::Kernels;
 use crate::{
     base::settings::{SourceName, UpdateSettings},
     host::{
@@ -40,6 +42,8 @@ pub struct Finding {
     /// A failure that does not stop the source from answering.
     pub problem: Option<String>,
     pub choice: Arc<Choice>,
+    /// `None` where the source knows no packages.
+    pub lacking: Option<Arc<Vec<Lacking>>>,
 }
 
 /// Something for `doctor` to say.
@@ -182,6 +186,24 @@ impl Source {
                 let choice = self.packages().map(|packages| packages.remembered_choice()).unwrap_or_default();
                 Ok(Finding { choice: choice.into(), ..Finding::default() })
             }
+        }
+    }
+
+    /// Like `peek`, for a host whose daemon has never run: it may ask the package manager.
+    pub async fn preview(&self) -> Result<Finding, Error> {
+        match self.packages() {
+            Ok(packages) => packages.preview().await,
+            Err(_) => self.peek().await,
+        }
+    }
+
+    pub fn kernels(&self) -> Kernels {
+        let running = kernel::running(&self.host.places);
+        // An image brings its own, which cannot be seen before it runs.
+        let is_on_disk = matches!(self.backend, Backend::Packages(_) | Backend::Sentinel(_));
+        Kernels {
+            installed: kernel::newer_installed(&self.host.places).or(running.clone()).filter(|_| is_on_disk),
+            running,
         }
     }
 

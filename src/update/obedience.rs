@@ -11,10 +11,10 @@ impl Source {
             let (releases, packages): (Vec<&Rule>, Vec<&Rule>) = list.iter().partition(|rule| rule.is_for_release());
             let misfit = match &self.backend {
                 Backend::Packages(_) => {
-                    releases.first().map(|rule| (rule, "a release", "write name=version, or use packages.exclude"))
+                    releases.first().map(|rule| (rule, "an OS version", "write name=version, or use packages.exclude"))
                 }
                 Backend::Engine(_) | Backend::Ostree(_) => {
-                    packages.first().map(|rule| (rule, "a package", "name a release"))
+                    packages.first().map(|rule| (rule, "a package", "name an OS version"))
                 }
                 Backend::Sentinel(_) => None,
             };
@@ -42,7 +42,7 @@ impl Source {
                 "{key} only withholds the turn: update-engine installs what its server offers, and any other reboot boots it"
             )),
             Backend::Ostree(ostree) if key == "update.pin" && !ostree.follows_graph() => Some(format!(
-                "{key} can only hold a release back: this host follows a tag or a ref, which offers no older one"
+                "{key} can only hold a version back: this host follows a tag or a ref, which offers no older one"
             )),
             Backend::Ostree(_) | Backend::Packages(_) => None,
         }

@@ -5,7 +5,7 @@
 #   repository drop NAME VERSION
 #   repository index SUITE
 # FILES is a script that makes the package's files. FIELDS are further lines of its control file or its spec, and
-# PREINST and POSTINST are scripts. ARCHITECTURE and RPM_REPOSITORY replace the defaults.
+# PREINST and POSTINST are scripts. ARCHITECTURE and RPM_REPOSITORY replace the defaults. CVE is an id that it fixes.
 set -euo pipefail
 work=$(mktemp -d)
 chmod 755 "$work"
@@ -38,6 +38,10 @@ case $1 in
     printf '#!/bin/sh\n%s\n' "${5:-${POSTINST:-}}" | install -m 755 /dev/stdin "$work/DEBIAN/postinst"
     printf '#!/bin/sh\n%s\n' "${PREINST:-}" | install -m 755 /dev/stdin "$work/DEBIAN/preinst"
     (cd "$work" && sh -ec "${FILES:-}")
+    if [[ -n ${CVE:-} ]]; then
+      printf '%s (%s) lab; urgency=high\n  * Fix %s\n' "$3" "$4" "$CVE" "$3" 1 CVE-2020-0001 | gzip |
+        install -D -m 644 /dev/stdin "$work/usr/share/doc/$3/changelog.gz"
+    fi
     dpkg-deb --build "$work" "/srv/$2/$3_$4_${ARCHITECTURE:-all}.deb" >/dev/null
     index_debs "$2"
     ;;
@@ -50,7 +54,8 @@ case $1 in
       --define '_binaries_in_noarch_packages_terminate_build 0' --define '_build_id_links none' "$work/spec" >/dev/null 2>&1
     mkdir -p "$rpms"
     mv "$work"/RPMS/noarch/*.rpm "$rpms"
-    echo "<update type='$2'><id>LAB-$3-$4</id><pkglist><collection><package name='$3' epoch='0' version='$4' release='1' arch='noarch'/>" \
+    references=${CVE:+"<references><reference type='cve' id='$CVE' href='' title=''/></references>"}
+    echo "<update type='$2'><id>LAB-$3-$4</id>$references<pkglist><collection><package name='$3' epoch='0' version='$4' release='1' arch='noarch'/>" \
       '</collection></pkglist></update>' >>"$rpms/advisories"
     index_rpms
     ;;

@@ -6,12 +6,15 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools
 [[ -n ${LAB_IMAGE:-} ]] || need mmdebstrap:mmdebstrap ssh-keygen:openssh-client
 [[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
-export LAB_SID_IMAGE
+. "$here/groups/ansible.sh"
+[[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
+export LAB_SID_IMAGE LAB_ANSIBLE
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
-  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings apt dnf dnf5 disk sysext | xargs --max-procs 3 --max-args 1 "$0"
+  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-report apt dnf dnf5 disk sysext ansible |
+    xargs --max-procs 3 --max-args 1 "$0"
   exit
 fi
 enter_lab "$@"
@@ -104,6 +107,7 @@ comes_back() {
 . "$here/groups/fixes.sh"
 . "$here/groups/rounds.sh"
 . "$here/groups/rings.sh"
+. "$here/groups/report.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -139,6 +139,11 @@ fn budget_opening() {
     println!("\nbudget opening to eviction, mean of 12: {ours:.3} s; kubectl drain {theirs:.1} s");
 }
 
+fn images() -> Value {
+    let image = |number| json!({ "names": [format!("registry.example.com/team/app-{number}@sha256:{number:064}"), format!("registry.example.com/team/app-{number}:v1.2.3")], "sizeBytes": 123_456_789 });
+    (0..50).map(image).collect()
+}
+
 fn memory(host: &Host) -> f64 {
     host.lock().daemon.as_ref().unwrap().peak_memory()
 }
@@ -168,9 +173,7 @@ fn idle() {
 fn peak_memory() {
     let lab = Lab::private();
     let host = lab.host("rollout.max-unavailable = '1%'");
-    let image = |number| json!({ "names": [format!("registry.example.com/team/app-{number}@sha256:{number:064}"), format!("registry.example.com/team/app-{number}:v1.2.3")], "sizeBytes": 123_456_789 });
-    let status =
-        json!({ "images": (0..50).map(image).collect::<Vec<_>>(), "conditions": [kubelet::condition("Ready", true)] });
+    let status = json!({ "images": images(), "conditions": [kubelet::condition("Ready", true)] });
     let node = |number| json!({ "metadata": { "name": format!("n{number}"), "labels": { "host-upgrader/pool": lab.pool } }, "status": status });
     create_all(&lab, "/api/v1/nodes", (1..5000).map(node));
     let environment: Vec<_> =
@@ -292,4 +295,60 @@ fn pools_of_10_and_100() {
 #[ignore = "run by `make bench`"]
 fn pool_of_1000() {
     fleet(1000);
+}
+
+/// Nodes of 9 kB, each with all the details and the history that it may have.
+#[test]
+#[ignore = "run by `make bench`"]
+fn report_of_5000() {
+    let lab = Lab::private();
+    let host = lab.host("");
+    host.upgrade().finishes(1);
+    lab.shows(&["history", "--node", &host.name], NEW);
+    host.kill();
+    let package = |number| json!({ "name": format!("library-{number}"), "version": "1.2.3-4+deb12u5", "since": "2026-12-01T00:00:00Z", "cves": [format!("CVE-2026-{}", 10_000 + number)] });
+    lab.edit_details(&host, |details| details["packages"] = (0..70).map(package).collect());
+    let mut model = lab.node(&host);
+    model["status"]["images"] = images();
+    let node = |number| {
+        let metadata = json!({ "name": format!("n{number}"), "labels": model["metadata"]["labels"], "annotations": model["metadata"]["annotations"] });
+        json!({ "metadata": metadata, "status": model["status"] })
+    };
+    create_all(&lab, "/api/v1/nodes", (1..5000).map(node));
+    for command in [&["report"][..], &["report", "--json"], &["report", "--csv"], &["report", "--html"], &["status"]] {
+        let (log, started) = (lab.plane.file(&command.concat()), Instant::now());
+        let (mut process, mut peak) = (Process::spawn(lab.admin_command(command), &log), 0.0);
+        while process.is_running() {
+            peak = process.peak_memory().max(peak);
+            pause(0.02);
+        }
+        let printed = std::fs::read_to_string(log).unwrap();
+        assert!(printed.contains("5000") || printed.lines().count() > 5000, "{printed:.300}");
+        println!(
+            "\n{command:?} of 5,000 Nodes: {:.1} s, {peak:.0} MiB, {} MB printed",
+            started.elapsed().as_secs_f64(),
+            printed.len() / 1_000_000
+        );
+    }
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn estimate_of_the_end() {
+    for slots in [1, 3] {
+        let lab = Lab::private();
+        let hosts = lab.hosts::<13>(&format!("rollout.max-unavailable = {slots}"));
+        hosts.iter().for_each(|host| _ = two_second_reboots(host).upgrade());
+        let done = || hosts.iter().filter(|host| !host.history().is_empty()).count();
+        eventually("three nodes", || done() >= 3);
+        #[expect(clippy::disallowed_methods)]
+        let (asked, now) = (Instant::now(), jiff::Timestamp::now());
+        let said: jiff::Timestamp = text(&lab.admin(&["status", "--json"]).json(), "/pool/finishes").parse().unwrap();
+        eventually("the rest", || done() == hosts.len());
+        println!(
+            "\n13 nodes, {slots} slots, after three: said {:.1} s, took {:.1} s",
+            said.duration_since(now).as_secs_f64(),
+            asked.elapsed().as_secs_f64()
+        );
+    }
 }

@@ -95,7 +95,7 @@ fn a_lasting_403_is_reported_with_its_mend_while_the_daemon_keeps_trying() {
     let host = lab.host("");
     let bindings = "/apis/rbac.authorization.k8s.io/v1/namespaces/host-upgrader/rolebindings";
     lab.api.delete(&format!("{bindings}/host-upgrader:pool:{}", lab.pool));
-    eventually("the grant to lapse", || host.run(&["doctor"]).stdout.contains("FAULT lease"));
+    eventually("the grant to lapse", || host.run(&["doctor"]).stdout.contains("ERROR lease"));
     host.upgrade().waits_for("host-upgrader manifest | kubectl apply -f -").has_not_rebooted();
     lab.apply_manifest(&[]);
     lab.all_upgrade(&[&host]);
@@ -190,7 +190,7 @@ fn a_cluster_that_forbids_impersonation_and_every_optional_grant_still_upgrades(
     }
     lab.workload("deployments", "web", 2, json!({}));
     lab.budget("web", 1);
-    assert_eq!(first.run(&["doctor"]).expect(0, "").stdout.matches("not granted").count(), 3);
+    assert_eq!(first.run(&["doctor"]).expect(0, "").stdout.matches("not permitted").count(), 3);
     lab.all_upgrade(&[first.upgrade(), second.upgrade()]);
     lab.every_request(|request| request["impersonatedUser"].is_null());
 }

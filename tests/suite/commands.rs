@@ -23,7 +23,7 @@ fn status_says_why_in_the_same_words_everywhere_and_answers_without_the_api_or_t
         ["running", "eviction", &host.name]
     );
     host.network().set(Network::Refusing);
-    host.run(&["status"]).expect(3, "The API did not show the pool").expect(3, "draining");
+    host.run(&["status"]).expect(3, "Cannot read pool").expect(3, "draining");
     host.network().set(Network::Up);
     host.kill();
     host.run(&["status"]).expect(3, "The daemon is not running").expect(3, "Holder:");
@@ -68,7 +68,7 @@ fn doctor_plan_and_a_dry_run_find_what_is_wrong_and_change_nothing() {
     host.run(&["run", "--dry-run"]).expect(0, "it would start now");
     lab.protected_pod(&host, "guarded");
     lab.pod(&host, "cache", json!({ "spec": { "volumes": [{ "name": "scratch", "emptyDir": {} }] } }));
-    host.run(&["doctor"]).expect(1, "guarded-budget needs 1 of its 1 pods").expect(1, "mend: add a replica");
+    host.run(&["doctor"]).expect(0, "guarded-budget needs 1 of its 1 pods").says("fix: add a replica");
     host.run(&["plan"])
         .expect(4, "REFUSED NOW: The disruption budget guarded-budget")
         .expect(4, "would not come back; loses emptyDir scratch");
@@ -99,7 +99,7 @@ fn a_pause_makes_a_draining_node_give_way_without_back_off_and_lets_a_rebooted_o
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget");
     lab.admin(&["pause", "--reason", "an \"incident\"", "--until", "1h"]).expect(0, "paused until");
-    host.logs("Giving way").waits_for("(an \"incident\")");
+    host.logs("Stopping, to retry later").waits_for("(an \"incident\")");
     let ended = json!({ "host-upgrader/pause-until": "2001-01-01T00:00:00Z" });
     lab.api.patch(&lab.lease_path(), json!({ "metadata": { "annotations": ended } }));
     host.waits_for("guarded-budget");

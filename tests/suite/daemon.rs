@@ -102,7 +102,7 @@ fn a_full_disk_forbids_the_reboot_until_it_is_mended() {
     std::fs::remove_file(host.root.join(STATE)).unwrap();
     host.write(&format!("{STATE}/obstacle"), "");
     lab.unprotect("guarded");
-    host.logs("Giving way").waits_for("a writable state directory").has_not_rebooted();
+    host.logs("Stopping, to retry later").waits_for("a writable state directory").has_not_rebooted();
     lab.is_untouched(&host);
     std::fs::remove_dir_all(host.root.join(STATE)).unwrap();
     lab.label(&host, "wake", "up");
@@ -175,7 +175,7 @@ fn a_window_that_closes_mid_drain_makes_the_node_give_way_without_back_off_unles
     let host = lab.host(&window_in(0));
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget").reload(&window_in(6));
-    host.logs("Giving way: it has to wait for the window").waits_for("the window");
+    host.logs("Stopping, to retry later: it has to wait for the window").waits_for("the window");
     lab.is_untouched(&host);
     host.reload(&window_in(0));
     host.waits_for("guarded-budget").reload(&format!("window.finish = true\n{}", window_in(6)));

@@ -60,3 +60,54 @@ fn three_nodes_upgrade_through_an_api_outage() {
     println!("$ host-upgrader history    # on node-a\n{}", hosts[0].run(&["history"]).stdout);
     println!("Each node was drained and rebooted exactly once, and never two at a time.");
 }
+
+/// The picture of the README, from the history of each host. `make picture` saves it there.
+#[test]
+#[ignore = "run by `make picture`"]
+fn picture() {
+    const PHASES: [(&str, &str); 4] =
+        [("draining", "#d9822b"), ("rebooting", "#c1272d"), ("verifying", "#2b6cb0"), ("recovering", "#1a7f4b")];
+    let lab = Lab::named("demo", Arc::new(ControlPlane::start().with_controllers()), &[]);
+    let settings = "health.settle = '2s'\nrollout.soak = '5s'\nrollout.max-unavailable = 2";
+    let hosts = ["control-1", "zone-a-1", "zone-a-2", "zone-a-3", "zone-b-1", "zone-b-2"]
+        .map(|name| lab.host_named(name, settings));
+    lab.label(&hosts[0], CONTROL_PLANE, "");
+    hosts.iter().for_each(|host| lab.label(host, "topology.kubernetes.io/zone", &host.name[..6]));
+    lab.workload("deployments", "web", 12, json!({ "metadata": { "annotations": { kubelet::STARTS_AFTER: "1" } } }));
+    lab.budget("web", 10);
+    lab.admin(&["pause"]);
+    hosts.iter().for_each(|host| {
+        _ = host.set(|machine| machine.boot_time = std::time::Duration::from_secs(4)).upgrade().waits_for("paused")
+    });
+    lab.admin(&["resume"]);
+    let seconds =
+        |turn: &Value, key| api::text(turn, key).parse::<jiff::Timestamp>().unwrap().as_millisecond() as f64 / 1000.0;
+    let mut turns = hosts.each_ref().map(|host| (&host.name, host.finishes(1).history().pop().unwrap()));
+    turns.sort_by(|one, other| seconds(&one.1, "/started").total_cmp(&seconds(&other.1, "/started")));
+    let (start, end) = (seconds(&turns[0].1, "/started"), seconds(&turns[5].1, "/finished"));
+    let scale = 620.0 / (end - start);
+    let text = |x: f64, y: usize, text: &str| format!("<text x='{x:.0}' y='{y}'>{text}</text>\n");
+    let bar = |x: f64, y: usize, width: f64, colour: &str| {
+        format!("<rect x='{x:.1}' y='{y}' width='{width:.1}' height='14' fill='{colour}'/>\n")
+    };
+    let mut picture = bar(0.0, 0, 730.0, "white").replace("'14'", "'200'");
+    for (row, (name, turn)) in turns.iter().enumerate() {
+        let (mut x, y) = (90.0 + (seconds(turn, "/started") - start) * scale, 12 + 22 * row);
+        picture += &text(10.0, y + 12, name);
+        for (phase, colour) in PHASES {
+            let width = turn["seconds"][phase].as_f64().unwrap() * scale;
+            picture += &bar(x, y, width, colour);
+            x += width;
+        }
+    }
+    (0..=(end - start) as usize)
+        .step_by(10)
+        .for_each(|at| picture += &text(88.0 + at as f64 * scale, 158, &format!("{at} s")));
+    for ((phase, colour), x) in PHASES.into_iter().zip([90.0, 200.0, 310.0, 420.0]) {
+        picture += &(bar(x, 174, 14.0, colour) + &text(x + 20.0, 186, phase));
+    }
+    let svg = format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='730' height='200' font-family='sans-serif' font-size='13'>\n{picture}</svg>\n"
+    );
+    std::fs::write(process::project().join("docs/rollout.svg"), svg).unwrap();
+}

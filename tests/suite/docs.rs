@@ -53,7 +53,10 @@ fn keys(value: &Value) -> Vec<String> {
         Value::Object(fields) => fields
             .iter()
             .filter(|(key, _)| *key != "version")
-            .flat_map(|(key, value)| [vec![key.clone()], if key == "seconds" { vec![] } else { keys(value) }].concat())
+            .flat_map(|(key, value)| {
+                [vec![key.clone()], if ["seconds", "states"].contains(&key.as_str()) { vec![] } else { keys(value) }]
+                    .concat()
+            })
             .collect(),
         Value::Array(items) => items.iter().flat_map(keys).collect(),
         _ => Vec::new(),
@@ -69,8 +72,9 @@ fn every_json_field_and_every_metric_is_documented() {
     lab.admin(&["expedite", "--until", "1h", "--reason", "x"]);
     host.upgrade().waits_for("its next try").reload("");
     host.waits_for("evictions to be accepted");
-    for command in ["status", "doctor", "plan", "history", "policy"] {
-        names_all("commands", keys(&host.run(&[command, "--json"]).json()));
+    for command in ["status", "doctor", "plan", "history", "policy", "report", "history --commands"] {
+        let arguments: Vec<_> = command.split(' ').chain(["--json"]).collect();
+        names_all("commands", keys(&host.run(&arguments).json()));
     }
     let metrics = read("src/report/metrics.rs").replace(['\n', ' '], "");
     let metrics: BTreeSet<_> = between(&metrics, "gauge(\"", '"').into_iter().collect();

@@ -89,7 +89,7 @@ fn at_the_timeout_a_node_gives_way_backs_off_and_next_tries_the_refused_pod_firs
     other.upgrade().waits_for("held by");
     eventually("the rest to be evicted", || !lab.has_pod("innocent"));
     stuck.reload("drain.timeout = '1s'\ndrain.retry-after = '1h'");
-    stuck.logs("Giving way: drain.timeout passed").waits_for("its next try");
+    stuck.logs("Stopping, to retry later: drain.timeout passed").waits_for("its next try");
     lab.pod(&stuck, "newcomer", json!({}));
     other.finishes(1);
     stuck.run(&["check"]);
@@ -301,4 +301,21 @@ fn a_volume_that_is_staged_and_never_attached_is_waited_for_unless_a_pod_that_st
     host.upgrade().waits_for(&format!("unmount: {}", mounts[0].1)).has_not_rebooted();
     host.write("proc/self/mountinfo", &mounts[1].0);
     assert!(!host.finishes(1).log().contains("is still in use"));
+}
+
+#[test]
+fn a_node_that_can_finish_goes_first_and_the_other_tells_the_pod_and_tries_again_when_its_budget_changes() {
+    let lab = Lab::new();
+    let [guarded, free] = lab.hosts("drain.timeout = '2s'\ndrain.retry-after = '1h'");
+    lab.protected_pod(&guarded, "guarded");
+    lab.admin(&["pause"]);
+    [&guarded, &free].iter().for_each(|host| _ = host.upgrade().waits_for("paused"));
+    lab.admin(&["resume"]);
+    guarded.waits_for("its next try").logs("; try 1 ends at ");
+    assert!(api::text(&free.finishes(1).history()[0], "/started") < api::text(&guarded.history()[0], "/started"));
+    eventually("an Event on the pod", || {
+        lab.plane.kubectl(&["describe", "pod", "-n", &lab.pool, "guarded"], "").contains("EvictionBlocked")
+    });
+    lab.unprotect("guarded");
+    guarded.finishes(1);
 }

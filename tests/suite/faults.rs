@@ -37,7 +37,7 @@ fn a_pause_stops_a_wave_of_evictions() {
     let before = left();
     lab.admin(&["pause"]).expect(0, "paused");
     host.signal(nix::sys::signal::Signal::SIGCONT);
-    host.logs("Giving way");
+    host.logs("Stopping, to retry later");
     // What was on its way cannot be called back, and a watch is as late as any reply.
     assert!(left() >= (before - 64).max(1), "{before} became {}", left());
 }
@@ -50,7 +50,9 @@ fn a_typo_forbids_the_reboot_and_cannot_keep_a_turn_from_being_finished() {
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget").configure("drain.timeout = 30");
     lab.unprotect("guarded");
-    lab.is_untouched(host.logs("Giving way").waits_for("that it could start again with").has_not_rebooted());
+    lab.is_untouched(
+        host.logs("Stopping, to retry later").waits_for("that it could start again with").has_not_rebooted(),
+    );
 
     host.configure("kube.kubeconfig = '/etc/kubernets/kubelet.conf'");
     host.waits_for("/etc/kubernets/kubelet.conf does not exist").has_not_rebooted();
@@ -106,7 +108,7 @@ fn a_hook_that_an_earlier_daemon_started_ends_before_the_slot_is_freed() {
     host.kill();
     lab.admin(&["pause"]);
     fs::remove_file(host.root.join("run/host-upgrader/status.json")).ok();
-    host.start().logs("Giving way").waits_for("the before-drain hook");
+    host.start().logs("Stopping, to retry later").waits_for("the before-drain hook");
     assert_eq!(lab.holders(), host.name);
     host.write("go", "");
     host.waits_for("the pool is paused");

@@ -178,7 +178,7 @@ fn a_release_that_falls_back_is_tried_by_no_other_node_until_a_newer_one_or_a_re
     first
         .set(|machine| machine.broken_release = Some(NEW.into()))
         .upgrade()
-        .logs("Fell back from")
+        .logs("Booted the old version in place of")
         .waits_for("failed on");
     lab.is_untouched(&first);
     second.upgrade().waits_for("any reboot of this host boots it").start().run(&["reboot"]);
@@ -199,7 +199,7 @@ fn a_node_deleted_after_rebooting_into_an_unproven_release_halts_the_pool() {
     lab.api.delete(&node_path(goes_down(&lost)));
     next.upgrade().waits_for("deleted after it was the first to try").has_not_rebooted();
     lab.admin(&["pause"]);
-    lab.admin(&["resume", "--keep-pause"]).expect(0, "Lifted the halt").says("is still paused");
+    lab.admin(&["resume", "--keep-pause"]).expect(0, "Cleared the halt").says("is still paused");
     next.waits_for("the pool is paused").has_not_rebooted();
     lab.admin(&["resume"]).expect(0, "Still banned");
     next.waits_for("(its Node was deleted)").has_not_rebooted();

@@ -2,11 +2,13 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod audit;
 mod bench;
 mod chaos;
 mod client;
 mod commands;
 mod contract;
+mod contrib;
 mod daemon;
 mod demo;
 mod docs;
@@ -23,6 +25,7 @@ mod neighbours;
 mod peers_failures;
 mod policy;
 mod protocol;
+mod report;
 mod rings;
 mod rounds;
 mod sources;

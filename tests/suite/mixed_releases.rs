@@ -127,8 +127,8 @@ fn withdrawing_refuses_when_neither_the_state_nor_the_mark_can_be_read() {
 
 #[test]
 fn doctor_says_what_the_old_manifest_lacks() {
-    under_the_old_manifest().host("").run(&["doctor"]).says("warn  rounds         not granted");
-    Lab::new().host("").run(&["doctor"]).says("ok    rounds         granted");
+    under_the_old_manifest().host("").run(&["doctor"]).says("warn  rounds         not permitted");
+    Lab::new().host("").run(&["doctor"]).says("ok    rounds         permitted");
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_pool_is_told_what_its_older_daemons_and_its_older_manifest_do_not_obey() {
     let lab = under_the_old_manifest();
     let [old, new] = lab.hosts("");
     use_released(&old).start().becomes_idle();
-    new.start().becomes_idle().run(&["doctor"]).says("warn  policy         not granted").says("warn  daemons");
+    new.start().becomes_idle().run(&["doctor"]).says("warn  policy         not permitted").says("warn  daemons");
     let lacks = [
         format!("{}: an older host-upgrader, which ignores", old.name),
         format!("{}: a manifest that is too old", new.name),

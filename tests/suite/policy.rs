@@ -76,7 +76,7 @@ fn nothing_wrong_with_a_policy_lifts_its_freeze_and_it_runs_nothing() {
         std::fs::remove_file(host.root.join("run/host-upgrader/status.json")).unwrap();
         host.start().waits_for("the window").run(&["status"]).expect(4, cause);
     }
-    new.upgrade().waits_for("a pool policy that it can use").run(&["doctor"]).expect(1, "FAULT policy");
+    new.upgrade().waits_for("a pool policy that it can use").run(&["doctor"]).expect(1, "ERROR policy");
     lab.shows(&["policy"], "refuse it and wait: not UTF-8").expect(4, "refuse it and keep");
     assert!(
         lab.api.list("/api/v1/namespaces/default/events?fieldSelector=reason=PolicyRefused").iter().any(|event| text(
@@ -161,7 +161,7 @@ fn a_node_takes_its_pool_from_a_label_and_waits_without_one() {
     let (lab, other) = (Lab::new(), Lab::new());
     let host = lab.host("rollout.pool-label = 'example.com/group'");
     sync_text(&other, FREEZE);
-    host.upgrade().waits_for("the label example.com/group").run(&["doctor"]).expect(1, "FAULT pool");
+    host.upgrade().waits_for("the label example.com/group").run(&["doctor"]).expect(1, "ERROR pool");
     assert!(lab.node(&host)["metadata"]["labels"]["host-upgrader/pool"].is_null());
     lab.label(&host, "example.com/group", &other.pool);
     host.waits_for("the window")

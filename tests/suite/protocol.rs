@@ -208,11 +208,14 @@ fn webhooks_are_sent_and_a_dead_one_neither_delays_the_rollout_nor_shows_its_sec
             .requests()
             .iter()
             .map(|(_, body)| serde_json::from_str::<Value>(body).unwrap()["event"].clone())
+            .filter(|event| event != "Steered")
             .collect::<Vec<_>>()
     };
     eventually("every event", || {
         events() == ["UpgradeStarted", "GaveWay", "UpgradeStarted", "UpgradeFailed", "UpgradeFinished"]
     });
-    assert!(slack.requests()[1].1.contains("&lt;!channel&gt;") && !silent.requests().is_empty());
+    assert!(
+        slack.requests().iter().any(|(_, body)| body.contains("&lt;!channel&gt;")) && !silent.requests().is_empty()
+    );
     assert!(!(host.log() + &host.run(&["config"]).stdout + &host.run(&["doctor"]).stdout).contains("hunter2"));
 }

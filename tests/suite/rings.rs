@@ -43,7 +43,7 @@ fn a_halt_or_a_dead_node_there_stops_the_follower_until_an_admin_acts() {
         .set(|machine| machine.kubelet = machine::Kubelet::NotReadyAfterBoot)
         .upgrade()
         .waits_for("not healthy after");
-    host.upgrade().waits_for(&format!("which {} has halted", broken.name)).run(&["doctor"]).expect(1, "FAULT follows");
+    host.upgrade().waits_for(&format!("which {} has halted", broken.name)).run(&["doctor"]).expect(1, "ERROR follows");
     staging.admin(&["export"]).expect(4, "has halted");
     host.has_not_rebooted();
     broken.kill();
@@ -58,7 +58,7 @@ fn a_missing_pool_an_empty_one_and_a_loop_are_named_waits_and_faults() {
     host.start()
         .waits_for("there is no pool nowhere")
         .run(&["doctor"])
-        .expect(1, "FAULT follows        there is no pool");
+        .expect(1, "ERROR follows        there is no pool");
     host.run(&["status"]).expect(4, "nowhere");
     lab.set_policy(&follows(&other, "0s")).expect(0, "its nodes will wait, since pool");
     host.offer(NEW).run(&["check"]);

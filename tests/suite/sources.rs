@@ -125,7 +125,7 @@ fn a_trigger_that_returns_after_every_boot_is_bounded() {
     for reboots in 0..=2 {
         host.finishes(reboots).write(SENTINEL, "");
     }
-    assert_eq!(host.waits_for("reboot.max-per-day is used up").reboots().len(), 2);
+    assert_eq!(host.waits_for("reboot.max-per-day limit is reached").reboots().len(), 2);
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_rival_is_named_at_start_with_the_command_that_turns_it_off() {
     host.write("etc/systemd/system/multi-user.target.wants/other", "");
     std::os::unix::fs::symlink("unit", host.root.join("etc/systemd/system/multi-user.target.wants/locksmithd.service"))
         .unwrap();
-    host.start().logs("`systemctl mask --now locksmithd.service`").run(&["doctor"]).expect(1, "FAULT rival");
+    host.start().logs("`systemctl mask --now locksmithd.service`").run(&["doctor"]).expect(1, "ERROR rival");
     host.write("etc/flatcar/update.conf", "REBOOT_STRATEGY=off\n");
     host.run(&["doctor"]).expect(0, "update-engine");
 }
@@ -166,7 +166,7 @@ fn a_source_that_dies_mid_drain_does_not_keep_the_slot_for_ever() {
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget").stop_engine();
     host.waits_for("this host to answer").reload("drain.timeout = '1s'");
-    host.logs("Giving way: this host does not answer").waits_for("the update source").has_not_rebooted();
+    host.logs("Stopping, to retry later: this host does not answer").waits_for("the update source").has_not_rebooted();
     lab.is_untouched(&host);
 }
 
@@ -186,7 +186,7 @@ fn beside_a_sentinel_only_an_installer_that_reboots_is_a_rival() {
         host.write(file, text);
         host.write(&format!("{wants}/other"), "");
         std::os::unix::fs::symlink("unit", host.root.join(format!("{wants}/{unit}.timer"))).unwrap();
-        assert_eq!(host.run(&["doctor"]).stdout.contains("FAULT rival"), is_rival, "{file}: {text}");
+        assert_eq!(host.run(&["doctor"]).stdout.contains("ERROR rival"), is_rival, "{file}: {text}");
     }
 }
 
@@ -217,6 +217,6 @@ fn an_install_at_shutdown_and_the_updater_of_aks_are_rivals() {
         host.write(&format!("{wants}/other"), "");
         std::os::unix::fs::symlink("unit", host.root.join(wants).join(unit)).unwrap();
         let report = host.run(&["doctor"]).says(fix.unwrap_or_default()).stdout;
-        assert_eq!(report.contains("FAULT rival"), fix.is_some(), "{report}");
+        assert_eq!(report.contains("ERROR rival"), fix.is_some(), "{report}");
     }
 }

@@ -127,7 +127,7 @@ fn resume_asks_only_on_a_terminal_and_only_while_the_fault_stands() {
     on_terminal("n").expect(1, "is still not Ready").says("stays banned unless").says("Nothing was changed");
     assert_eq!(text(&lab.record(), "/halt/node"), host.name);
     lab.set_ready(&host, true);
-    on_terminal("n").expect(0, "Lifted the halt");
+    on_terminal("n").expect(0, "Cleared the halt");
     host.finishes(1);
     assert!(lab.record()["failed"].is_null());
 }

@@ -1,9 +1,10 @@
 //! What `doctor` checks of the cluster, and of this node's rights there.
 
 use super::Examination;
+use crate::kube::events::{Event, Subject};
 use crate::{
     base::clock,
-    kube::cluster::{Cluster, Effect, Event},
+    kube::cluster::{Cluster, Effect},
     report::{hints::Hints, node::CONDITIONS},
     rollout::{
         names::{NodeName, Uid},
@@ -65,7 +66,11 @@ impl Examination {
                 "{} needs {} of its {} pods, so no node with one of them can drain",
                 budget.id, budget.required, budget.expected
             );
-            self.fault("budgets", detail, "add a replica, or let the budget spare one");
+            self.warn(
+                "budgets",
+                detail,
+                "add a replica, let the PodDisruptionBudget spare one, or label the pods host-upgrader/drain=surge",
+            );
         }
     }
 
@@ -145,6 +150,10 @@ impl Examination {
             self.fault("surge", "every node may change any pod", fix);
         }
         let event = Event { reason: "Doctor", message: "A dry run", is_warning: false, at: clock::wall() };
-        self.tried("events", "can post them", cluster.post_event(name, &event, Effect::DryRun).await);
+        self.tried(
+            "events",
+            "can post them",
+            cluster.post_event(&Subject::Node(name.clone()), &event, Effect::DryRun).await,
+        );
     }
 }

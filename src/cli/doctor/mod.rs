@@ -63,7 +63,7 @@ impl Check {
         let (tone, word) = match self.verdict {
             Verdict::Ok => (Tone::Good, "ok"),
             Verdict::Warning => (Tone::Notable, "warn"),
-            Verdict::Fault => (Tone::Bad, "FAULT"),
+            Verdict::Fault => (Tone::Bad, "ERROR"),
         };
         output::raw(&format!(
             "{}{} {:14} {}\n",
@@ -72,7 +72,7 @@ impl Check {
             self.name,
             one_line(&self.detail)
         ));
-        self.fix.iter().for_each(|fix| output::raw(&format!("{:20} mend: {}\n", "", one_line(fix))));
+        self.fix.iter().for_each(|fix| output::raw(&format!("{:20} fix: {}\n", "", one_line(fix))));
     }
 }
 
@@ -105,8 +105,8 @@ impl Examination {
 
     fn optional(&mut self, name: &'static str, granted: Result<bool, Error>, loss: &str) {
         match granted {
-            Ok(false) => self.warn(name, format!("not granted, so {loss}"), APPLY),
-            other => drop(self.tried(name, "granted", other)),
+            Ok(false) => self.warn(name, format!("not permitted, so {loss}"), APPLY),
+            other => drop(self.tried(name, "permitted", other)),
         }
     }
 

@@ -7,6 +7,9 @@ use super::{
     context::{Context, accessible_node},
     output::{self, Format},
 };
+use crate::cli::steer::stop_of;
+use crate::host::instance::Instance;
+use crate::report::details::Details;
 use crate::{
     daemon::forecast::{Forecast, forecast},
     host::store::Store,
@@ -21,9 +24,7 @@ use crate::{
     rollout::{
         names::NodeName,
         observe::objects::Node,
-        pool::pause::Pause,
         source::{Offer, Withheld},
-        status::wait::Wait,
         target::{Kind, Target},
     },
     update::{Finding, Host, Source},
@@ -41,6 +42,8 @@ struct Plan {
     /// What the node would do with an update now.
     forecast: Option<String>,
     drains: bool,
+    /// What is pending is installed under running pods, so `pods` applies only if a reboot follows.
+    live: bool,
     blocked: bool,
     pods: Vec<PodPlan>,
     goes_dark: Vec<DarkWorkload>,
@@ -56,7 +59,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
         plan.drains = cluster.has_peers(&name).await?;
         let pods = cluster.pods(&name).await?;
         (plan.pods, plan.goes_dark) = pods::plan(cluster, &drain, &pods, plan.drains).await?;
-        plan.blocked = plan.pods.iter().any(PodPlan::blocks);
+
         plan.node = Some(name);
         // A record that cannot be read is named by the forecast.
         plan.rounds = PoolView::read(cluster).await.map(|pool| pool.rounds).unwrap_or_default();
@@ -67,9 +70,17 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
     if cluster.as_ref().is_none_or(|cluster| cluster.node == plan.node) {
         plan.rehearse(context, cluster.as_ref()).await?;
     }
+    plan.blocked |= plan.pods.iter().any(|pod| pod.blocks(plan.live));
     match format {
         Format::Json => output::json(&plan),
-        Format::Text => plan.print(context),
+        Format::Text => {
+            plan.print(context);
+            output::raw(if plan.blocked {
+                "\nVerdict: something would hold it up.\n"
+            } else {
+                "\nVerdict: nothing seen here would hold it up.\n"
+            });
+        }
     }
     Ok(if plan.blocked { Exit::HeldUp } else { Exit::Success })
 }
@@ -77,11 +88,8 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
 impl Plan {
     /// From afar only the cluster's own holds can be seen, and not the host's window or inhibitors.
     async fn observe(&mut self, cluster: &Cluster, node: &Node) -> Result<(), Failure> {
-        let lease = cluster.lease().await?;
-        let in_force = |pause: Option<Pause>| pause.filter(|pause| pause.is_in_force(cluster.now()));
-        let halt = lease.record.ok().and_then(|record| record.halt.clone());
-        let stop = Wait::for_pool(halt.as_ref(), in_force(lease.pause))
-            .or(in_force(Pause::read(&node.annotations)).map(Wait::NodePaused));
+        let stop = stop_of(cluster, node).await?;
+        self.live = Details::of(node).is_some_and(|details| details.pending_since.is_some() && !details.pending_drains);
         self.blocked |= stop.is_some();
         self.pending = node.annotations.get(PENDING).cloned();
         self.forecast = stop.map(|wait| format!("it would wait for {wait}"));
@@ -91,8 +99,13 @@ impl Plan {
     async fn rehearse(&mut self, context: &Context, cluster: Option<&Cluster>) -> Result<(), Failure> {
         let (host, config) = (Host::new(context.places().clone()), &context.config);
         let source = Source::new(host.clone(), &config.update, None);
-        let remembered = Store::new(&host.places).peek().ok().flatten().and_then(|state| Some(state.pending?.target));
-        let Finding { offer, choice, .. } = source.peek().await.unwrap_or_default();
+        let state = Store::new(&host.places).peek().ok().flatten();
+        let (has_run, remembered) = (
+            state.is_some() || Instance::is_running(&host.places),
+            state.and_then(|state| Some(state.pending?.target)),
+        );
+        let Finding { offer, choice, .. } =
+            if has_run { source.peek().await } else { source.preview().await }.unwrap_or_default();
         let pending = remembered.or(offer.targets().first().cloned());
         self.pending = pending
             .as_ref()
@@ -100,6 +113,7 @@ impl Plan {
             .or_else(|| Some(Status::read(&host.places)?.pending?.target));
         let list = choice.list.as_ref().filter(|list| pending.as_ref().is_some_and(|target| target.id == *list.id()));
         self.versions = list.map(versions_of).unwrap_or_default();
+        self.live = pending.as_ref().is_some_and(|target| !target.kind.drains());
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
         let offer = match offer {
             // What was discarded is staged again once its ban is lifted.
@@ -107,8 +121,15 @@ impl Plan {
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
         };
         self.forecast = Some(
-            match forecast(&host, config, &context.origin, &source, cluster, Finding { offer, choice, problem: None })
-                .await
+            match forecast(
+                &host,
+                config,
+                &context.origin,
+                &source,
+                cluster,
+                Finding { offer, choice, ..Finding::default() },
+            )
+            .await
             {
                 Ok(Forecast::Starts) if config.policy.has_gates => {
                     "it would start now if its gates, which were not run, are open".into()
@@ -133,7 +154,8 @@ impl Plan {
         match (&self.pending, &self.forecast) {
             (Some(pending), Some(forecast)) => say(&format!("Pending: {pending}; {forecast}.")),
             (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),
-            (_, None) => {}
+            (Some(pending), None) => say(&format!("Pending: {pending}.")),
+            (None, None) => {}
         }
         RoundView::current(&self.rounds).for_each(|round| say(&format!("Round: {}.", round.line())));
         if !self.versions.is_empty() {
@@ -145,6 +167,9 @@ impl Plan {
         };
         if !self.drains {
             say(&format!("{node} is the cluster's only Node, so it would reboot without a cordon or evictions."));
+        }
+        if self.live {
+            say("These packages are installed under running pods. The rest applies only if a reboot follows.");
         }
         if self.pods.is_empty() {
             return say(&format!("{node} has no pods."));

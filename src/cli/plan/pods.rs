@@ -137,8 +137,8 @@ impl Planner<'_> {
 }
 
 impl PodPlan {
-    pub fn blocks(&self) -> bool {
-        self.action == Treatment::Block || self.refusal.is_some()
+    pub fn blocks(&self, is_live: bool) -> bool {
+        self.action == Treatment::Block || self.refusal.is_some() && !is_live
     }
 
     pub fn row(&self) -> [String; 3] {

@@ -17,3 +17,21 @@ metadata: {name: "host-upgrader:nodes"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "host-upgrader:nodes"}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "host-upgrader:agent"}
+---
+# Who has steered what. It has no data, so applying it again keeps them.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: commands.log, namespace: host-upgrader}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: "host-upgrader:commands", namespace: host-upgrader}
+rules:
+- {apiGroups: [""], resources: [configmaps], resourceNames: [commands.log], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "host-upgrader:commands", namespace: host-upgrader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "host-upgrader:commands"}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: User, name: "host-upgrader:agent"}

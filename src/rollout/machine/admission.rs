@@ -32,6 +32,10 @@ impl Pass<'_> {
         let mut candidate = self.candidate(pending)?;
         if self.policy.pool.is_some() {
             self.await_slot(&candidate, waivers)?;
+            if !self.memory.expects_refusal && self.expects_refusal(&pending.target)? {
+                (self.memory.expects_refusal, self.memory.slot_free) = (true, None);
+                self.await_slot(&candidate, waivers)?;
+            }
             candidate.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
         } else if let Some(wait) = self.closed_window(waivers) {
             return self.wait(wait);
@@ -172,7 +176,11 @@ impl Pass<'_> {
         if let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| between(now, backoff.from) < MINUTE)
             && !self.has_reached(backoff.until)
         {
-            return Some(Wait::Backoff { until: backoff.until, reason: backoff.reason.clone() });
+            return Some(Wait::Backoff {
+                tries: backoff.attempts,
+                until: backoff.until,
+                reason: backoff.reason.clone(),
+            });
         }
         if target.is_maintenance() {
             return None;

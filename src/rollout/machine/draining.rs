@@ -222,6 +222,7 @@ impl Pass<'_> {
         refused: &[&Pod],
     ) -> Flow<T> {
         if !self.has_lasted(turn, limit) {
+            self.patience = Some(limit - self.elapsed(turn));
             return self.wait(wait);
         }
         let retry = Retry::Later { refused: refused.iter().map(|pod| pod.family().clone()).collect() };

@@ -34,6 +34,7 @@ impl Pass<'_> {
         self.keep_staged_release()?;
         let late_check = late_check.or(self.check_for_news()?);
         self.end_backoff_in_emergency()?;
+        self.end_backoff_on_new_budget()?;
         self.guide_source()?;
         self.note_rounds_for_followers()?;
         self.keep_own_ban()?;
@@ -114,6 +115,14 @@ impl Pass<'_> {
     fn end_backoff_in_emergency(&mut self) -> Flow<()> {
         let since = self.emergency()?.map(|emergency| emergency.since);
         self.end_backoff_from_before(since)
+    }
+
+    fn end_backoff_on_new_budget(&mut self) -> Flow<()> {
+        let Some(backoff) = self.state.backoff.as_ref().filter(|backoff| self.now.shared() < backoff.until) else {
+            return Ok(());
+        };
+        let has_changed = self.has_budget_changed(backoff)?;
+        self.end_backoff_from_before(has_changed.then_some(Timestamp::MAX))
     }
 
     fn end_backoff_from_before(&self, request: Option<Timestamp>) -> Flow<()> {

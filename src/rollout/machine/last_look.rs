@@ -1,6 +1,7 @@
 //! What must be true, and freshly seen, before an install or a reboot.
 
 use super::{Flow, POLL, Pass, Step};
+use crate::rollout::status::history::Change;
 use crate::rollout::{
     node::{
         edit::Edit,
@@ -47,7 +48,12 @@ impl Pass<'_> {
         if turn.work.is_install() {
             self.used.extend([Job::Prepare, Job::Install].map(Used::Result));
             let installed = Some(turn.installed.clone().unwrap_or_default());
-            return self.enter(&Turn { installed, ..turn.clone() }, Stage::Installing);
+            // In case it fails. One that succeeds says what it has really changed.
+            let changes = self
+                .list_of(&turn.work)
+                .map(|list| Change::planned(list, &self.inputs.choice.installed))
+                .unwrap_or_default();
+            return self.enter(&Turn { installed, changes, ..turn.clone() }, Stage::Installing);
         }
         self.enter(turn, Stage::Rebooting)
     }

@@ -20,6 +20,9 @@ const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
     pub(super) fn give_way<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+        // What was only planned has not changed.
+        let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
+        let turn = &Turn { changes: if has_installed { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
         let outcome = Outcome::GaveWay { reason: one_line(&reason.into()), retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
         self.enter(

@@ -6,6 +6,7 @@
 
 mod admission;
 mod bans;
+mod budgets;
 mod checking;
 mod checkpoint;
 mod cluster;
@@ -110,6 +111,8 @@ pub struct Decision {
     /// For the daemon to announce.
     pub notices: BTreeSet<Notice>,
     pub used: BTreeSet<Used>,
+    /// How much longer a holder waits before it gives way.
+    pub patience: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -194,7 +197,7 @@ pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
     let mut trial = memory.clone();
     let decision = decide_on_what_is_known(situation, &mut trial);
     if decision.step.needs_fresh_facts() {
-        return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new() };
+        return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new(), patience: None };
     }
     *memory = trial;
     decision
@@ -203,9 +206,21 @@ pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
 fn decide_on_what_is_known(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
     let &Situation { identity, policy, state, inputs, facts, now } = situation;
     let (notices, used) = Default::default();
-    let mut pass = Pass { identity, policy, state, inputs, facts, now, memory, notices, used, within: LONGEST_SLEEP };
+    let mut pass = Pass {
+        identity,
+        policy,
+        state,
+        inputs,
+        facts,
+        now,
+        memory,
+        notices,
+        used,
+        within: LONGEST_SLEEP,
+        patience: None,
+    };
     let Err(step) = pass.run();
-    Decision { step, notices: pass.notices, used: pass.used }
+    Decision { step, notices: pass.notices, used: pass.used, patience: pass.patience }
 }
 
 type Flow<T = Infallible> = Result<T, Step>;
@@ -221,6 +236,7 @@ struct Pass<'a> {
     notices: BTreeSet<Notice>,
     used: BTreeSet<Used>,
     within: Duration,
+    patience: Option<Duration>,
 }
 
 impl Pass<'_> {

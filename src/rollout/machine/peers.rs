@@ -53,7 +53,7 @@ impl Pass<'_> {
                     holder.node.target,
                     holder.remedy()
                 );
-                self.edit_record_saying(Some(Topic::PeerOverdue.says(text)), |record| {
+                self.edit_record_saying(Some(Topic::PeerOverdue.says(text).about(name)), |record| {
                     record.holder_mut(name).into_iter().for_each(|entry| entry.overdue = true);
                 })?;
             }

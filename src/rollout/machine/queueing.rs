@@ -27,8 +27,13 @@ impl Pass<'_> {
         let closed = self.closed_window(waivers);
         let (round, round_ends) = self.round_wait(candidate)?.unzip();
         let opens = closed.as_ref().map(|_| self.next_opening()).max(round_ends.flatten());
-        let place =
-            QueueEntry { node: candidate.clone(), opens, newer: NewerWords::default(), unknown: Unknown::new() };
+        let place = QueueEntry {
+            node: candidate.clone(),
+            opens,
+            expects_refusal: self.memory.expects_refusal,
+            newer: NewerWords::default(),
+            unknown: Unknown::new(),
+        };
 
         let waits_for_ring = matches!(round, Some(Wait::Ring(_)));
         let held_up = self.pool_stop()?.or(closed).or(round);
@@ -39,7 +44,10 @@ impl Pass<'_> {
             self.join_queue(place, held_up.is_some() && !(waits_for_ring && opens.is_none()))?;
             return self.wait(held_up.unwrap_or(Wait::Queue));
         };
-        if queued.node != place.node || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens) {
+        if queued.node != place.node
+            || queued.expects_refusal != place.expects_refusal
+            || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens)
+        {
             self.edit_record(|record| record.enqueue(place.clone()))?;
         }
         self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });

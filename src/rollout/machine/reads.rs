@@ -3,6 +3,7 @@
 use super::{Flow, Pass, Step};
 use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
 use crate::rollout::node::surge::{Obstacles, Question};
+use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     observe::{
@@ -19,7 +20,7 @@ use crate::rollout::{
     status::wait::Wait,
 };
 use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 macro_rules! reads {
     ($($name:ident($($argument:ident: $kind:ty),*) -> $answer:ty = $query:expr => $fact:ident;)*) => {
@@ -56,6 +57,7 @@ reads! {
     strays() -> [Pod] = Query::Strays => Pods;
     surge_obstacles(pods: Vec<Question>) -> Obstacles = Query::SurgeObstacles(pods) => Obstacles;
     kured_lock(place: &KuredPlace) -> KuredLock = Query::Kured(place.clone()) => Kured;
+    budgets(namespaces: BTreeSet<String>) -> [Budget] = Query::Budgets(namespaces) => Budgets;
     mounts() -> [Mount] = Query::Mounts => Mounts;
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Running = Query::Running => Running;

@@ -41,7 +41,7 @@ impl Pass<'_> {
                 // A power cut and a release that crashes look the same from here, so an admin decides.
                 BootCause::Relapse => {
                     return self
-                        .fail(turn, format!("it booted {}, then rebooted unasked into another release", turn.work));
+                        .fail(turn, format!("it booted {}, then rebooted unasked into another OS version", turn.work));
                 }
                 BootCause::Requested | BootCause::Unasked => Outcome::Interrupted,
             }

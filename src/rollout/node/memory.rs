@@ -3,6 +3,7 @@
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
 use crate::rollout::node::maintenance::Maintenance;
 use crate::rollout::node::surge::SurgeMemory;
+use crate::rollout::observe::objects::Namespaced;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId},
     pool::ring::Broken,
@@ -38,6 +39,10 @@ pub struct Memory {
     /// As the Node last showed it.
     pub maintenance: Option<Maintenance>,
     pub surge: SurgeMemory,
+    /// At its last look from the front of the queue, a budget would have refused one of its pods.
+    pub expects_refusal: bool,
+    /// During a back-off: the generation of each, and whether it was closed.
+    pub refusing_budgets: BTreeMap<Namespaced, (u64, bool)>,
     pub lineup: Option<QueueSnapshot>,
     /// Since when a slot has been there for the taking, beside these holders.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
@@ -145,7 +150,9 @@ impl Memory {
                 (self.lineup, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
                 (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
             }
-            (None, Some(_)) => (self.gate_verdict, self.gates) = Default::default(),
+            (None, Some(_)) => {
+                (self.gate_verdict, self.gates, self.expects_refusal, self.refusing_budgets) = Default::default()
+            }
             (Some(_), Some(_)) | (None, None) => {}
         }
     }

@@ -3,6 +3,7 @@
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
 use crate::rollout::node::surge::{Obstacles, Question};
+use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     policy::{Hook, published::Published},
@@ -15,6 +16,7 @@ use crate::rollout::{
     source::{Offer, Running},
 };
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,6 +47,8 @@ pub enum Query {
     Strays,
     SurgeObstacles(Vec<Question>),
     Kured(KuredPlace),
+    /// Those in these namespaces, if we may read them.
+    Budgets(BTreeSet<String>),
     Mounts,
     /// Inhibitors and running package managers.
     Blockers,
@@ -115,6 +119,7 @@ pub enum Fact {
     Texts(Vec<String>),
     Obstacles(Obstacles),
     Kured(KuredLock),
+    Budgets(Vec<Budget>),
 
     Mounts(Vec<Mount>),
     Running(Running),

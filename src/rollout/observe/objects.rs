@@ -1,6 +1,7 @@
 //! Cluster objects, reduced to what decisions need.
 
 use crate::rollout::names::{BootId, NodeName, Uid};
+use crate::rollout::policy::selector::Selector;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -194,12 +195,21 @@ pub struct Budget {
     pub id: Namespaced,
     /// Changes even when the budget has closed and opened again between two looks.
     pub revision: Revision,
+    /// Changes only with its spec.
+    pub generation: u64,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
     pub allowed: u32,
     pub expected: u32,
     pub required: u32,
 }
 
 impl Budget {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.id.namespace == pod.id.namespace
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
     /// It would refuse an eviction even with every pod healthy.
     pub fn never_opens(&self) -> bool {
         self.expected > 0 && self.required >= self.expected

@@ -84,7 +84,7 @@ fn parse_weekly(text: &str) -> Result<Days, String> {
 
 fn parse_day(text: &str) -> Result<usize, String> {
     let (text, lower) = (text.trim(), text.trim().to_lowercase());
-    DAYS.iter().position(|day| lower.len() >= 3 && day.to_lowercase().starts_with(&lower)).ok_or_else(|| {
+    DAYS.iter().position(|day| lower.len() >= 2 && day.to_lowercase().starts_with(&lower)).ok_or_else(|| {
         let hint = suggestion(text, DAYS.iter().flat_map(|day| [&day[..3], day]));
         format!("\"{text}\" is not a day{}", hint.as_deref().unwrap_or("; write days as \"Mon-Fri\" or \"Sat,Sun\""))
     })

@@ -86,7 +86,7 @@ impl fmt::Display for Safeguard {
             Self::Limit => "rollout.max-unavailable",
             Self::FirstNode => "a first node that goes alone",
             Self::FollowedPool => "rollout.follows",
-            Self::Budgets => "disruption budgets",
+            Self::Budgets => "PodDisruptionBudgets",
             Self::Gates => "gates and verification",
         })
     }

@@ -84,6 +84,18 @@ impl Windows {
         None
     }
 
+    /// Those that are not over, the soonest first.
+    pub fn coming_freezes(&self, now: Timestamp) -> Vec<&Freeze> {
+        let today = self.zone.to_datetime(now).date();
+        let mut coming: Vec<_> = self.deny.iter().filter(|freeze| today <= freeze.last).collect();
+        coming.sort_by_key(|freeze| freeze.first);
+        coming
+    }
+
+    pub fn always(self) -> Self {
+        Self { zone: self.zone, allow: Vec::new(), deny: Vec::new() }
+    }
+
     pub fn show(&self, instant: Timestamp) -> String {
         instant.to_zoned_datetime(self.zone.clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
     }

@@ -27,10 +27,19 @@ pub fn stagger(random: u16) -> Duration {
     LONGEST_STAGGER.mul_f64((1.0 + fraction(random).ln() / LARGEST_POOL.ln()).max(0.0))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    /// A person is waiting.
+    Maintenance,
+    Usual,
+    Refused,
+}
+
 impl QueueEntry {
-    /// Lower is better. Maintenance goes before updates, since a person is waiting.
-    fn seniority(&self) -> (bool, Timestamp) {
-        (!self.node.target.is_maintenance(), self.node.waiting_since)
+    /// Lower is better.
+    fn seniority(&self) -> (Class, Timestamp) {
+        let class = if self.expects_refusal { Class::Refused } else { Class::Usual };
+        (if self.node.target.is_maintenance() { Class::Maintenance } else { class }, self.node.waiting_since)
     }
 
     fn is_open(&self, now: Timestamp) -> bool {
@@ -48,7 +57,7 @@ impl Record {
     }
 
     /// Lower goes first: the longest wait, except that a worker tries a new release before a control-plane node.
-    fn rank<'a>(&self, place: &'a QueueEntry) -> (bool, (bool, Timestamp), &'a NodeName) {
+    fn rank<'a>(&self, place: &'a QueueEntry) -> (bool, (Class, Timestamp), &'a NodeName) {
         let node = &place.node;
         (node.role == Role::ControlPlane && self.is_first(node), place.seniority(), &node.name)
     }

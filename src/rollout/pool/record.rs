@@ -130,6 +130,9 @@ pub struct QueueEntry {
     /// When its window opens or the soak ends, if it waits for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opens: Option<Timestamp>,
+    /// A budget would refuse one of its pods, so the rest go first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expects_refusal: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]

@@ -3,5 +3,6 @@
 pub mod choice;
 pub mod guide;
 pub mod held;
+pub mod lacking;
 pub mod rules;
 pub mod versions;

@@ -1,5 +1,8 @@
 //! One finished turn, as `host-upgrader history` shows it.
 
+use crate::rollout::names::NodeName;
+use crate::rollout::round::versions::{Version, Versions, of_package};
+use crate::rollout::text::few;
 use crate::rollout::{
     format::Stored,
     node::state::{Outcome, Phase, Turn},
@@ -16,6 +19,8 @@ pub struct History {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
     pub started: Timestamp,
     pub finished: Timestamp,
     pub target: String,
@@ -58,7 +63,44 @@ impl Stored for History {
     const VERSION: u64 = 1;
 }
 
+impl Change {
+    /// What installing these would change.
+    pub fn planned(list: &Versions, installed: &Versions) -> Vec<Self> {
+        let change = |new: &Version| Self {
+            name: new.name().into(),
+            architecture: new.architecture().into(),
+            before: of_package(installed, new).next().map(|old| old.number().into()),
+            after: Some(new.number().into()),
+        };
+        list.iter().map(change).collect()
+    }
+}
+
+impl Ending {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Upgraded => "upgraded",
+            Self::FellBack => "fell-back",
+            Self::Interrupted => "interrupted",
+            Self::Failed => "failed",
+            Self::GaveWay => "gave-way",
+        }
+    }
+}
+
 impl Entry {
+    /// "openssl 1 -> 2; 4400 -> 4500", if anything has changed.
+    pub fn versions(&self) -> Option<String> {
+        let show = |change: &Change| {
+            let [before, after] = [&change.before, &change.after].map(|version| version.as_deref().unwrap_or("none"));
+            format!("{} {before} -> {after}", change.name)
+        };
+        let packages = (!self.changes.is_empty()).then(|| few(self.changes.iter().map(show)));
+        let system = self.before.as_ref().zip(self.after.as_ref()).filter(|(before, after)| before != after);
+        let system = system.map(|(before, after)| format!("{before} -> {after}"));
+        packages.into_iter().chain(system).reduce(|packages, system| format!("{packages}; {system}"))
+    }
+
     /// `None` for a turn that never began.
     pub fn new(turn: &Turn, outcome: &Outcome, running: Option<String>, finished: Timestamp) -> Option<Self> {
         let (result, reason) = match outcome {
@@ -77,6 +119,7 @@ impl Entry {
         let (target, packages) = (turn.holder.node.target.label.clone(), turn.installed.clone().unwrap_or_default());
         let (before, after, changes) = (turn.ran.clone(), running, turn.changes.clone());
         Some(Self {
+            node: turn.pool.as_ref().map(|_| turn.holder.node.name.clone()),
             started: turn.holder.since,
             finished,
             target,

@@ -1,5 +1,6 @@
 //! What a node tells people.
 
+pub mod estimate;
 pub mod history;
 pub mod notice;
 pub mod ring_wait;

@@ -1,5 +1,6 @@
 //! Things that happen once and that people are told about.
 
+use crate::rollout::names::NodeName;
 use crate::rollout::{
     node::state::{Outcome, Stage, State},
     policy::published::policy_id,
@@ -10,6 +11,8 @@ use crate::rollout::{
 pub struct Notice {
     pub topic: Topic,
     pub text: String,
+    /// The node that it concerns, if that is another.
+    pub about: Option<NodeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,11 +37,19 @@ pub enum Topic {
     TurnRecovered,
     PolicyApplied,
     PolicyRefused,
+    ChecksFailing,
+    Steered,
 }
 
 impl Topic {
     pub fn says(self, text: impl Into<String>) -> Notice {
-        Notice { topic: self, text: text.into() }
+        Notice { topic: self, text: text.into(), about: None }
+    }
+}
+
+impl Notice {
+    pub fn about(self, node: &NodeName) -> Self {
+        Self { about: Some(node.clone()), ..self }
     }
 }
 
@@ -78,20 +89,20 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         (from, to) if from == to => None,
         (Stage::Claiming, Stage::Draining { .. }) => {
             let emergency = after.emergency.as_ref().map(|emergency| format!(", {emergency}"));
-            Some(Topic::Started.says(format!("Starting on {target}{}", emergency.unwrap_or_default())))
+            Some(Topic::Started.says(format!("Starting its turn for {target}{}", emergency.unwrap_or_default())))
         }
         (_, Stage::Maintaining) => Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off"))),
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
         (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
         (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
-            let text = format!("Fell back from {target}, which no node of the pool will try again");
+            let text = format!("Booted the old version in place of {target}, which no node of the pool will try again");
             Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
         }
         (_, Stage::Failed) => {
             Some(Topic::Failed.says(format!("Failed, and upgrades are halted until `host-upgrader resume`: {failure}")))
         }
         (_, Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } }) => {
-            Some(Topic::GaveWay.says(format!("Giving way: {reason}")))
+            Some(Topic::GaveWay.says(format!("Stopping, to retry later: {reason}")))
         }
         _ => None,
     }

@@ -1,6 +1,7 @@
 //! Every reason a node can have for standing still. These are the words of every view.
 
 use crate::rollout::node::maintenance::Maintenance;
+use crate::rollout::time::HOUR;
 use crate::rollout::{
     format::Unreadable,
     names::NodeName,
@@ -18,6 +19,7 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {
@@ -52,6 +54,7 @@ pub enum Wait {
     Withheld(Target, Withheld),
     RebootLimit(Timestamp),
     Backoff {
+        tries: u32,
         until: Timestamp,
         reason: String,
     },
@@ -199,6 +202,12 @@ impl Wait {
         matches!(self, Self::Api(_) | Self::Access(_) | Self::Credentials(_) | Self::ApiReady)
     }
 
+    /// It usually ends by itself, and needs an admin once it has lasted this long.
+    pub fn patience(&self) -> Option<Duration> {
+        matches!(self, Self::NodesDown { .. } | Self::ControlPlane(_) | Self::Kured(_) | Self::Health(_))
+            .then_some(HOUR)
+    }
+
     /// It will not end, or not soon, unless someone acts.
     pub fn needs_admin(&self) -> bool {
         if let Self::HeldBack(held) = self {
@@ -224,6 +233,7 @@ impl Wait {
                 | Self::Window(None)
                 | Self::Halted { .. }
                 | Self::Cordoned
+                | Self::Backoff { tries: 3.., .. }
                 | Self::Maintenance { is_late: true, .. }
                 | Self::RebootLate(_)
                 | Self::Failed(_)
@@ -239,7 +249,9 @@ impl fmt::Display for Wait {
             Self::Access(problem) => write!(f, "access to the cluster: {problem}"),
             Self::Credentials(problem) => write!(f, "the kubelet's credentials: {problem}"),
             Self::ApiReady => write!(f, "the API server to be ready"),
-            Self::SlowApi => write!(f, "the API server to answer within 5s, which the last look before a reboot needs"),
+            Self::SlowApi => {
+                write!(f, "the API server to answer within 5s, which the final check before a reboot needs")
+            }
             Self::ApiAnswer(problem) => write!(f, "an answer from the API server that it can use: {problem}"),
             Self::Configuration(mistake) => write!(f, "a configuration that it could start again with: {mistake}"),
             Self::Policy(mistake) => write!(f, "a pool policy that it can use: {mistake}"),
@@ -258,7 +270,7 @@ impl fmt::Display for Wait {
             Self::Source => write!(f, "the update source to answer"),
             Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
             Self::Banned { target, by, reason } => {
-                let newer = if target.is_install() { "version" } else { "release" };
+                let newer = if target.is_install() { "version" } else { "OS version" };
                 write!(f, "a newer {newer} or `host-upgrader resume --retry`: {target} failed on {by}")?;
                 if let Some(reason) = reason {
                     write!(f, " ({reason})")?;
@@ -270,12 +282,16 @@ impl fmt::Display for Wait {
             }
             Self::Withheld(target, why) => match why {
                 Withheld::Discarded => write!(f, "the update source to stage {target} again"),
-                Withheld::RolledBack => write!(f, "a newer release: this host was rolled back from {target}"),
+                Withheld::RolledBack => write!(f, "a newer OS version: this host was rolled back from {target}"),
                 Withheld::ByServer(answer) => write!(f, "the update server to give this host its turn: {answer}"),
                 Withheld::Doubtful(doubt) => write!(f, "an admin, since any reboot boots {target}: {doubt}"),
             },
-            Self::RebootLimit(until) => write!(f, "{}: reboot.max-per-day is used up", show_instant(*until)),
-            Self::Backoff { until, reason } => write!(f, "its next try at {}: {reason}", show_instant(*until)),
+            Self::RebootLimit(until) => write!(
+                f,
+                "its next try at {}: the daily reboot limit is reached (reboot.max-per-day)",
+                show_instant(*until)
+            ),
+            Self::Backoff { until, reason, .. } => write!(f, "its next try at {}: {reason}", show_instant(*until)),
             Self::Window(Some(opens)) => write!(f, "the window, which opens {opens}"),
             Self::Window(None) => write!(f, "a window, but none will ever open: check window.deny"),
             Self::PoolPaused(pause) => write!(f, "`host-upgrader resume`: the pool is {pause}"),

@@ -1,6 +1,9 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
+mod budgets;
+mod diagram;
 mod emergencies;
+mod estimates;
 mod field_cases;
 mod formats;
 mod host;

@@ -101,16 +101,49 @@ fn end_maintenance(world: &mut World) {
     world.hosts[0].is_in_hands = false;
 }
 
+/// Calls `see` with each moment of some seeded walks through every kind of turn.
+pub fn walk(mut see: impl FnMut(&Moment)) {
+    let alone = Search { nodes: 1, faults: 2, ..SEARCH };
+    let bad =
+        Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, settings: &[ROLLBACK], ..alone.clone() };
+    let mut dice = fastrand::Rng::with_seed(1);
+    for search in [
+        Search { settings: &[HOOKS], ..alone.clone() },
+        Search { kind: Kind::Packages, ..alone.clone() },
+        Search { kind: Kind::LivePackages, ..alone.clone() },
+        Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..alone.clone() },
+        Search { quality: Quality::NeverReady, ..alone.clone() },
+        Search { orders: REPAIR, ..alone },
+        bad,
+    ] {
+        let rollout = search.rollout();
+        for _ in 0..40 {
+            let mut moment = rollout.init_states().remove(0);
+            for _ in 0..150 {
+                let mut events = Vec::new();
+                rollout.actions(&moment, &mut events);
+                // A lost disk begins a turn in its middle.
+                events.retain(|event| !matches!(event, Event::Fault(fault) if dice.u8(..20) > 0 || matches!(fault, Fault::LoseDisk(_))));
+                moment = rollout.next_state(&moment, events.swap_remove(dice.usize(..events.len()))).unwrap_or(moment);
+                see(&moment);
+            }
+        }
+    }
+}
+
 impl Search {
-    fn check(self) {
+    fn rollout(self) -> Rollout {
         // The other gates are opened wide, so that the lock alone must keep the promise.
         let limits =
             format!("rollout.max-unavailable = {}\nrollout.tolerate-down = 3\ndrain.retry-after = '1s'", self.slots);
-        let policy = policy(&[&[limits.as_str()], self.settings].concat().join("\n"));
+        Rollout { policy: policy(&[&[limits.as_str()], self.settings].concat().join("\n")), search: self }
+    }
+
+    fn check(self) {
         let Self { nodes, slots, faults, kind, quality, settings, orders, .. } = self;
         let description =
             format!("{nodes} nodes, {slots} slots, {faults} faults, {quality:?} {kind:?} {settings:?} {orders:?}");
-        let checker = Rollout { search: self, policy }.checker().threads(2).spawn_dfs().join();
+        let checker = self.rollout().checker().threads(2).spawn_dfs().join();
         println!("{description}: {} states", checker.unique_state_count());
         if let Some(path) = checker.discoveries().into_values().next() {
             let broken = checker.model().verdict(path.last_state());

@@ -46,7 +46,7 @@ fn with(name: &str, change: impl FnOnce(&mut Candidate)) -> Candidate {
 }
 
 fn place(node: Candidate) -> QueueEntry {
-    QueueEntry { node, opens: None, newer: Default::default(), unknown: [].into() }
+    QueueEntry { node, opens: None, expects_refusal: false, newer: Default::default(), unknown: [].into() }
 }
 
 #[test]

@@ -66,6 +66,7 @@ fn windows_mean_what_people_type_and_a_typo_is_refused() {
         ("sat, Sun 22:00-0:00", "Sat-Sun 22:00-24:00"),
         ("Fri-Mon,Weds 1:00-2:00", ""),
         ("Fri-Mon,Wed 1:00-2:00", "Mon,Wed,Fri-Sun 01:00-02:00"),
+        ("mo,tu,su 1:00-2:00", "Mon-Tue,Sun 01:00-02:00"),
         ("Mon-Sun 00:00-24:00", "00:00-24:00"),
     ] {
         assert_eq!(typed.parse::<Window>().map(|window| window.to_string()).unwrap_or_default(), canonical);

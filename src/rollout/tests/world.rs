@@ -9,6 +9,7 @@ use super::{
 use crate::rollout::node::maintenance::Maintenance;
 use crate::rollout::node::neighbours::KuredLock;
 use crate::rollout::node::surge::REPLACED;
+use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
@@ -60,6 +61,7 @@ pub struct World {
     pub was_expedited: bool,
     pub set: Option<ReplicaSet>,
     pub kured: KuredLock,
+    pub budgets: Vec<Budget>,
     /// `None` under a manifest that has no place for them.
     pub lists: Option<BTreeMap<TargetId, List>>,
     /// When each version will truly have been verified and soaked, whatever the record says.
@@ -149,6 +151,7 @@ impl World {
             followed: None,
             was_expedited: false,
             set: None,
+            budgets: Vec::new(),
             kured: KuredLock::NotGranted,
             lists,
             soaked,
@@ -287,6 +290,7 @@ impl World {
                 Fact::Pods(host.pods.iter().filter(|pod| pod.labels.contains_key(REPLACED)).cloned().collect())
             }
             Query::SurgeObstacles(_) => Fact::Obstacles([].into()),
+            Query::Budgets(_) => Fact::Budgets(self.budgets.clone()),
             Query::Kured(_) => Fact::Kured(self.kured.clone()),
             Query::Volumes(claims) => Fact::Texts(claims.iter().map(|claim| claim.name.clone()).collect()),
             Query::Blockers => Fact::Texts(Vec::new()),

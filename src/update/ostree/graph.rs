@@ -123,7 +123,7 @@ impl Graph {
             return Ok(position);
         }
         let Booted { version, stream, .. } = booted;
-        let missing = format!("{version} is not in the update graph of stream {stream}; rebase to a release that is");
+        let missing = format!("{version} is not in the update graph of stream {stream}; rebase to a version that is");
         if matches!(booted.origin, Origin::Ref) {
             return Err(missing);
         }

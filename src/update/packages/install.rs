@@ -1,6 +1,9 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
 use super::{CHANGED, Packages, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use crate::base::secret::shorten_urls;
+use crate::rollout::text::one_line;
+use crate::update::packages::tools::words;
 use crate::{
     host::{
         files,
@@ -74,7 +77,7 @@ impl Packages {
         let problem = |what: String| format!("installing {target} {what}; see `journalctl -u {}`", unit_name(INSTALL));
         if exit != Exit::Code(0) {
             let is_unchanged = inventories.is_some_and(|(before, after)| before == after) && !self.has_run_scripts();
-            let problem = problem(exit.to_string());
+            let problem = problem(format!("{exit}{}", self.last_words().await.unwrap_or_default()));
             return Ok(if is_unchanged { JobResult::Deferred(problem) } else { JobResult::Failed(problem) });
         }
         if let Some(mismatch) = inventories.as_ref().and_then(|(before, after)| self.mismatch(target, before, after)) {
@@ -86,6 +89,24 @@ impl Packages {
         reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
         Ok(JobResult::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
+    }
+
+    /// The lines of a failed install that best say why, so that nobody has to log in to read them.
+    async fn last_words(&self) -> Option<String> {
+        let command = format!(
+            "journalctl --identifier host-upgrader-{INSTALL} --boot --lines 40 --output cat --no-pager --quiet"
+        );
+        let output = self.tools.output("reading the journal", words(&command)).await.ok()?;
+        let lines = || output.lines().map(str::trim).filter(|line| !line.is_empty());
+        let is_error = |line: &&str| {
+            line.starts_with("E: ") || ["error", "failed"].iter().any(|word| line.to_lowercase().contains(word))
+        };
+        let mut chosen: Vec<_> = lines().filter(is_error).collect();
+        if chosen.is_empty() {
+            chosen = lines().collect();
+        }
+        let last = shorten_urls(&chosen[chosen.len().saturating_sub(4)..].join(" / "));
+        (!last.is_empty()).then(|| format!(" ({:.400})", one_line(&last)))
     }
 
     /// A script that refuses its package leaves the old version in place, yet that package has failed.

@@ -1,6 +1,7 @@
 //! What apt and dnf are both asked, and answer with.
 
 use super::{apt::Apt, dnf::Dnf, inventory::Inventory, tools::Tools};
+use crate::update::packages::Fixes;
 use crate::{
     rollout::round::{
         held::Reason,
@@ -169,6 +170,13 @@ impl<'a> Manager<'a> {
                 "usr/lib/sysimage/libdnf5/transaction_history.sqlite",
                 "usr/lib/sysimage/libdnf5/transaction_history.sqlite-wal",
             ],
+        }
+    }
+
+    pub async fn fixes(self, view: &View, versions: &Versions, installed: &Versions) -> Result<Fixes, Error> {
+        match self {
+            Self::Apt(apt) => apt.fixes(view, versions, installed).await,
+            Self::Dnf(dnf) => dnf.fixes(view, versions).await,
         }
     }
 

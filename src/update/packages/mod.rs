@@ -4,6 +4,7 @@
 pub mod apt;
 mod dnf;
 mod first_seen;
+mod fixes;
 mod install;
 mod inventory;
 mod kept;
@@ -17,6 +18,8 @@ mod tools;
 pub use install::{INSTALL, has_install};
 
 use super::{Error, Finding, Host};
+use crate::rollout::round::lacking::Lacking;
+use crate::rollout::round::versions::Versions;
 use crate::rollout::text::matches_any;
 use crate::{
     base::{clock, settings::UpdateSettings},
@@ -31,8 +34,12 @@ use crate::{
         text::few,
     },
 };
+use fixes::Fixes;
 use install::Prepared;
-use manager::Manager;
+use manager::{
+    Manager, {Reach, View},
+};
+use std::sync::Arc;
 use std::{
     cell::{Cell, RefCell},
     time::SystemTime,
@@ -59,6 +66,7 @@ struct Surveyed {
     survey: Survey,
     /// The reboots that only a command can find.
     reboots: Vec<Target>,
+    lacking: Arc<Vec<Lacking>>,
     guide: Option<Guide>,
     database_changed: Option<SystemTime>,
 }
@@ -71,12 +79,13 @@ pub struct Packages {
     /// Held while any command runs.
     survey: Mutex<Option<Surveyed>>,
     prepared: Cell<Option<Prepared>>,
+    fixes: Cell<(Versions, Fixes)>,
 }
 
 impl Packages {
     pub fn new(host: Host, settings: UpdateSettings, scheme: Scheme) -> Self {
-        let (guide, survey, prepared) = Default::default();
-        Self { tools: Tools { host, settings }, scheme, guide, survey, prepared }
+        let (guide, survey, prepared, fixes) = Default::default();
+        Self { tools: Tools { host, settings }, scheme, guide, survey, prepared, fixes }
     }
 
     fn manager(&self) -> Manager<'_> {
@@ -100,7 +109,10 @@ impl Packages {
             (survey::take(self.manager(), guide.as_ref()).await?, reboot::ask(self.manager()).await?);
         let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
         files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
-        Ok(Surveyed { survey, reboots, guide, database_changed: self.database_changed() })
+        let mut known = self.fixes.take();
+        let lacking = fixes::describe(self.manager(), &survey, &mut known).await.into();
+        self.fixes.set(known);
+        Ok(Surveyed { survey, reboots, lacking, guide, database_changed: self.database_changed() })
     }
 
     fn install_target(&self, list: &List) -> Target {
@@ -131,18 +143,38 @@ impl Packages {
         current.map_or(Ok(Finding::default()), |surveyed| self.finding(surveyed))
     }
 
+    /// What a first survey would offer by the lists that the host has now, with no regard to the pool's rounds.
+    pub async fn preview(&self) -> Result<Finding, Error> {
+        let manager = self.manager();
+        let catalog = manager.catalog(&View::Live).await?;
+        let refused = catalog
+            .offered
+            .iter()
+            .filter(|version| self.tools.settings.rules.against(version).is_some())
+            .cloned()
+            .collect();
+        let plan = manager.resolve(&View::Live, &catalog, &refused, Reach::Usual).await?;
+        let list = List::new(plan.versions).ok().filter(|list| !list.is_empty());
+        let install = list.as_ref().map(|list| self.install_target(list));
+        Ok(Finding {
+            choice: Choice { list, ..Choice::default() }.into(),
+            ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, &[])?))
+        })
+    }
+
     /// What the daemon's last survey chose.
     pub fn remembered_choice(&self) -> Choice {
         let list = self.tools.note(PENDING).and_then(|text| List::parse(&text).ok());
         Choice { list: list.filter(|list| !list.is_empty()), ..Choice::default() }
     }
 
-    fn finding(&self, Surveyed { survey, reboots, .. }: &Surveyed) -> Result<Finding, Error> {
+    fn finding(&self, Surveyed { survey, reboots, lacking, .. }: &Surveyed) -> Result<Finding, Error> {
         let list = survey.choice.list.as_ref();
         let no_room = list.and_then(|list| room::problem(&self.tools.host.places, list, survey.growth));
         let install = list.filter(|_| no_room.is_none()).map(|list| self.install_target(list));
         Ok(Finding {
             choice: survey.choice.clone(),
+            lacking: Some(lacking.clone()),
             problem: no_room.or(survey.download_problem.clone()).or(survey.cut_off.clone()),
             ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, reboots)?))
         })

@@ -18,6 +18,7 @@ use crate::{
     update::Error,
 };
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// Each one uncovers at least one dependency that may not be installed.
@@ -29,6 +30,8 @@ pub struct Survey {
 
     /// How much more of the disk the plan's packages take.
     pub growth: u64,
+    /// Whether or not the next turn installs it: each with when it was first seen, and the kind of what holds it back.
+    pub lacking: Vec<(Version, Option<Timestamp>, Option<&'static str>)>,
     /// What is not downloaded is not offered, so that no slot is held for a download.
     pub download_problem: Option<String>,
     pub cut_off: Option<String>,
@@ -173,7 +176,37 @@ impl Surveyor<'_> {
         };
         let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
 
-        Ok(Survey { plan, choice: choice.into(), growth, download_problem, cut_off })
+        Ok(Survey {
+            plan,
+            lacking: self.lacking(&choice, &lead.versions),
+            choice: choice.into(),
+            growth,
+            download_problem,
+            cut_off,
+        })
+    }
+
+    fn lacking(&self, choice: &Choice, lead: &Versions) -> Vec<(Version, Option<Timestamp>, Option<&'static str>)> {
+        let mut all: BTreeMap<Version, _> =
+            choice.list.iter().flat_map(|list| list.iter()).chain(lead).map(|it| (it.clone(), None)).collect();
+        let versions = self
+            .catalog
+            .wanted
+            .iter()
+            .chain(self.catalog.reasons.keys())
+            .chain(&self.newest.versions)
+            .chain(self.chooser.first_seen.keys());
+        let known: BTreeMap<_, _> = versions.map(|version| ((version.name(), version.number()), version)).collect();
+        for held in choice.held.iter().filter(|held| !held.reason.is_installed()) {
+            let version = held.version.as_deref().and_then(|number| known.get(&(held.name.as_str(), number)));
+            all.extend(version.map(|version| ((*version).clone(), Some(held.reason.kind()))));
+        }
+        all.into_iter()
+            .map(|(version, held)| {
+                let since = self.chooser.first_seen.get(&version).copied();
+                (version, since, held)
+            })
+            .collect()
     }
 
     fn may_come(&self, version: &Version) -> bool {

@@ -20,10 +20,20 @@ the_tarball_holds_a_working_binary_and_its_unit() {
   grep -q '^ExecStart=/usr/local/bin/host-upgrader run' "$run/tarball/usr/local/lib/systemd/system/host-upgrader.service"
 }
 
+the_plugin_archive_is_the_one_that_its_manifest_names() {
+  local archive
+  archive=$(echo "$packages"/*-kubectl-linux-amd64.tar.gz)
+  grep -A 1 "uri: .*/${archive##*/}$" "$packages/host-upgrader.yaml" | grep -q "sha256: \"$(sha256sum <"$archive" | cut -c 1-64)\""
+  mkdir "$run/plugin"
+  tar -C "$run/plugin" -xf "$archive" LICENSE kubectl-host_upgrader
+  says '^host-upgrader [0-9]' env PATH="$run/plugin" "$LAB_TOOLS/kubectl" host-upgrader --version
+}
+
 test_artifacts() {
   check checksums_match
   check lintian_finds_no_error
   check rpmlint_finds_no_error
   check the_rpm_suits_rpm_ostree
+  check the_plugin_archive_is_the_one_that_its_manifest_names
   check the_tarball_holds_a_working_binary_and_its_unit
 }

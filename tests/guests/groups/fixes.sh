@@ -18,7 +18,7 @@ takes_a_turn() {
 
 # publish NAME VERSION [NEEDS]: as a security update, with the variables that repository.sh reads.
 publish() {
-  local variables=("FILES=${FILES:-}" "FIELDS=${FIELDS:-}" "PREINST=${PREINST:-}" "POSTINST=${POSTINST:-}")
+  local variables=("FILES=${FILES:-}" "FIELDS=${FIELDS:-}" "PREINST=${PREINST:-}" "POSTINST=${POSTINST:-}" "CVE=${CVE:-}")
   if [[ $manager == apt ]]; then
     node=${mirror:-$node} guest env "${variables[@]}" repository deb security "$1" "$2" '' "${3:-}"
   else

@@ -141,7 +141,7 @@ fn the_end_of_updates_for_an_ostree_ref_is_a_fault<O: Ostree>() {
     let last = publish(&servers, &Place::Ref.coreos("42.20250929.3.0"));
     let host = servers.install(Place::Ref, None);
     host.run(&["doctor"])
-        .expect(1, "FAULT staging")
+        .expect(1, "ERROR staging")
         .says("mend: rpm-ostree rebase --bypass-driver ostree-image-signed:");
     let _server = following(&host, graph(&[&last], &[]));
     fails_with(&host, "comes only as a container image; run `rpm-ostree rebase");

@@ -135,7 +135,7 @@ fn an_admins_rollback_is_booted_and_not_undone<O: Ostree>() {
         let (servers, host) = alone::<O>(place);
         servers.publish(&place.release("2.0"));
         assert!(O::admin(host.start().finishes(1), Admin::Rollback));
-        checks(host.waits_for("a newer release: this host was rolled back from 2.0"));
+        checks(host.waits_for("a newer OS version: this host was rolled back from 2.0"));
         assert_eq!(turns(host.waits_for("rolled back from 2.0")), ["2.0 upgraded", "1.0 upgraded"]);
         assert_eq!(O::deployments(&host), ["1.0 booted", "2.0"]);
         servers.publish(&place.release("3.0"));

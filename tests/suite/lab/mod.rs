@@ -252,6 +252,21 @@ impl Lab {
         self.api.patch(&node_path(host), json!({ "metadata": { "annotations": { key: value } } }));
     }
 
+    /// Changes what a daemon has told reports.
+    pub fn edit_details(&self, host: &Machine, edit: impl FnOnce(&mut Value)) {
+        let mut details =
+            serde_json::from_str(text(&self.node(host), "/metadata/annotations/host-upgrader~1details")).unwrap();
+        edit(&mut details);
+        self.annotate(host, "host-upgrader/details", &details.to_string());
+    }
+
+    /// As `admin`, but with these credentials and no pool.
+    pub fn person(&self, user: &str, arguments: &[&str]) -> Output {
+        let mut command = Command::new(&*host::BINARY);
+        command.env_clear().env("USER", "alex").arg("--root").arg(self.plane.file("laptop"));
+        Output::of(command.arg("--kubeconfig").arg(self.plane.file(&format!("{user}.kubeconfig"))).args(arguments))
+    }
+
     pub fn cordon(&self, host: &Machine, cordoned: bool) {
         self.api.patch(&node_path(host), json!({ "spec": { "unschedulable": cordoned } }));
     }

@@ -102,8 +102,9 @@ impl Process {
     /// The highest RSS so far in MiB, which the kernel cannot lower by reclaiming idle pages.
     pub fn peak_memory(&self) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        // One that has just ended has none.
+        let line = status.lines().find(|line| line.starts_with("VmHWM"));
+        line.map_or(0.0, |line| line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0)
     }
 }
 

@@ -2,6 +2,7 @@
 //! pins, and mark it as installed by hand.
 
 mod answers;
+mod changelog;
 mod policy;
 mod scope;
 pub mod settings;

@@ -1,6 +1,8 @@
 //! Reading what dnf prints.
 
+use crate::rollout::round::lacking::Cve;
 use crate::rollout::round::versions::{Scheme, Version, Versions, of_package};
+use crate::update::packages::Fixes;
 
 /// Some commands print an epoch of 0, and others leave it out.
 pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {
@@ -33,6 +35,17 @@ pub fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
     };
     let fixed = |fix: Version| of_package(offered, &fix).filter(move |version| !Scheme::Rpm.is_newer(&fix, version));
     advisories.split_whitespace().filter_map(fix).flat_map(fixed).cloned().collect()
+}
+
+/// Each line has a CVE id and a package. A version that none names may come from a repository without advisories.
+pub fn fixes(advisories: &str, versions: &Versions) -> Fixes {
+    let mut fixes = Fixes::new();
+    for line in advisories.lines() {
+        for id in Cve::all_in(line) {
+            with_fixes(line, versions).into_iter().for_each(|version| _ = fixes.entry(version).or_default().insert(id));
+        }
+    }
+    fixes
 }
 
 /// What arrives, by the table that dnf shows before it asks. A row starts with one space, and dnf 4 wraps long ones.

@@ -10,6 +10,7 @@ use super::{
     manager::{Catalog, Plan, Purpose, Reach, View},
     tools::{Tools, incomplete, script, words},
 };
+use crate::update::packages::Fixes;
 use crate::{
     base::settings::Scope,
     host::systemd::Exit,
@@ -187,6 +188,13 @@ impl Dnf<'_> {
             [self.cached(&plan.view, &format!("--setopt=best=False {request}")), plan.arguments.clone()].concat();
         let wrapper = (purpose == Purpose::Install).then(|| script(WATCH_SCRIPTS, &[&self.0.scratch("install-log")]));
         [wrapper.unwrap_or_default(), command].concat()
+    }
+
+    pub async fn fixes(&self, view: &View, versions: &Versions) -> Result<Fixes, Error> {
+        let list = if self.is_fifth() { "advisory list --available" } else { "updateinfo list --updates" };
+        let output =
+            self.0.output("listing advisories", self.cached(view, &format!("--quiet {list} --with-cve"))).await?;
+        Ok(answers::fixes(&output, versions))
     }
 
     /// dnf removes old kernels by itself.

@@ -1,0 +1,168 @@
+//! `report`, and `status --node`
+
+mod columns;
+mod page;
+
+use super::{
+    Exit, Outcome,
+    context::{Context, in_context, visible_node},
+    output::{self, Format},
+};
+use crate::report::hints::about_node;
+use crate::report::summary::Summary;
+use crate::{
+    kube::{cluster::Cluster, error::Error},
+    report::fleet::{Answer, Fix, NodeReport, Standing},
+    rollout::{
+        format::{encode_output, harmless_json},
+        names::NodeName,
+        node::mark::POOL,
+        policy::selector::Selector,
+        time::show_instant,
+    },
+};
+use columns::{COLUMNS, Row};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::{borrow::Cow, collections::BTreeMap};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Table,
+    Json,
+    Csv,
+    Html,
+}
+
+pub struct Question {
+    pub fix: Option<Fix>,
+    pub selector: Option<Selector>,
+}
+
+#[derive(Serialize)]
+struct Totals {
+    context: String,
+    time: Timestamp,
+    /// Of every Node, also those that the answer leaves out.
+    states: BTreeMap<&'static str, usize>,
+    /// The nodes that are left out, since their sources offer no such fix that they lack.
+    none_pending: Option<usize>,
+}
+
+/// A row with its packages as JSON, which takes a fraction of the memory.
+struct Packed(Row, String);
+
+struct Fleet {
+    totals: Totals,
+    packed: Vec<Packed>,
+    needs_attention: bool,
+}
+
+impl Fleet {
+    async fn read(context: &Context, cluster: &Cluster, question: &Question) -> Result<Self, Error> {
+        let pool = context.origin.pool.as_ref().map(|pool| format!("{POOL}={pool}"));
+        let selector: Vec<_> = pool.into_iter().chain(question.selector.as_ref().map(ToString::to_string)).collect();
+        let mut states: BTreeMap<_, _> = Standing::ALL.map(|state| (state.as_str(), 0)).into();
+        let (mut packed, mut none_pending, mut needs_attention) = (Vec::new(), 0, false);
+        let each = |node, system| {
+            let mut node = NodeReport::new(&node, system, cluster.now());
+            *states.entry(node.state.as_str()).or_default() += 1;
+            let fix = question.fix.as_ref().map(|fix| node.answer(fix));
+            if fix == Some(Answer::NonePending) {
+                return none_pending += 1;
+            }
+            needs_attention |= node.needs_attention() || fix.is_some() && !node.expected;
+            let mut packages = serde_json::to_string(&node.packages.take()).unwrap_or_default();
+            packages.shrink_to_fit();
+            packed.push(Packed(Row { node, fix }, packages));
+        };
+        cluster.each_node(&selector.join(","), each).await?;
+        packed.sort_by(|Packed(one, _), Packed(other, _)| one.order().cmp(&other.order()));
+        let none_pending = question.fix.as_ref().map(|_| none_pending);
+        Ok(Self {
+            totals: Totals { context: cluster.context.clone(), time: cluster.now(), states, none_pending },
+            packed,
+            needs_attention,
+        })
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Row> {
+        self.packed.iter().map(|Packed(row, packages)| {
+            let mut row = row.clone();
+            row.node.packages = serde_json::from_str(packages).unwrap_or_default();
+            row
+        })
+    }
+
+    fn sentences(&self) -> Vec<String> {
+        let counts = Standing::ALL.map(|state| format!("{} {}", self.totals.states[state.as_str()], state.as_str()));
+        let all = format!("{} Nodes: {}.", self.totals.states.values().sum::<usize>(), counts.join(", "));
+        let lacking = self.packed.iter().filter(|Packed(row, _)| matches!(row.fix, Some(Answer::Lacks(_)))).count();
+        let fix = self.totals.none_pending.map(|rest| {
+            format!(
+                "{lacking} lack the fix, and for {} that is unknown. The sources of the other {rest} offer no such fix that they lack, \
+                 which is also so if none has been published.",
+                self.packed.len() - lacking
+            )
+        });
+        [all].into_iter().chain(fix).collect()
+    }
+}
+
+pub async fn run(context: &Context, question: &Question, shape: Shape) -> Outcome {
+    let cluster = context.required_cluster().await?;
+    let fleet = Fleet::read(context, &cluster, question).await?;
+    let now = fleet.totals.time;
+    match shape {
+        Shape::Table => {
+            output::say(&in_context(&cluster));
+            let last = if question.fix.is_some() { "FIX" } else { "LACKS" };
+            let header = ["NODE", "POOL", "STATE", "RUNNING", "KERNEL", "CHECKED", "SEEN", "DAEMON", last];
+            output::raw(&format!("\n{}\n", output::table(header, fleet.rows().map(|row| row.brief(now)))));
+            fleet.sentences().iter().for_each(|sentence| output::say(sentence));
+        }
+        Shape::Json => {
+            // A large fleet is printed as it is unpacked.
+            output::raw(&format!("{},\"nodes\":[", encode_output(&fleet.totals).strip_suffix('}').unwrap_or_default()));
+            for (index, row) in fleet.rows().enumerate() {
+                output::raw(&format!("{}{}", if index == 0 { "" } else { "," }, harmless_json(&row)));
+            }
+            output::raw("]}\n");
+        }
+        Shape::Csv => {
+            output::raw(&csv_line(COLUMNS.map(|(name, _)| name.into())));
+            fleet.rows().for_each(|row| output::raw(&csv_line(row.cells())));
+        }
+        Shape::Html => page::print(&fleet, question),
+    }
+    Ok(if fleet.needs_attention { Exit::HeldUp } else { Exit::Success })
+}
+
+/// A spreadsheet runs a cell that begins like a formula, and some split cells at a semicolon.
+fn csv_line(cells: impl IntoIterator<Item = String>) -> String {
+    let defused = |part| -> Cow<'_, str> {
+        let begins_formula = str::trim_start(part).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        if begins_formula { format!("'{part}").into() } else { part.into() }
+    };
+    let cells: Vec<_> = cells.into_iter().collect();
+    let mut line = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
+    line.write_record(cells.iter().map(|cell| cell.split(';').map(defused).collect::<Vec<_>>().join(";"))).ok();
+    String::from_utf8_lossy(&line.into_inner().unwrap_or_default()).into()
+}
+
+pub async fn one_node(context: &Context, name: &NodeName, format: Format) -> Outcome {
+    let cluster = context.required_cluster().await?;
+    let node = visible_node(&cluster, name).await?;
+    let row = Row { node: NodeReport::new(&node, Default::default(), cluster.now()), fix: None };
+    if format == Format::Json {
+        output::json(&row.node);
+    } else {
+        output::say(&format!("{}, at {}", in_context(&cluster), show_instant(cluster.now())));
+        let pool = row.node.pool.clone().unwrap_or(cluster.pool);
+        for ((_, title), text) in COLUMNS.iter().zip(row.cells()).filter(|(_, text)| !text.is_empty()) {
+            context.say_of(&pool, &about_node(&format!("{:18} {text}", format!("{title}:")), name));
+        }
+    }
+    let needs_admin = Summary::of(&node).is_some_and(|summary| summary.needs_admin);
+    Ok(if row.node.needs_attention() || needs_admin { Exit::HeldUp } else { Exit::Success })
+}

@@ -1,0 +1,167 @@
+//! One Node as `report` and `status` judge it. Silence and ignorance are never taken for good news.
+
+use super::{
+    details::{DETAILS, Details},
+    node::{PENDING, PHASE, RUNNING, STATUS},
+    summary::Summary,
+};
+use crate::{
+    kube::survey::{IGNORE, System},
+    rollout::{
+        names::{NodeName, Pool},
+        node::state::Phase,
+        observe::objects::Node,
+        round::lacking::{Cve, Lacking},
+        text::{matches_any, one_line},
+    },
+};
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// The worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Failing,
+    Silent,
+    Unmanaged,
+    Behind,
+    Current,
+}
+
+impl Standing {
+    pub const ALL: [Self; 5] = [Self::Current, Self::Behind, Self::Failing, Self::Silent, Self::Unmanaged];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failing => "failing",
+            Self::Silent => "silent",
+            Self::Unmanaged => "unmanaged",
+            Self::Behind => "behind",
+            Self::Current => "current",
+        }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct NodeReport {
+    pub name: NodeName,
+    pub pool: Option<Pool>,
+    pub state: Standing,
+    /// Since when it has been in that state, where that is known.
+    pub since: Option<Timestamp>,
+    /// It is meant to have no daemon, or is switched off for maintenance.
+    pub expected: bool,
+    pub phase: Option<Phase>,
+    pub status: Option<String>,
+    pub running: Option<String>,
+    pub pending: Option<String>,
+    pub needs_reboot: bool,
+    pub kernel: Option<String>,
+    pub installed_kernel: Option<String>,
+    pub source: Option<String>,
+    pub daemon: Option<String>,
+    pub last_check: Option<Timestamp>,
+    /// When its daemon wrote all this.
+    pub reported: Option<Timestamp>,
+    pub packages: Option<Vec<Lacking>>,
+    pub more_packages: usize,
+}
+
+/// What `report` was asked about.
+pub enum Fix {
+    Package(Vec<String>),
+    Cve(Cve),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "answer", content = "detail", rename_all = "kebab-case")]
+pub enum Answer {
+    /// With the packages that would bring it.
+    Lacks(String),
+    Unknown(&'static str),
+    /// Its sources offer no such fix that it does not have. There may be none yet.
+    NonePending,
+}
+
+/// The details of a daemon that has been replaced by an older one are left over, and say nothing.
+pub fn details_of<'a>(node: &'a Node, summary: &Summary) -> Option<&'a String> {
+    node.annotations.get(DETAILS).filter(|_| summary.daemon.is_some())
+}
+
+impl NodeReport {
+    pub fn new(node: &Node, system: System, now: Timestamp) -> Self {
+        let text = |key| node.annotations.get(key).map(|text| one_line(text));
+        let summary = Summary::of(node);
+        let details = summary.as_ref().and_then(|summary| Details::read(details_of(node, summary)?));
+        let phase = Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string()));
+        let of_details = |field: fn(&Details) -> Option<Timestamp>| details.as_ref().and_then(field);
+        let oldest = |it: &Details| {
+            it.packages.iter().flatten().filter_map(|package| package.since).chain(it.pending_since).min()
+        };
+        let (state, since) = match &summary {
+            None => (Standing::Unmanaged, None),
+            Some(summary) if summary.is_stopped() || details.as_ref().is_some_and(|details| details.is_silent(now)) => {
+                (Standing::Silent, of_details(|details| Some(details.written)))
+            }
+            _ if phase == Some(Phase::Failed) => (Standing::Failing, of_details(|details| Some(details.phase_since))),
+            Some(summary) if summary.check_failing => (Standing::Failing, of_details(|details| details.failing_since)),
+            // What `packages.exclude` names is not the daemon's to upgrade, but the host still lacks it.
+            Some(summary) if summary.up_to_date && details.iter().all(|it| it.packages.iter().all(Vec::is_empty)) => {
+                (Standing::Current, None)
+            }
+            Some(_) => (Standing::Behind, of_details(oldest)),
+        };
+        let is_ignored = node.labels.get(IGNORE).is_some_and(|value| value == "true");
+        let (Summary { daemon, needs_reboot, .. }, reported) =
+            (summary.unwrap_or_default(), of_details(|it| Some(it.written)));
+        let details = details.unwrap_or_default();
+        Self {
+            name: node.name.clone(),
+            pool: node.pool(),
+            state,
+            since,
+            expected: state == Standing::Unmanaged && is_ignored || state == Standing::Silent && node.is_handed_over(),
+            phase,
+            status: text(STATUS),
+            running: text(RUNNING).or(system.name),
+            pending: text(PENDING),
+            needs_reboot,
+            kernel: details.kernel.running.or(system.kernel),
+            installed_kernel: details.kernel.installed,
+            source: Some(details.source).filter(|source| !source.is_empty()),
+            daemon,
+            last_check: details.last_check,
+            reported,
+            packages: details.packages,
+            more_packages: details.more_packages,
+        }
+    }
+
+    pub fn needs_attention(&self) -> bool {
+        self.state < Standing::Behind && !self.expected
+    }
+
+    pub fn answer(&self, fix: &Fix) -> Answer {
+        let brings_it = |package: &&Lacking| match fix {
+            Fix::Package(globs) => matches_any(globs, &package.name),
+            Fix::Cve(id) => package.cves.as_ref().is_some_and(|ids| ids.contains(id)),
+        };
+        let packages = || self.packages.iter().flatten();
+        let found: Vec<_> =
+            packages().filter(brings_it).map(|package| format!("{} {}", package.name, package.version)).collect();
+        Answer::Unknown(match self.state {
+            _ if !found.is_empty() => return Answer::Lacks(found.join(", ")),
+            Standing::Unmanaged => "it has no daemon",
+            Standing::Silent => "its daemon is silent",
+            Standing::Failing => "its checks or its last upgrade have failed",
+            _ if self.packages.is_none() || self.last_check.is_none() => "it reports no packages",
+            _ if self.more_packages > 0 => "it lacks more packages than it can list",
+            _ if matches!(fix, Fix::Cve(_)) && packages().any(|package| package.cves.is_none()) => {
+                "it lacks packages whose CVE ids are unknown"
+            }
+            _ if self.needs_reboot => "it needs a reboot, so an installed fix may not be in effect",
+            Standing::Behind | Standing::Current => return Answer::NonePending,
+        })
+    }
+}

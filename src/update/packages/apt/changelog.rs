@@ -1,0 +1,77 @@
+//! The CVE ids in the changelog of a package that has been downloaded. apt's lists have none.
+
+use super::Apt;
+use crate::{
+    rollout::round::{
+        lacking::Cve,
+        versions::{Scheme, Version, Versions, of_package},
+    },
+    update::{
+        Error,
+        packages::{fixes::Fixes, manager::View, tools::script},
+    },
+};
+use std::{collections::BTreeSet, path::Path};
+
+/// For each `NAME_VERSION`, prints a mark, then the headings and the lines with an id.
+const READ: &str = r#"archives=$1; shift
+[ -n "$archives" ] || eval "$(apt-config shell archives Dir::Cache::archives/d)"
+for name; do
+  echo "=> $name"
+  for file in "$archives/$name"_*.deb; do
+    [ -f "$file" ] || continue
+    case ${name#*_} in *-*) log=changelog.Debian.gz ;; *) log=changelog.gz ;; esac
+    dpkg-deb --fsys-tarfile "$file" | tar -xO "./usr/share/doc/${name%%_*}/$log" | gzip -d | grep -E '^[a-z0-9].* \(|CVE-' | head -n 3000
+    break
+  done 2>/dev/null
+done"#;
+
+fn file_name(version: &Version) -> String {
+    format!("{}_{}", version.name(), version.number().replace(':', "%3a"))
+}
+
+impl Apt<'_> {
+    pub async fn fixes(&self, view: &View, versions: &Versions, installed: &Versions) -> Result<Fixes, Error> {
+        // The changelog of a new package has no place at which to stop.
+        let upgrades: Vec<_> =
+            versions.iter().filter_map(|new| Some((new, of_package(installed, new).next()?))).collect();
+        let archives = match view {
+            View::Live => Path::new("").into(),
+            View::Kept(directory) => directory.join("archives"),
+        };
+        let names = upgrades.iter().map(|(new, _)| file_name(new)).collect();
+        let output = self.0.output("reading changelogs", [script(READ, &[&archives]), names].concat()).await?;
+        let read = |(new, old): &(&Version, &Version)| {
+            let log = output.split_once(&format!("=> {}\n", file_name(new)))?.1.split("\n=> ").next()?;
+            Some(((*new).clone(), since(log, old.number())?))
+        };
+        Ok(upgrades.iter().filter_map(read).collect())
+    }
+}
+
+/// `None` unless the changelog goes from a newer version back to the installed one.
+fn since(log: &str, installed: &str) -> Option<BTreeSet<Cve>> {
+    let (mut ids, mut has_entry) = (BTreeSet::new(), false);
+    for line in log.lines() {
+        match line.split_once(" (").filter(|_| !line.starts_with(' ')).and_then(|(_, rest)| rest.split_once(')')) {
+            Some((version, _)) if Scheme::Dpkg.compare(version, installed).is_le() => return has_entry.then_some(ids),
+            Some(_) => has_entry = true,
+            None => ids.extend(Cve::all_in(line)),
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_what_is_newer_than_the_installed_version_counts_and_a_gap_is_unknown() {
+        let log = "ssl (3.0-3) stable; urgency=high\n  * Fix CVE-2027-0002, and (CVE-2027-12345).\n    - debian/patches/CVE-2027-0003-2.patch\n\
+                   ssl (3.0-2) stable; urgency=high\n  * CVE-2026-0001\nssl (3.0-1) stable; urgency=low\n";
+        let count = |installed| super::since(log, installed).map(|ids| ids.len());
+        assert_eq!(
+            ["3.0-2", "3.0-2+b1", "3.0-1", "2.9-1", "1:1.0-1"].map(count),
+            [Some(3), Some(3), Some(4), None, None]
+        );
+    }
+}

@@ -1,0 +1,38 @@
+//! Which CVE ids the versions that a host lacks would fix, from what it has on its disk already.
+
+use super::{
+    manager::{Manager, View},
+    survey::Survey,
+};
+use crate::rollout::round::{
+    lacking::{Cve, Lacking, MOST_LACKING},
+    versions::{Version, Versions, of_package},
+};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A version is left out if nothing says what it fixes.
+pub type Fixes = BTreeMap<Version, BTreeSet<Cve>>;
+
+/// `known` is kept from one survey to the next, for as long as the same versions are installed.
+pub async fn describe(manager: Manager<'_>, survey: &Survey, known: &mut (Versions, Fixes)) -> Vec<Lacking> {
+    let installed = &survey.choice.installed;
+    let lacking: Versions = survey.lacking.iter().take(MOST_LACKING).map(|(version, ..)| version.clone()).collect();
+    let replaced: Versions = lacking.iter().flat_map(|version| of_package(installed, version)).cloned().collect();
+    let fixes = &mut known.1;
+    let is_same = std::mem::replace(&mut known.0, replaced) == known.0;
+    fixes.retain(|version, _| is_same && lacking.contains(version));
+    let unknown: Versions = lacking.into_iter().filter(|version| !fixes.contains_key(version)).collect();
+    if !unknown.is_empty() {
+        let view = survey.plan.as_ref().map_or(&View::Live, |plan| &plan.view);
+        // A failure only leaves them unknown.
+        fixes.extend(manager.fixes(view, &unknown, installed).await.unwrap_or_default());
+    }
+    let describe = |(version, since, held): &(Version, _, Option<&str>)| Lacking {
+        name: version.name().into(),
+        version: version.number().into(),
+        since: *since,
+        held: held.map(Into::into),
+        cves: fixes.get(version).cloned(),
+    };
+    survey.lacking.iter().map(describe).collect()
+}

@@ -1,0 +1,53 @@
+# shellcheck shell=bash disable=SC2154
+# What an admin's machine learns of a host with the real apt or dnf.
+
+before_the_daemon_has_run_plan_shows_the_first_install() {
+  CVE=CVE-2027-0001 publish a 2
+  [[ $manager != apt ]] || guest apt-get -qq update
+  says 'Pending: packages a;' guest host-upgrader plan
+}
+
+a_report_names_the_fix_that_a_host_lacks_and_what_it_cannot_know() {
+  publish runc-lab 2
+  guest systemctl --quiet enable --now host-upgrader
+  shows 'Waiting \(packages a\).*paused'
+  retry 30 says "node$node .*behind.*lacks a 2" admin report --cve CVE-2027-0001
+  says "node$node .*lacks runc-lab 2" admin report --package 'runc*'
+  says "node$node .*unknown: it lacks packages whose CVE ids are unknown" admin report --cve CVE-2020-0001
+}
+
+after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster() {
+  admin resume >/dev/null
+  retry 120 says 'upgraded .*\[a 1(-1)? -> 2(-1)?\]' admin history --node "node$node"
+  retry 30 says "node$node .*behind.*held back: runc-lab" admin report
+  says '"HOST_UPGRADER_RESULT":"upgraded"' journal --output json --grep Finished
+}
+
+a_failed_install_shows_its_packages_and_its_error_without_a_login() {
+  local script='echo "error: the disk is upside down" >&2; exit 1'
+  [[ $manager == apt ]] || script='error("the disk is upside down")'
+  POSTINST=$script publish a 3
+  admin check --node "node$node" >/dev/null
+  retry 120 says 'failed .*upside down.*\[a 2(-1)? -> 3(-1)?\]' admin history --node "node$node"
+}
+
+check_report() {
+  dpkg-deb --extract "$deb" "$run/unpacked"
+  new_guest
+  serve_repositories
+  publish a 1
+  publish runc-lab 1
+  [[ $manager != apt ]] || publish_deb updates a 1
+  use_mirror
+  start_with a runc-lab
+  configure "update.source = \"${manager%5}\"" 'packages.exclude = ["kubelet", "runc*"]'
+  admin pause >/dev/null
+  check before_the_daemon_has_run_plan_shows_the_first_install
+  check a_report_names_the_fix_that_a_host_lacks_and_what_it_cannot_know
+  check after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster
+  check a_failed_install_shows_its_packages_and_its_error_without_a_login
+}
+
+test_apt-report() { manager=apt mirror='' check_report; }
+test_dnf-report() { manager=dnf mirror='' check_report; }
+test_dnf5-report() { manager=dnf5 mirror='' on_sid check_report; }
