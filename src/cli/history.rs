@@ -23,7 +23,7 @@ pub fn run(places: &Places, format: Format) -> Outcome {
     let nothing = if is_node {
         "No upgrade has finished on this host yet."
     } else {
-        "No daemon has run on this machine. For a node's turns, add --node NAME."
+        "No upgrade has finished here, since no daemon has run on this machine. For a node's turns, add --node NAME."
     };
     print(&entries, format, nothing)
 }

@@ -30,6 +30,7 @@ use crate::{
     },
 };
 use jiff::Timestamp;
+use std::collections::BTreeSet;
 use std::{
     cell::{Ref, RefCell},
     collections::BTreeMap,
@@ -58,6 +59,8 @@ pub struct Reporter {
     pub last_packages: Vec<String>,
     pub silencer: Option<Silencer>,
     lifecycle: Lifecycle,
+    /// The notes that the last write removed, which a watch may show a moment longer.
+    told: BTreeSet<String>,
     /// The last ones, as the Node shows them.
     turns: Vec<Entry>,
     /// Kept through the moments in which nothing is waited for, so that a wait that resumes keeps its start.
@@ -208,7 +211,10 @@ impl Daemon {
         let mut publication = self.publication(status);
         let written = publication.publish(&self.linked()?.cluster, node).await?;
         self.reporter.lifecycle = publication.lifecycle;
-        for command in commands::notes(node).filter_map(|(_, command)| command) {
+        let told =
+            std::mem::replace(&mut self.reporter.told, commands::notes(node).map(|(key, _)| key.clone()).collect());
+        for command in commands::notes(node).filter(|(key, _)| !told.contains(*key)).filter_map(|(_, command)| command)
+        {
             self.announce(&Topic::Steered.says(command.to_string()));
             if command.command == commands::CHECK {
                 self.inputs.requests.check = true;

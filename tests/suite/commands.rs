@@ -40,12 +40,8 @@ fn status_stays_short_for_a_large_pool_and_text_from_the_cluster_cannot_steer_th
             lab.api.insist(reqwest::Method::POST, "/api/v1/nodes", Some(&node)).await;
         }
     })));
-    let shown = lab
-        .admin(&["status"])
-        .expect(0, "waiting (1999); failed (1)")
-        .expect(0, "STATUS\nn1500 ")
-        .expect(0, "1980 more")
-        .stdout;
+    let shown =
+        lab.admin(&["status"]).expect(4, "waiting (1999); failed (1)").says("STATUS\nn1500 ").says("1980 more").stdout;
     assert!(shown.lines().count() < 30 && !shown.contains('\u{1b}'), "{shown}");
     assert_eq!(lab.admin(&["status", "--json"]).json()["pool"]["nodes"].as_array().unwrap().len(), 2000);
 }

@@ -147,7 +147,7 @@ fn an_emergency_outlasts_a_sync_keeps_the_budget_and_shows_everywhere() {
     lab.admin(&["status"]).says("Paused:").says("Urgent:   the pool is expedited until");
     assert!(hosts[0].read("metrics").contains("reason=\"CVE-1\"}"));
     lab.admin(&["resume"]);
-    hosts[0].waits_for("guarded-budget").has_not_rebooted().logs("Starting on").logs("(CVE-1)");
+    hosts[0].waits_for("guarded-budget").has_not_rebooted().logs("Starting its turn").logs("(CVE-1)");
     lab.unprotect("guarded");
     lab.all_upgrade(&hosts.each_ref());
     hosts[1].run(&["history"]).expect(0, "(expedited: CVE-1)");

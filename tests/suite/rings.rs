@@ -11,7 +11,7 @@ fn a_chain_upgrades_in_order_and_a_ban_at_its_head_stops_its_end() {
     let [staging, canary, production] = std::array::from_fn(|_| Lab::new());
     let [first, slow] = staging.hosts("");
     let (middle, last) = (canary.host(&follows(&staging, "0s")), production.host(&follows(&canary, "1d")));
-    slow.start().becomes_idle().kill();
+    staging.is_joined_by(slow.start()).kill();
     first.start().becomes_idle();
     middle.upgrade().waits_for(&format!("pool {} to try {NEW}", staging.pool));
     last.start().becomes_idle().offer(NEW);
@@ -37,7 +37,7 @@ fn a_chain_upgrades_in_order_and_a_ban_at_its_head_stops_its_end() {
 fn a_halt_or_a_dead_node_there_stops_the_follower_until_an_admin_acts() {
     let (staging, production) = (Lab::new(), Lab::new());
     let ([healthy, broken], host) = (staging.hosts("health.timeout = '1s'"), production.host(&follows(&staging, "0s")));
-    broken.start().becomes_idle().kill();
+    staging.is_joined_by(broken.start()).kill();
     healthy.upgrade().finishes(1);
     broken
         .set(|machine| machine.kubelet = machine::Kubelet::NotReadyAfterBoot)
@@ -77,7 +77,7 @@ fn export_and_approve_carry_a_finished_round_to_another_cluster() {
         (staging.hosts(""), production.hosts("rollout.follows = 'approval'\nrollout.follow-delay = '1d'"));
     host.upgrade().waits_for(&format!("an approval of {NEW}"));
     staging.admin(&["export"]).expect(4, "has no nodes");
-    second.start().becomes_idle().kill();
+    staging.is_joined_by(second.start()).kill();
     first.upgrade().finishes(1);
     staging.shows(&["export"], &format!("not finished on {}", second.name)).expect(4, "nothing is exported");
     second.upgrade().finishes(1);

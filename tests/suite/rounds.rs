@@ -41,7 +41,10 @@ fn a_rule_that_the_source_cannot_obey_is_named() {
     for (settings, warning) in [
         ("source = 'sentinel'\nmin-age = '1d'", "update.min-age has no effect"),
         ("source = 'sentinel'\nban = ['a=1']", "update.ban has no effect"),
-        ("source = 'apt'\nban = ['openssl']", "\"openssl\" names a release, so it has no effect with the source apt"),
+        (
+            "source = 'apt'\nban = ['openssl']",
+            "\"openssl\" names an OS version, so it has no effect with the source apt",
+        ),
         ("source = 'rpm-ostree'\npin = ['a=1']", "\"a=1\" names a package"),
         ("source = 'rpm-ostree'\npin = ['42.*']", "update.pin can only hold a release back"),
     ] {

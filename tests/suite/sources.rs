@@ -35,7 +35,7 @@ fn a_failed_check_of_update_engine_is_reported_and_not_called_up_to_date() {
     let host = Host::alone("");
     host.set(|machine| machine.update_server_fails = true).start().logs("journalctl -u update-engine");
     host.write("etc/flatcar/update.conf", "SERVER=disabled\n");
-    host.run(&["check"]).expect(0, "will look");
+    host.run(&["check"]).expect(0, "will check");
     host.logs("turned off by SERVER=disabled").run(&["status"]).expect(4, "Failing:");
     assert!(!host.log().contains("up to date"));
     host.set(|machine| machine.update_server_fails = false).run(&["check"]);
@@ -125,7 +125,7 @@ fn a_trigger_that_returns_after_every_boot_is_bounded() {
     for reboots in 0..=2 {
         host.finishes(reboots).write(SENTINEL, "");
     }
-    assert_eq!(host.waits_for("reboot.max-per-day limit is reached").reboots().len(), 2);
+    assert_eq!(host.waits_for("daily reboot limit is reached").reboots().len(), 2);
 }
 
 #[test]

@@ -67,7 +67,8 @@ impl Rules {
 impl FromStr for Rule {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        const EXAMPLE: &str = "write a package and its version, as in \"nginx=1.26*\", or an OS version, as in \"4230.*\"";
+        const EXAMPLE: &str =
+            "write a package and its version, as in \"nginx=1.26*\", or an OS version, as in \"4230.*\"";
         if text.contains(['<', '>', '!']) {
             return Err(format!("it cannot compare versions, but * and ? are wildcards; {EXAMPLE}"));
         }

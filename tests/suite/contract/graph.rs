@@ -142,7 +142,7 @@ fn the_end_of_updates_for_an_ostree_ref_is_a_fault<O: Ostree>() {
     let host = servers.install(Place::Ref, None);
     host.run(&["doctor"])
         .expect(1, "ERROR staging")
-        .says("mend: rpm-ostree rebase --bypass-driver ostree-image-signed:");
+        .says("fix: rpm-ostree rebase --bypass-driver ostree-image-signed:");
     let _server = following(&host, graph(&[&last], &[]));
     fails_with(&host, "comes only as a container image; run `rpm-ostree rebase");
     assert!(!host.log().contains("up to date"));

@@ -240,6 +240,13 @@ impl Lab {
             .create("/api/v1/nodes", json!({ "metadata": { "name": host.name, "labels": labels }, "status": status }));
     }
 
+    /// A daemon writes its Node a moment after its own status.
+    #[track_caller]
+    pub fn is_joined_by<'a>(&self, host: &'a Host) -> &'a Host {
+        eventually("its Node to show it", || self.node(host)["metadata"]["labels"]["host-upgrader/state"] == "idle");
+        host
+    }
+
     pub fn node(&self, host: &Machine) -> Value {
         self.api.get(&node_path(host))
     }
