@@ -58,4 +58,4 @@ mutations:
 # The binary that is shipped.
 bench: packages
 	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/$$(uname -m)-unknown-linux-gnu/release/host-upgrader" \
-		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T)
+		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T) bench_pools::$(T)

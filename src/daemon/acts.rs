@@ -28,8 +28,10 @@ use crate::{
     update,
 };
 use futures_util::{FutureExt, StreamExt, stream};
+use std::time::Duration;
 
 const EVICTIONS_AT_ONCE: usize = 32;
+const CONFLICT_PAUSE: Duration = Duration::from_millis(20);
 
 impl Daemon {
     pub(super) fn linked(&self) -> Result<&Link, Error> {
@@ -65,12 +67,17 @@ impl Daemon {
         };
         match written {
             Ok(fact) => {
+                self.conflicts = 0;
                 self.facts.learn(query, fact, since(asked));
                 notice.inspect(|notice| drop(self.announce(notice)));
             }
             // Whoever changed the Node may have lifted the cordon for a moment.
             Err(error) if error.code() == Some(409) && query == Query::Node => self.facts.forget(&[Query::Pods]),
-            Err(error) if error.code() == Some(409) => {}
+            // Those that lost to the same write would meet again at once.
+            Err(error) if error.code() == Some(409) => {
+                tokio::time::sleep((CONFLICT_PAUSE * (1 << self.conflicts.min(4))).mul_f64(fastrand::f64())).await;
+                self.conflicts += 1;
+            }
             Err(error) => return Err(error.into()),
         }
         Ok(())

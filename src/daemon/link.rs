@@ -1,5 +1,6 @@
 //! The daemon's connection to its cluster, and the watches that the current work needs.
 
+use super::lease_watch::LeaseWatch;
 use crate::{
     base::{clock, settings::Access},
     config::Config,
@@ -41,12 +42,12 @@ pub struct Link {
     pub cluster: Cluster,
     pub name: NodeName,
     wake: Rc<Notify>,
-    lease: Option<Mirror<Lease>>,
+    lease: Option<LeaseWatch>,
     node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
     policy: PolicyWatch,
     orders: Option<Mirror<Arc<Orders>>>,
-    followed: BTreeMap<Pool, Mirror<Lease>>,
+    followed: BTreeMap<Pool, LeaseWatch>,
     budgets: BTreeMap<String, Mirror<Budget>>,
     seen_open: BTreeMap<Namespaced, Revision>,
 }
@@ -78,7 +79,7 @@ impl Link {
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.lease.as_ref()?.items()?.pop()
+        self.lease.as_ref()?.latest()
     }
 
     pub fn node(&self) -> Option<Node> {
@@ -111,13 +112,11 @@ impl Link {
     /// What a watch says, if one is working or about to.
     pub async fn watched(&self, query: &Query) -> Option<Fact> {
         match query {
-            Query::Lease => self.lease.as_ref()?.awaited_items().await?.pop().map(Fact::Lease),
+            Query::Lease => self.lease.as_ref()?.awaited().await?.map(Fact::Lease),
             Query::Node => self.node.as_ref()?.awaited_items().await?.pop().map(Fact::Node),
             Query::Pods => self.pods.as_ref()?.awaited_items().await.map(Fact::Pods),
             Query::Orders => Some(Fact::Orders(self.orders.as_ref()?.awaited_items().await?.pop().unwrap_or_default())),
-            Query::FollowedLease(pool) => {
-                Some(Fact::FollowedLease(self.followed.get(pool)?.awaited_items().await?.pop()))
-            }
+            Query::FollowedLease(pool) => Some(Fact::FollowedLease(self.followed.get(pool)?.awaited().await?)),
             _ => None,
         }
     }
@@ -142,11 +141,17 @@ impl Link {
         let chain = memory.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
         let mut old = std::mem::take(&mut self.followed);
         for pool in chain {
-            // The Lease of a pool that is not there may not be watched either.
-            if facts.get(&Query::FollowedLease(pool.clone())) != Some(&Fact::FollowedLease(None)) {
-                let start = || self.cluster.watch_followed_lease(pool, self.wake.clone());
-                self.followed.insert(pool.clone(), old.remove(pool).unwrap_or_else(start));
-            }
+            let (query, old) = (Query::FollowedLease(pool.clone()), old.remove(pool));
+            let start = |above| self.cluster.watch_lease(pool, above, self.wake.clone());
+            let watch = match facts.get(&query) {
+                Some(Fact::FollowedLease(Some(lease))) => {
+                    Some(LeaseWatch::follow(old, (&query, lease), facts, memory.distance.as_ref(), start))
+                }
+                // The Lease of a pool that is not there may not be watched either.
+                Some(_) => None,
+                None => old,
+            };
+            self.followed.extend(watch.map(|watch| (pool.clone(), watch)));
         }
     }
 
@@ -154,8 +159,10 @@ impl Link {
     /// watches would only slow down. Each begins with a list, so nothing in between is missed.
     pub fn follow(&mut self, facts: &Facts, state: &State, memory: &Memory) {
         // A node that waits to hear its pool may have no right to this one.
-        if facts.has(&Query::Lease) {
-            self.lease.get_or_insert_with(|| self.cluster.watch_lease(self.wake.clone()));
+        if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
+            let start = |above| self.cluster.watch_lease(&self.cluster.pool, above, self.wake.clone());
+            let distance = memory.distance.as_ref();
+            self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, distance, start));
         }
         self.follow_steering(facts, memory);
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));

@@ -6,6 +6,7 @@ mod acts;
 mod announce;
 pub mod forecast;
 mod gates;
+mod lease_watch;
 mod link;
 mod reads;
 mod reporter;
@@ -99,6 +100,8 @@ struct Daemon {
     facts: Facts,
     reporter: Reporter,
     backoff: Backoff,
+    /// Writes of the Lease that have lost to another node's, in a row.
+    conflicts: u32,
     /// The uptime up to which an outage has been accounted for.
     outage_since: Option<Duration>,
     refused_since: Option<Instant>,
@@ -128,7 +131,9 @@ impl Daemon {
             Err(fault) => {
                 self.facts = Facts::default();
                 let retry_after = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
-                let until = self.backoff.failed(started, retry_after);
+                let distance = self.memory.distance.as_ref().filter(|_| matches!(fault, Fault::Api(_)));
+                let until =
+                    self.backoff.failed(started, retry_after) + distance.map_or(Duration::ZERO, |it| it.return_delay);
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
             }
         };

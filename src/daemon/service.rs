@@ -170,6 +170,7 @@ impl Daemon {
             facts: Default::default(),
             reporter,
             backoff: Default::default(),
+            conflicts: 0,
             outage_since: None,
             refused_since: None,
             gives_up_at: None,

@@ -6,6 +6,7 @@ use super::{
     watch::{Mirror, Span},
     wire,
 };
+use crate::rollout::pool::bell::{BELL, Level};
 use crate::{
     base::{clock, settings::Access},
     rollout::{
@@ -148,7 +149,9 @@ impl Cluster {
     pub async fn write_record(&self, base: &Revision, record: &Record, effect: Effect) -> Result<Lease, Error> {
         let annotations = Changes::from([(record::RECORD.into(), Some(format::encode(record)))]);
         let holders = record.holder_names().iter().map(|name| &**name).collect::<Vec<_>>().join(",");
-        let patch = json!({ "metadata": metadata(Some(base), &annotations), "spec": { "holderIdentity": holders } });
+        let mut patch =
+            json!({ "metadata": metadata(Some(base), &annotations), "spec": { "holderIdentity": holders } });
+        patch["metadata"]["labels"] = json!({ BELL: record.bell.as_ref().map(|bell| bell.level().to_string()) });
         self.agent.json::<wire::Lease>(&effect.on(leases().join(&self.pool).merge(patch))).await.map(Into::into)
     }
 
@@ -220,8 +223,15 @@ impl Cluster {
             .map(|volume| volume.handle().unwrap_or(name)))
     }
 
-    pub fn watch_lease(&self, changed: Rc<Notify>) -> Mirror<Lease> {
-        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), &self.pool), Span::Short, changed)
+    /// With a level, it shows nothing until the bell is above that.
+    pub fn watch_lease(&self, pool: &Pool, above: Option<Level>, changed: Rc<Notify>) -> Mirror<Lease> {
+        let request = named(leases(), pool);
+        let (request, span) = match above {
+            Some(level) => (request.with("labelSelector", format!("{BELL}>{level}")), Span::LongFromEmpty),
+            None if *pool == self.pool => (request, Span::Short),
+            None => (request, Span::Long),
+        };
+        Mirror::start::<wire::Lease>(self.agent.clone(), request, span, changed)
     }
 
     pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {

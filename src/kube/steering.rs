@@ -3,16 +3,12 @@
 
 use super::{
     client::Request,
-    cluster::{Cluster, NAMESPACE, leases, named},
+    cluster::{Cluster, NAMESPACE, named},
     error::Error,
     watch::{Mirror, Span},
     wire,
 };
-use crate::rollout::{
-    names::Pool,
-    observe::objects::Labels,
-    pool::{orders::Orders, record::Lease},
-};
+use crate::rollout::{observe::objects::Labels, pool::orders::Orders};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::{rc::Rc, sync::Arc};
@@ -104,9 +100,5 @@ impl Cluster {
     pub fn watch_orders(&self, changed: Rc<Notify>) -> Mirror<Arc<Orders>> {
         let request = named(config_maps(), &self.orders_name());
         Mirror::start::<wire::OrdersMap>(self.agent.clone(), request, Span::Long, changed)
-    }
-
-    pub fn watch_followed_lease(&self, pool: &Pool, changed: Rc<Notify>) -> Mirror<Lease> {
-        Mirror::start::<wire::Lease>(self.agent.clone(), named(leases(), pool), Span::Long, changed)
     }
 }

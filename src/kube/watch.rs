@@ -27,6 +27,8 @@ const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 pub enum Span {
     Short,
     Long,
+    /// For a selector that is expected to match nothing yet. It needs no list: what does match comes as the first event.
+    LongFromEmpty,
 }
 
 /// A copy of some objects that follows the API until it is dropped.
@@ -108,7 +110,7 @@ impl<W: Watched> Follower<W> {
             if error.as_ref().is_some_and(|error| error.code() != Some(410)) {
                 // The reader now asks the server itself. One caller a node is enough for a server that is struggling.
                 self.changed.notify_one();
-                timeout(3 * DEADLINE, self.client.next_success()).await.ok();
+                timeout(DEADLINE * fastrand::u32(3..30), self.client.next_success()).await.ok();
             }
             sleep_until(backoff.failed(started, error.and_then(|error| error.retry_after()))).await;
         }
@@ -125,11 +127,15 @@ impl<W: Watched> Follower<W> {
         let opening = self.view.opening.lock().await;
         let mut listed = BTreeMap::new();
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
-        let version =
-            self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?;
+        let version = match self.span {
+            Span::LongFromEmpty => "0".into(),
+            Span::Short | Span::Long => {
+                self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?
+            }
+        };
         let seconds = fastrand::u64(match self.span {
             Span::Short => 420..600,
-            Span::Long => 1500..2100,
+            Span::Long | Span::LongFromEmpty => 1500..2100,
         });
         let request = self.request.clone().with("watch", true).with("resourceVersion", version);
         let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));

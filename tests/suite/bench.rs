@@ -4,14 +4,13 @@ use crate::lab::{
     api::text,
     control_plane::{CONTROLLERS, ControlPlane},
     process::{Process, tool},
-    proxy::Network,
     *,
 };
 use futures_util::{StreamExt, stream};
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -213,88 +212,6 @@ fn peak_memory_with_large_pods() {
     lab.api.delete(&lab.pod_path("last"));
     host.waits_for("the host to go down");
     println!("\npeak RSS with 400 finished pods of 100 kB: {:.1} MiB", memory(&host));
-}
-
-/// Real daemons. Only the first ten upgrades are measured, when the most are waiting.
-fn fleet(size: usize) {
-    let lab = Lab::private();
-    let host_without_pods = |_| {
-        let mut host = lab.host("rollout.tolerate-down = 0");
-        host.pod_runner = None;
-        // Real nodes do not take the API server's cores from it.
-        host.lock().niceness = 19;
-        host
-    };
-    let hosts: Vec<_> = (0..size).map(host_without_pods).collect();
-    let broken = lab.host("");
-    lab.label(&broken, "host-upgrader/pool", &lab.pool);
-    lab.set_ready(&broken, false);
-    let all_wait = || {
-        let is_waiting = |host: &Host| ["slot", "nodes-down"].contains(&text(&host.status(), "/waiting/kind"));
-        eventually_within(600, "all to wait", || {
-            pause(1.0);
-            hosts.iter().all(is_waiting)
-        });
-    };
-    let requests = || lab.plane.audit(&lab.pool);
-    let lease_writes = |requests: &[Value]| {
-        requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
-    };
-    let bytes = || hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum::<usize>();
-    for host in &hosts {
-        two_second_reboots(host).upgrade();
-        pause(0.05);
-    }
-    all_wait();
-    pause(10.0);
-    let (before, queueing) = (requests().len(), lease_writes(&requests()));
-    pause(30.0);
-    println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 30.0);
-
-    let (before, received, count) = (requests().len(), bytes(), 10);
-    lab.set_ready(&broken, true);
-    eventually_within(900, "the upgrades", || {
-        pause(0.2);
-        hosts.iter().filter(|host| host.lock().boots > 1 && !host.history().is_empty()).count() >= count
-    });
-    let (all, each) = (requests(), |total: usize| total as f64 / count as f64);
-    println!(
-        "{size} nodes, per upgrade: {:.1} Lease writes, {:.0} requests, {:.0} kB received by all",
-        each(lease_writes(&all[before..])) + queueing as f64 / size as f64,
-        each(all.len() - before),
-        each(bytes() - received) / 1000.0
-    );
-
-    lab.admin(&["pause"]);
-    eventually("the last holder", || lab.holders().is_empty());
-    // As behind a load balancer, which sends nothing to a server that is not ready.
-    hosts.iter().for_each(|host| host.network().set(Network::Refusing));
-    lab.plane.restart_api();
-    pause(20.0);
-    let (before, ready) = (requests().len(), Instant::now());
-    hosts.iter().for_each(|host| host.network().set(Network::Up));
-    eventually_within(300, "all to be back", || {
-        pause(0.5);
-        hosts.iter().all(|host| text(&host.status(), "/waiting/kind") != "api")
-    });
-    let took = ready.elapsed().as_secs_f64();
-    pause(15.0);
-    let burst = (requests().len() - before) as f64 / size as f64;
-    println!("{size} nodes, when the API returns: {burst:.1} requests a node, all back in {took:.0} s");
-    assert_eq!(lab.most_out(), 1);
-}
-
-#[test]
-#[ignore = "run by `make bench`"]
-fn pools_of_10_and_100() {
-    fleet(10);
-    fleet(100);
-}
-
-#[test]
-#[ignore = "run by `make bench`"]
-fn pool_of_1000() {
-    fleet(1000);
 }
 
 /// Nodes of 9 kB, each with all the details and the history that it may have.

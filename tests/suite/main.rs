@@ -4,6 +4,7 @@
 
 mod audit;
 mod bench;
+mod bench_pools;
 mod chaos;
 mod client;
 mod commands;
@@ -28,6 +29,7 @@ mod protocol;
 mod report;
 mod rings;
 mod rounds;
+mod scale;
 mod sources;
 mod steering;
 mod surge;

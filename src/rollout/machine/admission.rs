@@ -36,7 +36,7 @@ impl Pass<'_> {
                 (self.memory.expects_refusal, self.memory.slot_free) = (true, None);
                 self.await_slot(&candidate, waivers)?;
             }
-            candidate.limit = self.policy.max_unavailable.of(self.members()?.len()).clamp(1, MAX_HOLDERS);
+            candidate.limit = self.policy.max_unavailable.of(self.pool_size()?).clamp(1, MAX_HOLDERS);
         } else if let Some(wait) = self.closed_window(waivers) {
             return self.wait(wait);
         }
@@ -77,6 +77,7 @@ impl Pass<'_> {
                     let passed = record.place(&node.name).map(|place| record.ahead_of(place, self.now.shared()));
                     passed.into_iter().flatten().for_each(|name| record.dequeue(&name));
                     record.enter(self.entry(me));
+                    record.survey = self.own_survey().or(record.survey.take());
                 })?;
             }
             if self.slot_status(&turn)? == SlotStatus::Lost {
@@ -89,7 +90,7 @@ impl Pass<'_> {
             }
             let pods = self.pods()?;
             // The pool has usually just been read, and is not read again for this.
-            let has_peers = self.members().is_ok_and(|members| members.len() > 1) || *self.has_peers()?;
+            let has_peers = self.pool_size().is_ok_and(|nodes| nodes > 1) || *self.has_peers()?;
             turn.drain_mode = if has_peers { DrainMode::Peers } else { DrainMode::Alone };
             let owners =
                 if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };

@@ -48,6 +48,6 @@ impl<'a> Pass<'a> {
         if record == *before {
             return Ok(());
         }
-        act(Action::WriteRecord { base: self.lease()?.revision.clone(), record: record.into(), notice })
+        self.write_record(record, notice)
     }
 }

@@ -1,6 +1,9 @@
 //! What the node at the front of the queue checks across the cluster, and the admin's own gates.
 
 use super::{Action, Flow, Pass, SLOW_POLL, act};
+use crate::rollout::observe::facts::Query;
+use crate::rollout::pool::record::Unknown;
+use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     names::NodeName,
     node::{
@@ -25,7 +28,7 @@ impl Pass<'_> {
             if !matches!(wait, Wait::Gate(_)) || self.memory.gate_verdict.is_some() {
                 self.memory.gates = GateHistory::Closed;
             }
-            return self.poll(wait, SLOW_POLL);
+            return self.poll(wait, self.cluster_poll()?);
         }
         if self.memory.gates == GateHistory::Closed {
             self.memory.gates = GateHistory::ReopenedAt(self.now.uptime);
@@ -46,13 +49,16 @@ impl Pass<'_> {
     fn closed_cluster_gate(&mut self, candidate: &Candidate) -> Flow<Option<Wait>> {
         let record = self.record()?;
         if let Some(conflict) = record.conflict_with_holders(candidate) {
-            self.check_holders(SLOW_POLL)?;
+            self.check_holders(self.cluster_poll()?)?;
             return Ok(Some(Wait::Slot { holders: record.holder_names(), conflict }));
         }
         if !*self.api_ready()? {
             return Ok(Some(Wait::ApiReady));
         }
-        match self.conflict_with_marks(candidate)?.or(self.too_many_down()?).or(self.ring_gate(&candidate.target)?) {
+        // The marks are counted again after ours is written, and that is the count that safety rests on.
+        let is_surveyed = self.passing_survey()?.is_some();
+        let out = if is_surveyed { None } else { self.conflict_with_marks(candidate)?.or(self.too_many_down()?) };
+        match out.or(self.ring_gate(&candidate.target)?) {
             None => self.control_plane_gate(candidate)?.map_or_else(|| self.kured_gate(), |wait| Ok(Some(wait))),
             closed => Ok(closed),
         }
@@ -87,18 +93,36 @@ impl Pass<'_> {
         Ok(record.conflict(candidate, out.iter()).map(|conflict| Wait::Slot { holders, conflict }))
     }
 
-    fn too_many_down(&self) -> Flow<Option<Wait>> {
+    fn passing_survey(&self) -> Flow<Option<&Survey>> {
+        let survey = self.record()?.recent_survey(self.now.shared());
+        Ok(survey.filter(|survey| survey.down <= self.policy.tolerate_down.of(survey.nodes)))
+    }
+
+    pub(super) fn pool_size(&self) -> Flow<usize> {
+        self.passing_survey()?.map_or_else(|| Ok(self.members()?.len()), |survey| Ok(survey.nodes))
+    }
+
+    /// If this node has listed the pool.
+    pub(super) fn own_survey(&self) -> Option<Survey> {
+        let age = self.now.uptime.saturating_sub(self.facts.time_of(&Query::Members)?.asked);
+        let (nodes, down) = (self.members().ok()?.len(), self.others_down().ok()?.len());
+        Some(Survey { taken: self.now.shared().checked_sub(age).ok()?, nodes, down, unknown: Unknown::new() })
+    }
+
+    fn others_down(&self) -> Flow<Vec<NodeName>> {
         let (node, record) = (self.node()?, self.record()?);
-        // Taking down what is down already costs nothing, and the update may be its cure.
-        if node.is_down() {
-            return Ok(None);
-        }
-        let members = self.members()?;
         let accounted_for =
             |name: &NodeName| *name == node.name || record.holder(name).is_some() || record.is_exempt(name);
-        let down = members.iter().filter(|member| member.down && !accounted_for(&member.name));
-        let nodes: Vec<_> = down.map(|member| member.name.clone()).collect();
-        let tolerated = self.policy.tolerate_down.of(members.len());
+        let down = self.members()?.iter().filter(|member| member.down && !accounted_for(&member.name));
+        Ok(down.map(|member| member.name.clone()).collect())
+    }
+
+    fn too_many_down(&self) -> Flow<Option<Wait>> {
+        // Taking down what is down already costs nothing, and the update may be its cure.
+        if self.node()?.is_down() {
+            return Ok(None);
+        }
+        let (nodes, tolerated) = (self.others_down()?, self.policy.tolerate_down.of(self.members()?.len()));
         Ok((nodes.len() > tolerated).then_some(Wait::NodesDown { nodes, tolerated }))
     }
 

@@ -18,6 +18,7 @@ mod idle;
 mod installing;
 mod last_look;
 mod leaving;
+mod listening;
 mod lists;
 mod maintaining;
 mod parking;
@@ -219,7 +220,11 @@ fn decide_on_what_is_known(situation: &Situation<'_>, memory: &mut Memory) -> De
         within: LONGEST_SLEEP,
         patience: None,
     };
-    let Err(step) = pass.run();
+    let Err(mut step) = pass.run();
+    if let Step::Wait { within, .. } = &mut step {
+        pass.choose_what_to_hear();
+        *within = pass.within.min(*within);
+    }
     Decision { step, notices: pass.notices, used: pass.used, patience: pass.patience }
 }
 

@@ -1,6 +1,7 @@
 //! Joining the queue, and waiting for the head start of those in front to pass.
 
 use super::{Flow, Pass, SLOW_POLL};
+use crate::rollout::pool::queue::{Footing, PLACES};
 use crate::rollout::{
     node::memory::QueueSnapshot,
     policy::waivers::Waivers,
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 impl Pass<'_> {
     pub(super) fn leave_queue(&mut self) -> Flow<()> {
-        (self.memory.lineup, self.memory.slot_free) = (None, None);
+        (self.memory.lineup, self.memory.slot_free, self.memory.ticket) = (None, None, None);
         let Some(node) = self.own_node()? else { return Ok(()) };
         self.edit_record(|record| record.dequeue(&node.name))
     }
@@ -31,6 +32,7 @@ impl Pass<'_> {
             node: candidate.clone(),
             opens,
             expects_refusal: self.memory.expects_refusal,
+            rings: true,
             newer: NewerWords::default(),
             unknown: Unknown::new(),
         };
@@ -38,17 +40,20 @@ impl Pass<'_> {
         let waits_for_ring = matches!(round, Some(Wait::Ring(_)));
         let held_up = self.pool_stop()?.or(closed).or(round);
 
+        self.ring_for_others(&candidate.name)?;
         let Some(queued) = record.place(&candidate.name) else {
             self.memory.slot_free = None;
             // Only the queue finds out that a followed pool has moved on, so someone in it must be alive.
             self.join_queue(place, held_up.is_some() && !(waits_for_ring && opens.is_none()))?;
             return self.wait(held_up.unwrap_or(Wait::Queue));
         };
-        if queued.node != place.node
+        self.memory.ticket = None;
+        if !queued.rings
+            || queued.node != place.node
             || queued.expects_refusal != place.expects_refusal
             || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens)
         {
-            self.edit_record(|record| record.enqueue(place.clone()))?;
+            self.edit_record(|record| record.enqueue(place.clone(), now))?;
         }
         self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
         let holders = record.holder_names();
@@ -64,13 +69,20 @@ impl Pass<'_> {
                 }
             }
             self.memory.slot_free = None;
-            self.check_holders(SLOW_POLL)?;
+            self.check_holders(self.cluster_poll()?)?;
             return self.wait(wait);
         }
         self.memory.slot_free.take_if(|(beside, _)| *beside != holders);
         let since = self.memory.slot_free.get_or_insert((holders, self.now.uptime)).1;
         let ahead = record.ahead_of(&place, now);
         if self.has_uptime(since + HEAD_START * ahead.len() as u32) { Ok(()) } else { self.wait(Wait::Turn(ahead)) }
+    }
+
+    /// The back of a long queue need not notice as soon as its front.
+    pub(super) fn cluster_poll(&self) -> Flow<Duration> {
+        let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(SLOW_POLL) };
+        let is_behind = record.queue.iter().skip(PLACES).any(|place| place.node.name == node.name);
+        Ok(if is_behind { 4 * SLOW_POLL } else { SLOW_POLL })
     }
 
     /// By the clock that the pool shares.
@@ -80,20 +92,29 @@ impl Pass<'_> {
     }
 
     fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
-        let record = self.record()?;
-        let patience = record.patience(&place, self.now.shared());
+        let (record, now, ticket) = (self.record()?, self.now.shared(), self.memory.ticket);
+        let bell = self.lease()?.bell_in_step().filter(|bell| bell.will_call());
+        let awaits_call = bell.zip(ticket).is_some_and(|(bell, ticket)| !bell.has_called(ticket));
+        let patience = record.patience(&place, if awaits_call { Footing::AwaitsCall } else { Footing::MayBid }, now);
+        if !awaits_call && !patience.is_zero() {
+            self.memory.ticket = bell.map(|bell| bell.draw(self.now.random));
+        }
         let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
         let is_unchanged = |known: &QueueSnapshot| known.names == new.names && known.patience == patience;
         let lineup = match self.memory.lineup.take() {
             // A queue that has a reason not to move is not dead.
             Some(known) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
             // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
-            Some(_) => QueueSnapshot { stagger: record.bid_delay(&place, self.now.shared(), self.now.random), ..new },
+            Some(_) => {
+                let after_call = self.memory.ticket.and_then(|ticket| record.delay_after_call(ticket));
+                let stagger = after_call.unwrap_or_else(|| record.bid_delay(&place, now, self.now.random));
+                QueueSnapshot { stagger, ..new }
+            }
             None => new,
         };
         let due = lineup.since + patience + lineup.stagger;
         self.memory.lineup = Some(lineup);
-        if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place)) } else { Ok(()) }
+        if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place, now)) } else { Ok(()) }
     }
 }
 

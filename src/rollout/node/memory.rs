@@ -3,7 +3,9 @@
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
 use crate::rollout::node::maintenance::Maintenance;
 use crate::rollout::node::surge::SurgeMemory;
+use crate::rollout::observe::facts::Query;
 use crate::rollout::observe::objects::Namespaced;
+use crate::rollout::pool::bell::{Level, Ticket};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId},
     pool::ring::Broken,
@@ -44,6 +46,9 @@ pub struct Memory {
     /// During a back-off: the generation of each, and whether it was closed.
     pub refusing_budgets: BTreeMap<Namespaced, (u64, bool)>,
     pub lineup: Option<QueueSnapshot>,
+    pub ticket: Option<Ticket>,
+    /// `None` while it must hear every change of a Lease.
+    pub distance: Option<Distance>,
     /// Since when a slot has been there for the taking, beside these holders.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
     pub gates: GateHistory,
@@ -151,9 +156,23 @@ impl Memory {
                 (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
             }
             (None, Some(_)) => {
+                (self.ticket, self.distance) = (None, None);
+
                 (self.gate_verdict, self.gates, self.expects_refusal, self.refusing_budgets) = Default::default()
             }
             (Some(_), Some(_)) | (None, None) => {}
         }
     }
+}
+
+/// The Leases of which a node hears nothing until their bells are above these levels.
+pub type Listening = BTreeMap<Query, Level>;
+
+/// How a node that is far from a turn keeps in touch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Distance {
+    pub bells: Listening,
+    pub between_reads: Duration,
+    /// Added to each retry in an outage, so that holders and the queue are served first.
+    pub return_delay: Duration,
 }

@@ -1,5 +1,6 @@
 //! What the nodes of a pool share, in its Lease.
 
+pub mod bell;
 pub mod emergency;
 pub mod newer;
 pub mod orders;
@@ -10,3 +11,4 @@ pub mod record;
 pub mod ring;
 pub mod rounds;
 pub mod slots;
+pub mod survey;

@@ -1,7 +1,9 @@
 //! The short queue in the Lease. A place gives a head start, never an exclusive right, so a dead waiter costs seconds.
-//! Only queued nodes read cluster-wide state, and the rest are staggered so that about one of them writes per vacancy.
+//! Only queued nodes read cluster-wide state, and the rest wait for the bell to call them.
 
 use super::record::{QueueEntry, Record};
+use crate::rollout::pool::record::Candidate;
+use crate::rollout::pool::survey::LARGEST_POOL;
 use crate::rollout::time::after;
 use crate::rollout::{
     names::NodeName,
@@ -11,7 +13,9 @@ use crate::rollout::{
 use jiff::Timestamp;
 use std::time::Duration;
 
+/// With one slot. Each further slot adds a place, up to `MOST_PLACES`.
 pub const PLACES: usize = 6;
+const MOST_PLACES: usize = 24;
 /// What each live-looking waiter ahead is given to take a free slot.
 pub const HEAD_START: Duration = Duration::from_secs(2);
 /// After this long with a slot free and nothing moving, the queue may be dead and an outsider tries its luck.
@@ -23,8 +27,7 @@ const LONGEST_STAGGER: Duration = Duration::from_secs(2);
 /// A delay that few draws undercut by much, whatever the number of waiters: its density grows exponentially, so the
 /// earliest waiter is usually seen by the rest before they act.
 pub fn stagger(random: u16) -> Duration {
-    const LARGEST_POOL: f64 = 5000.0;
-    LONGEST_STAGGER.mul_f64((1.0 + fraction(random).ln() / LARGEST_POOL.ln()).max(0.0))
+    LONGEST_STAGGER.mul_f64((1.0 + fraction(random).ln() / (LARGEST_POOL as f64).ln()).max(0.0))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +36,15 @@ enum Class {
     Maintenance,
     Usual,
     Refused,
+}
+
+/// How an outsider has come to look at the queue.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Footing {
+    /// It has just arrived, or has been called.
+    MayBid,
+    /// A free place is meant for someone else.
+    AwaitsCall,
 }
 
 impl QueueEntry {
@@ -62,20 +74,48 @@ impl Record {
         (node.role == Role::ControlPlane && self.is_first(node), place.seniority(), &node.name)
     }
 
-    /// Those that could start now and have the better claim.
+    /// It could take the next slot that comes free, beside those that are out now.
+    pub(super) fn is_next(&self, place: &QueueEntry, now: Timestamp) -> bool {
+        let shares = |node: &Candidate| node.limit > 1 && node.role == Role::Worker && !self.is_first(node);
+        let mut sharing = self.holders.iter().map(|holder| &holder.node).filter(|node| shares(node));
+        place.is_open(now) && sharing.all(|other| shares(&place.node) && other.zone == place.node.zone)
+    }
+
+    pub(super) fn places(&self, outsider: Option<&QueueEntry>) -> usize {
+        let limits = self.queue.iter().chain(outsider).map(|place| place.node.limit);
+        limits.max().unwrap_or(1).saturating_add(PLACES - 1).clamp(PLACES, MOST_PLACES)
+    }
+
+    /// Those that could start now and have the better claim. None, if there is a slot for each of them and for this one.
     pub fn ahead_of(&self, place: &QueueEntry, now: Timestamp) -> Vec<NodeName> {
-        let ahead = self.queue.iter().filter(|other| self.rank(other) < self.rank(place));
-        ahead.filter(|other| self.could_start(other, now)).map(|other| other.node.name.clone()).collect()
+        let is_ahead = |other: &&QueueEntry| self.rank(other) < self.rank(place) && self.could_start(other, now);
+        let ahead: Vec<_> = self.queue.iter().filter(is_ahead).map(|other| &other.node).collect();
+        // The first holder chooses the zone, and turns a share of the pool into a number.
+        let all = self.holders.iter().map(|holder| &holder.node).chain(ahead.iter().copied());
+        if !self.holders.is_empty() && self.conflict(&place.node, all).is_none() {
+            return Vec::new();
+        }
+        ahead.into_iter().map(|node| node.name.clone()).collect()
+    }
+
+    /// Who loses its place when the queue is too full: the newest of those that are not next, or else the newest.
+    fn least_needed(&self, now: Timestamp) -> Option<&QueueEntry> {
+        self.queue.iter().rfind(|place| !self.is_next(place, now)).or(self.queue.last())
     }
 
     /// How long the queue must have stood still before an outsider may enter it.
-    pub fn patience(&self, outsider: &QueueEntry, now: Timestamp) -> Duration {
-        let Some(last) = self.queue.get(PLACES - 1) else { return Duration::ZERO };
+    pub fn patience(&self, outsider: &QueueEntry, footing: Footing, now: Timestamp) -> Duration {
+        let Some(last) = self.least_needed(now) else { return Duration::ZERO };
+        let may_bid = footing == Footing::MayBid;
         // Coarse, so that nodes which found the same update minutes apart do not keep displacing each other.
         let (kind, since) = outsider.seniority();
-        let senior = (kind, after(since, HOUR)) < last.seniority();
-        let readiness = |place: &QueueEntry| (place.is_open(now), self.could_start(place, now));
-        if senior && readiness(outsider) >= readiness(last) {
+        let readiness =
+            |place: &QueueEntry| (place.is_open(now), self.is_next(place, now), self.could_start(place, now));
+        let is_senior = (kind, after(since, HOUR)) < last.seniority() && readiness(outsider) >= readiness(last);
+        let next = self.queue.iter().filter(|place| self.is_next(place, now)).count();
+        let wanted = if may_bid { outsider.node.limit.min(self.queue.len()) } else { 1 };
+        let has_room = may_bid && self.queue.len() < self.places(Some(outsider));
+        if has_room || is_senior || next < wanted && self.is_next(outsider, now) {
             Duration::ZERO
         } else if !self.could_start(outsider, now) {
             STALL
@@ -94,10 +134,14 @@ impl Record {
         stagger(random) * (1 << reserve)
     }
 
-    /// Takes a place, from the newest waiter if none is free.
-    pub fn enqueue(&mut self, place: QueueEntry) {
+    /// Takes a place, from another waiter if none is free.
+    pub fn enqueue(&mut self, place: QueueEntry, now: Timestamp) {
         self.dequeue(&place.node.name);
-        self.queue.truncate(PLACES - 1);
+        while self.queue.len() >= self.places(Some(&place))
+            && let Some(name) = self.least_needed(now).map(|last| last.node.name.clone())
+        {
+            self.dequeue(&name);
+        }
         let position = self.queue.partition_point(|other| other.seniority() <= place.seniority());
         self.queue.insert(position, place);
     }

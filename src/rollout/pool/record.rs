@@ -7,6 +7,8 @@ use super::{
     ring::Heard,
     rounds::{Round, Unbooted},
 };
+use crate::rollout::pool::bell::Bell;
+use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
     names::{NodeName, Pool, TargetId, Uid, Zone},
@@ -54,6 +56,10 @@ pub struct Record {
     pub followed: BTreeMap<Pool, Heard>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
     pub retries: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survey: Option<Survey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bell: Option<Bell>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -133,6 +139,9 @@ pub struct QueueEntry {
     /// A budget would refuse one of its pods, so the rest go first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expects_refusal: bool,
+    /// It rings the bell, which the first release does not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rings: bool,
     #[serde(skip)]
     pub newer: NewerWords,
     #[serde(flatten)]

@@ -8,8 +8,8 @@ use crate::rollout::{
     names::TargetId,
     node::inputs::{Job, JobResult, Run},
     observe::objects::{Life, Pod, ROLE_LABELS},
-    pool::{pause::Pause, queue::PLACES, record::Record},
-    time::{DAY, HOUR, MINUTE, Now, SECOND, after},
+    pool::{pause::Pause, record::Record},
+    time::{DAY, HOUR, MINUTE, SECOND, after},
 };
 use std::time::Duration;
 
@@ -245,19 +245,4 @@ fn a_dead_waiter_costs_only_its_head_start() {
         [0, 1, 2].map(|seconds| waits(&mut world, "", 2 * MINUTE + seconds * SECOND)),
         ["slot", "slot", "reboot"]
     );
-}
-
-#[test]
-fn outsiders_stagger_their_bids_from_the_moment_a_place_is_free() {
-    let (mut world, policy, outsider) = (World::new(PLACES + 1, Quality::Good), policy(""), PLACES);
-    let at = |seconds| Now { random: u16::MAX / 2, ..at(after(START, SECOND * seconds), SECOND * seconds) };
-    world.lease.pause = Some(Pause { reason: String::new(), until: None });
-    (0..=outsider).for_each(|index| _ = world.run(index, &policy, at(60)));
-    world.lease.pause = None;
-    assert_eq!(world.run(0, &policy, at(80)).unwrap().kind(), "reboot");
-    let is_queued = [80, 100, 120].map(|seconds| {
-        world.run(outsider, &policy, at(seconds));
-        world.record().place(&world.hosts[outsider].node.name).is_some()
-    });
-    assert_eq!(is_queued, [false, false, true]);
 }

@@ -1,5 +1,6 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
+mod bell;
 mod budgets;
 mod diagram;
 mod emergencies;

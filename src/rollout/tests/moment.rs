@@ -6,6 +6,8 @@ use super::{
 };
 use crate::rollout::node::state::{DrainStep, Turn};
 use crate::rollout::node::surge::StrayCheck;
+use crate::rollout::pool::record::{Lease, Record};
+use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     machine::Action,
     node::{
@@ -21,7 +23,7 @@ use crate::rollout::{
     pool::pause::Pause,
     time::{DAY, MINUTE, Now, after},
 };
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use std::{sync::Arc, time::Duration};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -100,12 +102,48 @@ impl Moment {
             }
         }
         self.in_flight.take_if(|(_, action)| is_doomed(action));
+        // The bell only says when a node looks, and here every node looks at every moment.
+        self.each_record(|record| record.bell = None);
+        self.date_surveys(START);
         self.world.lease.revision.version = "1".into();
+    }
+
+    fn each_record(&mut self, change: impl Fn(&mut Record)) {
+        let of_lease = |lease: &mut Lease| {
+            lease.record.iter_mut().for_each(|record| {
+                // Most are shared between moments, and need no change.
+                let mut changed = Record::clone(record);
+                change(&mut changed);
+                if changed != **record {
+                    *record = Arc::new(changed);
+                }
+            })
+        };
+        of_lease(&mut self.world.lease);
+        for host in &mut self.world.hosts {
+            host.facts.retain(|_, fact| {
+                if let Fact::Lease(lease) = fact {
+                    of_lease(lease);
+                }
+                true
+            });
+        }
+        for action in self.decided.iter_mut().flatten().chain(self.in_flight.iter_mut().map(|(_, action)| action)) {
+            if let Action::WriteRecord { record, .. } = action {
+                change(record);
+            }
+        }
+    }
+
+    /// A survey says that no node is down, so that it is always used.
+    fn date_surveys(&mut self, taken: Timestamp) {
+        self.each_record(|record| record.survey = Some(Survey { taken, nodes: 3, down: 0, unknown: [].into() }));
     }
 
     /// Time stands still, and every head start, back-off and check of the holders is due at once. That allows each
     /// order of events that some timing would.
     pub fn think(&mut self, index: usize, policy: &Policy) {
+        self.date_surveys(now(index, 0).shared());
         let (holders, host) = (self.world.record().holder_names(), &mut self.world.hosts[index]);
         if host.state.turn.is_none() {
             (host.memory.slot_free, host.memory.next_holder_check) =

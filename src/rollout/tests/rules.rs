@@ -1,6 +1,7 @@
 //! One table for each rule of slots, queue, drain and health.
 
 use super::world::{START, pod, policy, ready_node};
+use crate::rollout::pool::queue::Footing;
 use crate::rollout::{
     names::{BootId, NodeName, TargetId, Zone},
     node::{
@@ -46,7 +47,7 @@ fn with(name: &str, change: impl FnOnce(&mut Candidate)) -> Candidate {
 }
 
 fn place(node: Candidate) -> QueueEntry {
-    QueueEntry { node, opens: None, expects_refusal: false, newer: Default::default(), unknown: [].into() }
+    QueueEntry { node, opens: None, expects_refusal: false, rings: true, newer: Default::default(), unknown: [].into() }
 }
 
 #[test]
@@ -108,27 +109,29 @@ fn the_record_stays_bounded() {
         record.release(&node.name, None);
         record.ban(&node.target.id, &node.name, None);
         record.prove(&holding(node.clone()), true, START, HOUR);
-        record.enqueue(place(node));
+        record.enqueue(place(node), START);
     }
     assert_eq!(
         [record.exemptions.len(), record.failed.len(), record.proven.len(), record.queue.len()],
-        [64, 8, 16, PLACES]
+        [64, 8, 16, PLACES + 2]
     );
 }
 
 #[test]
 fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
-    let since = |name: &str, wait: Duration| place(with(name, |it| it.waiting_since = after(START, 2 * DAY - wait)));
+    let since = |name: &str, wait: Duration| {
+        place(with(name, |it| (it.limit, it.waiting_since) = (1, after(START, 2 * DAY - wait))))
+    };
     let mut record = Record::default();
-    (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32)));
+    (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32), START));
     assert_eq!(record.ahead_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
     let closed = |place| QueueEntry { opens: Some(Timestamp::MAX), ..place };
     for (outsider, patience) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)] {
-        assert_eq!(record.patience(&outsider, START), SECOND * patience);
+        assert_eq!(record.patience(&outsider, Footing::MayBid, START), SECOND * patience);
     }
     record.queue = record.queue.into_iter().map(closed).collect();
-    assert_eq!(record.patience(&since("a", MINUTE), START), Duration::ZERO);
-    assert_eq!(record.patience(&closed(since("missed the last window", DAY)), START), Duration::ZERO);
+    assert_eq!(record.patience(&since("a", MINUTE), Footing::MayBid, START), Duration::ZERO);
+    assert_eq!(record.patience(&closed(since("missed the last window", DAY)), Footing::MayBid, START), Duration::ZERO);
     assert!(
         (0..=u16::MAX).filter(|&random| stagger(random) < SECOND / 2).count() < 200 && stagger(u16::MAX) <= 2 * SECOND
     );
@@ -139,7 +142,7 @@ fn the_longer_the_queue_the_slower_a_vacancy_is_bid_for() {
     let (mut record, outsider) = (Record::default(), place(worker("outsider")));
     let longest_delays = [0, 1, 2, 3, 4, 5].map(|number| {
         let delay = record.bid_delay(&outsider, START, u16::MAX);
-        record.enqueue(place(worker(&format!("n{number}"))));
+        record.enqueue(place(worker(&format!("n{number}"))), START);
         delay.as_secs_f64().round() as u32
     });
     assert_eq!(longest_delays, [2, 2, 4, 8, 16, 32]);

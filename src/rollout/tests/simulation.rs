@@ -1,10 +1,13 @@
 //! Whole pools in virtual time, with slow reads, wrong clocks, crashes, windows, zones and bad releases. A seed fixes a
 //! run.
 
+use super::host::Host;
 use super::{
     host::{Power, Quality},
     world::{Next, World, ZONE, at, policy},
 };
+use crate::rollout::observe::facts::{Fact, Query};
+use crate::rollout::pool::bell::{Bell, Level};
 use crate::rollout::{
     machine::Action,
     observe::{
@@ -34,7 +37,13 @@ struct Scenario {
 #[derive(Debug)]
 struct Figures {
     lease_writes_per_upgrade: f64,
+    /// How often any node is sent the Lease, other than in a turn.
+    hearings_per_upgrade: f64,
     most_out: usize,
+}
+
+fn quiet_until(host: &Host) -> Option<Level> {
+    host.memory.distance.as_ref()?.bells.get(&Query::Lease).copied()
 }
 
 impl Scenario {
@@ -72,7 +81,8 @@ impl Scenario {
         let mut agenda: BTreeSet<_> = wakes.iter().copied().zip(0..).collect();
         let mut decided: Vec<Option<Action>> = vec![None; self.nodes];
         let (mut out, mut watching, mut done) = (BTreeSet::new(), BTreeSet::<usize>::new(), BTreeSet::new());
-        let (mut lease_writes, mut most_out) = (0, 0);
+        let (mut lease_writes, mut hearings, mut most_out) = (0, 0, 0);
+        let mut read_again = vec![Duration::ZERO; self.nodes];
 
         while done.len() < self.nodes {
             let (time, index) = agenda.pop_first().unwrap();
@@ -82,6 +92,9 @@ impl Scenario {
             let mut latency = || Duration::from_millis(dice.u64(2..20));
             let mut pause = latency();
             watching.remove(&index);
+            if read_again[index] <= time && !std::mem::take(&mut world.hosts[index].stale_watches).is_empty() {
+                hearings += 1;
+            }
             if world.hosts[index].power == Power::GoingDown {
                 world.boot(index);
                 world.report_boot(index);
@@ -91,12 +104,21 @@ impl Scenario {
             } else if let Some(action) = decided[index].take() {
                 let version = world.lease.revision.clone();
                 lease_writes += usize::from(matches!(action, Action::WriteRecord { .. }));
+                // The daemon pauses after a conflict.
+                if matches!(&action, Action::WriteRecord { base, .. } if *base != version) {
+                    pause += 2 * latency();
+                }
                 world.perform(index, &action, now);
                 proven_at = proven_at.or(world.record().proven.first().map(|_| time));
                 world.require(world.record().holders.iter().all(|holder| !holder.overdue), "nobody is overdue");
-                for waiter in
-                    if version == world.lease.revision { BTreeSet::new() } else { std::mem::take(&mut watching) }
-                {
+                let level = world.record().bell.as_ref().map(Bell::level);
+                let hears = |&waiter: &usize| {
+                    version != world.lease.revision
+                        && quiet_until(&world.hosts[waiter]).is_none_or(|quiet| level > Some(quiet))
+                };
+                for waiter in watching.extract_if(.., hears).collect::<Vec<_>>() {
+                    world.hosts[waiter].stale_watches.clear();
+                    hearings += 1;
                     // A watch in a large pool lags, and delivers several changes at once.
                     let lag = if world.record().place(&world.hosts[waiter].node.name).is_some() {
                         1
@@ -124,7 +146,18 @@ impl Scenario {
                         decided[index] = Some(action);
                     }
                     Next::Wait(wait, within) => {
-                        world.hosts[index].facts = Facts::default();
+                        let host = &mut world.hosts[index];
+                        // A node that is far from a turn goes on seeing the Lease that it last read.
+                        if host.facts.is_fresh(&Query::Lease) || quiet_until(host).is_none() {
+                            let distance = host.memory.distance.as_ref();
+                            read_again[index] =
+                                time + distance.map_or(Duration::ZERO, |distance| distance.between_reads);
+                            host.stale_watches = distance
+                                .map(|_| (Query::Lease, Fact::Lease(world.lease.clone())))
+                                .into_iter()
+                                .collect();
+                        }
+                        host.facts = Facts::default();
                         let is_finished = wait.as_ref().is_none_or(|wait| wait.kind() == "banned");
                         if is_finished {
                             done.insert(index);
@@ -154,7 +187,8 @@ impl Scenario {
             assert_eq!(world.broken, None, "{self:?} at {time:?}");
         }
         assert!(world.hosts.iter().all(|host| !host.is_out() && host.runs_new() != self.release_is_bad), "{self:?}");
-        Figures { lease_writes_per_upgrade: lease_writes as f64 / self.nodes as f64, most_out }
+        let each = |total: usize| total as f64 / self.nodes as f64;
+        Figures { lease_writes_per_upgrade: each(lease_writes), hearings_per_upgrade: each(hearings), most_out }
     }
 }
 
@@ -181,7 +215,10 @@ fn large(nodes: usize, limit: usize) {
     }
     .run();
     println!("{nodes} nodes, {limit} slots: {figures:?}");
-    assert!(figures.lease_writes_per_upgrade <= 10.0 && figures.most_out > limit / 2, "{figures:?}");
+    assert!(
+        figures.lease_writes_per_upgrade <= 10.0 && figures.most_out == limit && figures.hearings_per_upgrade < 200.0,
+        "{figures:?}"
+    );
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::{
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
+use std::time::Duration;
 use std::{
     collections::BTreeMap,
     fs,
@@ -125,6 +126,10 @@ impl ControlPlane {
 
     pub fn signal(&self, name: &str, signal: Signal) {
         self.processes.lock().unwrap().get_mut(name).unwrap().signal(signal);
+    }
+
+    pub fn api_cpu_time(&self) -> Duration {
+        self.processes.lock().unwrap()[API].cpu_time()
     }
 
     pub fn restart_api(&self) {

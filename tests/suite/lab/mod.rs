@@ -243,7 +243,7 @@ impl Lab {
     /// A daemon writes its Node a moment after its own status.
     #[track_caller]
     pub fn is_joined_by<'a>(&self, host: &'a Host) -> &'a Host {
-        eventually("its Node to show it", || self.node(host)["metadata"]["labels"]["host-upgrader/state"] == "idle");
+        eventually("its Node to show it", || self.node(host)["metadata"]["labels"]["host-upgrader/phase"] == "idle");
         host
     }
 

@@ -86,6 +86,13 @@ impl Process {
         }
     }
 
+    pub fn cpu_time(&self) -> std::time::Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
+        let ticks =
+            stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+        std::time::Duration::from_millis(10 * ticks.sum::<u64>())
+    }
+
     pub fn id(&self) -> u32 {
         self.0.id()
     }

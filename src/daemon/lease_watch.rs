@@ -1,0 +1,60 @@
+//! A Lease as a waiting node knows it: by every change, or by its last read until the bell rings.
+
+use crate::{
+    base::clock,
+    kube::watch::Mirror,
+    rollout::{
+        node::memory::Distance,
+        observe::{facts::Query, freshness::Facts},
+        pool::{bell::Level, record::Lease},
+    },
+};
+use std::time::Duration;
+
+pub struct LeaseWatch {
+    above: Option<Level>,
+    mirror: Mirror<Lease>,
+    /// With the uptime at which it must be read again.
+    last_read: Option<(Lease, Duration)>,
+}
+
+impl LeaseWatch {
+    /// Keeps `old` if it hears what is wanted. `lease` is what the wait was decided on.
+    pub fn follow(
+        old: Option<Self>,
+        (query, lease): (&Query, &Lease),
+        facts: &Facts,
+        distance: Option<&Distance>,
+        start: impl FnOnce(Option<Level>) -> Mirror<Lease>,
+    ) -> Self {
+        let above = distance.and_then(|distance| distance.bells.get(query).copied());
+        let known = old.as_ref().and_then(|old| old.last_read.clone());
+        let known = known.filter(|(known, _)| known.revision == lease.revision && !facts.is_fresh(query));
+        let last_read = distance
+            .filter(|_| above.is_some())
+            .map(|distance| known.unwrap_or_else(|| (lease.clone(), clock::uptime() + distance.between_reads)));
+        // Once its bell has rung, a watch shows every change.
+        let has_rung = |old: &Self| old.mirror.items().is_some_and(|items| !items.is_empty());
+        match old.filter(|old| old.above == above || above.is_none() && has_rung(old)) {
+            Some(old) => Self { last_read, ..old },
+            None => Self { above, mirror: start(above), last_read },
+        }
+    }
+
+    /// However old.
+    pub fn latest(&self) -> Option<Lease> {
+        self.mirror.items()?.pop().or_else(|| Some(self.last_read.as_ref()?.0.clone()))
+    }
+
+    /// `None` if it must be read. The inner `None` is a Lease that is gone.
+    pub async fn awaited(&self) -> Option<Option<Lease>> {
+        match self.mirror.awaited_items().await?.pop() {
+            None if self.above.is_some() => self
+                .last_read
+                .as_ref()
+                .filter(|(_, until)| clock::uptime() < *until)
+                .map(|(lease, _)| Some(lease.clone())),
+            shown => Some(shown),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! How much of a Lease a waiting node needs to hear. Holders and the queue hear every change, and the rest only the bell.
+
+use super::{Action, Flow, Pass, act};
+use crate::rollout::status::notice::Notice;
+use crate::rollout::time::SECOND;
+use crate::rollout::{
+    names::NodeName,
+    node::memory::{Distance, Listening},
+    observe::facts::{Fact, Query},
+    pool::record::Record,
+    time::fraction,
+};
+use std::time::Duration;
+
+/// Bounds how late a change is noticed that rang no bell.
+const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(600);
+/// After an outage, about twenty nodes a second come back.
+const RETURN_SPACING: Duration = Duration::from_millis(50);
+
+impl Pass<'_> {
+    pub(super) fn write_record<T>(&self, mut record: Record, notice: Option<Notice>) -> Flow<T> {
+        let lease = self.lease()?;
+        record.ring(lease.pause.as_ref(), self.now.shared());
+        act(Action::WriteRecord { base: lease.revision.clone(), record: record.into(), notice })
+    }
+
+    /// For a change by an older release or by hand. One node does it, so that two can never undo each other.
+    pub(super) fn ring_for_others(&self, me: &NodeName) -> Flow<()> {
+        let (lease, record) = (self.lease()?, self.record()?);
+        let Some(bell) = record.bell.as_ref().filter(|_| lease.bell_in_step().is_none()) else { return Ok(()) };
+        let first = record.queue.iter().find(|place| place.rings);
+        if first.map_or(bell.will_call(), |first| first.node.name == *me) {
+            self.write_record(record.clone(), None)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Called when the pass has come to wait.
+    pub(super) fn choose_what_to_hear(&mut self) {
+        self.memory.distance = self.distance().ok().flatten();
+        if let Some(between_reads) = self.memory.distance.as_ref().map(|distance| distance.between_reads) {
+            self.wake_within(between_reads);
+        }
+    }
+
+    fn distance(&self) -> Flow<Option<Distance>> {
+        let (Some(node), Some(record)) = (self.own_node()?, self.pool_record()?) else { return Ok(None) };
+        let is_named = record.place(&node.name).is_some() || record.holder(&node.name).is_some();
+        if self.state.turn.is_some() || is_named {
+            return Ok(None);
+        }
+        let ticket = self.memory.ticket;
+        let is_bidding =
+            self.memory.lineup.as_ref().is_some_and(|lineup| lineup.patience.is_zero() || ticket.is_none());
+        let bell_of = |query: &Query| match self.facts.get(query)? {
+            Fact::Lease(lease) if !is_bidding => Some(lease.bell_in_step()?.quiet_until(ticket)),
+            Fact::FollowedLease(Some(lease)) => Some(lease.bell_in_step()?.quiet_until(None)),
+            _ => None,
+        };
+        let bells: Listening =
+            self.facts.queries().filter_map(|query| Some((query.clone(), bell_of(query)?))).collect();
+        // No holder is due back sooner than this after its reboot, so one that is overdue is noticed soon after.
+        let between_reads = self.policy.health.timeout.clamp(SECOND, LONGEST_BETWEEN_READS);
+        let share = fraction(self.identity.hash as u16);
+        Ok((!bells.is_empty()).then(|| Distance {
+            bells,
+            between_reads: between_reads.mul_f64(1.0 - share / 4.0),
+            return_delay: RETURN_SPACING.mul_f64(record.pool_size() as f64 * share),
+        }))
+    }
+}

@@ -1,0 +1,111 @@
+//! Who hears what of the Lease, and how many slots fill at once.
+
+use super::{
+    host::Quality,
+    world::{START, World, at, policy},
+};
+use crate::rollout::{
+    observe::facts::Query,
+    pool::{pause::Pause, queue::PLACES},
+    time::{MINUTE, SECOND, after},
+};
+
+fn run(world: &mut World, index: usize, configuration: &str) -> &'static str {
+    let now = crate::rollout::time::Now { random: u16::MAX / 2, ..at(after(START, MINUTE), MINUTE + SECOND) };
+    world.run(index, &policy(configuration), now).map_or("idle", |wait| wait.kind())
+}
+
+/// Runs a node that has asked for its reboot to the end of its turn.
+fn finish(world: &mut World, index: usize, configuration: &str) {
+    world.boot(index);
+    world.report_boot(index);
+    assert_eq!(run(world, index, configuration), "idle");
+}
+
+/// Whether a change of the Lease would reach it now.
+fn hears(world: &World, index: usize) -> bool {
+    let quiet = world.hosts[index].memory.distance.as_ref().map(|distance| distance.bells[&Query::Lease]);
+    quiet.is_none_or(|quiet| world.record().bell.as_ref().is_some_and(|bell| bell.level() > quiet))
+}
+
+/// The first node is idle, the second holds the slot, the queue is full, and the last is outside it.
+fn busy_pool() -> (World, usize) {
+    let mut world = World::new(PLACES + 3, Quality::Good);
+    run(&mut world, 0, "");
+    finish(&mut world, 0, "");
+    (1..PLACES + 3).chain([0]).for_each(|index| _ = run(&mut world, index, ""));
+    (world, PLACES + 2)
+}
+
+#[test]
+fn hand_overs_reach_no_idle_node_and_an_outsider_is_called_before_the_queue_runs_dry() {
+    let (mut world, outsider) = busy_pool();
+    assert_eq!([0, 2, outsider].map(|index| hears(&world, index)), [false, true, false]);
+    let mut is_called = Vec::new();
+    for index in 1..=PLACES {
+        finish(&mut world, index, "");
+        assert_eq!(run(&mut world, index + 1, ""), "reboot");
+        is_called.push(hears(&world, outsider));
+    }
+    assert_eq!((is_called[0], is_called[PLACES - 1], hears(&world, 0)), (false, true, false));
+}
+
+#[test]
+fn a_queue_of_dead_daemons_is_entered_uncalled() {
+    let (mut world, outsider) = busy_pool();
+    finish(&mut world, 1, "");
+    let waits = [2, 3, 4].map(|minutes| {
+        let now = at(after(START, MINUTE * minutes), MINUTE * minutes);
+        world.run(outsider, &policy(""), now).unwrap().kind()
+    });
+    assert_eq!((waits[0], waits[2]), ("slot", "reboot"));
+}
+
+#[test]
+fn a_change_that_rang_no_bell_is_rung_by_the_queue() {
+    let (mut paused, outsider) = busy_pool();
+    let mut halted = paused.clone();
+    paused.lease.pause = Some(Pause { reason: String::new(), until: None });
+    let name = halted.hosts[1].node.name.clone();
+    halted.record_mut().halt(&name, "an older daemon has failed", START);
+    for mut world in [paused, halted] {
+        assert!(!hears(&world, 0));
+        run(&mut world, 2, "");
+        assert!(hears(&world, 0) && hears(&world, outsider));
+    }
+}
+
+#[test]
+fn behind_a_queue_of_older_daemons_a_waiter_hears_everything() {
+    let (mut world, outsider) = busy_pool();
+    world.record_mut().queue.iter_mut().for_each(|place| place.rings = false);
+    run(&mut world, outsider, "");
+    assert!(hears(&world, outsider) && !world.record().bell.as_ref().unwrap().will_call());
+}
+
+#[test]
+fn with_a_slot_for_each_nobody_waits_for_those_ahead() {
+    let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 4");
+    (0..7).for_each(|index| _ = run(&mut world, index, slots));
+    finish(&mut world, 0, slots);
+    assert_eq!(
+        [1, 5, 4, 3, 2].map(|index| run(&mut world, index, slots)),
+        ["reboot", "slot", "reboot", "reboot", "reboot"]
+    );
+    assert_eq!(world.record().queue.len(), 2);
+}
+
+#[test]
+fn a_survey_spares_the_next_node_its_list_only_while_it_is_recent_and_good() {
+    let slots = "rollout.max-unavailable = 4";
+    for (age, down, wait) in [(0, 0, "reboot"), (6, 0, "nodes-down"), (0, 1, "nodes-down")] {
+        let mut world = World::new(4, Quality::Good);
+        run(&mut world, 0, slots);
+        finish(&mut world, 0, slots);
+        run(&mut world, 1, slots);
+        world.hosts[3].set_ready(false);
+        let survey = world.record_mut().survey.as_mut().unwrap();
+        (survey.taken, survey.down) = (survey.taken - SECOND * age, down);
+        assert_eq!(run(&mut world, 2, &format!("{slots}\nrollout.tolerate-down = 0")), wait);
+    }
+}

@@ -1,0 +1,158 @@
+//! `make bench`: the figures for whole pools. Every node is a real daemon.
+
+use crate::lab::{api::text, proxy::Network, *};
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, Instant},
+};
+
+fn hosts_without_pods(lab: &Lab, size: usize, configuration: &str, boot_seconds: u64) -> Vec<Host> {
+    let host = |_| {
+        let mut host = lab.host(configuration);
+        host.pod_runner = None;
+        // Real nodes do not take the API server's cores from it.
+        host.set(|machine| (machine.niceness, machine.boot_time) = (19, Duration::from_secs(boot_seconds)));
+        host
+    };
+    (0..size).map(host).collect()
+}
+
+fn all_wait_for(hosts: &[Host], kinds: &[&str]) {
+    for host in hosts {
+        host.upgrade();
+        pause(0.05);
+    }
+    eventually_within(600, "all to wait", || {
+        pause(1.0);
+        hosts.iter().all(|host| kinds.contains(&text(&host.status(), "/waiting/kind")))
+    });
+    pause(5.0);
+}
+
+fn await_upgrades(hosts: &[Host], count: usize) {
+    eventually_within(1800, "the upgrades", || {
+        pause(0.1);
+        hosts.iter().filter(|host| host.lock().boots > 1).count() >= count
+    });
+}
+
+fn received(hosts: &[Host]) -> usize {
+    hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum()
+}
+
+fn lease_writes(requests: &[Value]) -> usize {
+    requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
+}
+
+/// The first two upgrades are counted apart, since every node hears of a new round and of its proof.
+fn fleet(size: usize) {
+    let lab = Lab::private();
+    let (hosts, idle) = (hosts_without_pods(&lab, size, "rollout.tolerate-down = 0", 2), [lab.host("")]);
+    let broken = lab.host("");
+    lab.label(&broken, "host-upgrader/pool", &lab.pool);
+    lab.set_ready(&broken, false);
+    let requests = || lab.plane.audit(&lab.pool);
+    idle[0].start().becomes_idle();
+    all_wait_for(&hosts, &["slot", "nodes-down"]);
+    let (before, queueing) = (requests().len(), lease_writes(&requests()));
+    pause(14.0);
+    println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 14.0);
+
+    let at_start = received(&hosts);
+    lab.set_ready(&broken, true);
+    await_upgrades(&hosts, 3);
+    let (before, bytes, idle_bytes, count) = (requests().len(), received(&hosts), received(&idle), (size - 5).min(15));
+    println!("{size} nodes, once for each round: {} kB received by all", (bytes - at_start) / 1000);
+    await_upgrades(&hosts, 3 + count);
+    let (all, each) = (requests(), |total: usize| total as f64 / count as f64);
+    println!(
+        "{size} nodes, per upgrade: {:.1} Lease writes, {:.0} requests, {:.0} kB received by all, {:.0} B by an idle node",
+        each(lease_writes(&all[before..])) + queueing as f64 / size as f64,
+        each(all.len() - before),
+        each(received(&hosts) - bytes) / 1000.0,
+        each(received(&idle) - idle_bytes)
+    );
+
+    lab.admin(&["pause"]);
+    eventually("the last holder", || lab.holders().is_empty());
+    pause(5.0);
+    // As behind a load balancer, which sends nothing to a server that is not ready.
+    hosts.iter().for_each(|host| host.network().set(Network::Refusing));
+    lab.plane.restart_api();
+    pause(10.0);
+    lab.admin(&["resume"]);
+    let (before, ready) = (requests().len(), Instant::now());
+    hosts.iter().for_each(|host| host.network().set(Network::Up));
+    eventually_within(300, "the rollout to move", || !lab.holders().is_empty());
+    let moved = ready.elapsed().as_secs_f64();
+    lab.admin(&["pause"]);
+    eventually_within(300, "all to be back", || {
+        pause(0.5);
+        hosts.iter().all(|host| text(&host.status(), "/waiting/kind") != "api")
+    });
+    let took = ready.elapsed().as_secs_f64();
+    pause(5.0);
+    let burst = (requests().len() - before) as f64 / size as f64;
+    println!(
+        "{size} nodes, when the API returns: moves in {moved:.1} s, all back in {took:.0} s, {burst:.1} requests a node"
+    );
+    assert_eq!(lab.most_out(), 1);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn pools_of_10_and_100() {
+    fleet(10);
+    fleet(100);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn pool_of_1000() {
+    fleet(1000);
+}
+
+/// From `resume` until the last node has booted.
+fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
+    let lab = Lab::private();
+    let hosts = hosts_without_pods(&lab, size, &format!("rollout.max-unavailable = {slots}"), boot_seconds);
+    lab.admin(&["pause"]);
+    all_wait_for(&hosts, &["pause"]);
+    let (before, cpu, started) = (lab.plane.audit(&lab.pool).len(), lab.plane.api_cpu_time(), Instant::now());
+    lab.admin(&["resume"]);
+    await_upgrades(&hosts, size);
+    let (took, cpu) = (started.elapsed().as_secs_f64(), lab.plane.api_cpu_time() - cpu);
+    let (requests, each) = (lab.plane.audit(&lab.pool).split_off(before), |total: usize| total as f64 / size as f64);
+    let reboots = ((1 + (size - 1).div_ceil(slots)) as u64 * boot_seconds) as f64;
+    let pool_lists = requests.iter().filter(|it| text(it, "/requestURI").contains("includeObject=None")).count();
+    println!(
+        "\n{size} nodes, {slots} slots, {boot_seconds} s reboots: {took:.1} s, {:.2} times the reboots alone, {:.2} s more a node, \
+         {} out at most, {:.1} s of the API server's CPU; per upgrade {:.1} Lease writes, {:.0} requests, {:.2} lists of the pool",
+        took / reboots,
+        (took - reboots) / size as f64,
+        lab.most_out(),
+        cpu.as_secs_f64(),
+        each(lease_writes(&requests)),
+        each(requests.len()),
+        each(pool_lists)
+    );
+    assert!(lab.most_out() <= slots);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn rollout_of_40_with_instant_reboots() {
+    whole_rollout(40, 1, 0);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn rollout_of_49() {
+    whole_rollout(49, 16, 6);
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
+fn rollout_of_1000() {
+    whole_rollout(1000, 64, 30);
+}
