@@ -2,6 +2,7 @@
 
 use super::{Daemon, Fault, gates, link::Link, reads::since};
 use crate::rollout::node::surge::{Direction, Relabel};
+use crate::rollout::observe::freshness::Freshness;
 use crate::{
     base::clock,
     host::{
@@ -31,6 +32,8 @@ use futures_util::{FutureExt, StreamExt, stream};
 use std::time::Duration;
 
 const EVICTIONS_AT_ONCE: usize = 32;
+/// After these, the watch is taken to be behind.
+const MOST_CONFLICTS_ON_A_WATCH: u32 = 8;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(20);
 
 impl Daemon {
@@ -42,7 +45,7 @@ impl Daemon {
         let asked = clock::uptime();
         action.outdate(&mut self.facts);
         let (query, written, notice) = match action {
-            Action::WriteRecord { base, record, notice } => {
+            Action::WriteRecord { base, record, notice, .. } => {
                 let lease = self.linked()?.cluster.write_record(&base, &record, Effect::Real).await;
                 (Query::Lease, lease.map(Fact::Lease), notice)
             }
@@ -75,8 +78,11 @@ impl Daemon {
             Err(error) if error.code() == Some(409) && query == Query::Node => self.facts.forget(&[Query::Pods]),
             // Those that lost to the same write would meet again at once.
             Err(error) if error.code() == Some(409) => {
-                tokio::time::sleep((CONFLICT_PAUSE * (1 << self.conflicts.min(4))).mul_f64(fastrand::f64())).await;
+                tokio::time::sleep((CONFLICT_PAUSE * (1 << self.conflicts.min(5))).mul_f64(fastrand::f64())).await;
                 self.conflicts += 1;
+                if self.conflicts > MOST_CONFLICTS_ON_A_WATCH {
+                    self.facts.demand(Freshness::Fresh);
+                }
             }
             Err(error) => return Err(error.into()),
         }

@@ -112,6 +112,14 @@ fn pool_of_1000() {
     fleet(1000);
 }
 
+/// From one node's boot to the next one's reboot request.
+fn mean_gap(hosts: &[Host]) -> f64 {
+    let mut reboots: Vec<_> = hosts.iter().map(|host| host.reboots().remove(0)).collect();
+    reboots.sort_by_key(|reboot| reboot.at);
+    reboots.windows(2).map(|pair| (pair[1].at - pair[0].back.unwrap()).as_secs_f64()).sum::<f64>()
+        / (hosts.len() - 1) as f64
+}
+
 /// From `resume` until the last node has booted.
 fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
     let lab = Lab::private();
@@ -124,18 +132,29 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
     let (took, cpu) = (started.elapsed().as_secs_f64(), lab.plane.api_cpu_time() - cpu);
     let (requests, each) = (lab.plane.audit(&lab.pool).split_off(before), |total: usize| total as f64 / size as f64);
     let reboots = ((1 + (size - 1).div_ceil(slots)) as u64 * boot_seconds) as f64;
+    let pace = match slots {
+        1 => format!("dead time {:.2} s", mean_gap(&hosts)),
+        _ => format!("{:.2} times the reboots alone", took / reboots),
+    };
     let pool_lists = requests.iter().filter(|it| text(it, "/requestURI").contains("includeObject=None")).count();
     println!(
-        "\n{size} nodes, {slots} slots, {boot_seconds} s reboots: {took:.1} s, {:.2} times the reboots alone, {:.2} s more a node, \
+        "\n{size} nodes, {slots} slots, {boot_seconds} s reboots: {took:.1} s, {pace}, \
          {} out at most, {:.1} s of the API server's CPU; per upgrade {:.1} Lease writes, {:.0} requests, {:.2} lists of the pool",
-        took / reboots,
-        (took - reboots) / size as f64,
         lab.most_out(),
         cpu.as_secs_f64(),
         each(lease_writes(&requests)),
         each(requests.len()),
         each(pool_lists)
     );
+    std::fs::write(
+        "/tmp/all.log",
+        hosts
+            .iter()
+            .flat_map(|host| host.log().lines().map(|l| format!("{l} [{}]\n", host.name)).collect::<Vec<_>>())
+            .collect::<String>(),
+    )
+    .unwrap();
+    std::fs::write("/tmp/audit.log", requests.iter().map(|r| format!("{r}\n")).collect::<String>()).unwrap(); //DBG
     assert!(lab.most_out() <= slots);
 }
 

@@ -1,6 +1,7 @@
 //! This node's place in a cluster, if it has one. Outside a cluster, these reads find nothing and these writes do nothing.
 
 use super::{Action, Flow, Pass, act};
+use crate::rollout::observe::freshness::Freshness;
 use crate::rollout::{
     names::Pool,
     node::edit::Edit,
@@ -48,6 +49,6 @@ impl<'a> Pass<'a> {
         if record == *before {
             return Ok(());
         }
-        self.write_record(record, notice)
+        self.write_record(record, notice, Freshness::Fresh)
     }
 }

@@ -1,6 +1,7 @@
 //! How much of a Lease a waiting node needs to hear. Holders and the queue hear every change, and the rest only the bell.
 
 use super::{Action, Flow, Pass, act};
+use crate::rollout::observe::freshness::Freshness;
 use crate::rollout::status::notice::Notice;
 use crate::rollout::time::SECOND;
 use crate::rollout::{
@@ -18,10 +19,10 @@ const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(600);
 const RETURN_SPACING: Duration = Duration::from_millis(50);
 
 impl Pass<'_> {
-    pub(super) fn write_record<T>(&self, mut record: Record, notice: Option<Notice>) -> Flow<T> {
+    pub(super) fn write_record<T>(&self, mut record: Record, notice: Option<Notice>, basis: Freshness) -> Flow<T> {
         let lease = self.lease()?;
         record.ring(lease.pause.as_ref(), self.now.shared());
-        act(Action::WriteRecord { base: lease.revision.clone(), record: record.into(), notice })
+        act(Action::WriteRecord { base: lease.revision.clone(), record: record.into(), notice, basis })
     }
 
     /// For a change by an older release or by hand. One node does it, so that two can never undo each other.
@@ -30,7 +31,7 @@ impl Pass<'_> {
         let Some(bell) = record.bell.as_ref().filter(|_| lease.bell_in_step().is_none()) else { return Ok(()) };
         let first = record.queue.iter().find(|place| place.rings);
         if first.map_or(bell.will_call(), |first| first.node.name == *me) {
-            self.write_record(record.clone(), None)
+            self.write_record(record.clone(), None, Freshness::Fresh)
         } else {
             Ok(())
         }

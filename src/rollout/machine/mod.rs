@@ -95,8 +95,8 @@ impl Step {
             Self::Act(action) => match &**action {
                 Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
                 Action::Start(Job::Check | Job::Choose | Job::Gates) => false,
-                Action::WriteRecord { .. }
-                | Action::AnnotateLease { .. }
+                Action::WriteRecord { basis, .. } => *basis == Freshness::Fresh,
+                Action::AnnotateLease { .. }
                 | Action::EditNode { .. }
                 | Action::Relabel(_)
                 | Action::Start(_)
@@ -123,6 +123,7 @@ pub enum Action {
         base: Revision,
         record: Box<Record>,
         notice: Option<Notice>,
+        basis: Freshness,
     },
     AnnotateLease {
         base: Revision,
@@ -145,9 +146,8 @@ impl Action {
         // Time passes, and this costs no request to read again.
         facts.forget(&[Query::ConfigurationMistake]);
         match self {
-            Self::WriteRecord { .. } | Self::AnnotateLease { .. } | Self::EditNode { .. } => {
-                facts.demand(Freshness::Fresh)
-            }
+            Self::WriteRecord { basis, .. } => facts.demand(*basis),
+            Self::AnnotateLease { .. } | Self::EditNode { .. } => facts.demand(Freshness::Fresh),
             Self::Remove(_) => facts.demand(Freshness::Cached),
             Self::Relabel(_) => facts.demand(Freshness::Fresh),
             Self::Start(_) | Self::Reboot(_) => {}

@@ -1,6 +1,8 @@
 //! Joining the queue, and waiting for the head start of those in front to pass.
 
 use super::{Flow, Pass, SLOW_POLL};
+use crate::rollout::observe::facts::Query;
+use crate::rollout::observe::freshness::Freshness;
 use crate::rollout::pool::queue::{Footing, PLACES};
 use crate::rollout::{
     node::memory::QueueSnapshot,
@@ -94,27 +96,42 @@ impl Pass<'_> {
     fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
         let (record, now, ticket) = (self.record()?, self.now.shared(), self.memory.ticket);
         let bell = self.lease()?.bell_in_step().filter(|bell| bell.will_call());
-        let awaits_call = bell.zip(ticket).is_some_and(|(bell, ticket)| !bell.has_called(ticket));
+        let called = bell.zip(ticket).map(|(bell, ticket)| bell.has_called(ticket));
+        // In a small pool everyone has a place, and nobody needs calling.
+        let is_far = self.memory.distance.as_ref().is_some_and(|distance| distance.bells.contains_key(&Query::Lease));
+        let awaits_call = called == Some(false) && (is_far || record.queue.len() >= PLACES);
         let patience = record.patience(&place, if awaits_call { Footing::AwaitsCall } else { Footing::MayBid }, now);
-        if !awaits_call && !patience.is_zero() {
+        if ticket.is_none() || called != Some(false) && !patience.is_zero() {
             self.memory.ticket = bell.map(|bell| bell.draw(self.now.random));
         }
         let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
         let is_unchanged = |known: &QueueSnapshot| known.names == new.names && known.patience == patience;
-        let lineup = match self.memory.lineup.take() {
+        let after_call = ticket.and_then(|ticket| record.delay_after_call(ticket)).filter(|_| patience.is_zero());
+        let lineup = match (self.memory.lineup.take(), after_call) {
             // A queue that has a reason not to move is not dead.
-            Some(known) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
+            (Some(known), None) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
+            // Other bids do not put off one that was called for.
+            (Some(known), Some(delay))
+                if known.patience.is_zero() && known.since + known.stagger <= new.since + delay =>
+            {
+                known
+            }
             // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
-            Some(_) => {
-                let after_call = self.memory.ticket.and_then(|ticket| record.delay_after_call(ticket));
+            (Some(_), _) => {
                 let stagger = after_call.unwrap_or_else(|| record.bid_delay(&place, now, self.now.random));
                 QueueSnapshot { stagger, ..new }
             }
-            None => new,
+            (None, _) => new,
         };
         let due = lineup.since + patience + lineup.stagger;
         self.memory.lineup = Some(lineup);
-        if self.has_uptime(due) { self.edit_record(|record| record.enqueue(place, now)) } else { Ok(()) }
+        if !self.has_uptime(due) {
+            return Ok(());
+        }
+        let mut entered = record.clone();
+        entered.enqueue(place, now);
+        // A place gives no right, and the write names the revision that the call came with.
+        self.write_record(entered, None, if after_call.is_some() { Freshness::Cached } else { Freshness::Fresh })
     }
 }
 
