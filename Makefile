@@ -2,7 +2,7 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 SUITE = $(CARGO) test --locked --test suite
 
-.PHONY: build install test test-page demo picture lint packages test-packages test-cluster test-updaters chaos prove mutations bench
+.PHONY: build install test test-page demo picture lint packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -32,13 +32,16 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) check --locked
 	$(CARGO) clippy --locked --all-targets -- -D warnings
-	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find packaging tests docs -name '*.sh')
+	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find packaging tests docs fuzz -name '*.sh')
 
 packages:
 	packaging/build.sh
 
 test-packages: packages
 	tests/guests/test-packages.sh $(T)
+
+test-boots: packages
+	echo grub systemd-boot | xargs --max-procs 2 --max-args 1 tests/guests/test-packages.sh
 
 test-cluster: packages
 	tests/guests/test-cluster.sh
@@ -59,3 +62,6 @@ mutations:
 bench: packages
 	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/$$(uname -m)-unknown-linux-gnu/release/host-upgrader" \
 		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T) bench_pools::$(T)
+
+fuzz:
+	fuzz/run.sh $(T)

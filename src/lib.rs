@@ -5,6 +5,9 @@ mod base;
 mod cli;
 mod config;
 mod daemon;
+// Only `fuzz/run.sh` sets this, so it is no part of the library.
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod host;
 mod kube;
 mod report;

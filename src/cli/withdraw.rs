@@ -3,6 +3,8 @@
 use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instance, steer::change_record};
 use crate::cli::steer::return_strays;
 use crate::report::lifecycle;
+use crate::rollout::source::BootOrder;
+use crate::update::{Host, Source};
 use crate::{
     base::settings::Access,
     host::store::Store,
@@ -19,6 +21,13 @@ use crate::{
 
 pub async fn run(context: &Context) -> Outcome {
     let _instance = sole_instance(context.places())?;
+    let source = Source::new(Host::new(context.places().clone()), &context.config.update, None);
+    if let Err(error) = source.order_boot(BootOrder::Usual).await {
+        output::complain(
+            "warning",
+            &format!("the boot loader still has host-upgrader's default: {error}; run this again"),
+        );
+    }
     let store = Store::new(context.places());
     let Some(state) = store.peek().unwrap_or(Some(State::default())) else {
         return done("The daemon has never run here.");

@@ -3,6 +3,7 @@
 use super::{Daemon, Fault, gates, link::Link, reads::since};
 use crate::rollout::node::surge::{Direction, Relabel};
 use crate::rollout::observe::freshness::Freshness;
+use crate::update::WayBack;
 use crate::{
     base::clock,
     host::{
@@ -149,12 +150,19 @@ impl Daemon {
             Job::Tidy => self.updater.tidy().boxed_local(),
             Job::Prepare => {
                 let Some(turn) = &self.state.turn else { return };
-                self.updater.prepare(turn.work.clone(), turn.holder.since).boxed_local()
+                self.updater
+                    .prepare(turn.work.clone(), turn.holder.since, WayBack::of(&self.config.policy))
+                    .boxed_local()
             }
             Job::Install => {
                 let Some(turn) = &self.state.turn else { return };
                 self.updater.install(turn.work.clone(), turn.holder.since).boxed_local()
             }
+            Job::Undo => {
+                let Some(turn) = &self.state.turn else { return };
+                self.updater.undo(turn.holder.since).boxed_local()
+            }
+            Job::Boot(order) => self.updater.order_boot(order).boxed_local(),
             Job::Gates => {
                 gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()
             }

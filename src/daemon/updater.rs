@@ -1,6 +1,7 @@
 //! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
 
-use crate::rollout::source::Kernels;
+use crate::rollout::source::{BootOrder, Kernels};
+use crate::update::{Obeyed, WayBack};
 use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
@@ -143,11 +144,42 @@ impl Updater {
         }
     }
 
-    pub fn prepare(&self, target: Target, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
+    pub fn prepare(
+        &self,
+        target: Target,
+        turn: Timestamp,
+        way_back: WayBack,
+    ) -> impl Future<Output = JobResult> + use<> {
         let shared = self.shared.clone();
         async move {
-            let result = shared.source.prepare(&target, turn).await;
+            let result = shared.source.prepare(&target, turn, way_back).await;
             result.inspect_err(|_| shared.doubt.notify_one()).map_or_else(Error::into_result, |()| JobResult::Done)
+        }
+    }
+
+    pub fn undo(&self, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            let result = shared.source.undo(turn).await;
+            shared.refresh_or_retry().await;
+            result.map_or_else(Error::into_result, |()| JobResult::Done)
+        }
+    }
+
+    pub fn order_boot(&self, order: BootOrder) -> impl Future<Output = JobResult> + use<> {
+        let shared = self.shared.clone();
+        async move {
+            match shared.source.order_boot(order).await {
+                Ok(Obeyed::Yes) => JobResult::Done,
+                Ok(Obeyed::Cannot(why)) => {
+                    tracing::warn!("A new kernel will boot with no way back, since {why}");
+                    JobResult::Deferred(why)
+                }
+                Err(error) => {
+                    tracing::warn!("Cannot change the boot loader: {error}");
+                    JobResult::Failed(format!("it could not change the boot loader: {error}"))
+                }
+            }
         }
     }
 

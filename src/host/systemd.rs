@@ -97,6 +97,13 @@ impl Systemd {
             .await
     }
 
+    pub async fn feeds_watchdog(&self) -> bool {
+        self.bus
+            .property::<u64>(MANAGER, "RuntimeWatchdogUSec")
+            .await
+            .is_ok_and(|interval| (1..u64::MAX).contains(&interval))
+    }
+
     pub async fn is_active(&self, unit: &str) -> Result<bool, Error> {
         let Some(path) = self.find(unit).await? else { return Ok(false) };
         Ok(["active", "activating", "reloading"].contains(&self.active_state(&path).await?.as_str()))

@@ -109,8 +109,11 @@ struct User {
 impl Document {
     /// As kubectl does, it takes a file's first document, and the last of a repeated key.
     fn read(path: &Path) -> Result<Self, String> {
-        let bytes = read_limited(path, LIMIT).map_err(|error| error.to_string())?;
-        let text = text_of(&bytes)?;
+        Self::parse(&read_limited(path, LIMIT).map_err(|error| error.to_string())?)
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = text_of(bytes)?;
         let options = serde_saphyr::options! { with_snippet: false, duplicate_keys: DuplicateKeyPolicy::LastWins };
         let first = serde_saphyr::read_with_options::<_, Self>(&mut text.as_bytes(), options).next();
         first.transpose().map(Option::unwrap_or_default).map_err(|error| match error.location() {
@@ -245,4 +248,10 @@ fn inline_or_file(
 /// Go writes an unset field as an empty string.
 fn given(field: Option<String>) -> Option<String> {
     field.filter(|text| !text.is_empty())
+}
+
+/// It stops short of following the paths in a file.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    Document::parse(bytes).ok();
 }

@@ -201,6 +201,20 @@ impl Lines {
     }
 }
 
+#[cfg(fuzzing)]
+pub fn fuzz(stream: &[u8]) {
+    let client = Client::new(Default::default(), None);
+    let follower = Follower::<super::wire::Pod> {
+        client,
+        request: Request::to("pods"),
+        span: Span::Short,
+        view: Rc::default(),
+        changed: Rc::default(),
+    };
+    let (mut lines, size) = (Lines::default(), 1 + stream.len() % 97);
+    stream.chunks(size).try_for_each(|chunk| lines.feed(chunk, |line| follower.apply(line))).ok();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -107,6 +107,7 @@ impl TurnStatus {
             | Stage::Installing
             | Stage::Rebooting
             | Stage::RollingBack
+            | Stage::Undoing
             | Stage::Booted { .. }
             | Stage::Verifying { .. }
             | Stage::Confirming { .. }

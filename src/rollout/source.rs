@@ -157,3 +157,14 @@ impl Check {
         }
     }
 }
+
+/// What the boot loader of a package host should start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum BootOrder {
+    /// Whatever it would without us.
+    Usual,
+    /// The kernel that runs now, even if a newer one is installed.
+    Running,
+    /// The turn's kernel once, and the one that runs now ever after.
+    NewOnce,
+}

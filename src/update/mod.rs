@@ -8,8 +8,9 @@ pub mod other_updaters;
 mod packages;
 mod sentinel;
 
+use crate::rollout::policy::Policy;
 use crate::rollout::round::lacking::Lacking;
-use crate::rollout::source::Kernels;
+use crate::rollout::source::{BootOrder, Kernels};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
     host::{
@@ -44,6 +45,26 @@ pub struct Finding {
     pub choice: Arc<Choice>,
     /// `None` where the source knows no packages.
     pub lacking: Option<Arc<Vec<Lacking>>>,
+}
+
+/// Whether an install should be one that can be undone.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WayBack {
+    Wanted,
+    NotWanted,
+}
+
+impl WayBack {
+    pub fn of(policy: &Policy) -> Self {
+        if policy.health.rollback { Self::Wanted } else { Self::NotWanted }
+    }
+}
+
+/// What became of an order to the boot loader.
+pub enum Obeyed {
+    Yes,
+    /// Nothing was changed, for this reason.
+    Cannot(String),
 }
 
 /// Something for `doctor` to say.
@@ -137,9 +158,11 @@ impl Source {
             Backend::Ostree(_) => {
                 Capabilities { can_roll_back: true, offers: Offers::Releases, ..Capabilities::default() }
             }
-            Backend::Packages(packages) => {
-                Capabilities { offers: Offers::Packages(packages.scheme), ..Capabilities::default() }
-            }
+            Backend::Packages(packages) => Capabilities {
+                can_roll_back: true,
+                offers: Offers::Packages(packages.scheme),
+                ..Capabilities::default()
+            },
             Backend::Sentinel(_) => Capabilities::default(),
         }
     }
@@ -289,8 +312,29 @@ impl Source {
         self.packages()?.tidy().await
     }
 
-    pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
-        self.packages()?.prepare(target, turn).await
+    pub async fn prepare(&self, target: &Target, turn: Timestamp, way_back: WayBack) -> Result<(), Error> {
+        self.packages()?.prepare(target, turn, way_back).await
+    }
+
+    pub async fn undo(&self, turn: Timestamp) -> Result<(), Error> {
+        self.packages()?.undo(turn).await
+    }
+
+    pub async fn order_boot(&self, order: BootOrder) -> Result<Obeyed, Error> {
+        packages::boot::order(&self.host, order).await
+    }
+
+    /// What `health.rollback` can and cannot do on this host.
+    pub async fn way_back_advice(&self, policy: &Policy) -> Vec<Advice> {
+        match self.packages() {
+            Ok(packages) if policy.health.rollback => {
+                [packages::boot::advice(&self.host).await, packages.undo_advice().into_iter().collect()]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
+            Ok(_) | Err(_) => Vec::new(),
+        }
     }
 
     pub async fn install(&self, target: &Target, turn: Timestamp) -> JobResult {
@@ -326,6 +370,8 @@ impl Source {
             _ if logind::is_shutting_down(bus).await => Answer::MayBeRebooting,
             (Backend::Ostree(ostree), Reboot::Into(target)) => ostree.reboot_into(target).await,
             (Backend::Ostree(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
+            // The old kernel has stayed the default.
+            (Backend::Packages(_), Reboot::BackTo(previous)) if previous.is_reboot() => logind::reboot(bus).await,
             (_, Reboot::Into(target)) if target.kind != Kind::LockedRelease => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
         }
@@ -342,4 +388,9 @@ impl Finding {
     fn of(targets: impl IntoIterator<Item = Target>) -> Self {
         Offer::Known(targets.into_iter().collect()).into()
     }
+}
+
+#[cfg(fuzzing)]
+pub fn fuzz(output: &str) {
+    packages::fuzz(output);
 }

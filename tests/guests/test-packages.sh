@@ -8,12 +8,15 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
 . "$here/groups/ansible.sh"
 [[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
-export LAB_SID_IMAGE LAB_ANSIBLE
+. "$here/groups/boots.sh"
+[[ -n ${LAB_IMAGE:-} || " $* " != *' apt-undo '* ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
+export LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
-  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-report apt dnf dnf5 disk sysext ansible |
+  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-{report,undo} apt dnf dnf5 disk sysext ansible |
     xargs --max-procs 3 --max-args 1 "$0"
   exit
 fi
@@ -108,6 +111,7 @@ comes_back() {
 . "$here/groups/rounds.sh"
 . "$here/groups/rings.sh"
 . "$here/groups/report.sh"
+. "$here/groups/undo.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -146,15 +146,6 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
         each(requests.len()),
         each(pool_lists)
     );
-    std::fs::write(
-        "/tmp/all.log",
-        hosts
-            .iter()
-            .flat_map(|host| host.log().lines().map(|l| format!("{l} [{}]\n", host.name)).collect::<Vec<_>>())
-            .collect::<String>(),
-    )
-    .unwrap();
-    std::fs::write("/tmp/audit.log", requests.iter().map(|r| format!("{r}\n")).collect::<String>()).unwrap(); //DBG
     assert!(lab.most_out() <= slots);
 }
 

@@ -35,11 +35,15 @@ impl Examination {
         for warning in source.cannot_obey(&context.config.policy) {
             self.warn("configuration", warning, "change it unless you meant it");
         }
-        match source.advice(&context.config.update).await {
-            Some(Advice::Note(detail)) => self.ok("staging", detail),
-            Some(Advice::Warning { detail, fix }) => self.warn("staging", detail, &fix),
-            Some(Advice::Fault { detail, fix }) => self.fault("staging", detail, &fix),
-            None => {}
+        let staging = source.advice(&context.config.update).await.map(|advice| ("staging", advice));
+        let way_back =
+            source.way_back_advice(&context.config.policy).await.into_iter().map(|advice| ("rollback", advice));
+        for (name, advice) in staging.into_iter().chain(way_back) {
+            match advice {
+                Advice::Note(detail) => self.ok(name, detail),
+                Advice::Warning { detail, fix } => self.warn(name, detail, &fix),
+                Advice::Fault { detail, fix } => self.fault(name, detail, &fix),
+            }
         }
         if other_updaters::is_on(&host, "health-checker.service").await {
             let detail = "health-checker.service can reboot again, or go back a snapshot, when a check fails at boot";

@@ -10,6 +10,7 @@ use super::{
 use crate::cli::steer::stop_of;
 use crate::host::instance::Instance;
 use crate::report::details::Details;
+use crate::update::Advice;
 use crate::{
     daemon::forecast::{Forecast, forecast},
     host::store::Store,
@@ -45,6 +46,8 @@ struct Plan {
     /// What is pending is installed under running pods, so `pods` applies only if a reboot follows.
     live: bool,
     blocked: bool,
+    /// What `health.rollback` can and cannot do on this host.
+    rollback: Vec<String>,
     pods: Vec<PodPlan>,
     goes_dark: Vec<DarkWorkload>,
 }
@@ -99,6 +102,8 @@ impl Plan {
     async fn rehearse(&mut self, context: &Context, cluster: Option<&Cluster>) -> Result<(), Failure> {
         let (host, config) = (Host::new(context.places().clone()), &context.config);
         let source = Source::new(host.clone(), &config.update, None);
+        let detail = |(Advice::Note(detail) | Advice::Warning { detail, .. } | Advice::Fault { detail, .. })| detail;
+        self.rollback = source.way_back_advice(&config.policy).await.into_iter().map(detail).collect();
         let state = Store::new(&host.places).peek().ok().flatten();
         let (has_run, remembered) = (
             state.is_some() || Instance::is_running(&host.places),
@@ -157,6 +162,7 @@ impl Plan {
             (Some(pending), None) => say(&format!("Pending: {pending}.")),
             (None, None) => {}
         }
+        self.rollback.iter().for_each(|line| say(&format!("Rollback: {line}.")));
         RoundView::current(&self.rounds).for_each(|round| say(&format!("Round: {}.", round.line())));
         if !self.versions.is_empty() {
             let rows = self.versions.iter().map(|it| [it.name.clone(), it.architecture.clone(), it.version.clone()]);

@@ -13,10 +13,12 @@ use crate::rollout::{
 };
 
 impl Pass<'_> {
-    pub(super) fn ban(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
-        self.edit_record(|record| record.ban(&turn.work.id, &turn.holder.node.name, reason))?;
+    /// A reboot without a version is blamed on the install that called for it.
+    pub(super) fn ban_work(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
+        let id = if turn.work.is_kernel() { &turn.work.id } else { &turn.holder.node.target.id };
+        self.edit_record(|record| record.ban(id, &turn.holder.node.name, reason))?;
         let retries = self.pool_record()?.map_or(0, |record| record.retries);
-        let fallback = Some(Fallback { release: turn.work.id.clone(), retries, reason: reason.map(Into::into) });
+        let fallback = Some(Fallback { release: id.clone(), retries, reason: reason.map(Into::into) });
         if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
     }
 

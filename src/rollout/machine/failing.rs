@@ -1,6 +1,7 @@
 //! A node that has failed: it halts its pool, rolls back if it may, and waits for an admin.
 
 use super::{Flow, Pass};
+use crate::rollout::node::state::Undo;
 use crate::rollout::{
     node::{
         memory::Attempt,
@@ -13,17 +14,37 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub(super) fn fail_verification<T>(&mut self, turn: &Turn, problem: &str) -> Flow<T> {
-        let reason = one_line(&format!("it was not healthy after {}: {problem}", turn.work));
-        let can_roll_back =
-            self.policy.health.rollback && self.identity.source.can_roll_back && turn.previous.is_some();
-        if can_roll_back && turn.work.is_release() && !self.runs_previous(turn)? {
-            // First, since the node may not come back from the rollback either.
-            self.ban(turn, None)?;
-            self.halt(turn, &reason)?;
-            self.memory.attempt = Attempt::NotYet;
-            return self.enter(&Turn { failure: Some(reason), asked: Vec::new(), ..turn.clone() }, Stage::RollingBack);
+        self.take_back(turn, one_line(&format!("it was not healthy after {}: {problem}", turn.work)))
+    }
+
+    /// Fails, unless there is a way back that has not been tried.
+    pub(super) fn take_back<T>(&mut self, turn: &Turn, reason: String) -> Flow<T> {
+        let has_way_back = self.policy.health.rollback && (self.can_undo(turn) || self.can_boot_previous(turn)?);
+        if !has_way_back {
+            return self.fail(turn, reason);
         }
-        self.fail(turn, reason)
+        // First, since the node may not come back from the rollback either.
+        self.ban_work(turn, (!turn.work.is_release()).then_some(&reason))?;
+        if self.can_undo(turn) {
+            let set = &turn.holder.node;
+            self.edit_record(|record| record.ban(&set.target.id, &set.name, Some(&reason)))?;
+        }
+        self.halt(turn, &reason)?;
+        if self.can_undo(turn) {
+            return self
+                .enter(&Turn { failure: Some(reason), undo: Some(Undo::Begun), ..turn.clone() }, Stage::Undoing);
+        }
+        self.roll_back(turn, reason)
+    }
+
+    pub(super) fn can_boot_previous(&self, turn: &Turn) -> Flow<bool> {
+        let has_version = turn.work.is_release() || turn.work.is_kernel();
+        Ok(self.identity.source.can_roll_back && has_version && turn.previous.is_some() && !self.runs_previous(turn)?)
+    }
+
+    pub(super) fn roll_back<T>(&mut self, turn: &Turn, reason: String) -> Flow<T> {
+        self.memory.attempt = Attempt::NotYet;
+        self.enter(&Turn { failure: Some(reason), asked: Vec::new(), ..turn.clone() }, Stage::RollingBack)
     }
 
     pub(super) fn fail<T>(&self, turn: &Turn, reason: String) -> Flow<T> {

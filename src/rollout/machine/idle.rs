@@ -30,6 +30,7 @@ impl Pass<'_> {
             self.report_overdue_peers()?;
             self.give_up_unbooted()?;
         }
+        self.keep_boot_default()?;
         // First, since a check keeps what this says.
         self.keep_staged_release()?;
         let late_check = late_check.or(self.check_for_news()?);

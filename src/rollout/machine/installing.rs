@@ -43,10 +43,11 @@ impl Pass<'_> {
             Some(JobResult::Deferred(reason)) => return self.give_way(turn, reason, Retry::LATER),
             Some(JobResult::Failed(reason)) => {
                 // First, since the result is forgotten with this stage, and then only the disk would know.
-                if !self.is_resumed(turn)? {
-                    self.halt(turn, &one_line(&reason))?;
+                if self.is_resumed(turn)? {
+                    return self.fail(turn, reason);
                 }
-                return self.fail(turn, reason);
+                self.halt(turn, &one_line(&reason))?;
+                return self.take_back(turn, one_line(&reason));
             }
             Some(JobResult::Done) => Default::default(),
             Some(JobResult::Installed { changed, changes, reboot }) => (changed, changes, reboot),

@@ -38,6 +38,7 @@ impl Pass<'_> {
         if turn.work.is_install() {
             self.prepare_install(turn)?;
         }
+        self.arrange_trial_boot(turn)?;
         self.hold_on(turn, Self::last_look)?;
         if turn.work.is_maintenance() {
             return self.hand_over(turn);

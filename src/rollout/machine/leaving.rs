@@ -92,6 +92,12 @@ impl Pass<'_> {
             })?;
         }
         let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
+        if matches!(outcome, Outcome::FellBack { .. }) || turn.failure.is_some() && self.policy.health.rollback {
+            // They are offered again, and it is their ban that holds them back.
+            let versions =
+                [&me.target, &turn.work].into_iter().filter(|target| target.is_install() || target.is_kernel());
+            versions.for_each(|target| _ = state.handled.remove(&target.id));
+        }
         match outcome {
             // The update keeps its age.
             Outcome::Upgraded | Outcome::Failed if turn.work.is_maintenance() => state.backoff = None,

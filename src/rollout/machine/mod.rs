@@ -34,6 +34,7 @@ mod slot;
 mod steering;
 mod stops;
 mod surging;
+mod undoing;
 mod verifying;
 mod volumes;
 
@@ -58,8 +59,10 @@ use super::{
     target::Target,
     time::{Now, SECOND, between},
 };
+use crate::rollout::node::state::Undo;
 use crate::rollout::node::surge::Relabel;
 use crate::rollout::node::{edit::Changes, state::Phase};
+use crate::rollout::source::BootOrder;
 use jiff::Timestamp;
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
@@ -94,7 +97,9 @@ impl Step {
             Self::Save(_) => true,
             Self::Act(action) => match &**action {
                 Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
-                Action::Start(Job::Check | Job::Choose | Job::Gates) => false,
+                Action::Start(
+                    Job::Check | Job::Choose | Job::Gates | Job::Boot(BootOrder::Usual | BootOrder::Running),
+                ) => false,
                 Action::WriteRecord { basis, .. } => *basis == Freshness::Fresh,
                 Action::AnnotateLease { .. }
                 | Action::EditNode { .. }
@@ -272,6 +277,7 @@ impl Pass<'_> {
             Stage::Installing => self.installing(turn),
             Stage::Rebooting => self.rebooting(turn),
             Stage::RollingBack => self.rolling_back(turn),
+            Stage::Undoing => self.undoing(turn),
             Stage::Booted { cause } => self.booted(turn, *cause),
             Stage::Verifying { outcome } => self.verifying(turn, outcome),
             Stage::Confirming { outcome } => self.confirming(turn, outcome),
@@ -294,7 +300,8 @@ impl Pass<'_> {
         }
         if let Some(turn) = &self.state.turn {
             let stage = match &turn.stage {
-                Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
+                Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace }, // It may be the undoing that brought the host down.
+                Stage::Undoing => Stage::Failed,
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting | Stage::RollingBack => {
                     state.reboots.add(self.now);
@@ -317,7 +324,11 @@ impl Pass<'_> {
             };
             let unexpected_reboots =
                 turn.unexpected_reboots + u32::from(stage == Stage::Booted { cause: BootCause::Relapse });
-            state.turn = Some(self.staged(Turn { unexpected_reboots, ..turn.clone() }, stage));
+            let (undo, mut failure) = (turn.undo.map(|_| Undo::Ended), turn.failure.clone());
+            if let Some(failure) = failure.as_mut().filter(|_| turn.stage == Stage::Undoing) {
+                failure.push_str("; the host went down while its packages were being restored, so check them");
+            }
+            state.turn = Some(self.staged(Turn { unexpected_reboots, undo, failure, ..turn.clone() }, stage));
         }
         save(state)
     }

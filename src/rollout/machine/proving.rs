@@ -37,6 +37,7 @@ impl Pass<'_> {
                     Evidence::Nothing
                 }
             }
+            Outcome::Interrupted if has_installed && turn.work.is_kernel() => Evidence::AwaitsBoot,
             Outcome::Interrupted if is_first && turn.installed.is_some() => {
                 Evidence::Against("it went down during the install")
             }

@@ -1,6 +1,7 @@
 //! A slot as the Lease and the Node's mark record it: showing it there, and finding it again.
 
 use super::{Flow, Pass, save};
+use crate::rollout::node::state::Undo;
 use crate::rollout::{
     format::Unreadable,
     machine::Duration,
@@ -141,6 +142,8 @@ impl Pass<'_> {
         let boot = if mark.holder.progress == Progress::Verifying { &self.identity.boot } else { &mark.boot }.clone();
         let holder = Holder { progress: Progress::Draining, ..mark.holder };
         let turn = Turn {
+            // A failure may have used up its one undo.
+            undo: mark.failure.as_ref().map(|_| Undo::Ended),
             failure: mark.failure,
             installed,
             departing: None,

@@ -85,7 +85,7 @@ impl Pass<'_> {
 
     /// What forbids going on, though it is no fault of this node's.
     pub(super) fn stop_reason(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
-        if turn.stage == Stage::RollingBack {
+        if matches!(turn.stage, Stage::RollingBack | Stage::Undoing) {
             // Rolling back is recovery, which neither a window nor the ban and the halt it has caused hold up.
             return Ok(self.pool_pause()?.map(Wait::PoolPaused).or(self.node_pause()?));
         }

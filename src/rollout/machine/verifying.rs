@@ -16,15 +16,26 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub(super) fn booted(&mut self, turn: &Turn, cause: BootCause) -> Flow {
-        let was_asked = cause == BootCause::Requested && turn.failure.is_none() && turn.work.is_release();
-        let fell_back = was_asked && !self.running()?.is(&turn.work.id) && self.runs_previous(turn)?;
+        // A kernel on trial that panics later, or loses its power, comes back as the old one too.
+        let was_tried = cause == BootCause::Requested && turn.work.is_release()
+            || cause != BootCause::Unasked && turn.work.is_kernel();
+        let fell_back =
+            was_tried && turn.failure.is_none() && !self.running()?.is(&turn.work.id) && self.runs_previous(turn)?;
         if fell_back {
             // First, since once the mark moves on, only the disk knows that this reboot was ours.
-            self.ban(turn, self.boot_failure()?.as_deref())?;
+            self.ban_work(turn, self.boot_failure()?.as_deref())?;
+            if turn.work.is_kernel() {
+                self.halt(turn, &format!("{} did not stay up, and the old one was booted", turn.work))?;
+            }
         }
         let has_rebooted = turn.boot != self.identity.boot;
         self.show(turn, Progress::Verifying, |edit, _| if has_rebooted { edit.annotate(REBOOT, None) } else { edit })?;
         if let Some(failure) = &turn.failure {
+            // A turn that was read from the Node cannot tell whether that boot has happened yet.
+            if !turn.work.is_release() && !turn.unverified && self.runs_previous(turn)? {
+                return self
+                    .enter(turn, Stage::Verifying { outcome: Outcome::FellBack { reason: Some(failure.clone()) } });
+            }
             let rolled_back = if self.runs_previous(turn)? { "it was rolled back" } else { "rolling back failed" };
             return self
                 .enter(&Turn { failure: Some(format!("{failure}; {rolled_back}")), ..turn.clone() }, Stage::Failed);
@@ -45,12 +56,20 @@ impl Pass<'_> {
                 }
                 BootCause::Requested | BootCause::Unasked => Outcome::Interrupted,
             }
-        } else if cause == BootCause::Unasked && (turn.work.is_install() || turn.work.is_maintenance()) {
+        } else if fell_back {
+            Outcome::FellBack { reason: None }
+        } else if cause == BootCause::Unasked
+            && (turn.work.is_install() || turn.work.is_maintenance() || self.has_kept_old_kernel(turn)?)
+        {
             Outcome::Interrupted
         } else {
             Outcome::Upgraded
         };
         self.enter(turn, Stage::Verifying { outcome })
+    }
+
+    fn has_kept_old_kernel(&self, turn: &Turn) -> Flow<bool> {
+        Ok(self.policy.health.rollback && turn.work.is_kernel() && !self.running()?.is(&turn.work.id))
     }
 
     pub(super) fn runs_previous(&self, turn: &Turn) -> Flow<bool> {

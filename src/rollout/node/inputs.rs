@@ -4,6 +4,7 @@ use super::{
     edit::Timing,
     state::{Stage, State},
 };
+use crate::rollout::source::BootOrder;
 use crate::rollout::{
     policy::Hook,
     pool::pause::Pause,
@@ -66,6 +67,9 @@ pub enum Job {
     /// Works the install out once more, so that nothing slow comes between the last look and its start.
     Prepare,
     Install,
+    /// Restores the packages that the turn's install replaced.
+    Undo,
+    Boot(BootOrder),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -84,7 +84,7 @@ pub struct Turn {
     /// `None` outside a cluster. A turn ends in the pool it began in, whatever the configuration says by then.
     pub pool: Option<Pool>,
     pub holder: Holder,
-    /// The boot and the release that the node is leaving.
+    /// The boot and the OS version that the node is leaving. For a kernel, that is known only if the node can go back.
     pub boot: BootId,
     pub previous: Option<TargetId>,
     /// What is left to do: the holder's target, or the reboot that installing it called for.
@@ -119,6 +119,8 @@ pub struct Turn {
     pub emergency: Option<Emergency>,
     /// Why the update failed.
     pub failure: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
     /// The uptime of each reboot request that was accepted.
     pub asked: Vec<Duration>,
     /// Reboots that nobody asked for since the update.
@@ -152,6 +154,9 @@ pub enum Stage {
     /// The same, into the old release. That may hold an older daemon, so it is stored as `rebooting` with a failure.
     #[serde(rename = "rebooting", skip_deserializing)]
     RollingBack,
+    /// Its packages are being restored. That may bring back an older daemon, so it is stored as `failed`.
+    #[serde(skip)]
+    Undoing,
     Booted {
         cause: BootCause,
     },
@@ -298,7 +303,11 @@ impl State {
 const DRAINED: Stage = Stage::Draining { step: DrainStep::LastLook };
 
 fn store_stage<S: serde::Serializer>(stage: &Stage, to: S) -> Result<S::Ok, S::Error> {
-    if *stage == Stage::Maintaining { DRAINED.serialize(to) } else { stage.serialize(to) }
+    match stage {
+        Stage::Maintaining => DRAINED.serialize(to),
+        Stage::Undoing => Stage::Failed.serialize(to),
+        _ => stage.serialize(to),
+    }
 }
 
 fn stored_turn<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Turn>, D::Error> {
@@ -309,12 +318,15 @@ fn stored_turn<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Option<Tur
     if let Some(turn) = turn.as_mut().filter(|turn| turn.stage == DRAINED && turn.holder.handed_over) {
         turn.stage = Stage::Maintaining;
     }
+    if let Some(turn) = turn.as_mut().filter(|turn| turn.stage == Stage::Failed && turn.undo == Some(Undo::Begun)) {
+        turn.stage = Stage::Undoing;
+    }
     Ok(turn)
 }
 
 impl Stage {
     pub fn can_give_way(&self) -> bool {
-        !self.may_be_rebooting() && *self != Self::Maintaining
+        !self.may_be_rebooting() && !matches!(self, Self::Maintaining | Self::Undoing)
     }
 
     pub fn may_be_rebooting(&self) -> bool {
@@ -326,7 +338,7 @@ impl Stage {
         match self {
             Self::Claiming => Some(Phase::Waiting),
             Self::Draining { .. } | Self::Maintaining => Some(Phase::Draining),
-            Self::Installing => Some(Phase::Installing),
+            Self::Installing | Self::Undoing => Some(Phase::Installing),
             Self::Rebooting | Self::RollingBack => Some(Phase::Rebooting),
             Self::Booted { .. } | Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
             Self::Recovering { .. } => Some(Phase::Recovering),
@@ -358,6 +370,7 @@ impl Turn {
             ran: None,
             emergency: None,
             failure: None,
+            undo: None,
             asked: Vec::new(),
             unexpected_reboots: 0,
         }
@@ -366,4 +379,12 @@ impl Turn {
     pub fn phase(&self) -> Phase {
         self.timeline.last().map_or(Phase::Waiting, |(phase, _)| *phase)
     }
+}
+
+/// A turn restores its packages at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Undo {
+    Begun,
+    Ended,
 }

@@ -78,6 +78,11 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         let text = match (outcome, before.installed.as_deref()) {
             (Outcome::Upgraded, Some(changed @ [_, ..])) => format!("Finished; installed {}", few(changed)),
             (Outcome::Upgraded, _) => format!("Finished {target}"),
+            (Outcome::FellBack { .. } | Outcome::Interrupted, _)
+                if before.work.is_kernel() && before.undo.is_none() =>
+            {
+                format!("Back in service without {}", before.work)
+            }
             (Outcome::FellBack { .. } | Outcome::Interrupted, _) => format!("Back in service without {target}"),
             (Outcome::Failed, _) => "Back in service after its failure".into(),
             (Outcome::LostRace | Outcome::GaveWay { .. }, _) => return None,
@@ -93,9 +98,22 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         }
         (_, Stage::Maintaining) => Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off"))),
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
+        (_, Stage::Undoing) => {
+            Some(Topic::Failed.says(format!(
+                "Restoring its packages, and upgrades are halted until `host-upgrader resume`: {failure}"
+            )))
+        }
         (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
-        (Stage::Booted { .. }, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
-            let text = format!("Booted the old version in place of {target}, which no node of the pool will try again");
+        (Stage::Booted { .. } | Stage::Undoing, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
+            let text = match after.work.is_release() {
+                true => {
+                    format!("Booted the old version in place of {target}, which no node of the pool will try again")
+                }
+                false => format!(
+                    "Went back from {}, which is banned; upgrades are halted until `host-upgrader resume`",
+                    after.work
+                ),
+            };
             Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
         }
         (_, Stage::Failed) => {

@@ -4,6 +4,7 @@ use super::{
     packages::Packages,
     world::{pod, ready_node},
 };
+use crate::rollout::source::BootOrder;
 use crate::rollout::{
     machine::Identity,
     names::{BootId, TargetId},
@@ -74,6 +75,10 @@ pub struct Host {
     pub has_tried: bool,
     /// Its daemon has been told of the pool's freeze.
     pub has_seen_freeze: bool,
+    /// The install names that kernel as its reason to reboot.
+    pub installs_kernel: bool,
+    /// What its boot loader was last told.
+    pub boot_order: BootOrder,
     pub reboots: u8,
     /// A hook or an install, which outlives the daemon. An install keeps its result.
     pub unit: Option<(Job, Option<JobResult>)>,
@@ -94,7 +99,11 @@ impl Host {
     pub fn new(index: usize, kind: Kind) -> Self {
         let packages = matches!(kind, Kind::Packages | Kind::LivePackages).then(|| Packages::new(kind, "a=1", "a=2"));
         let offers = if packages.is_some() { Offers::Packages(Scheme::Dpkg) } else { Offers::Releases };
-        let source = Capabilities { can_roll_back: kind == Kind::LockedRelease, offers, ..Capabilities::default() };
+        let source = Capabilities {
+            can_roll_back: kind == Kind::LockedRelease || packages.is_some(),
+            offers,
+            ..Capabilities::default()
+        };
         let identity = Identity { boot: BootId::new("0"), hash: index as u64, source };
         let mut host = Self {
             node: ready_node(&format!("n{index}")),
@@ -111,6 +120,8 @@ impl Host {
             kernel: None,
             has_tried: false,
             has_seen_freeze: false,
+            installs_kernel: false,
+            boot_order: BootOrder::Usual,
             reboots: 0,
             unit: None,
             stale_watches: Vec::new(),
@@ -127,7 +138,9 @@ impl Host {
     pub fn offer(&self) -> Offer {
         if let Some(packages) = self.packages.as_ref().filter(|_| self.software != Software::HalfInstalled) {
             let install = self.inputs.choice.list.iter().map(|list| packages.target(list));
-            return Offer::Known(install.chain((self.software == Software::Installed).then(reboot_trigger)).collect());
+            return Offer::Known(
+                install.chain((self.software == Software::Installed).then(|| self.reboot_after_install())).collect(),
+            );
         }
         let new = |kind| Target::new(kind, "new", "new");
         match self.software {
@@ -142,15 +155,20 @@ impl Host {
         }
     }
 
+    fn reboot_after_install(&self) -> Target {
+        self.kernel.clone().filter(|_| self.installs_kernel).map_or_else(reboot_trigger, |(kernel, _)| kernel)
+    }
+
     pub fn runs_new(&self) -> bool {
         matches!(self.software, Software::Upgraded | Software::RollingBack)
     }
 
     pub fn running(&self) -> Running {
         let kernel = self.kernel.clone().filter(|(_, boots)| *boots && self.runs_new()).map(|(kernel, _)| kernel.id);
+        let release = self.packages.is_none().then(|| TargetId::new(if self.runs_new() { "new" } else { "old" }));
         Running {
-            release: Some(TargetId::new(if self.runs_new() { "new" } else { "old" })),
-            kernel,
+            release,
+            kernel: kernel.or(self.packages.as_ref().map(|_| Target::kernel("old").id)),
             ..Running::default()
         }
     }
@@ -175,11 +193,14 @@ impl Host {
             Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
         match (job, &mut self.packages) {
             (Job::Check, Some(packages)) => packages.lists = packages.mirror.clone(),
+            (Job::Boot(order), _) => self.boot_order = order,
+            (Job::Undo, Some(packages)) => packages.installed = packages.before.clone(),
             (Job::Choose, _) => self.inputs.guide = Some(self.memory.guide.clone()),
             _ => {}
         }
         self.change_software(match (job, self.software) {
             (Job::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
+            (Job::Undo, _) => Software::Offered(self.packages.as_ref().unwrap().kind),
             (Job::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
             (_, software) => software,
         });
@@ -200,7 +221,7 @@ impl Host {
                 (Software::HalfInstalled, JobResult::Failed("a script failed".into()))
             }
             (Job::Install, _) if self.packages.as_ref().is_some_and(|packages| packages.kind == Kind::Packages) => {
-                (Software::Installed, installed(vec![reboot_trigger()]))
+                (Software::Installed, installed(vec![self.reboot_after_install()]))
             }
             (Job::Install, _) => (Software::Upgraded, installed(Vec::new())),
             (_, software) => (software, JobResult::Done),
@@ -231,7 +252,12 @@ impl Host {
 
     pub fn boot(&mut self, quality: Quality) {
         self.identity.boot = BootId::new(format!("{}+", self.identity.boot));
+        let boots_old = self.boot_order == BootOrder::Running && self.kernel.is_some();
+        if self.boot_order == BootOrder::NewOnce {
+            self.boot_order = BootOrder::Running;
+        }
         self.software = match self.software {
+            Software::Installed | Software::Upgraded if boots_old => Software::Installed,
             Software::RollingBack => Software::RolledBack,
             Software::Offered(Kind::Release | Kind::LockedRelease) | Software::Installed
                 if quality != Quality::FallsBack =>

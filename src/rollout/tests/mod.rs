@@ -25,5 +25,6 @@ mod simulation;
 mod sources;
 mod surge;
 mod time;
+mod undo;
 mod versions;
 mod world;

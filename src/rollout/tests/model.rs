@@ -10,6 +10,7 @@ use super::{
 };
 use crate::rollout::node::surge::REPLACED;
 use crate::rollout::observe::objects::Pod;
+use crate::rollout::target::Target;
 use crate::rollout::{
     names::Uid,
     node::state::Stage,
@@ -180,6 +181,13 @@ impl Rollout {
             world.resume();
             if quality == Quality::Good && world.record().holders.is_empty() {
                 world.may_lose_proofs |= !world.record().failed.is_empty() || !world.record().unbooted.is_empty();
+                if !world.record().failed.is_empty() {
+                    world
+                        .hosts
+                        .iter_mut()
+                        .filter(|host| host.state.fallback.is_some())
+                        .for_each(|host| host.reboots = 0);
+                }
                 world.record_mut().lift_bans();
             }
             for index in 0..self.search.nodes {
@@ -359,6 +367,18 @@ fn a_release_that_is_never_healthy_stops_at_one_node_whatever_the_admin_releases
 fn a_rollback_keeps_them() {
     Search { nodes: 1, kind: Kind::LockedRelease, quality: Quality::NeverReady, settings: &[ROLLBACK], ..SEARCH }
         .check();
+}
+
+#[test]
+fn an_undo_and_a_kernel_on_trial_keep_them() {
+    let undoing = Search { nodes: 1, kind: Kind::Packages, settings: &[ROLLBACK], ..SEARCH };
+    let with_kernel = |world: &mut World| {
+        (world.hosts[0].kernel, world.hosts[0].installs_kernel) = (Some((Target::kernel("2"), true)), true)
+    };
+    Search { quality: Quality::FailsToInstall, ..undoing.clone() }.check();
+    for quality in [Quality::Good, Quality::FallsBack, Quality::NeverReady] {
+        Search { quality, prepare: with_kernel, ..undoing.clone() }.check();
+    }
 }
 
 #[test]

@@ -16,6 +16,8 @@ use jiff::Timestamp;
 pub struct Packages {
     pub kind: Kind,
     pub installed: Versions,
+    /// What an undo restores.
+    pub before: Versions,
     pub mirror: Versions,
     /// The mirror as of the last check.
     pub lists: Versions,
@@ -32,7 +34,15 @@ pub fn versions(text: &str) -> Versions {
 impl Packages {
     pub fn new(kind: Kind, installed: &str, mirror: &str) -> Self {
         let (installed, mirror) = (versions(installed), versions(mirror));
-        Self { kind, installed, lists: mirror.clone(), mirror, kept: Versions::new(), installing: None }
+        Self {
+            kind,
+            before: installed.clone(),
+            installed,
+            lists: mirror.clone(),
+            mirror,
+            kept: Versions::new(),
+            installing: None,
+        }
     }
 
     pub fn target(&self, list: &List) -> Target {

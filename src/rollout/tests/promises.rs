@@ -55,7 +55,12 @@ impl World {
                 self.require(host.reboots == 1 || host.power == Power::GoingDown, "no node reboots in a loop");
             }
             Action::Reboot(Reboot::Into(_)) => {
-                self.require(host.reboots == 0 || host.power == Power::GoingDown, "no node reboots in a loop");
+                // A released node calls its trial boot off, and one without its state cannot judge it. So there is one more.
+                let was_wasted = self.may_lose_proofs && host.installs_kernel && host.reboots == 1;
+                self.require(
+                    host.reboots == 0 || host.power == Power::GoingDown || was_wasted,
+                    "no node reboots in a loop",
+                );
                 self.judge_disruption(&host, now);
             }
             Action::Start(Job::Install) if host.unit.is_none() => {

@@ -425,7 +425,7 @@ impl World {
             Action::Reboot(reboot) => {
                 host.reboots += u8::from(host.power == Power::Up);
                 (host.power, host.has_tried) = (Power::GoingDown, true);
-                if let Reboot::BackTo(_) = reboot {
+                if matches!(reboot, Reboot::BackTo(_)) && host.packages.is_none() {
                     host.software = Software::RollingBack;
                 }
                 return None;

@@ -1,8 +1,10 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
-use super::{CHANGED, Packages, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use super::{CHANGED, Packages, boot, inventory::Inventory, kernel, manager::Purpose, reboot, room, tools::Tools};
 use crate::base::secret::shorten_urls;
+use crate::rollout::source::BootOrder;
 use crate::rollout::text::one_line;
+use crate::update::WayBack;
 use crate::update::packages::tools::words;
 use crate::{
     host::{
@@ -28,7 +30,7 @@ pub struct Prepared {
 }
 
 impl Packages {
-    pub async fn prepare(&self, target: &Target, turn: Timestamp) -> Result<(), Error> {
+    pub async fn prepare(&self, target: &Target, turn: Timestamp, way_back: WayBack) -> Result<(), Error> {
         let (mut cached, manager) = (self.survey.lock().await, self.manager());
         self.tools.host.systemd.outwait(INSTALL).await?;
         self.tools.write(INSTALL_OWNER, &turn.to_string())?;
@@ -45,7 +47,17 @@ impl Packages {
         let growth = room::growth(&download?);
         room::problem(&self.tools.host.places, &plan.versions, growth).map_or(Ok(()), Err)?;
         self.tools.write(INSTALL_LIST, &list.text())?;
-        self.tools.write(INVENTORY, &manager.inventory().await?.0)?;
+        let inventory = manager.inventory().await?;
+        self.tools.write(INVENTORY, &inventory.0)?;
+        if way_back == WayBack::Wanted {
+            if let Err(why) = self.secure_old_versions(&plan.versions, &inventory, turn).await {
+                tracing::warn!("Installing {target} cannot be undone: {why}");
+            }
+            // A kernel package makes itself the default.
+            if plan.versions.iter().any(|version| kernel::is_package(version.name())) {
+                boot::order(&self.tools.host, BootOrder::Running).await?;
+            }
+        }
         let command = manager.command(&plan, Purpose::Install)?;
         self.prepared.set(Some(Prepared { command, database_changed: self.database_changed() }));
         Ok(())

@@ -2,6 +2,7 @@
 //! never take a failure for "up to date" or "reboot needed".
 
 pub mod apt;
+pub mod boot;
 mod dnf;
 mod first_seen;
 mod fixes;
@@ -14,6 +15,7 @@ mod reboot;
 mod room;
 mod survey;
 mod tools;
+mod undo;
 
 pub use install::{INSTALL, has_install};
 
@@ -200,6 +202,17 @@ impl Packages {
 
     pub async fn tidy(&self) -> Result<(), Error> {
         let _alone = self.survey.lock().await;
-        self.manager().tidy().await
+        let forgotten = self.forget_old_versions().await;
+        self.manager().tidy().await.and(forgotten)
     }
+}
+
+#[cfg(fuzzing)]
+pub fn fuzz(output: &str) {
+    apt::fuzz(output);
+    dnf::fuzz(output);
+    room::growth(output);
+    let inventory = inventory::Inventory(output.into());
+    inventory.changes_since(&inventory::Inventory("a 1\t\ta amd64 1".into()));
+    kernel::Release::of(output);
 }

@@ -26,9 +26,7 @@ fn kernel_size(places: &Places) -> u64 {
 }
 
 pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<String> {
-    let is_kernel =
-        |name: &str| name.starts_with("linux-image-") || name.contains("-kernel-") || name.starts_with("kernel");
-    let has_kernel = versions.iter().any(|version| is_kernel(version.name()));
+    let has_kernel = versions.iter().any(|version| super::kernel::is_package(version.name()));
     let boot = has_kernel.then(|| ("boot", kernel_size(places), "remove old kernels"));
     [("usr", growth, "free some space"), ("var", 0, "free some space")].into_iter().chain(boot).find_map(
         |(place, size, fix)| {

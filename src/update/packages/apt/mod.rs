@@ -7,6 +7,7 @@ mod policy;
 mod scope;
 pub mod settings;
 mod tidy;
+mod undo;
 
 use super::{
     inventory::Inventory,
@@ -292,4 +293,11 @@ impl Apt<'_> {
         }
         answers::simulated(&ended.output, &self.native().await?).ok_or_else(|| incomplete("apt-get --simulate"))
     }
+}
+
+#[cfg(fuzzing)]
+pub fn fuzz(output: &str) {
+    let _ = (answers::simulated(output, "amd64"), answers::in_conflict(output), answers::removed(output));
+    let _ = (answers::half_installed(output), policy::releases(output));
+    policy::tables(output).iter().for_each(|table| drop(table.choices()));
 }

@@ -4,6 +4,7 @@
 
 mod amazon;
 mod answers;
+mod undo;
 
 use super::{
     inventory::Inventory,
@@ -223,4 +224,11 @@ impl Dnf<'_> {
             Err(self.0.failure("dnf needs-restarting", &ended))
         }
     }
+}
+
+#[cfg(fuzzing)]
+pub fn fuzz(output: &str) {
+    let offered = answers::marked(output);
+    let _ = (answers::updates(output, &offered), answers::with_fixes(output, &offered));
+    let _ = (answers::fixes(output, &offered), answers::transaction(output));
 }

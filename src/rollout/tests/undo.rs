@@ -1,0 +1,129 @@
+//! `health.rollback` on a package host.
+
+use super::{
+    host::{Power, Quality},
+    world::{START, World, at, policy},
+};
+use crate::rollout::{
+    format::{decode, encode},
+    node::state::{Stage, State, Undo},
+    source::BootOrder,
+    target::{Kind, Target},
+    time::{MINUTE, after},
+};
+
+struct Run {
+    world: World,
+    minutes: u32,
+    boots: u32,
+}
+
+impl Run {
+    fn new(quality: Quality, kernel: Option<&str>) -> Self {
+        let mut world = World::offering(Kind::Packages, 2, quality);
+        world.hosts[0].kernel = kernel.map(|release| (Target::kernel(release), true));
+        world.hosts[0].installs_kernel = true;
+        Self { world, minutes: 0, boots: 0 }
+    }
+
+    fn boot(&mut self) {
+        self.world.boot(0);
+        self.world.report_boot(0);
+        self.boots += 1;
+    }
+
+    fn step(&mut self) -> &'static str {
+        self.minutes += 1;
+        let now = at(after(START, MINUTE * self.minutes), MINUTE * self.minutes);
+        if self.world.hosts[0].power == Power::GoingDown {
+            self.boot();
+        }
+        self.world.hosts[0].end_unit(self.world.quality, now);
+        let wait = self.world.run(0, &policy("health.rollback = true\nhealth.timeout = '2m'"), now);
+        assert_eq!(self.world.broken, None);
+        wait.map_or("idle", |wait| wait.kind())
+    }
+
+    /// Its wait, whether it is in service, whether the pool is halted, and how often it has booted.
+    fn end(&mut self) -> (&'static str, bool, bool, u32) {
+        let wait = (0..30).map(|_| self.step()).last().unwrap();
+        (wait, !self.world.hosts[0].is_out(), self.world.record().halt.is_some(), self.boots)
+    }
+
+    fn has_old_packages(&self) -> bool {
+        self.world.hosts[0].packages.as_ref().is_some_and(|packages| packages.installed == packages.before)
+    }
+}
+
+#[test]
+fn a_good_kernel_becomes_the_default_only_after_verification() {
+    let mut run = Run::new(Quality::Good, Some("2"));
+    assert_eq!([run.step(), run.step()], ["install", "reboot"]);
+    assert_eq!(run.world.hosts[0].boot_order, BootOrder::NewOnce);
+    assert_eq!(run.end(), ("idle", true, false, 1));
+    assert_eq!(run.world.hosts[0].boot_order, BootOrder::Usual);
+}
+
+#[test]
+fn a_kernel_that_does_not_boot_is_banned_and_stays_out_of_the_default() {
+    let mut run = Run::new(Quality::FallsBack, Some("2"));
+    assert_eq!(run.end(), ("banned", true, true, 1));
+    assert!(run.world.record().ban_on(&Target::kernel("2")).is_some());
+    run.world.resume();
+    run.boot();
+    assert_eq!(run.end(), ("banned", true, false, 2));
+    assert_eq!(run.world.hosts[0].boot_order, BootOrder::Running);
+}
+
+#[test]
+fn an_unhealthy_node_restores_its_packages_and_boots_again() {
+    for kernel in [None, Some("2")] {
+        let mut run = Run::new(Quality::NeverReady, kernel);
+        let (_, is_in_service, is_halted, boots) = run.end();
+        assert_eq!((is_in_service, is_halted, boots, run.has_old_packages()), (true, true, 2, true), "{kernel:?}");
+        run.world.resume();
+        assert_eq!(run.end().3, 2, "the banned packages were installed again");
+    }
+}
+
+#[test]
+fn a_failed_install_is_undone_without_a_reboot() {
+    let mut run = Run::new(Quality::FailsToInstall, None);
+    let (_, is_in_service, is_halted, boots) = run.end();
+    assert_eq!((is_in_service, is_halted, boots, run.has_old_packages()), (true, true, 0, true));
+}
+
+#[test]
+fn a_node_that_is_unhealthy_after_its_undo_stays_cordoned_and_never_loops() {
+    let mut run = Run::new(Quality::FailsToInstall, None);
+    run.step();
+    run.world.hosts[0].set_ready(false);
+    assert_eq!(run.end(), ("failed", false, true, 0));
+    assert_eq!(run.world.hosts[0].state.turn.as_ref().unwrap().undo, Some(Undo::Ended));
+}
+
+#[test]
+fn a_power_cut_before_the_trial_bans_nothing() {
+    let mut run = Run::new(Quality::Good, Some("2"));
+    run.step();
+    run.world.hosts[0].end_unit(Quality::Good, at(START, MINUTE));
+    let host = &mut run.world.hosts[0];
+    let turn = host.state.turn.as_mut().unwrap();
+    (turn.work, turn.stage) =
+        (Target::kernel("2"), Stage::Draining { step: crate::rollout::node::state::DrainStep::LastLook });
+    host.boot_order = BootOrder::Running;
+    run.boot();
+    assert_eq!(run.end(), ("idle", true, false, 2));
+    assert!(run.world.record().failed.is_empty());
+}
+
+#[test]
+fn an_older_daemon_reads_an_undo_as_a_failure() {
+    let mut run = Run::new(Quality::Good, None);
+    run.step();
+    let mut state = run.world.hosts[0].state.clone();
+    let turn = state.turn.as_mut().unwrap();
+    (turn.stage, turn.undo) = (Stage::Undoing, Some(Undo::Begun));
+    assert!(encode(&state).contains(r#""stage":{"name":"failed"}"#));
+    assert_eq!(decode::<State>(&encode(&state)), Ok(state));
+}

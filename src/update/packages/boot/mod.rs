@@ -1,0 +1,112 @@
+//! Booting a new kernel once. The running kernel is made the default first, and stays so until the last step of the way
+//! back, so that the default boots at every instant. No file of the distribution's is changed.
+
+mod entries;
+mod grub;
+mod systemd_boot;
+
+use super::{
+    kernel,
+    tools::{Tools, script},
+};
+use crate::{
+    host::files,
+    rollout::source::BootOrder,
+    update::{Advice, Error, Host, Obeyed},
+};
+use grub::Grub;
+use std::path::Path;
+use systemd_boot::SystemdBoot;
+use tokio::sync::Mutex;
+
+/// The id of the entry that boots once.
+const TRIAL: &str = "host-upgrader-trial";
+/// These turn a panic, or an initramfs that gives up, into a reboot.
+const REBOOT_ON_FAILURE: &str = "panic=10 rd.shell=0 rd.emergency=reboot";
+
+static ONE_ORDER_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
+enum Loader {
+    Grub(Grub),
+    SystemdBoot(SystemdBoot),
+}
+
+async fn run(host: &Host, command: Vec<String>) -> Result<String, Error> {
+    let ended = host.systemd.run(&Tools::program("boot", command)).await?;
+    if ended.succeeded() {
+        Ok(ended.output)
+    } else {
+        Err(format!("a boot loader command {}", ended.complaint()).into())
+    }
+}
+
+fn read(path: &Path) -> Result<Option<String>, Error> {
+    Ok(files::read_text(path).map_err(|error| error.to_string())?)
+}
+
+/// Replaces or removes a file where the daemon may not write. A power cut leaves the old text or the new.
+async fn put(host: &Host, path: &Path, text: Option<&str>) -> Result<(), Error> {
+    if read(path)?.as_deref() == text {
+        return Ok(());
+    }
+    let draft = host.systemd.scratch.join("boot-file");
+    files::replace_private(&draft, text.unwrap_or_default()).map_err(|error| error.to_string())?;
+    // GRUB reads no journal, and only a freeze writes that out. The root file system is never frozen.
+    let flush = r#"sync -f "${1%/*}"; ! mountpoint -q /boot || ! fsfreeze -f /boot 2>/dev/null || fsfreeze -u /boot"#;
+    let change = match text {
+        Some(_) => r#"[ ! -e "$1" ] || cp -p "$1" "$1.new"; cat "$2" >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#,
+        None => r#"rm -f "$1""#,
+    };
+    run(host, script(&format!("{change}; {flush}"), &[path, &draft])).await.map(drop)
+}
+
+impl Loader {
+    /// The inner error says why a kernel cannot be booted once here.
+    async fn find(host: &Host, running: &str) -> Result<Result<Self, String>, Error> {
+        if systemd_boot::has_booted(&host.places) {
+            return Ok(SystemdBoot::find(&host.places, running).map(Self::SystemdBoot));
+        }
+        Ok(Grub::find(host, running).await?.map(Self::Grub))
+    }
+}
+
+pub async fn order(host: &Host, order: BootOrder) -> Result<Obeyed, Error> {
+    let _alone = ONE_ORDER_AT_A_TIME.lock().await;
+    if order == BootOrder::Usual {
+        entries::remove_trial(host).await?;
+        grub::restore(host).await?;
+        return systemd_boot::restore(host).await.map(|()| Obeyed::Yes);
+    }
+    let running = kernel::running(&host.places).ok_or("the running kernel is unknown")?;
+    let new = match order {
+        BootOrder::NewOnce => Some(kernel::newer_installed(&host.places).ok_or("the new kernel is gone")?),
+        BootOrder::Running | BootOrder::Usual => None,
+    };
+    match Loader::find(host, &running).await? {
+        Ok(Loader::Grub(grub)) => grub.set(host, new.as_deref()).await,
+        Ok(Loader::SystemdBoot(loader)) => loader.set(host, new.as_deref()).await,
+        Err(why) => return Ok(Obeyed::Cannot(why)),
+    }
+    .map(|()| Obeyed::Yes)
+}
+
+pub async fn advice(host: &Host) -> Vec<Advice> {
+    let warning = |detail: String, fix: &str| Advice::Warning { detail, fix: fix.into() };
+    let running = kernel::running(&host.places).unwrap_or_default();
+    let name = match Loader::find(host, &running).await.unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(Loader::Grub(_)) => "GRUB",
+        Ok(Loader::SystemdBoot(_)) => "systemd-boot",
+        Err(why) => {
+            let detail = format!("a new kernel boots the ordinary way, with no way back, since {why}");
+            return vec![warning(detail, "keep a console within reach")];
+        }
+    };
+    let has_watchdog = host.places.has("sys/class/watchdog/watchdog0") && host.systemd.feeds_watchdog().await;
+    let hang = "a kernel that hangs without a panic stays down until it is reset, since no watchdog is in use";
+    let watchdog = (!has_watchdog)
+        .then(|| warning(hang.into(), "add a watchdog device, and set RuntimeWatchdogSec= in systemd's system.conf"));
+    [Advice::Note(format!("{name} boots a new kernel once, and the old one if that fails"))]
+        .into_iter()
+        .chain(watchdog)
+        .collect()
+}
