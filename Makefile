@@ -41,7 +41,7 @@ test-packages: packages
 	tests/guests/test-packages.sh $(T)
 
 test-boots: packages
-	echo grub systemd-boot | xargs --max-procs 2 --max-args 1 tests/guests/test-packages.sh
+	for loader in grub systemd-boot; do tests/guests/test-packages.sh $$loader || exit; done
 
 test-cluster: packages
 	tests/guests/test-cluster.sh

@@ -28,10 +28,11 @@ mkdir -p "$out"
 compile() {
   local newest
   # The date is for the packages. Here it would only rebuild the C libraries at every commit.
-  # A panic aborts, so nothing reads the tables for unwinding, which are a tenth of the file.
   # Random numbers come from the kernel, as the kubelet's do. Timing the CPU for a seed would add 60 ms to every start.
-  PATH=$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 RUSTFLAGS="${RUSTFLAGS:-} -C force-unwind-tables=no" \
+  PATH=$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 \
     cargo zigbuild --locked --release --target "$1-unknown-linux-gnu.2.17"
+  # A panic aborts, so nothing needs the tables for unwinding, which are an eighth of the file. objcopy knows only its own machine.
+  [[ $1 != "$(uname -m)" ]] || objcopy --remove-section '.eh_frame*' "$(binary "$1")"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
 }

@@ -162,7 +162,7 @@ impl Updater {
         async move {
             let result = shared.source.undo(turn).await;
             shared.refresh_or_retry().await;
-            result.map_or_else(Error::into_result, |()| JobResult::Done)
+            result.unwrap_or_else(|error| JobResult::Failed(error.to_string()))
         }
     }
 

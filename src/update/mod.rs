@@ -316,7 +316,7 @@ impl Source {
         self.packages()?.prepare(target, turn, way_back).await
     }
 
-    pub async fn undo(&self, turn: Timestamp) -> Result<(), Error> {
+    pub async fn undo(&self, turn: Timestamp) -> Result<JobResult, Error> {
         self.packages()?.undo(turn).await
     }
 

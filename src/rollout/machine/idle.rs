@@ -80,7 +80,9 @@ impl Pass<'_> {
         // In an emergency, the reboot that its fix calls for goes before any other install.
         let is_emergency = self.inputs.guide.as_ref().is_some_and(|guide| guide.urgent.is_some());
         let can_wait = self.inputs.choice.is_for_later || is_emergency && !self.inputs.choice.is_urgent;
-        let target = targets.min_by_key(|target| target.is_install() && can_wait);
+        let target = targets.min_by_key(|target| {
+            (self.memory.banned_kernel.as_ref() == Some(&target.id), target.is_install() && can_wait)
+        });
         // A newer update does not send a node to the back of the queue. But a reboot without a version is proven by the time
         // it was found, which must not be that of the packages before it.
         let known = self.state.pending.as_ref().filter(|pending| !pending.by_host_clock || self.now.api.is_none());
@@ -155,7 +157,9 @@ impl Pass<'_> {
             None => false,
         };
         let rides_along = |pending: &Pending| match pending.target.kind {
-            _ if self.inputs.offer.is_unstaged() => false,
+            _ if self.inputs.offer.is_unstaged() || self.memory.banned_kernel.as_ref() == Some(&pending.target.id) => {
+                false
+            }
             Kind::Release | Kind::Trigger => true,
             Kind::LockedRelease => self.memory.banned_offer.is_none() && !must_wait,
             Kind::Request | Kind::Packages | Kind::LivePackages => false,

@@ -53,7 +53,9 @@ impl Pass<'_> {
             Some(JobResult::Installed { changed, changes, reboot }) => (changed, changes, reboot),
         };
         let done = Turn { installed: Some(changed), changes, ..turn.clone() };
-        let next = match reboot.into_iter().find(|trigger| !self.state.handled.contains(&trigger.id)) {
+        let next = match reboot.into_iter().find(|trigger| {
+            !self.state.handled.contains(&trigger.id) && self.memory.banned_kernel.as_ref() != Some(&trigger.id)
+        }) {
             Some(work) if self.may_go_on_to_boot(turn, &work)? => {
                 let drained = turn.work.kind.drains();
                 let step = if drained { DrainStep::LastLook } else { DrainStep::BeforeDrain };

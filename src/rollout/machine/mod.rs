@@ -270,6 +270,9 @@ impl Pass<'_> {
         ) {
             self.end_surges(turn)?;
         }
+        if matches!(turn.stage, Stage::Verifying { .. } | Stage::Undoing | Stage::Failed) {
+            self.call_off_trial_boot(turn)?;
+        }
         match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),

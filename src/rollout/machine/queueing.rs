@@ -123,7 +123,12 @@ impl Pass<'_> {
             }
             (None, _) => new,
         };
-        let due = lineup.since + patience + lineup.stagger;
+        // A far node does not hear the queue move, so all of them would take it for dead at the same moment.
+        let distance = self.memory.distance.as_ref().filter(|_| is_far && !patience.is_zero());
+        let due = lineup.since
+            + patience
+            + lineup.stagger
+            + distance.map_or(Duration::ZERO, |distance| distance.return_delay);
         self.memory.lineup = Some(lineup);
         if !self.has_uptime(due) {
             return Ok(());

@@ -13,6 +13,7 @@ use crate::rollout::{
     text::one_line,
     time::MINUTE,
 };
+use std::time::Duration;
 
 impl Pass<'_> {
     fn has_packages(&self) -> bool {
@@ -27,6 +28,18 @@ impl Pass<'_> {
             false => (BootOrder::Usual, BootOrder::Running),
         };
         self.used.insert(Used::Result(Job::Boot(other)));
+        let is_kept_out = matches!(
+            self.inputs.jobs.get(&Job::Boot(BootOrder::Running)),
+            Some(Run::Ended { result: JobResult::Done, .. })
+        );
+        let kernel = targets.iter().find(|target| target.is_kernel() && is_kept_out && order == BootOrder::Running);
+        let is_banned = kernel
+            .map_or(Ok(None), |kernel| self.ban_on(kernel))?
+            .is_some_and(|wait| matches!(wait, Wait::Banned { .. }));
+        let banned = kernel.filter(|_| is_banned).map(|kernel| kernel.id.clone());
+        if std::mem::replace(&mut self.memory.banned_kernel, banned.clone()) != banned {
+            self.wake_within(Duration::ZERO);
+        }
         let is_due = match self.inputs.jobs.get(&Job::Boot(order)) {
             Some(&Run::Ended { result: JobResult::Failed(_), at }) => self.has_uptime(at + 5 * MINUTE),
             Some(Run::Ended { .. } | Run::Running) => false,
@@ -49,6 +62,19 @@ impl Pass<'_> {
         if previous == turn.previous { Ok(()) } else { self.save_turn(Turn { previous, ..turn.clone() }) }
     }
 
+    /// The turn has stopped short of its reboot, and its kernel may yet be banned or removed.
+    pub(super) fn call_off_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
+        let may_be_arranged = self.inputs.jobs.contains_key(&Job::Boot(BootOrder::NewOnce)) || turn.previous.is_some();
+        if may_be_arranged
+            && turn.work.is_kernel()
+            && turn.boot == self.identity.boot
+            && self.job(Job::Boot(BootOrder::Running))?.is_none()
+        {
+            return self.wait(Wait::Install);
+        }
+        Ok(())
+    }
+
     pub(super) fn can_undo(&self, turn: &Turn) -> bool {
         self.has_packages() && turn.installed.is_some() && turn.undo.is_none()
     }
@@ -61,33 +87,35 @@ impl Pass<'_> {
                 return self.resume_after_failure(&ended);
             }
             self.show(turn, Progress::Failed, |edit, node| edit.close_checkpoint(node))?;
+            if self.has_lasted(turn, self.policy.drain.timeout) {
+                return self
+                    .fail(&ended, format!("{failure}; drain.timeout passed before its packages could be restored"));
+            }
             if let Some(wait) = self.last_look(turn)? {
-                return match self.has_lasted(turn, self.policy.drain.timeout) {
-                    true => self
-                        .fail(&ended, format!("{failure}; its packages are not restored, since {}", wait.as_reason())),
-                    false => self.poll(wait, POLL),
-                };
+                return self.poll(wait, POLL);
             }
         }
-        let ended = match self.job(Job::Undo)? {
+        let with = |why: &str| one_line(&format!("{failure}; {why}"));
+        match self.job(Job::Undo)? {
             None => return self.wait(Wait::Install),
-            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => {
-                let failure = one_line(&format!("{failure}; {why}"));
-                // The kernel alone may be the cause.
-                return if self.can_boot_previous(turn)? {
-                    self.roll_back(&ended, failure)
-                } else {
-                    self.fail(&ended, failure)
-                };
+            // Nothing was changed, and the kernel alone may be the cause.
+            Some(JobResult::Deferred(why)) if self.can_boot_previous(turn)? => {
+                return self.roll_back(&ended, with(&why));
             }
-            Some(JobResult::Done | JobResult::Installed { .. }) => ended,
-        };
-        // What was started in this boot still runs the new code.
-        if turn.boot != self.identity.boot {
-            let previous = turn.previous.clone().or(self.running()?.kernel.clone());
-            return self.roll_back(&Turn { previous, ..ended }, failure);
+            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => return self.fail(&ended, with(&why)),
+            Some(JobResult::Done | JobResult::Installed { .. }) => {}
         }
-        let outcome = Outcome::FellBack { reason: Some(failure) };
-        self.enter(&ended, Stage::Verifying { outcome })
+        if turn.boot == self.identity.boot || !turn.work.kind.drains() {
+            return self.enter(&ended, Stage::Verifying { outcome: Outcome::FellBack { reason: Some(failure) } });
+        }
+        // What was started in this boot still runs the new code.
+        let same_kernel = self.running()?.kernel.clone().filter(|_| !turn.work.is_kernel());
+        match turn.previous.clone().or(same_kernel) {
+            previous @ Some(_) => self.roll_back(&Turn { previous, ..ended }, failure),
+            None => self.fail(
+                &ended,
+                with("its packages are restored, but you must boot the old kernel and remove the new one"),
+            ),
+        }
     }
 }

@@ -26,6 +26,8 @@ pub struct Memory {
     pub checks_failing_since: Option<Duration>,
     /// The release on offer, if it is banned.
     pub banned_offer: Option<TargetId>,
+    /// An installed kernel that is banned and that no reboot would boot, so other reboots need not wait for it.
+    pub banned_kernel: Option<TargetId>,
     /// The lists of the pool's rounds. One that cannot be had comes with the uptime at which that was found.
     pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
     /// For the source's next choice.
@@ -173,6 +175,6 @@ pub type Listening = BTreeMap<Query, Level>;
 pub struct Distance {
     pub bells: Listening,
     pub between_reads: Duration,
-    /// Added to each retry in an outage, so that holders and the queue are served first.
+    /// Spreads what all such nodes would do at once, as after an outage, so that holders and the queue are served first.
     pub return_delay: Duration,
 }

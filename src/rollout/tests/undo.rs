@@ -4,6 +4,7 @@ use super::{
     host::{Power, Quality},
     world::{START, World, at, policy},
 };
+use crate::rollout::node::edit::REBOOT;
 use crate::rollout::{
     format::{decode, encode},
     node::state::{Stage, State, Undo},
@@ -73,6 +74,13 @@ fn a_kernel_that_does_not_boot_is_banned_and_stays_out_of_the_default() {
     run.boot();
     assert_eq!(run.end(), ("banned", true, false, 2));
     assert_eq!(run.world.hosts[0].boot_order, BootOrder::Running);
+    run.world.hosts[0].reboots = 0;
+    run.world.hosts[0].node.annotations.insert(REBOOT.into(), "true".into());
+    assert_eq!(
+        run.end(),
+        ("banned", true, false, 3),
+        "a banned kernel that is not the default holds back no other reboot"
+    );
 }
 
 #[test]
@@ -115,6 +123,16 @@ fn a_power_cut_before_the_trial_bans_nothing() {
     run.boot();
     assert_eq!(run.end(), ("idle", true, false, 2));
     assert!(run.world.record().failed.is_empty());
+}
+
+#[test]
+fn a_live_install_is_undone_without_a_reboot_even_after_a_power_cut() {
+    let mut run = Run { world: World::offering(Kind::LivePackages, 2, Quality::NeverReady), minutes: 0, boots: 0 };
+    run.step();
+    run.world.hosts[0].end_unit(Quality::Good, at(START, MINUTE));
+    run.boot();
+    run.end();
+    assert_eq!((run.boots, run.has_old_packages()), (1, true));
 }
 
 #[test]

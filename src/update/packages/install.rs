@@ -50,8 +50,11 @@ impl Packages {
         let inventory = manager.inventory().await?;
         self.tools.write(INVENTORY, &inventory.0)?;
         if way_back == WayBack::Wanted {
-            if let Err(why) = self.secure_old_versions(&plan.versions, &inventory, turn).await {
+            let saved = self.secure_old_versions(&plan.versions, &inventory, turn).await;
+            let no_room = room::problem(&self.tools.host.places, &plan.versions, growth);
+            if let Some(why) = saved.err().map(|error| error.to_string()).or(no_room) {
                 tracing::warn!("Installing {target} cannot be undone: {why}");
+                self.forget_old_versions().await?;
             }
             // A kernel package makes itself the default.
             if plan.versions.iter().any(|version| kernel::is_package(version.name())) {

@@ -7,6 +7,7 @@ use super::{
     manager::Manager,
     tools::{Tools, script},
 };
+use crate::rollout::node::inputs::JobResult;
 use crate::{
     host::{files, systemd::unit_name},
     rollout::{
@@ -19,7 +20,7 @@ use jiff::Timestamp;
 use std::path::PathBuf;
 
 const UNDO: &str = "undo";
-/// The turn, then what was installed. It is written last, so it says that every file is there.
+/// The turn, the versions that it installs, and what was installed before. It is written last, so it says that every file is there.
 const BEFORE: &str = "before";
 /// rpm keeps several versions of these side by side, so an install replaces none.
 const SIDE_BY_SIDE: [&str; 5] = ["kernel-core", "kernel-modules", "kernel-devel", "kernel-uek", "kernel-rt"];
@@ -48,7 +49,8 @@ impl Packages {
         turn: Timestamp,
     ) -> Result<(), Error> {
         let (directory, installed) = (self.undo_directory(), inventory.versions());
-        let before = format!("{turn}\n{}", inventory.0);
+        let lines: String = new.iter().map(|version| format!("{}\n", version.line())).collect();
+        let before = format!("{turn}\n{lines}\n{}", inventory.0);
         if files::read_text(&directory.join(BEFORE)).ok().flatten().as_ref() == Some(&before) {
             return Ok(());
         }
@@ -72,15 +74,19 @@ impl Packages {
         self.tools.output("saving the old versions", script(&finish, &[&directory, &note])).await.map(drop)
     }
 
-    /// Safe to repeat. The error says what an admin must do.
-    pub async fn undo(&self, turn: Timestamp) -> Result<(), Error> {
+    /// Safe to repeat. A result that is not `Done` says what an admin must do.
+    pub async fn undo(&self, turn: Timestamp) -> Result<JobResult, Error> {
         let mut cached = self.survey.lock().await;
         *cached = None;
         let (directory, manager) = (self.undo_directory(), self.manager());
         let saved = files::read_text(&directory.join(BEFORE)).ok().flatten();
-        let before = saved.as_ref().and_then(|text| text.strip_prefix(&format!("{turn}\n")));
-        let before =
-            Inventory(before.ok_or("its old packages could not be saved, so repair them by hand")?.into()).versions();
+        let Some((ours, before)) =
+            saved.as_ref().and_then(|text| text.strip_prefix(&format!("{turn}\n"))?.split_once("\n\n"))
+        else {
+            return Ok(JobResult::Deferred("its old packages could not be saved, so repair them by hand".into()));
+        };
+        let (ours, before): (Versions, _) =
+            (ours.lines().filter_map(Version::parse).collect(), Inventory(before.into()).versions());
         let running = kernel::running(&self.tools.host.places).unwrap_or_default();
         // The kernel that runs needs its modules, and is left to the boot loader.
         let is_running = |version: &Version| {
@@ -90,18 +96,25 @@ impl Packages {
         };
         self.tools.host.systemd.outwait(UNDO).await?;
         let now = manager.inventory().await?.versions();
+        let gone = few(before.iter().filter(|old| !is_side_by_side(old) && of_package(&now, old).next().is_none()));
+        if !gone.is_empty() {
+            return Ok(JobResult::Deferred(format!(
+                "{gone} was removed and cannot be put back, so repair its packages by hand"
+            )));
+        }
         let is_added = |version: &&Version| is_side_by_side(version) || of_package(&before, version).next().is_none();
         let added: Versions =
-            now.difference(&before).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
+            now.intersection(&ours).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
         let command = match manager {
             Manager::Apt(apt) => apt.restore_command(&directory, &added),
             Manager::Dnf(dnf) => dnf.restore_command(&directory, &added),
         };
         let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, command)).await?;
         let now = manager.inventory().await?.versions();
-        let missing = few(before.difference(&now).filter(|version| !is_side_by_side(version)));
+        let missing =
+            few(before.difference(&now).filter(|old| !is_side_by_side(old) && of_package(&ours, old).next().is_some()));
         if ended.succeeded() && missing.is_empty() {
-            return Ok(());
+            return Ok(JobResult::Done);
         }
         let problem = if ended.succeeded() { format!("left out {missing}") } else { ended.exit.to_string() };
         let (unit, files) = (unit_name(UNDO), directory.display());

@@ -3,7 +3,8 @@
 
 # The two newest that the mirror has.
 fetch_boot_extras() {
-  need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs sfdisk:fdisk /usr/share/OVMF/OVMF_CODE.fd:ovmf >&2
+  need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs sfdisk:fdisk >&2
+  [[ -e /usr/share/OVMF/OVMF_CODE.fd ]] || need ovmf:ovmf >&2
   local kernels
   mapfile -t kernels < <(apt-cache pkgnames linux-image-6.1.0- | grep -- '-cloud-amd64$' | sort -V | tail -n 2)
   "$here/extras.sh" "$("$here/image.sh")" grub2-common grub-pc-bin systemd-boot "${kernels[@]}"
@@ -36,6 +37,7 @@ build_boot_disks() {
     [[ $file == */linux-image-* ]] || dpkg-deb --fsys-tarfile "$file" | tar -C "$root" -x --keep-directory-symlink
   done
   pack_kernels "$root"
+  printf '[Service]\nExecStartPre=/sbin/modprobe virtio_net\n' | install -D -m 644 /dev/stdin "$root/etc/systemd/system/lab-network.service.d/module.conf"
   systemctl --quiet --root="$root" mask unattended-upgrades
   rm "$root/usr/sbin/needrestart" "$root"/etc/apt/apt.conf.d/*needrestart*
   mke2fs -q -t ext4 -d "$root" "$run/root.raw" 4G >/dev/null
@@ -87,7 +89,7 @@ install_loader() {
   else
     put /etc/kernel/cmdline <<<"root=/dev/vda rw $1"
     guest sh -ec "busybox mkdosfs /dev/vdb1; mkdir -p /efi; echo '/dev/vdb1 /efi vfat defaults 0 0' >>/etc/fstab; mount /efi
-      bootctl --quiet install; /etc/kernel/postinst.d/zz-systemd-boot $old /boot/vmlinuz-$old" >/dev/null
+      bootctl install 2>/dev/null; /etc/kernel/postinst.d/zz-systemd-boot $old /boot/vmlinuz-$old" >/dev/null
   fi
 }
 

@@ -22,15 +22,15 @@ a_failed_install_is_undone_with_what_it_added() {
 
 a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_old_one() {
   # Only dpkg can pack an installed package again.
-  [[ $manager != apt ]] || guest repository drop runc-lab 1
+  [[ $manager != apt ]] || guest repository drop libc6-lab 1
   kubectl annotate node "node$node" host-upgrader/pause=setup >/dev/null
-  publish runc-lab 2
+  publish libc6-lab 2
   look
   kubectl annotate node "node$node" host-upgrader/pause- >/dev/null
-  retry 120 has runc-lab 2
+  retry 120 has libc6-lab 2
   report_not_ready
-  retry 120 has runc-lab 1
-  retry 30 says 'Went back from' journal
+  retry 120 has libc6-lab 1
+  shows 'Verifying.*not Ready'
   [[ $(node_field .spec.unschedulable) == true ]]
   report_boot
   retry 60 is_in_service
@@ -56,10 +56,10 @@ check_undo() {
   dpkg-deb --extract "$deb" "$run/unpacked"
   new_guest
   serve_repositories
-  for name in a b runc-lab; do publish $name 1; done
+  for name in a b libc6-lab; do publish $name 1; done
   [[ $manager != apt ]] || publish_deb updates a 1
   use_mirror
-  start_with a b runc-lab
+  start_with a b libc6-lab
   if [[ $manager == apt ]]; then
     for file in "$LAB_EXTRAS"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
   fi

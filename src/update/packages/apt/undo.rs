@@ -7,12 +7,14 @@ use crate::{
 };
 use std::path::Path;
 
-/// What the mirror has dropped is packed again from the files on the disk.
+/// What the mirror has dropped is packed again from the files on the disk. Both programs can exit 0 without a file.
 const SAVE: &str = r#"cd "$1"; shift
 for package; do
-  apt-get -qq -o APT::Sandbox::User=root download "$package" 2>/dev/null ||
-    { command -v dpkg-repack >/dev/null && dpkg-repack --tag=none "${package%%=*}" >/dev/null; } ||
-    { echo "E: the mirror no longer has $package, and dpkg-repack is missing or has failed"; exit 1; }
+  count=$(ls | wc -l) name=${package%%=*}
+  dpkg-query --show "$name" >/dev/null 2>&1 || name=${name%%:*}
+  apt-get -qq -o APT::Sandbox::User=root download "$package" 2>/dev/null || true
+  [ "$(ls | wc -l)" -gt "$count" ] || dpkg-repack --tag=none "$name" >/dev/null || true
+  [ "$(ls | wc -l)" -gt "$count" ] || { echo "E: the mirror no longer has $package, and dpkg-repack is missing or has failed"; exit 1; }
 done"#;
 
 /// A power cut can leave work that apt refuses to go past.
