@@ -116,7 +116,13 @@ impl Packages {
         let is_error = |line: &&str| {
             line.starts_with("E: ") || ["error", "failed"].iter().any(|word| line.to_lowercase().contains(word))
         };
-        let mut chosen: Vec<_> = lines().filter(is_error).collect();
+        // apt ends every failure with these.
+        let says_nothing = |line: &&str| {
+            ["Errors were encountered", "needrestart is being skipped", "E: Sub-process"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let mut chosen: Vec<_> = lines().filter(is_error).filter(|line| !says_nothing(line)).collect();
         if chosen.is_empty() {
             chosen = lines().collect();
         }

@@ -167,6 +167,8 @@ check_boots() {
   publish_deb updates linux-image-lab 1
   manager=apt mirror='' use_mirror
   guest sh -c 'dpkg --install /srv/security/linux-image-lab_1_all.deb && sync' >/dev/null
+  # apt keeps back a kernel whose recommended packages no source has.
+  put /etc/apt/apt.conf.d/61lab <<<'APT::Install-Recommends false;'
   configure 'health.rollback = true'
   guest sync
   cut_power
