@@ -46,7 +46,7 @@ fn a_rule_that_the_source_cannot_obey_is_named() {
             "\"openssl\" names an OS version, so it has no effect with the source apt",
         ),
         ("source = 'rpm-ostree'\npin = ['a=1']", "\"a=1\" names a package"),
-        ("source = 'rpm-ostree'\npin = ['42.*']", "update.pin can only hold a release back"),
+        ("source = 'rpm-ostree'\npin = ['42.*']", "update.pin can only hold a version back"),
     ] {
         Host::alone(&format!("[update]\n{settings}")).run(&["config", "--check"]).expect(0, warning);
     }

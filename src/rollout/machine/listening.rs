@@ -48,7 +48,10 @@ impl Pass<'_> {
     fn distance(&self) -> Flow<Option<Distance>> {
         let (Some(node), Some(record)) = (self.own_node()?, self.pool_record()?) else { return Ok(None) };
         let is_named = record.place(&node.name).is_some() || record.holder(&node.name).is_some();
-        if self.state.turn.is_some() || is_named {
+        // There may be no queue to ring when the stop ends, and a pool that stands still has little to hear.
+        let is_stopped = record.halt.is_some() || self.lease()?.pause.is_some();
+        let awaits_resume = is_stopped && self.state.pending.is_some() && self.memory.lineup.is_none();
+        if self.state.turn.is_some() || is_named || awaits_resume {
             return Ok(None);
         }
         let ticket = self.memory.ticket;

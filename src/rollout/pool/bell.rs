@@ -99,9 +99,16 @@ impl Record {
         let unused = |proven: &Proven| Proven { latest: proven.first, ..proven.clone() };
         let mut proven: Vec<_> = self.proven.iter().map(unused).collect();
         proven.sort_by(|left, right| left.release.cmp(&right.release));
-        let notable = self.holders.iter().filter(|holder| holder.round.is_some() || holder.parked || holder.overdue);
+        let notable = self
+            .holders
+            .iter()
+            .filter(|holder| holder.round.is_some() || holder.parked || holder.overdue || holder.handed_over);
         let notable: Vec<_> = notable
-            .map(|holder| (&holder.node.name, holder.since, holder.listed, holder.parked, holder.overdue))
+            .map(|holder| {
+                // Only an admin's end for maintenance can be sooner than a node's next read.
+                let due = holder.due.filter(|_| holder.handed_over);
+                (&holder.node.name, holder.since, holder.listed, holder.parked, holder.overdue, due)
+            })
             .collect();
         let Self { halt, unbooted, failed, followed, retries, .. } = self;
         let pause = pause.map(|pause| (&pause.reason, pause.until));

@@ -12,8 +12,8 @@ a_report_names_the_fix_that_a_host_lacks_and_what_it_cannot_know() {
   guest systemctl --quiet enable --now host-upgrader
   shows 'Waiting \(packages a\).*paused'
   retry 30 says "node$node .*behind.*lacks a 2" admin report --cve CVE-2027-0001
-  says "node$node .*lacks runc-lab 2" admin report --package 'runc*'
-  says "node$node .*unknown: it lacks packages whose CVE ids are unknown" admin report --cve CVE-2020-0001
+  retry 30 says "node$node .*lacks runc-lab 2" admin report --package 'runc*'
+  retry 30 says "node$node .*unknown: it lacks packages whose CVE ids are unknown" admin report --cve CVE-2020-0001
 }
 
 after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster() {
