@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 # health.rollback on real boots: QEMU, GRUB or systemd-boot, and Debian's kernels. The loader is installed by the guest.
 
 # The two newest that the mirror has.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 # One host in pool staging and two in the default pool, which follows it, against a mirror that moves.
 
 # As from an admin's machine. These commands touch no host.
