@@ -284,7 +284,7 @@ impl Model for Rollout {
 
     fn init_states(&self) -> Vec<Moment> {
         let Search { nodes, kind, quality, prepare, .. } = self.search;
-        let mut world = World::offering(kind, nodes, quality);
+        let mut world = World { has_bell: false, ..World::offering(kind, nodes, quality) };
         prepare(&mut world);
         vec![Moment { world, decided: vec![None; nodes], in_flight: None, faults: 0, orders_given: 0 }]
     }

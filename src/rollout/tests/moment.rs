@@ -102,8 +102,7 @@ impl Moment {
             }
         }
         self.in_flight.take_if(|(_, action)| is_doomed(action));
-        // The bell only says when a node looks, and here every node looks at every moment.
-        self.each_record(|record| record.bell = None);
+
         self.date_surveys(START);
         self.world.lease.revision.version = "1".into();
     }
@@ -137,7 +136,8 @@ impl Moment {
 
     /// A survey says that no node is down, so that it is always used.
     fn date_surveys(&mut self, taken: Timestamp) {
-        self.each_record(|record| record.survey = Some(Survey { taken, nodes: 3, down: 0, unknown: [].into() }));
+        let survey = Some(Survey { taken, nodes: 3, down: 0, unknown: [].into() });
+        self.each_record(|record| (record.survey, record.bell) = (survey.clone(), None));
     }
 
     /// Time stands still, and every head start, back-off and check of the holders is due at once. That allows each

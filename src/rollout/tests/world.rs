@@ -72,6 +72,8 @@ pub struct World {
     pub read_time: Duration,
     /// How far ahead of one host's reading of the API's clock another's may be.
     pub clock_tolerance: Duration,
+    /// The model check does without it, since there every node looks at every moment.
+    pub has_bell: bool,
     pub broken: Option<&'static str>,
 }
 
@@ -158,6 +160,7 @@ impl World {
             may_lose_proofs: false,
             read_time: Duration::ZERO,
             clock_tolerance: 5 * MINUTE,
+            has_bell: true,
             broken: None,
         }
     }
@@ -398,7 +401,10 @@ impl World {
         }
         let host = &mut self.hosts[index];
         match action {
-            Action::WriteRecord { record, .. } => self.lease.record = Ok(record.clone().into()),
+            Action::WriteRecord { record, .. } => {
+                self.lease.record =
+                    Ok(Record { bell: record.bell.clone().filter(|_| self.has_bell), ..Record::clone(record) }.into())
+            }
             // A daemon does this only to clear a pause that has ended.
             Action::AnnotateLease { .. } => (self.lease.pause, self.lease.pause_end) = (None, None),
             Action::EditNode { edit, .. } => {

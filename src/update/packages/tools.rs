@@ -48,8 +48,10 @@ impl Tools {
 
     pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
         let ended = self.host.systemd.run(&Self::program("query", arguments)).await?;
-        // A program whose output found no room may still exit 0.
-        self.write("room", "room").map_err(|error| format!("the package manager's answer may be lost: {error}"))?;
+        // A program whose output found no room may still exit 0. What that output took up is free again by now.
+        let room = self.write("room", &" ".repeat(ended.output.len() + 16_384));
+        files::remove(&self.scratch("room")).ok();
+        room.map_err(|error| format!("the package manager's answer may be lost: {error}"))?;
         Ok(ended)
     }
 
