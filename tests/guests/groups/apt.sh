@@ -186,7 +186,7 @@ exec /usr/bin/dpkg-query "$@"'
   retry 30 guest sh -c '! systemctl --quiet is-failed host-upgrader-install'
   guest host-upgrader resume >/dev/null
   retry 60 has_had_turns $((before + 1))
-  shows 'extra is only half installed'
+  shows '^(Idle|Staging|Waiting).*extra is only half installed'
   guest systemctl stop host-upgrader
   guest host-upgrader withdraw >/dev/null
 }
