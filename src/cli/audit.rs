@@ -14,7 +14,7 @@ use crate::{
     },
     report::{
         commands::{Command, Commands, MOST_COMMANDS},
-        fleet::{NodeReport, Standing},
+        fleet::NodeReport,
         messages,
     },
     rollout::{
@@ -80,7 +80,7 @@ async fn leave_note(cluster: &Cluster, command: &Command) -> Result<(), Error> {
     };
     let listens = |node: &&Node| {
         let report = NodeReport::new(node, Default::default(), cluster.now());
-        report.reported.is_some() && report.state != Standing::Silent && node.is_ready()
+        report.takes_notes() && node.is_ready()
     };
     let Some(node) = nodes.iter().filter(listens).min_by_key(|node| node.mark().is_some()) else { return Ok(()) };
     cluster.edit_node(&node.name, None, &note(command), Effect::Real).await.map(drop)

@@ -9,7 +9,7 @@ use crate::host::{
     requests::{Mailbox, OneShotRequest},
 };
 use crate::report::commands::CHECK;
-use crate::report::fleet::{NodeReport, Standing};
+use crate::report::fleet::NodeReport;
 use crate::rollout::names::NodeName;
 
 pub fn run(places: &Places) -> Outcome {
@@ -29,11 +29,11 @@ pub async fn from_afar(context: &Context, name: &NodeName) -> Outcome {
     output::say(&in_context(&cluster));
     let node = accessible_node(&cluster, name).await?;
     let report = NodeReport::new(&node, Default::default(), cluster.now());
-    if report.reported.is_none() || report.state == Standing::Silent {
+    if !report.takes_notes() {
         output::complain("error", &format!("the daemon on {name} is silent, absent or too old to be asked from here"));
         return Ok(Exit::Unreachable);
     }
-    audit::send(context, &node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool)), CHECK, name).await?;
+    audit::send(context, &cluster.in_pool_of(&node), CHECK, name).await?;
     context.say(&format!(
         "{name} will check now, or after any upgrade under way. `host-upgrader status --node {name}` shows the result."
     ));

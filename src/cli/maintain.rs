@@ -44,7 +44,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, order: Order, wait:
     let cluster = context.cluster().await?.ok_or(Failure::Other(no_cluster.into()))?;
     output::say(&in_context(&cluster));
     let node = accessible_node(&cluster, &context.node(&cluster, named)?).await?;
-    let cluster = node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool));
+    let cluster = cluster.in_pool_of(&node);
     let name = &node.name;
     match order {
         Order::Begin { reason, until } => {

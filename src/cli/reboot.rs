@@ -28,7 +28,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
             cluster.edit_node(&node.name, None, &edit, Effect::Real).await?;
             warn_if_too_late(&node);
-            let cluster = node.pool().map_or(cluster.clone(), |pool| cluster.with_pool(pool));
+            let cluster = cluster.in_pool_of(&node);
             audit::record(context, &cluster, command, Some(&node.name)).await;
             if timing.is_some() {
                 warn_if_stopped(context, &cluster, &node).await;

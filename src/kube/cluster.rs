@@ -118,6 +118,11 @@ impl Cluster {
         Self { pool, ..self.clone() }
     }
 
+    /// A Node that names no pool is taken to be in this one.
+    pub fn in_pool_of(&self, node: &Node) -> Self {
+        self.with_pool(node.pool().unwrap_or(self.pool.clone()))
+    }
+
     /// Refuses any identity but a kubelet's.
     pub fn own_node(&self) -> Result<&NodeName, Error> {
         self.node.as_ref().ok_or_else(|| {

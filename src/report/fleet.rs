@@ -138,6 +138,11 @@ impl NodeReport {
         }
     }
 
+    /// Its daemon is heard from, and is new enough to read a command's note.
+    pub fn takes_notes(&self) -> bool {
+        self.reported.is_some() && self.state != Standing::Silent
+    }
+
     pub fn needs_attention(&self) -> bool {
         self.state < Standing::Behind && !self.expected
     }

@@ -2,8 +2,8 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
-    node::{drain::Treatment, state::Backoff},
-    observe::objects::{Budget, Life, Pod},
+    node::state::Backoff,
+    observe::objects::{Budget, Pod},
     target::Target,
     time::{MINUTE, between},
 };
@@ -17,10 +17,8 @@ const AT_REST_AFTER: Duration = Duration::from_secs(2 * MINUTE.as_secs());
 
 impl<'a> Pass<'a> {
     fn budgets_over(&self, is_meant: impl Fn(&Pod) -> bool) -> Flow<Vec<&'a Budget>> {
-        let is_evicted = |pod: &&Pod| {
-            pod.life == Life::Alive && matches!(self.policy.drain.treatment(pod), Treatment::Evict | Treatment::Last)
-        };
-        let pods: Vec<_> = self.own_pods()?.iter().filter(is_evicted).filter(|pod| is_meant(pod)).collect();
+        let pods: Vec<_> =
+            self.own_pods()?.iter().filter(|pod| self.policy.drain.evicts(pod) && is_meant(pod)).collect();
         let namespaces: BTreeSet<_> = pods.iter().map(|pod| pod.id.namespace.clone()).collect();
         if namespaces.is_empty() {
             return Ok(Vec::new());

@@ -6,7 +6,6 @@ use crate::rollout::node::surge::REPLACED;
 use crate::rollout::observe::facts::Query;
 use crate::rollout::{
     node::{
-        drain::Treatment,
         state::{DrainStep, Retry, Turn},
         surge::{Direction, Obstacle, Relabel, StrayCheck, Surge},
     },
@@ -37,8 +36,7 @@ impl Pass<'_> {
     pub(super) fn surge(&mut self, turn: &Turn) -> Flow<()> {
         let (policy, drain) = (&self.policy.drain, &self.memory.drain);
         let is_to_go = |pod: &&Pod| {
-            let is_evicted = matches!(policy.treatment(pod), Treatment::Evict | Treatment::Last);
-            is_evicted && !drain.ending.contains_key(&pod.uid) && !drain.not_surged.contains(&pod.uid)
+            policy.evicts(pod) && !drain.ending.contains_key(&pod.uid) && !drain.not_surged.contains(&pod.uid)
         };
         let pods: Vec<_> = self.pods()?.iter().filter(|pod| pod.asks_to_surge()).filter(is_to_go).collect();
         let (known, new): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| surge_of(turn, pod).is_some());

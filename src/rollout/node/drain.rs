@@ -49,11 +49,14 @@ impl DrainPolicy {
         }
     }
 
+    pub fn evicts(&self, pod: &Pod) -> bool {
+        pod.life == Life::Alive && matches!(self.treatment(pod), Treatment::Evict | Treatment::Last)
+    }
+
     /// Until when Karpenter's annotation keeps the node from starting. It means nothing for a pod that is not evicted.
     pub fn protected_until(&self, pod: &Pod) -> Option<Timestamp> {
-        let is_evicted = pod.life == Life::Alive && matches!(self.treatment(pod), Treatment::Evict | Treatment::Last);
         let opts_out = pod.labels.get(DRAIN).is_some_and(|value| value == "evict");
-        pod.do_not_disrupt.filter(|_| self.obey_do_not_disrupt && is_evicted && !opts_out)
+        pod.do_not_disrupt.filter(|_| self.obey_do_not_disrupt && self.evicts(pod) && !opts_out)
     }
 
     pub fn pods<'a>(&self, pods: &'a [Pod], treatment: Treatment) -> Vec<&'a Pod> {

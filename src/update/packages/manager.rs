@@ -10,6 +10,7 @@ use crate::{
     rollout::text::matches_any,
     update::Error,
 };
+use std::path::Path;
 use std::{collections::BTreeMap, path::PathBuf};
 
 /// Whose word counts on what the sources offer.
@@ -178,6 +179,14 @@ impl<'a> Manager<'a> {
             Self::Apt(apt) => apt.fixes(view, versions, installed).await,
             Self::Dnf(dnf) => dnf.fixes(view, versions).await,
         }
+    }
+
+    pub fn save_command(self, old: &Versions, directory: &Path) -> Vec<String> {
+        either!(self, own => own.save_command(old, directory))
+    }
+
+    pub fn restore_command(self, directory: &Path, added: &Versions) -> Vec<String> {
+        either!(self, own => own.restore_command(directory, added))
     }
 
     pub async fn tidy(self) -> Result<(), Error> {

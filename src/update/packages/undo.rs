@@ -4,7 +4,6 @@ use super::{
     Packages,
     inventory::Inventory,
     kernel::{self, Release},
-    manager::Manager,
     tools::{Tools, script},
 };
 use crate::rollout::node::inputs::JobResult;
@@ -63,10 +62,7 @@ impl Packages {
             .cloned()
             .collect();
         if !old.is_empty() {
-            let command = match self.manager() {
-                Manager::Apt(apt) => apt.save_command(&old, &directory),
-                Manager::Dnf(dnf) => dnf.save_command(&old, &directory),
-            };
+            let command = self.manager().save_command(&old, &directory);
             self.tools.output("saving the old versions", command).await?;
         }
         let note = PathBuf::from(self.tools.write(UNDO, &before)?);
@@ -105,10 +101,7 @@ impl Packages {
         let is_added = |version: &&Version| is_side_by_side(version) || of_package(&before, version).next().is_none();
         let added: Versions =
             now.intersection(&ours).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
-        let command = match manager {
-            Manager::Apt(apt) => apt.restore_command(&directory, &added),
-            Manager::Dnf(dnf) => dnf.restore_command(&directory, &added),
-        };
+        let command = manager.restore_command(&directory, &added);
         let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, command)).await?;
         let now = manager.inventory().await?.versions();
         let missing =
