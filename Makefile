@@ -41,7 +41,7 @@ test-packages: packages
 	tests/guests/test-packages.sh $(T)
 
 test-boots: packages
-	for loader in grub systemd-boot; do tests/guests/test-packages.sh $$loader || exit; done
+	for loader in grub grub-bls systemd-boot; do tests/guests/test-packages.sh $$loader || exit; done
 
 test-cluster: packages
 	tests/guests/test-cluster.sh

@@ -16,33 +16,31 @@ use crate::{
     update,
 };
 use jiff::Timestamp;
-use std::{fmt::Debug, str::FromStr};
+use std::str::FromStr;
 
-fn reads_back<T: FromStr + ToString>(text: &str) {
+/// What was parsed is shown in a way that parses to the same.
+pub fn is_stable<T: FromStr + ToString>(text: &str) -> bool {
     let shown = |text: &str| text.parse::<T>().ok().map(|value| value.to_string());
-    if let Some(once) = shown(text) {
-        assert_eq!(shown(&once), Some(once));
-    }
+    shown(text).is_none_or(|once| shown(&once) == Some(once))
 }
 
-fn document<T: Stored + PartialEq + Debug>(text: &str) -> Option<T> {
-    let value = decode::<T>(text).ok()?;
-    assert!(decode::<T>(&encode(&value)).is_ok(), "{value:?}");
-    Some(value)
+pub fn is_stable_document<T: Stored + PartialEq>(text: &str) -> bool {
+    decode::<T>(text).ok().is_none_or(|value| decode::<T>(&encode(&value)).is_ok_and(|again| again == value))
 }
 
 pub fn run(target: &str, bytes: &[u8]) {
     let text = &*String::from_utf8_lossy(bytes);
     match target {
-        "windows" => [reads_back::<Window>, reads_back::<Freeze>].iter().for_each(|check| check(text)),
-        "selectors" => reads_back::<Selector>(text),
+        "windows" => assert!(is_stable::<Window>(text) && is_stable::<Freeze>(text)),
+        "selectors" => assert!(is_stable::<Selector>(text)),
         "durations" => drop(parse_duration(text)),
-        "watch" => kube::watch::fuzz(bytes),
+        "watch" => drop(kube::watch::read_in_chunks(bytes, 1 + bytes.len() % 97)),
         "record" => {
-            document::<Record>(text).into_iter().for_each(|mut record| record.ring(None, Timestamp::UNIX_EPOCH))
+            assert!(is_stable_document::<Record>(text));
+            decode::<Record>(text).into_iter().for_each(|mut record| record.ring(None, Timestamp::UNIX_EPOCH))
         }
-        "mark" => drop(document::<Mark>(text)),
-        "state" => drop(document::<State>(text)),
+        "mark" => assert!(is_stable_document::<Mark>(text)),
+        "state" => assert!(is_stable_document::<State>(text)),
         "policy" => drop(config::policy_text(bytes).map(|text| config::check_policy("policy", &text))),
         "proofs" => {
             List::parse(text).into_iter().for_each(|list| assert_eq!(List::parse_as(list.id(), &list.text()), Ok(list)))
@@ -51,5 +49,15 @@ pub fn run(target: &str, bytes: &[u8]) {
         "kubeconfig" => kube::kubeconfig::fuzz(bytes),
         "packages" => update::fuzz(text),
         other => panic!("there is no target {other}"),
+    }
+}
+
+/// A finding joins the seeds, and so becomes a part of this test.
+#[test]
+fn every_seed_passes() {
+    let seeds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/seeds")).unwrap();
+    for seed in seeds.map(Result::unwrap) {
+        let name = seed.file_name().into_string().unwrap();
+        run(name.split('-').next().unwrap(), &std::fs::read(seed.path()).unwrap());
     }
 }

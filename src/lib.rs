@@ -5,8 +5,8 @@ mod base;
 mod cli;
 mod config;
 mod daemon;
-// Only `fuzz/run.sh` sets this, so it is no part of the library.
-#[cfg(fuzzing)]
+// Only tests and `fuzz/run.sh` have it, so it is no part of the library.
+#[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod host;
 mod kube;

@@ -31,7 +31,7 @@ mutate() {
   fi
 }
 
-search=rollout::tests::model
+search=rollout::tests::searches
 simulation=rollout::tests::simulation::random
 table=rollout::tests::field_cases
 rounds=rollout::tests::rounds

@@ -6,7 +6,7 @@ use super::{
     context::{Context, in_context},
     input::parse_until,
     output::{self, say},
-    steer::{Pools, pool_to_steer, warn_of_lacks, written},
+    steer::{Pools, give_order, pool_to_steer, warn_of_lacks},
 };
 use crate::cli::input::parse_reason;
 use crate::{
@@ -64,7 +64,7 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
     let Some(emergency) = &pool.emergency else {
         return super::done(&format!("Pool {} was not expedited.", pool.name));
     };
-    written(cluster.set_order(EMERGENCY, None).await)?;
+    give_order(cluster, EMERGENCY, None).await?;
     audit::record(context, cluster, "expedite --cancel", None).await;
     super::done(&format!(
         "Pool {} was {emergency}, and is no longer. A node that is draining for it stops, to retry later.",
@@ -73,7 +73,7 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
 }
 
 async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency) -> Outcome {
-    written(cluster.set_order(EMERGENCY, Some(&encode(emergency))).await)?;
+    give_order(cluster, EMERGENCY, Some(&encode(emergency))).await?;
     audit::record(context, cluster, "expedite", None).await;
     let say = |line: String| context.say_of(&pool.name, &line);
     say(format!("Pool {} is {emergency}. `host-upgrader expedite --cancel` ends this sooner.", pool.name));

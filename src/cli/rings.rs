@@ -7,7 +7,7 @@ use super::{
     done,
     input::read_file,
     output::{self, say},
-    steer::{pool_to_steer, warn_of_lacks, written},
+    steer::{give_order, pool_to_steer, warn_of_lacks},
 };
 use crate::{
     base::clock,
@@ -119,7 +119,7 @@ pub async fn approve(context: &Context, file: &Path, effect: Effect) -> Outcome 
     if effect == Effect::DryRun {
         return done("Nothing was changed.");
     }
-    written(cluster.set_order(&key, Some(&encode(&approval))).await)?;
+    give_order(&cluster, &key, Some(&encode(&approval))).await?;
     audit::record(
         context,
         &cluster,

@@ -207,6 +207,15 @@ pub async fn pool_to_steer(cluster: &Cluster) -> Result<PoolView, Failure> {
     }
 }
 
+/// `None` removes an order that is there.
+pub async fn give_order(cluster: &Cluster, key: &str, order: Option<&str>) -> Result<(), Failure> {
+    written(cluster.set_order(key, order).await)?;
+    if let Err(failure) = change_record(cluster, |record| record.orders = record.orders.wrapping_add(1)).await {
+        output::complain("warning", &format!("nodes may take 10 minutes to hear of this: {failure}"));
+    }
+    Ok(())
+}
+
 /// A refusal is about the admin's own rights, so the manifest is no fix.
 pub fn written(result: Result<(), Error>) -> Result<(), Failure> {
     result.map_err(|error| match error.code() {

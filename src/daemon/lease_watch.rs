@@ -2,7 +2,7 @@
 
 use crate::{
     base::clock,
-    kube::watch::Mirror,
+    kube::watch::{Mirror, Repair},
     rollout::{
         node::memory::Distance,
         observe::{facts::Query, freshness::Facts},
@@ -47,8 +47,8 @@ impl LeaseWatch {
     }
 
     /// `None` if it must be read. The inner `None` is a Lease that is gone.
-    pub async fn awaited(&self) -> Option<Option<Lease>> {
-        match self.mirror.awaited_items().await?.pop() {
+    pub async fn awaited(&self, repair: Repair) -> Option<Option<Lease>> {
+        match self.mirror.awaited_items(repair).await?.pop() {
             None if self.above.is_some() => self
                 .last_read
                 .as_ref()

@@ -4,7 +4,12 @@ use super::lease_watch::LeaseWatch;
 use crate::{
     base::{clock, settings::Access},
     config::Config,
-    kube::{cluster::Cluster, error::Error, steering::StoredPolicy, watch::Mirror},
+    kube::{
+        cluster::Cluster,
+        error::Error,
+        steering::StoredPolicy,
+        watch::{Expected, Mirror, Repair},
+    },
     rollout::{
         names::{NodeName, Pool},
         node::{memory::Memory, state::State},
@@ -27,6 +32,9 @@ const MOST_BUDGET_WATCHES: usize = 16;
 /// A manifest that is too old is not applied again often.
 const ASK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 
+/// Bounds how late an order is noticed that the Lease does not count.
+const ORDERS_LIFETIME: Duration = Duration::from_secs(10 * 60);
+
 enum PolicyWatch {
     NotYet,
     Following(Mirror<StoredPolicy>),
@@ -35,6 +43,14 @@ enum PolicyWatch {
         since: Duration,
         asked: Duration,
     },
+}
+
+/// Orders are not watched: the command that gives one counts it in the Lease, which rings the bell.
+struct OrdersRead {
+    orders: Arc<Orders>,
+    /// What the Lease said before the read.
+    count: Option<u32>,
+    uptime: Duration,
 }
 
 pub struct Link {
@@ -46,7 +62,7 @@ pub struct Link {
     node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
     policy: PolicyWatch,
-    orders: Option<Mirror<Arc<Orders>>>,
+    orders: Option<OrdersRead>,
     followed: BTreeMap<Pool, LeaseWatch>,
     budgets: BTreeMap<String, Mirror<Budget>>,
     seen_open: BTreeMap<Namespaced, Revision>,
@@ -87,7 +103,26 @@ impl Link {
     }
 
     pub fn orders(&self) -> Option<Arc<Orders>> {
-        Some(self.orders.as_ref()?.items()?.pop().unwrap_or_default())
+        Some(self.orders.as_ref()?.orders.clone())
+    }
+
+    pub fn order_count(&self, facts: &Facts) -> Option<u32> {
+        let record = match facts.get(&Query::Lease) {
+            Some(Fact::Lease(lease)) => lease.record.clone(),
+            _ => self.lease()?.record,
+        };
+        Some(record.ok()?.orders)
+    }
+
+    pub fn keep_orders(&mut self, orders: Arc<Orders>, count: Option<u32>) {
+        self.orders = Some(OrdersRead { orders, count, uptime: clock::uptime() });
+    }
+
+    pub fn current_orders(&self, facts: &Facts) -> Option<Arc<Orders>> {
+        let is_current = |read: &&OrdersRead| {
+            read.count == self.order_count(facts) && clock::uptime() < read.uptime + ORDERS_LIFETIME
+        };
+        Some(self.orders.as_ref().filter(is_current)?.orders.clone())
     }
 
     pub fn may_read_policy(&self) -> Option<bool> {
@@ -98,10 +133,12 @@ impl Link {
         }
     }
 
-    pub async fn watched_policy(&self) -> Option<StoredPolicy> {
+    pub async fn watched_policy(&self, repair: Repair) -> Option<StoredPolicy> {
         match &self.policy {
             PolicyWatch::NotYet => None,
-            PolicyWatch::Following(mirror) => Some(mirror.awaited_items().await?.pop().unwrap_or(StoredPolicy::Absent)),
+            PolicyWatch::Following(mirror) => {
+                Some(mirror.awaited_items(repair).await?.pop().unwrap_or(StoredPolicy::Absent))
+            }
             PolicyWatch::Forbidden { since, asked } => {
                 let pause = (*asked - *since).clamp(5 * SECOND, ASK_AGAIN_AT_LATEST);
                 (clock::uptime() < *asked + pause).then_some(StoredPolicy::Forbidden)
@@ -110,13 +147,13 @@ impl Link {
     }
 
     /// What a watch says, if one is working or about to.
-    pub async fn watched(&self, query: &Query) -> Option<Fact> {
+    pub async fn watched(&self, query: &Query, repair: Repair) -> Option<Fact> {
         match query {
-            Query::Lease => self.lease.as_ref()?.awaited().await?.map(Fact::Lease),
-            Query::Node => self.node.as_ref()?.awaited_items().await?.pop().map(Fact::Node),
-            Query::Pods => self.pods.as_ref()?.awaited_items().await.map(Fact::Pods),
-            Query::Orders => Some(Fact::Orders(self.orders.as_ref()?.awaited_items().await?.pop().unwrap_or_default())),
-            Query::FollowedLease(pool) => Some(Fact::FollowedLease(self.followed.get(pool)?.awaited().await?)),
+            Query::Lease => self.lease.as_ref()?.awaited(repair).await?.map(Fact::Lease),
+            Query::Node => self.node.as_ref()?.awaited_items(repair).await?.pop().map(Fact::Node),
+            Query::Pods => self.pods.as_ref()?.awaited_items(repair).await.map(Fact::Pods),
+
+            Query::FollowedLease(pool) => Some(Fact::FollowedLease(self.followed.get(pool)?.awaited(repair).await?)),
             _ => None,
         }
     }
@@ -130,13 +167,14 @@ impl Link {
                 }
                 (_, Published::Forbidden) => PolicyWatch::Forbidden { since: read.asked, asked: read.asked },
                 (following @ PolicyWatch::Following(_), _) => following,
-                (_, _) => PolicyWatch::Following(self.cluster.watch_policy(self.wake.clone())),
+                (_, published) => {
+                    let expected = if *published == Published::Absent { Expected::Nothing } else { Expected::One };
+                    PolicyWatch::Following(self.cluster.watch_policy(expected, self.wake.clone()))
+                }
             };
         }
         if self.may_read_policy() == Some(false) {
             self.orders = None;
-        } else if facts.has(&Query::Orders) {
-            self.orders.get_or_insert_with(|| self.cluster.watch_orders(self.wake.clone()));
         }
         let chain = memory.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
         let mut old = std::mem::take(&mut self.followed);
@@ -156,7 +194,7 @@ impl Link {
     }
 
     /// Watches what a wait was decided on, and nothing else. Not sooner: until it waits, a pass needs fresh reads, which
-    /// watches would only slow down. Each begins with a list, so nothing in between is missed.
+    /// watches would only slow down. Each begins with the present state, so nothing in between is missed.
     pub fn follow(&mut self, facts: &Facts, state: &State, memory: &Memory) {
         // A node that waits to hear its pool may have no right to this one.
         if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
@@ -166,7 +204,7 @@ impl Link {
         }
         self.follow_steering(facts, memory);
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
-        if facts.has(&Query::Pods) {
+        if facts.has(&Query::Pods) && !memory.awaits_call() {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;

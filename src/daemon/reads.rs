@@ -13,6 +13,7 @@ use crate::{
         cluster::Cluster,
         error::Error,
         steering::{POLICY_KEY, StoredPolicy},
+        watch::Repair,
     },
     report::witnesses,
     rollout::{
@@ -33,8 +34,15 @@ impl Daemon {
     /// Answers from a watch, if that will do.
     pub(super) async fn read_cached(&mut self, query: &Query) -> bool {
         let Some(link) = self.link.as_ref().filter(|_| self.facts.accepts_cached()) else { return false };
+        // Most nodes of a large pool are far from a turn, and the server meets all of them at once.
+        let repair = match (&self.memory.distance, self.backoff.is_retrying()) {
+            (None, _) => Repair::Leave,
+            (Some(_), true) => Repair::Reopen,
+            (Some(_), false) => Repair::ReopenSteady,
+        };
         let fact = match query {
-            Query::Policy => link.watched_policy().await.map(|stored| {
+            Query::Orders => link.current_orders(&self.facts).map(Fact::Orders),
+            Query::Policy => link.watched_policy(repair).await.map(|stored| {
                 // Every write of the Lease brings every node here.
                 let known = self.judged_policy.take().filter(|(judged, _)| *judged == stored);
                 let published =
@@ -42,7 +50,7 @@ impl Daemon {
                 self.judged_policy = Some((stored, published.clone()));
                 Fact::Policy(published)
             }),
-            _ => link.watched(query).await,
+            _ => link.watched(query, repair).await,
         };
         fact.map(|fact| self.facts.learn_from_watch(query.clone(), fact, clock::uptime())).is_some()
     }
@@ -61,11 +69,14 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
+        let order_count = self.link.as_ref().and_then(|link| link.order_count(&self.facts));
         let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
-        if let Fact::Staged(offer) = &fact {
-            self.updater.correct(offer);
+        match (&fact, &mut self.link) {
+            (Fact::Staged(offer), _) => self.updater.correct(offer),
+            (Fact::Orders(orders), Some(link)) => link.keep_orders(orders.clone(), order_count),
+            _ => {}
         }
         self.facts.learn(query, fact, since(asked));
         // A companion that failed is asked again if it turns out to matter.

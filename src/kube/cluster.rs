@@ -3,7 +3,7 @@
 use super::{
     client::{Client, Request},
     error::Error,
-    watch::{Mirror, Span},
+    watch::{Expected, Mirror, Span},
     wire,
 };
 use crate::rollout::pool::bell::{BELL, Level};
@@ -231,25 +231,30 @@ impl Cluster {
     /// With a level, it shows nothing until the bell is above that.
     pub fn watch_lease(&self, pool: &Pool, above: Option<Level>, changed: Rc<Notify>) -> Mirror<Lease> {
         let request = named(leases(), pool);
-        let (request, span) = match above {
-            Some(level) => (request.with("labelSelector", format!("{BELL}>{level}")), Span::LongFromEmpty),
-            None if *pool == self.pool => (request, Span::Short),
-            None => (request, Span::Long),
+        let (request, kind) = match above {
+            Some(level) => (request.with("labelSelector", format!("{BELL}>{level}")), (Expected::Nothing, Span::Long)),
+            None if *pool == self.pool => (request, (Expected::One, Span::Short)),
+            None => (request, (Expected::One, Span::Long)),
         };
-        Mirror::start::<wire::Lease>(self.agent.clone(), request, span, changed)
+        Mirror::start::<wire::Lease>(self.agent.clone(), request, kind, changed)
     }
 
     pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {
-        Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), Span::Short, changed)
+        Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), (Expected::One, Span::Short), changed)
     }
 
     pub fn watch_pods(&self, node: &NodeName, changed: Rc<Notify>) -> Mirror<Pod> {
-        Mirror::start::<wire::Pod>(self.own.clone(), on_node(Request::to("api/v1/pods"), node), Span::Short, changed)
+        Mirror::start::<wire::Pod>(
+            self.own.clone(),
+            on_node(Request::to("api/v1/pods"), node),
+            (Expected::Many, Span::Short),
+            changed,
+        )
     }
 
     pub fn watch_budgets(&self, namespace: &str, changed: Rc<Notify>) -> Mirror<Budget> {
         let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
-        Mirror::start::<wire::Budget>(self.agent.clone(), request, Span::Short, changed)
+        Mirror::start::<wire::Budget>(self.agent.clone(), request, (Expected::Many, Span::Short), changed)
     }
 
     /// Opens a watch on the Lease and drops it, to see whether that is allowed.

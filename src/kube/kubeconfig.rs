@@ -251,7 +251,7 @@ fn given(field: Option<String>) -> Option<String> {
 }
 
 /// It stops short of following the paths in a file.
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
     Document::parse(bytes).ok();
 }

@@ -5,7 +5,7 @@ use super::{
     client::Request,
     cluster::{Cluster, NAMESPACE, named},
     error::Error,
-    watch::{Mirror, Span},
+    watch::{Expected, Mirror, Span},
     wire,
 };
 use crate::rollout::{observe::objects::Labels, pool::orders::Orders};
@@ -93,12 +93,12 @@ impl Cluster {
         self.agent.bytes(&config_maps().join(COMMAND_LOG).merge(json!({ "data": data }))).await.map(drop)
     }
 
-    pub fn watch_policy(&self, changed: Rc<Notify>) -> Mirror<StoredPolicy> {
-        Mirror::start::<wire::PolicyMap>(self.agent.clone(), named(config_maps(), &self.pool), Span::Long, changed)
-    }
-
-    pub fn watch_orders(&self, changed: Rc<Notify>) -> Mirror<Arc<Orders>> {
-        let request = named(config_maps(), &self.orders_name());
-        Mirror::start::<wire::OrdersMap>(self.agent.clone(), request, Span::Long, changed)
+    pub fn watch_policy(&self, expected: Expected, changed: Rc<Notify>) -> Mirror<StoredPolicy> {
+        Mirror::start::<wire::PolicyMap>(
+            self.agent.clone(),
+            named(config_maps(), &self.pool),
+            (expected, Span::Long),
+            changed,
+        )
     }
 }

@@ -1,18 +1,24 @@
-//! The one watch. Every stream begins with a list and watches from that list's version, so no gap, expiry or etcd
-//! rollback can hide a change, and versions are never compared. While it is broken it knows nothing.
+//! The one watch. Every stream begins with the present state, so no gap, expiry or etcd rollback can hide a change, and
+//! versions are never compared. While it is broken it knows nothing.
 
 use super::{
     backoff::Backoff,
-    client::{Client, DEADLINE, Request},
+    client::{Client, DEADLINE, Request, parse},
     error::Error,
     wire::Watched,
 };
 use crate::{base::task::Task, rollout::observe::objects::Namespaced};
+use reqwest::Response;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    time::Duration,
+};
 use tokio::{
-    sync::{Mutex, Notify},
+    sync::Notify,
     time::{Instant, sleep_until, timeout},
 };
 
@@ -22,13 +28,34 @@ const MOST_OBJECTS: usize = 100_000;
 /// HTTP/1.1 has no pings, so silence is all that tells of a dead connection.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 
-/// How long one stream lasts. Each costs two requests.
+/// An object that has not come this long after its stream opened is taken to be gone.
+const FIRST_EVENT: Duration = Duration::from_secs(2);
+
+/// How long one stream lasts.
 #[derive(Clone, Copy)]
 pub enum Span {
     Short,
     Long,
-    /// For a selector that is expected to match nothing yet. It needs no list: what does match comes as the first event.
-    LongFromEmpty,
+}
+
+/// What a watch is expected to show. One object needs no list: if it is there, it comes as the first event.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expected {
+    Many,
+    One,
+    /// One object that is not there, or does not match, yet.
+    Nothing,
+}
+
+/// What a reader does about a watch that is broken.
+#[derive(Clone, Copy)]
+pub enum Repair {
+    /// It asks the server itself, which is the quickest.
+    Leave,
+    /// It has the watch opened again, which spares the server the read.
+    Reopen,
+    /// The same, unless this watch keeps breaking.
+    ReopenSteady,
 }
 
 /// A copy of some objects that follows the API until it is dropped.
@@ -37,15 +64,25 @@ pub struct Mirror<T> {
     _task: Task,
 }
 
+type Objects<T> = BTreeMap<Namespaced, T>;
+
+#[derive(PartialEq)]
+enum Shown<T> {
+    Opening,
+    Open(Objects<T>),
+    Broken { was_steady: bool },
+}
+
 struct View<T> {
-    contents: RefCell<Option<BTreeMap<Namespaced, T>>>,
-    /// Locked from asking for the list until the stream is open.
-    opening: Mutex<()>,
+    shown: RefCell<Shown<T>>,
+    /// An attempt to open has ended, either way.
+    settled: Notify,
+    wanted: Notify,
 }
 
 impl<T> Default for View<T> {
     fn default() -> Self {
-        Self { contents: RefCell::new(None), opening: Mutex::new(()) }
+        Self { shown: RefCell::new(Shown::Opening), settled: Notify::new(), wanted: Notify::new() }
     }
 }
 
@@ -53,26 +90,35 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     pub(super) fn start<W: Watched<Reduced = T>>(
         client: Client,
         request: Request,
-        span: Span,
+        (expected, span): (Expected, Span),
         changed: Rc<Notify>,
     ) -> Self
     where
         T: From<W>,
     {
         let view = Rc::new(View::default());
-        let follower = Follower::<W> { client, request, span, view: view.clone(), changed };
+        let follower = Follower::<W> { client, request, expected: expected.into(), span, view: view.clone(), changed };
         Self { view, _task: Task::spawn(follower.run()) }
     }
 
-    /// `None` until the first list, and while the watch is broken.
+    /// `None` until it is open, and while it is broken.
     pub fn items(&self) -> Option<Vec<T>> {
-        Some(self.view.contents.borrow().as_ref()?.values().cloned().collect())
+        match &*self.view.shown.borrow() {
+            Shown::Open(objects) => Some(objects.values().cloned().collect()),
+            Shown::Opening | Shown::Broken { .. } => None,
+        }
     }
 
-    /// Like `items`, but waits for a list that is on its way, so that the reader need not ask the same again.
-    pub async fn awaited_items(&self) -> Option<Vec<T>> {
-        if self.view.contents.borrow().is_none() {
-            timeout(DEADLINE, self.view.opening.lock()).await.ok();
+    /// Like `items`, but waits for a watch that is opening, so that the reader need not ask the same again.
+    pub async fn awaited_items(&self, repair: Repair) -> Option<Vec<T>> {
+        let is_worth_waiting = match (&*self.view.shown.borrow(), repair) {
+            (Shown::Open(_), _) | (Shown::Broken { .. }, Repair::Leave) => false,
+            (Shown::Opening, _) | (Shown::Broken { .. }, Repair::Reopen) => true,
+            (Shown::Broken { was_steady }, Repair::ReopenSteady) => *was_steady,
+        };
+        if is_worth_waiting {
+            self.view.wanted.notify_waiters();
+            timeout(DEADLINE, self.view.settled.notified()).await.ok();
         }
         self.items()
     }
@@ -81,6 +127,7 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
 struct Follower<W: Watched> {
     client: Client,
     request: Request,
+    expected: Cell<Expected>,
     span: Span,
     view: Rc<View<W::Reduced>>,
     changed: Rc<Notify>,
@@ -98,83 +145,109 @@ impl<W: Watched> Follower<W> {
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
-            let ended = self.follow().await;
-            if let Err(error) = &ended {
-                tracing::debug!("A watch broke: {error}");
-                self.replace(None);
-            }
-            if started.elapsed() > DEADLINE {
+            let error = self.follow().await.err();
+            let has_lasted = started.elapsed() > DEADLINE;
+            if has_lasted {
                 backoff.reset();
             }
-            let error = ended.err();
-            if error.as_ref().is_some_and(|error| error.code() != Some(410)) {
-                // The reader now asks the server itself. One caller a node is enough for a server that is struggling.
-                self.changed.notify_one();
-                timeout(DEADLINE * fastrand::u32(3..30), self.client.next_success()).await.ok();
+            let was_open = self.expect_the_same();
+            if let Some(error) = &error {
+                tracing::debug!("A watch broke: {error}");
+                self.show(Shown::Broken { was_steady: was_open && has_lasted });
             }
-            sleep_until(backoff.failed(started, error.and_then(|error| error.retry_after()))).await;
+            let pause = async {
+                if error.as_ref().is_some_and(|error| error.code() != Some(410)) {
+                    // The reader now finds out why. One caller a node is enough for a server that is struggling.
+                    timeout(DEADLINE * fastrand::u32(3..30), self.client.next_success()).await.ok();
+                }
+                sleep_until(backoff.failed(started, error.as_ref().and_then(Error::retry_after))).await;
+            };
+            tokio::select! { () = pause => {}, () = self.view.wanted.notified() => {} }
+            if error.is_some() {
+                self.view.shown.replace(Shown::Opening);
+            }
         }
     }
 
-    fn replace(&self, contents: Option<BTreeMap<Namespaced, W::Reduced>>) {
-        if *self.view.contents.borrow() != contents {
-            self.view.contents.replace(contents);
+    /// The next stream should show what the last one did. Returns whether that was open.
+    fn expect_the_same(&self) -> bool {
+        let Shown::Open(objects) = &*self.view.shown.borrow() else { return false };
+        if self.expected.get() != Expected::Many {
+            self.expected.set(if objects.is_empty() { Expected::Nothing } else { Expected::One });
+        }
+        true
+    }
+
+    fn show(&self, shown: Shown<W::Reduced>) {
+        if *self.view.shown.borrow() != shown {
+            self.view.shown.replace(shown);
             self.changed.notify_one();
         }
+        self.view.settled.notify_waiters();
     }
 
     async fn follow(&self) -> Result<(), Error> {
-        let opening = self.view.opening.lock().await;
+        let (mut response, mut objects) = self.open().await?;
+        let mut lines = Lines::default();
+        let first_event = async {
+            while self.expected.get() == Expected::One && objects.is_empty() {
+                let chunk = response.chunk().await?.ok_or(Error::Unreachable("the watch ended at once".into()))?;
+                lines.feed(&chunk, |line| apply::<W>(&mut objects, line).map(drop))?;
+            }
+            Ok::<_, Error>(())
+        };
+        timeout(FIRST_EVENT, first_event).await.unwrap_or(Ok(()))?;
+        self.show(Shown::Open(objects));
+        let silence = if response.version() < reqwest::Version::HTTP_2 { HTTP1_SILENCE } else { Duration::MAX };
+        while let Ok(chunk) = timeout(silence, response.chunk()).await {
+            let (Some(chunk), Shown::Open(objects)) = (chunk?, &mut *self.view.shown.borrow_mut()) else { break };
+            lines.feed(&chunk, |line| {
+                if apply::<W>(objects, line)? {
+                    self.changed.notify_one();
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn open(&self) -> Result<(Response, Objects<W::Reduced>), Error> {
         let mut listed = BTreeMap::new();
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
-        let version = match self.span {
-            Span::LongFromEmpty => "0".into(),
-            Span::Short | Span::Long => {
+        let version = match self.expected.get() {
+            Expected::One | Expected::Nothing => "0".into(),
+            Expected::Many => {
                 self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?
             }
         };
         let seconds = fastrand::u64(match self.span {
             Span::Short => 420..600,
-            Span::Long | Span::LongFromEmpty => 1500..2100,
+            Span::Long => 1500..2100,
         });
         let request = self.request.clone().with("watch", true).with("resourceVersion", version);
         let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));
-        let mut response = self.client.open(&request).await?;
-        self.replace(Some(listed));
-        drop(opening);
-        let silence = if response.version() < reqwest::Version::HTTP_2 { HTTP1_SILENCE } else { Duration::MAX };
-        let mut lines = Lines::default();
-        while let Ok(chunk) = timeout(silence, response.chunk()).await {
-            let Some(chunk) = chunk? else { break };
-            lines.feed(&chunk, |line| self.apply(line))?;
-        }
-        Ok(())
+        Ok((self.client.open(&request).await?, listed))
     }
+}
 
-    fn apply(&self, line: &[u8]) -> Result<(), Error> {
-        let malformed = |error: serde_json::Error| Error::Malformed(error.to_string());
-        let event: Event = serde_json::from_slice(line).map_err(malformed)?;
-        let mut contents = self.view.contents.borrow_mut();
-        let contents = contents.get_or_insert_default();
-        let object = || serde_json::from_str::<W>(event.object.get()).map_err(malformed);
-        let changed = match event.r#type {
-            "ADDED" | "MODIFIED" => {
-                let object = object()?;
-                let (id, reduced) = (object.id(), W::Reduced::from(object));
-                contents.insert(id, reduced.clone()) != Some(reduced)
-            }
-            "DELETED" => contents.remove(&object()?.id()).is_some(),
-            "BOOKMARK" => false,
-            _ => return Err(Error::refused(410, None, event.object.get().as_bytes())),
-        };
-        if contents.len() > MOST_OBJECTS {
-            return Err(Error::Malformed(format!("a watch has more than {MOST_OBJECTS} objects")));
+/// Returns whether the event changed anything.
+fn apply<W: Watched>(objects: &mut Objects<W::Reduced>, line: &[u8]) -> Result<bool, Error> {
+    let event: Event = serde_json::from_slice(line).map_err(|error| Error::Malformed(error.to_string()))?;
+    let object = || parse::<W>(event.object.get().as_bytes());
+    let has_changed = match event.r#type {
+        "ADDED" | "MODIFIED" => {
+            let object = object()?;
+            let (id, reduced) = (object.id(), W::Reduced::from(object));
+            objects.insert(id, reduced.clone()) != Some(reduced)
         }
-        if changed {
-            self.changed.notify_one();
-        }
-        Ok(())
+        "DELETED" => objects.remove(&object()?.id()).is_some(),
+        "BOOKMARK" => false,
+        _ => return Err(Error::refused(410, None, event.object.get().as_bytes())),
+    };
+    if objects.len() > MOST_OBJECTS {
+        return Err(Error::Malformed(format!("a watch has more than {MOST_OBJECTS} objects")));
     }
+    Ok(has_changed)
 }
 
 /// Cuts a stream into its non-empty lines, wherever the chunks end.
@@ -201,24 +274,18 @@ impl Lines {
     }
 }
 
-#[cfg(fuzzing)]
-pub fn fuzz(stream: &[u8]) {
-    let client = Client::new(Default::default(), None);
-    let follower = Follower::<super::wire::Pod> {
-        client,
-        request: Request::to("pods"),
-        span: Span::Short,
-        view: Rc::default(),
-        changed: Rc::default(),
-    };
-    let (mut lines, size) = (Lines::default(), 1 + stream.len() % 97);
-    stream.chunks(size).try_for_each(|chunk| lines.feed(chunk, |line| follower.apply(line))).ok();
+/// Whether the stream was good to its end, and what it showed.
+#[cfg(any(test, fuzzing))]
+pub fn read_in_chunks(stream: &[u8], size: usize) -> (bool, Objects<crate::rollout::observe::objects::Pod>) {
+    let (mut objects, mut lines) = (Objects::new(), Lines::default());
+    let mut feed = |chunk| lines.feed(chunk, |line| apply::<super::wire::Pod>(&mut objects, line).map(drop));
+    (stream.chunks(size).all(|chunk| feed(chunk).is_ok()), objects)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{base::settings::Candidates, kube::wire, testing::mutated_json};
+    use crate::{kube::wire, testing::mutated_json};
     use proptest::prelude::*;
 
     const EVENT: &str = r#"{"type": "MODIFIED", "object": {
@@ -226,27 +293,12 @@ mod tests {
         "spec": {"volumes": [{"name": "d", "ephemeral": {}}]},
         "status": {"phase": "Running", "containerStatuses": [{"restartCount": 1, "state": {"running": {}}}]}}}"#;
 
-    fn follower() -> Follower<wire::Pod> {
-        let client = Client::new(Candidates::default(), None);
-        Follower {
-            client,
-            request: Request::to("pods"),
-            span: Span::Short,
-            view: Rc::default(),
-            changed: Rc::default(),
-        }
-    }
-
     proptest! {
         #![proptest_config(crate::testing::seeded())]
         #[test]
         fn fuzzed_events_end_the_stream_or_are_applied_wherever_chunks_end(event in mutated_json(EVENT), size in 1..99usize) {
             let stream = [EVENT, &event, EVENT].map(|event| event.replace('\n', "") + "\n").concat();
-            let read = |size| {
-                let (follower, mut lines) = (follower(), Lines::default());
-                let fed = stream.as_bytes().chunks(size).try_for_each(|chunk| lines.feed(chunk, |line| follower.apply(line)));
-                (fed.is_ok(), follower.view.contents.take().unwrap_or_default())
-            };
+            let read = |size| read_in_chunks(stream.as_bytes(), size);
             prop_assert!(!read(size).1.is_empty());
             prop_assert_eq!(read(size), read(stream.len()));
         }
@@ -266,11 +318,11 @@ mod tests {
     }
 
     #[test]
-    fn an_error_inside_the_stream_ends_it_so_that_the_next_begins_with_a_list() {
-        let follower = follower();
-        let apply = |kind: &str, object: &str| {
-            let result = follower.apply(format!(r#"{{"type": "{kind}", "object": {object}}}"#).as_bytes());
-            result.ok().map(|()| follower.view.contents.borrow().as_ref().map_or(0, BTreeMap::len))
+    fn an_error_inside_the_stream_ends_it_so_that_the_next_begins_afresh() {
+        let mut objects = Objects::new();
+        let mut apply = |kind: &str, object: &str| {
+            let event = format!(r#"{{"type": "{kind}", "object": {object}}}"#);
+            apply::<wire::Pod>(&mut objects, event.as_bytes()).ok().map(|_| objects.len())
         };
         let pod = r#"{"metadata": {"name": "a"}}"#;
         assert_eq!([apply("ADDED", pod), apply("BOOKMARK", "{}"), apply("DELETED", pod)], [Some(1), Some(1), Some(0)]);

@@ -7,13 +7,13 @@ use crate::rollout::policy::selector::Selector;
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
-    pool::{orders::Orders, record},
+    pool::record,
     time::LONGEST,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 /// Autoscalers do not always cordon a Node that they remove.
 const DELETION_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
@@ -68,7 +68,6 @@ objects! {
     pub struct Lease { metadata: Meta }
     pub struct ConfigMap { pub metadata: ListMeta, pub data: Labels }
     pub struct PolicyMap { metadata: Meta<Ignored>, data: Labels, binary_data: Labels }
-    pub struct OrdersMap { metadata: Meta<Ignored>, data: Labels }
 
     pub struct Node { metadata: Meta, spec: NodeSpec, status: NodeStatus }
     struct NodeSpec { unschedulable: bool, taints: Vec<Taint> }
@@ -152,7 +151,7 @@ macro_rules! watched {
 }
 
 watched!(Lease => record::Lease, Node => objects::Node, Pod => objects::Pod, Budget => objects::Budget);
-watched!(PolicyMap => StoredPolicy, OrdersMap => Arc<Orders>);
+watched!(PolicyMap => StoredPolicy);
 
 impl From<Stub> for NodeName {
     fn from(stub: Stub) -> Self {
@@ -174,12 +173,6 @@ impl From<PolicyMap> for StoredPolicy {
             .map(String::into_bytes)
             .or_else(binary)
             .map_or(Self::WithoutKey, |bytes| Self::Found(bytes.into()))
-    }
-}
-
-impl From<OrdersMap> for Arc<Orders> {
-    fn from(map: OrdersMap) -> Self {
-        Arc::new(Orders::read(&map.data))
     }
 }
 

@@ -390,7 +390,7 @@ impl Finding {
     }
 }
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz(output: &str) {
     packages::fuzz(output);
 }

@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Three QEMU nodes with a real kubelet and containerd upgrade themselves under a Deployment and its budget: once from
-# apt, and once more with the pod network broken. LAB_ACCEL=kvm is much faster than the default emulation.
+# apt, and once more with the pod network broken. Then a package that breaks the kubelet is undone.
+# LAB_ACCEL=kvm is much faster than the default emulation.
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
 [[ -n ${LAB_IMAGE:-} ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
 enter_lab "$@"
 LAB_PAUSE=5
 nodes=(1 2 3)
+restart_kubelet='systemctl daemon-reload && systemctl restart kubelet'
 
 say() { printf '%4ds  %s\n' "$SECONDS" "$*"; }
 
@@ -70,7 +72,8 @@ set_up() {
     echo NODE_IP=$network.1$node >/etc/default/kubelet
     ctr -n k8s.io images import /root/image.tar && systemctl start kubelet
     dpkg -i /root/host-upgrader.deb
-    repository.sh deb security libc6-lab 1 && dpkg -i /srv/security/*.deb
+    repository.sh deb security libc6-lab 1 && repository.sh deb security node-settings 1 '$restart_kubelet'
+    dpkg -i /srv/security/*.deb
     repository.sh deb security libc6-lab 2 'touch /run/reboot-required'" >/dev/null </dev/null
   retry 400 kubectl wait --for condition=Ready "node/node$node" --timeout 0
 }
@@ -108,6 +111,22 @@ break_pod_network() {
     ! busybox ping -c 1 -W 2 "$(ls /run/cni-ipam/lab | grep ^10 | head -n 1)" >/dev/null 2>&1' </dev/null
 }
 
+# Kubernetes takes 50 s to notice a kubelet that is gone, so verification must last longer, as it does by default.
+offer_broken_kubelet() {
+  printf '%s\n' 'health = { rollback = true, settle = "60s", timeout = "3m" }' | put /etc/host-upgrader.d/undo.toml
+  guest systemctl reload host-upgrader </dev/null
+  guest env 'FILES=mkdir -p usr/lib/systemd/system/kubelet.service.d && cd usr/lib/systemd/system/kubelet.service.d &&
+    printf "[Service]\nExecStart=\nExecStart=/bin/false\n" >broken.conf' repository.sh deb security node-settings 2 "$restart_kubelet" </dev/null
+  guest host-upgrader check >/dev/null </dev/null
+}
+
+is_halted_and_whole() {
+  says 'halted|Halted' guest host-upgrader status </dev/null && kubectl wait --for condition=Ready nodes --all --timeout 0 &&
+    [[ -z $(holders)$(kubectl get nodes --field-selector spec.unschedulable=true --output name) ]]
+}
+
+results_and_version() { guest sh -c 'host-upgrader history --json | jq -r ".entries[].result"; dpkg-query --show node-settings' </dev/null >"$run/end$node"; }
+
 request_reboot() { kubectl annotate node "node$node" host-upgrader/reboot=true >/dev/null; }
 
 build_disk
@@ -136,7 +155,13 @@ each remember_boot
 each request_reboot
 await_rollout
 
+say 'Offering every node a package that breaks its kubelet'
+each offer_broken_kubelet
+retry 900 is_halted_and_whole
+each results_and_version
+[[ $(cat "$run"/end? | grep -c fell-back) == 1 && $(cat "$run"/end? | grep -c 'node-settings.1$') == 3 ]]
+
 say 'Merging the sysext image on a real kernel'
 says '^host-upgrader [0-9]' guest sh -ec 'dpkg --purge host-upgrader >/dev/null 2>&1
   install -D -t /var/lib/extensions /root/host-upgrader.raw && systemd-sysext merge 2>/dev/null && host-upgrader --version' </dev/null
-echo '3 passed, 0 failed'
+echo '4 passed, 0 failed'

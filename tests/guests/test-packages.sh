@@ -10,8 +10,9 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
 . "$here/groups/boots.sh"
 [[ -n ${LAB_IMAGE:-} || " $* " != *' apt-undo '* ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
-[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
-export LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|grub-bls|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' grub-bls '* ]] || LAB_NEW_GRUB=$(fetch_new_grub)
+export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.

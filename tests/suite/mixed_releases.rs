@@ -33,6 +33,17 @@ fn swap(host: &Host) -> &Host {
 }
 
 #[test]
+fn two_releases_finish_a_pool_that_is_larger_than_the_queue() {
+    let lab = Lab::new();
+    let hosts = lab.hosts::<14>("");
+    hosts.iter().step_by(2).for_each(|host| _ = use_released(host));
+    lab.admin(&["pause"]);
+    hosts.iter().for_each(|host| _ = host.upgrade().waits_for("paused"));
+    lab.admin(&["resume"]);
+    lab.all_upgrade(&hosts.each_ref());
+}
+
+#[test]
 fn two_releases_share_a_pool_and_its_limit() {
     for lab in [Lab::new(), under_the_old_manifest()] {
         let hosts = lab.hosts::<4>("");

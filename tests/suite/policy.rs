@@ -96,7 +96,7 @@ fn a_node_cannot_write_what_steers_it_and_one_that_may_no_longer_read_it_waits()
     let lab = Lab::new();
     let host = lab.host("");
     sync_text(&lab, "rollout.soak = '1s'");
-    host.start().logs("Running with pool policy").kill();
+    host.start().logs("Running with pool policy").becomes_idle().kill();
     let agent = |verb: &str, name: &str| {
         let attributes = json!({ "namespace": "host-upgrader", "resource": "configmaps", "verb": verb, "name": name });
         let review = json!({ "spec": { "user": "host-upgrader:agent", "resourceAttributes": attributes } });
@@ -111,7 +111,8 @@ fn a_node_cannot_write_what_steers_it_and_one_that_may_no_longer_read_it_waits()
         format!("/apis/rbac.authorization.k8s.io/v1/namespaces/host-upgrader/roles/host-upgrader:pool:{}", lab.pool);
     lab.api.patch(&role, json!({ "rules": lab.api.get(&role)["rules"].as_array().unwrap()[..2] }));
     eventually("the grant to end", || !agent("get", &lab.pool));
-    host.upgrade().waits_for("may no longer read it").has_not_rebooted();
+    host.offer(NEW).write("run/host-upgrader/check", "");
+    host.start().waits_for("may no longer read it").has_not_rebooted();
     lab.api.delete(&role);
     lab.apply_manifest(&[]);
     host.finishes(1);

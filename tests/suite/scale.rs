@@ -1,5 +1,6 @@
 //! Large pools: who hears the Lease, and whether every slot is used.
 
+use crate::lab::proxy::Network;
 use crate::lab::*;
 use std::{sync::atomic::Ordering, time::Duration};
 
@@ -21,6 +22,36 @@ fn an_idle_node_hears_no_hand_over_and_still_hears_a_halt() {
     eventually("the idle node to hear", || idle.status()["pool_halted"] == true);
     lab.admin(&["resume", "--yes"]);
     eventually("the idle node to hear", || idle.status()["pool_halted"] == false);
+}
+
+#[test]
+fn after_an_outage_a_far_node_only_opens_its_three_watches_and_misses_nothing() {
+    let lab = Lab::new();
+    let [idle, first] = lab.hosts("");
+    first.upgrade().finishes(1);
+    lab.set_policy("rollout.soak = '1s'").expect(0, "");
+    lab.is_joined_by(idle.start().logs("Running with pool policy"));
+    let requests = || lab.plane.audit(&idle.name);
+    pause(3.0);
+    let outage = |meanwhile: &dyn Fn()| {
+        idle.network().set(Network::Refusing);
+        idle.waits_for("the API server");
+        meanwhile();
+        let before = requests().len();
+        idle.network().set(Network::Up);
+        idle.becomes_idle();
+        before
+    };
+    let before = outage(&|| {});
+    pause(1.0);
+    assert_eq!(requests()[before..].iter().map(|it| it["verb"].clone()).collect::<Vec<_>>(), ["watch"; 3]);
+    outage(&|| {
+        lab.admin(&["policy", "unset"]).expect(0, "");
+        lab.admin(&["expedite", "--until", "1h", "--reason", "an exploit"]).expect(0, "");
+    });
+    eventually("both changes", || {
+        idle.status()["policy"]["id"].is_null() && idle.status()["emergency"]["reason"] == "an exploit"
+    });
 }
 
 #[test]

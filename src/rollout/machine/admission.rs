@@ -154,7 +154,10 @@ impl Pass<'_> {
         if self.own_node()?.is_some_and(|node| self.minds_cordon(node, target)) {
             return Ok(Some(Wait::Cordoned));
         }
-        if let Some(wait) = self.blocking_pods(self.own_pods()?) {
+        // Pods come and go while it is far from a turn. It looks at them again in the queue.
+        if !self.memory.awaits_call()
+            && let Some(wait) = self.blocking_pods(self.own_pods()?)
+        {
             return Ok(Some(wait));
         }
         if self.closed_window(waivers).is_none()

@@ -136,6 +136,15 @@ pub enum Attempt {
 }
 
 impl Memory {
+    /// It waits outside the queue, and hears nothing of the Lease until the bell calls it.
+    pub fn awaits_call(&self) -> bool {
+        self.ticket.is_some() && self.is_far()
+    }
+
+    pub fn is_far(&self) -> bool {
+        self.distance.as_ref().is_some_and(|distance| distance.bells.contains_key(&Query::Lease))
+    }
+
     /// The API could not be reached for `duration`.
     pub fn suffered_outage(&mut self, duration: Duration) {
         self.outage += duration;

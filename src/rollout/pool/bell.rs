@@ -110,9 +110,10 @@ impl Record {
                 (&holder.node.name, holder.since, holder.listed, holder.parked, holder.overdue, due)
             })
             .collect();
-        let Self { halt, unbooted, failed, followed, retries, .. } = self;
+        let Self { halt, unbooted, failed, followed, retries, orders, .. } = self;
         let pause = pause.map(|pause| (&pause.reason, pause.until));
-        stable_hash(&json!([proven, notable, halt, unbooted, failed, followed, retries, pause]).to_string()) as u32
+        stable_hash(&json!([proven, notable, halt, unbooted, failed, followed, retries, orders, pause]).to_string())
+            as u32
     }
 
     fn ringers(&self) -> usize {
@@ -123,7 +124,7 @@ impl Record {
     /// leaves, however many are waiting, and the last to leave calls everyone.
     fn call_for(&self, left: usize) -> u32 {
         let most_waiters = 4.0 * self.pool_size().max(16) as f64;
-        (f64::from(WHOLE_CALL) / most_waiters.powf(left as f64 / self.places(None) as f64)).ceil() as u32
+        (f64::from(WHOLE_CALL) / libm::pow(most_waiters, left as f64 / self.places(None) as f64)).ceil() as u32
     }
 
     /// To be called on every record that is written.

@@ -27,7 +27,7 @@ const LONGEST_STAGGER: Duration = Duration::from_secs(2);
 /// A delay that few draws undercut by much, whatever the number of waiters: its density grows exponentially, so the
 /// earliest waiter is usually seen by the rest before they act.
 pub fn stagger(random: u16) -> Duration {
-    LONGEST_STAGGER.mul_f64((1.0 + fraction(random).ln() / (LARGEST_POOL as f64).ln()).max(0.0))
+    LONGEST_STAGGER.mul_f64((1.0 + libm::log(fraction(random)) / libm::log(LARGEST_POOL as f64)).max(0.0))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

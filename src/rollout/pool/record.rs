@@ -56,6 +56,9 @@ pub struct Record {
     pub followed: BTreeMap<Pool, Heard>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
     pub retries: u32,
+    /// How many orders admins have given. Nodes read the orders again when this changes.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub orders: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survey: Option<Survey>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -198,6 +201,10 @@ pub struct Exemption {
     pub turn: Option<Timestamp>,
     #[serde(flatten)]
     pub unknown: Unknown,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Stored for Record {

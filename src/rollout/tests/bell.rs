@@ -76,6 +76,14 @@ fn a_change_that_rang_no_bell_is_rung_by_the_queue() {
 }
 
 #[test]
+fn an_order_is_news() {
+    let (mut world, outsider) = busy_pool();
+    world.record_mut().orders += 1;
+    world.record_mut().ring(None, START);
+    assert!(hears(&world, 0) && hears(&world, outsider));
+}
+
+#[test]
 fn behind_a_queue_of_older_daemons_a_waiter_hears_everything() {
     let (mut world, outsider) = busy_pool();
     world.record_mut().queue.iter_mut().for_each(|place| place.rings = false);

@@ -1,6 +1,6 @@
 //! The state diagram of the manual, from the steps that `decide` really takes.
 
-use super::model::walk;
+use super::searches::walk;
 use crate::rollout::node::state::{Outcome, Phase, Stage};
 use std::collections::BTreeSet;
 

@@ -4,6 +4,7 @@ use super::{
     host::Quality,
     world::{START, World, at, policy},
 };
+use crate::fuzz::{is_stable, is_stable_document};
 use crate::{
     rollout::{
         format::{Stored, Unreadable, decode, encode},
@@ -65,15 +66,6 @@ fn selectors_match_as_kubectls_do() {
     assert!(
         ["", "app=db,", "a b", "a in b", "a in (b", "a: b", "=b"].iter().all(|typo| typo.parse::<Selector>().is_err())
     );
-}
-
-fn is_stable<T: std::str::FromStr + ToString>(text: &str) -> bool {
-    let shown = |text: &str| text.parse::<T>().ok().map(|value| value.to_string());
-    shown(text).is_none_or(|once| shown(&once) == Some(once))
-}
-
-fn is_stable_document<T: Stored + PartialEq>(text: &str) -> bool {
-    decode::<T>(text).ok().is_none_or(|value| decode::<T>(&encode(&value)).is_ok_and(|again| again == value))
 }
 
 /// Whatever a parser lets through, the decision must come to a wait without a panic.

@@ -21,6 +21,7 @@ mod replica_set;
 mod rings;
 mod rounds;
 mod rules;
+mod searches;
 mod simulation;
 mod sources;
 mod surge;

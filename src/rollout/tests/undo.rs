@@ -5,6 +5,8 @@ use super::{
     world::{START, World, at, policy},
 };
 use crate::rollout::node::edit::REBOOT;
+use crate::rollout::pool::pause::Pause;
+use crate::rollout::tests::world::Next;
 use crate::rollout::{
     format::{decode, encode},
     node::state::{Stage, State, Undo},
@@ -133,6 +135,25 @@ fn a_live_install_is_undone_without_a_reboot_even_after_a_power_cut() {
     run.boot();
     run.end();
     assert_eq!((run.boots, run.has_old_packages()), (1, true));
+}
+
+#[test]
+fn a_trial_is_called_off_when_the_turn_stops_short_of_its_reboot() {
+    let mut run = Run::new(Quality::Good, Some("2"));
+    run.step();
+    let now = at(after(START, MINUTE), MINUTE);
+    run.world.hosts[0].end_unit(Quality::Good, now);
+    let policy = policy("health.rollback = true");
+    while let Next::Act(action) = run.world.think(0, &policy, &mut { now }) {
+        if run.world.hosts[0].boot_order == BootOrder::NewOnce {
+            break;
+        }
+        run.world.perform(0, &action, now);
+    }
+    assert_eq!(run.world.hosts[0].boot_order, BootOrder::NewOnce);
+    run.world.lease.pause = Some(Pause { reason: String::new(), until: None });
+    run.world.hosts[0].set_ready(false);
+    assert_eq!((run.step(), run.world.hosts[0].boot_order), ("health", BootOrder::Running));
 }
 
 #[test]

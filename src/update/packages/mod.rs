@@ -207,7 +207,7 @@ impl Packages {
     }
 }
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz(output: &str) {
     apt::fuzz(output);
     dnf::fuzz(output);

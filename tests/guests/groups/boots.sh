@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # health.rollback on real boots: QEMU, GRUB or systemd-boot, and Debian's kernels. The loader is installed by the guest.
 
+. "$here/loaders.sh"
+
 # The two newest that the mirror has.
 fetch_boot_extras() {
   need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs sfdisk:fdisk >&2
@@ -43,7 +45,7 @@ build_boot_disks() {
   mke2fs -q -t ext4 -d "$root" "$run/root.raw" 4G >/dev/null
   umount "$root"
   truncate --size 256M "$run/loader.raw"
-  if [[ $loader == grub ]]; then echo ',,L,*'; else printf 'label: gpt\n,,U\n'; fi | sfdisk --quiet "$run/loader.raw"
+  if [[ $loader == grub* ]]; then echo ',,L,*'; else printf 'label: gpt\n,,U\n'; fi | sfdisk --quiet "$run/loader.raw"
   cp /usr/share/OVMF/OVMF_VARS.fd "$run/variables.fd"
   ip tuntap add tap0 mode tap
   ip link set tap0 master bridge0 up
@@ -52,7 +54,7 @@ build_boot_disks() {
 # power_on [ARGUMENT...]
 power_on() {
   local firmware=()
-  [[ $loader == grub ]] || firmware=(-drive 'if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE.fd'
+  [[ $loader == grub* ]] || firmware=(-drive 'if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE.fd'
     -drive "if=pflash,format=raw,file=$run/variables.fd")
   spawn qemu qemu-system-x86_64 -nodefaults -display none -machine q35 -accel 'tcg,tb-size=512' -cpu qemu64 -m 1024 \
     -device virtio-rng-pci "${firmware[@]}" -chardev "file,id=console,path=$run/console,append=on" -serial chardev:console \
@@ -73,25 +75,44 @@ runs() { [[ $(guest uname -r </dev/null) == "$1" ]]; }
 waits_for_its_kubelet() { says 'kubelet has not reported this boot' unit StatusText; }
 
 loader_settings() {
-  guest sh -c 'cat /boot/grub/custom.cfg; grep -v "^#\|=$" /boot/grub/grubenv; ls /efi/loader/entries | grep trial
+  guest sh -c 'cat /boot/grub/custom.cfg; grep -v "^#\|=$\|^saved_entry" /boot/grub/grubenv; ls /efi/loader/entries /boot/loader/entries | grep trial
     ls /sys/firmware/efi/efivars | grep "LoaderEntry\(Default\|OneShot\)"; true' 2>/dev/null </dev/null
 }
 
 has_usual_loader_settings() { [[ $(loader_settings) == "$usual_settings" ]]; }
 keeps_its_kernel() { ! has_usual_loader_settings; }
 
-install_loader() {
-  guest update-tirfs -u >/dev/null 2>&1 || guest /etc/kernel/postinst.d/tiny-initramfs "$old"
-  if [[ $loader == grub ]]; then
-    printf '%s\n' GRUB_TIMEOUT=0 GRUB_DEFAULT=0 GRUB_TERMINAL=console "GRUB_CMDLINE_LINUX='$1'" | put /etc/default/grub
-    put /boot/grub/custom.cfg <<<'set an_admins_own=line'
-    guest sh -ec 'grub-install --target=i386-pc /dev/vdb && update-grub' 2>"$run/install.log" || { cat "$run/install.log" >&2 && return 1; }
-  else
-    put /etc/kernel/cmdline <<<"root=/dev/vda rw $1"
-    guest sh -ec "busybox mkdosfs /dev/vdb1; mkdir -p /efi; echo '/dev/vdb1 /efi vfat defaults 0 0' >>/etc/fstab; mount /efi
-      bootctl install 2>/dev/null; /etc/kernel/postinst.d/zz-systemd-boot $old /boot/vmlinuz-$old" >/dev/null
-  fi
+# `stall STEP` stops for good if /run/stall-STEP exists. It runs when a kernel's install has put it first in the menu,
+# when the trial's entry is written but not yet in place, and when the trial is set for the next boot.
+install_stalls() {
+  local program
+  # shellcheck disable=SC2016
+  put /usr/local/bin/stall 755 <<<$'#!/bin/sh\n[ ! -e "/run/stall-$1" ] || { touch /run/stalled; sleep infinity; }'
+  put /etc/kernel/postinst.d/zzz-stall 755 <<<$'#!/bin/sh\nsync; stall install'
+  # shellcheck disable=SC2016
+  put /usr/local/bin/mv 755 <<'SCRIPT'
+#!/bin/sh
+case $1 in *.new) ! { echo "$1" && cat "$1"; } | grep -q host-upgrader-trial || stall entry ;; esac
+exec /bin/mv "$@"
+SCRIPT
+  for program in grub-editenv grub2-editenv bootctl; do
+    put "/usr/local/bin/$program" 755 <<SCRIPT
+#!/bin/sh -e
+/usr/bin/$program "\$@"
+case \$* in *host-upgrader-trial*) stall armed ;; esac
+SCRIPT
+  done
 }
+
+# cut_power_at STEP COMMAND...
+cut_power_at() {
+  guest touch "/run/stall-$1"
+  "${@:2}" >/dev/null
+  retry 600 guest test -e /run/stalled
+  cut_power
+}
+
+panics() { [[ $(grep -c 'Kernel panic' "$run/console") == "$1" ]]; }
 
 # offer_kernel NUMBER
 offer_kernel() {
@@ -107,19 +128,40 @@ comes_back_on_the_old_kernel_and_halts() {
   says "kernel $1 did not stay up" admin status
 }
 
-a_broken_initramfs_ends_on_the_old_kernel_with_no_human() {
+a_power_cut_during_the_install_boots_the_old_kernel() {
   says 'ok +rollback .*boots a new kernel once' guest host-upgrader doctor
   says 'no watchdog' guest host-upgrader plan
   offer_kernel 0
-  guest systemctl --quiet enable --now host-upgrader
-  retry 600 grep -q 'Kernel panic' "$run/console"
+  cut_power_at install guest systemctl --quiet enable --now host-upgrader
+  runs "$old"
+  report_boot
+  retry 300 is_in_service
+  retry 200 says 'half installed' unit StatusText
+  panics 0
+}
+
+repair_and_retry() {
+  guest dpkg --configure -a
+  admin resume --retry
+  guest host-upgrader check
+}
+
+a_power_cut_while_the_loader_is_edited_boots_the_old_kernel() {
+  cut_power_at entry repair_and_retry
+  runs "$old"
+  panics 0
+}
+
+a_broken_initramfs_ends_on_the_old_kernel_with_no_human() {
+  report_boot
+  retry 600 panics 1
   comes_back_on_the_old_kernel_and_halts "${kernels[0]}"
 }
 
 a_banned_kernel_does_not_come_back_at_a_power_cut() {
   cut_power
   runs "$old"
-  [[ $(grep -c 'Kernel panic' "$run/console") == 1 ]]
+  panics 1
   report_boot
 }
 
@@ -131,11 +173,12 @@ withdraw_leaves_the_loader_as_it_was() {
   retry 200 keeps_its_kernel
 }
 
-a_power_cut_before_verification_ends_on_the_old_kernel() {
+resume_and_check() { admin resume && guest host-upgrader check; }
+
+a_power_cut_once_the_trial_is_set_boots_it_and_one_before_verification_boots_the_old_kernel() {
   offer_kernel 1
-  admin resume >/dev/null
-  guest host-upgrader check >/dev/null
-  retry 600 runs "${kernels[1]}"
+  cut_power_at armed resume_and_check
+  runs "${kernels[1]}"
   retry 200 waits_for_its_kubelet
   cut_power
   comes_back_on_the_old_kernel_and_halts "${kernels[1]}"
@@ -161,7 +204,9 @@ check_boots() {
   dpkg-deb --extract "$deb" "$run/unpacked"
   build_boot_disks
   power_on -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -append "$arguments"
-  install_loader "$arguments"
+  guest update-tirfs -u >/dev/null 2>&1 || guest /etc/kernel/postinst.d/tiny-initramfs "$old"
+  "install_$loader" "$arguments"
+  install_stalls
   serve_repositories
   publish_deb security linux-image-lab 1
   publish_deb updates linux-image-lab 1
@@ -174,12 +219,15 @@ check_boots() {
   cut_power
   report_boot
   usual_settings=$(loader_settings)
+  check a_power_cut_during_the_install_boots_the_old_kernel
+  check a_power_cut_while_the_loader_is_edited_boots_the_old_kernel
   check a_broken_initramfs_ends_on_the_old_kernel_with_no_human
   check a_banned_kernel_does_not_come_back_at_a_power_cut
   check withdraw_leaves_the_loader_as_it_was
-  check a_power_cut_before_verification_ends_on_the_old_kernel
+  check a_power_cut_once_the_trial_is_set_boots_it_and_one_before_verification_boots_the_old_kernel
   check a_good_kernel_becomes_the_default_once_it_is_verified
 }
 
 test_grub() { loader=grub check_boots; }
+test_grub-bls() { loader=grub-bls check_boots; }
 test_systemd-boot() { loader=systemd-boot check_boots; }

@@ -38,6 +38,18 @@ start_with() {
   fi
 }
 
+# one_host_with PACKAGE...: a fresh guest that has version 1 of each, and is its own mirror.
+one_host_with() {
+  local name
+  dpkg-deb --extract "$deb" "$run/unpacked"
+  new_guest
+  serve_repositories
+  for name; do publish "$name" 1; done
+  [[ $manager != apt ]] || publish_deb updates "$1" 1
+  use_mirror
+  start_with "$@"
+}
+
 use_mirror() {
   local url=http://$network.1${mirror:-$node}:8080
   if [[ $manager == apt ]]; then

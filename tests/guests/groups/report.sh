@@ -32,14 +32,7 @@ a_failed_install_shows_its_packages_and_its_error_without_a_login() {
 }
 
 check_report() {
-  dpkg-deb --extract "$deb" "$run/unpacked"
-  new_guest
-  serve_repositories
-  publish a 1
-  publish runc-lab 1
-  [[ $manager != apt ]] || publish_deb updates a 1
-  use_mirror
-  start_with a runc-lab
+  one_host_with a runc-lab
   configure "update.source = \"${manager%5}\"" 'packages.exclude = ["kubelet", "runc*"]'
   admin pause >/dev/null
   check before_the_daemon_has_run_plan_shows_the_first_install

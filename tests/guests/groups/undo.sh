@@ -53,13 +53,7 @@ report_not_ready() {
 }
 
 check_undo() {
-  dpkg-deb --extract "$deb" "$run/unpacked"
-  new_guest
-  serve_repositories
-  for name in a b libc6-lab; do publish $name 1; done
-  [[ $manager != apt ]] || publish_deb updates a 1
-  use_mirror
-  start_with a b libc6-lab
+  one_host_with a b libc6-lab
   if [[ $manager == apt ]]; then
     for file in "$LAB_EXTRAS"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
   fi

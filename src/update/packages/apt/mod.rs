@@ -295,7 +295,7 @@ impl Apt<'_> {
     }
 }
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz(output: &str) {
     let _ = (answers::simulated(output, "amd64"), answers::in_conflict(output), answers::removed(output));
     let _ = (answers::half_installed(output), policy::releases(output));

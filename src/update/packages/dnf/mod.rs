@@ -226,7 +226,7 @@ impl Dnf<'_> {
     }
 }
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub fn fuzz(output: &str) {
     let offered = answers::marked(output);
     let _ = (answers::updates(output, &offered), answers::with_fixes(output, &offered));

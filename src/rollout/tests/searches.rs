@@ -1,0 +1,232 @@
+//! What the model checker is asked to search.
+
+use super::model::{Event, Order, SEARCH, Search};
+use super::{
+    host::{Quality, Software},
+    machine::{give_volume, labelled},
+    moment::{Fault, Moment, now},
+    packages::Packages,
+    world::{World, policy},
+};
+use crate::rollout::target::Target;
+use crate::rollout::{
+    names::Uid,
+    observe::{facts::Mount, freshness::Facts},
+    target::Kind,
+};
+use stateright::Model;
+
+const HOOKS: &str = "hooks = { before-drain = 'x', after-reboot = 'x', give-way = 'x' }";
+const STANDALONE: &str = "kube.enabled = false";
+const ROLLBACK: &str = "health.rollback = true";
+
+/// Calls `see` with each moment of some seeded walks through every kind of turn.
+pub fn walk(mut see: impl FnMut(&Moment)) {
+    let alone = Search { nodes: 1, faults: 2, ..SEARCH };
+    let bad =
+        Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, settings: &[ROLLBACK], ..alone.clone() };
+    let mut dice = fastrand::Rng::with_seed(1);
+    for search in [
+        Search { settings: &[HOOKS], ..alone.clone() },
+        Search { kind: Kind::Packages, ..alone.clone() },
+        Search { kind: Kind::LivePackages, ..alone.clone() },
+        Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..alone.clone() },
+        Search { quality: Quality::NeverReady, ..alone.clone() },
+        Search { orders: REPAIR, ..alone },
+        bad,
+    ] {
+        let rollout = search.rollout();
+        for _ in 0..40 {
+            let mut moment = rollout.init_states().remove(0);
+            for _ in 0..150 {
+                let mut events = Vec::new();
+                rollout.actions(&moment, &mut events);
+                // A lost disk begins a turn in its middle.
+                events.retain(|event| !matches!(event, Event::Fault(fault) if dice.u8(..20) > 0 || matches!(fault, Fault::LoseDisk(_))));
+                moment = rollout.next_state(&moment, events.swap_remove(dice.usize(..events.len()))).unwrap_or(moment);
+                see(&moment);
+            }
+        }
+    }
+}
+
+#[test]
+fn three_nodes_keep_the_promises() {
+    Search { nodes: 3, faults: 0, ..SEARCH }.check();
+    Search { nodes: 3, slots: 2, faults: 0, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
+fn two_nodes_keep_them_through_any_fault() {
+    SEARCH.check();
+}
+
+#[test]
+fn a_banned_release_ends_up_unstaged_on_every_node_through_any_fault() {
+    Search { kind: Kind::LockedRelease, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
+fn a_release_that_is_never_healthy_stops_at_one_node_whatever_the_admin_releases_or_resumes() {
+    Search { quality: Quality::NeverReady, prepare: second_waits, ..SEARCH }.check();
+}
+
+#[test]
+fn a_rollback_keeps_them() {
+    Search { nodes: 1, kind: Kind::LockedRelease, quality: Quality::NeverReady, settings: &[ROLLBACK], ..SEARCH }
+        .check();
+}
+
+#[test]
+fn an_undo_and_a_kernel_on_trial_keep_them() {
+    let undoing = Search { nodes: 1, kind: Kind::Packages, settings: &[ROLLBACK], ..SEARCH };
+    let with_kernel = |world: &mut World| {
+        (world.hosts[0].kernel, world.hosts[0].installs_kernel) = (Some((Target::kernel("2"), true)), true)
+    };
+    Search { quality: Quality::FailsToInstall, ..undoing.clone() }.check();
+    for quality in [Quality::Good, Quality::FallsBack, Quality::NeverReady] {
+        Search { quality, prepare: with_kernel, ..undoing.clone() }.check();
+    }
+}
+
+#[test]
+fn installs_keep_them() {
+    Search { nodes: 1, kind: Kind::Packages, ..SEARCH }.check();
+    Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
+}
+
+const ROUNDS: Search = Search {
+    slots: 2,
+    faults: 0,
+    kind: Kind::LivePackages,
+    settings: &["rollout.soak = '5m'"],
+    next_mirror: Some("a=3 b=2"),
+    ..SEARCH
+};
+
+fn hosts_differ(world: &mut World) {
+    let host = world.hosts.last_mut().unwrap();
+    host.packages = Some(Packages::new(host.packages.as_ref().unwrap().kind, "a=1 b=1", "a=2 b=2"));
+    host.survey();
+}
+
+#[test]
+fn no_version_spreads_before_it_is_proven_whenever_the_mirror_moves() {
+    Search { prepare: hosts_differ, ..ROUNDS }.check();
+    Search { prepare: |world| world.lists = None, ..ROUNDS }.check();
+}
+
+#[test]
+fn nothing_but_an_emergency_lifts_a_freeze() {
+    let alone = Search { nodes: 1, ..SEARCH };
+    Search { orders: &[Order::Freeze, Order::Typo], ..alone.clone() }.check();
+    Search { orders: &[Order::Freeze, Order::Expedite(&[]), Order::Cancel], kind: Kind::Packages, ..alone.clone() }
+        .check();
+    // A node that loses its disk has never seen a policy.
+    Search { orders: &[Order::Freeze, Order::RevokeGrant], faults: 0, ..alone }.check();
+}
+
+#[test]
+fn an_emergency_keeps_the_limit_and_the_first_node_and_waives_no_other_soak() {
+    let orders = &[Order::Expedite(&["a"]), Order::Cancel];
+    Search { orders, next_mirror: None, prepare: hosts_differ, ..ROUNDS }.check();
+    Search { orders: &[Order::Expedite(&[])], slots: 2, faults: 0, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
+fn a_pod_that_surges_is_replaced_first_or_put_back_through_any_fault() {
+    Search { nodes: 1, prepare: World::add_single_replica, ..SURGE }.check();
+    Search { nodes: 1, ..SURGE }.check();
+}
+
+/// A fair run takes 20 minutes a step.
+const SURGE: Search = Search { settings: &["drain.surge-timeout = '2h'"], prepare: no_room, ..SEARCH };
+
+fn no_room(world: &mut World) {
+    world.add_single_replica();
+    world.set.iter_mut().for_each(|set| set.is_unplaceable = true);
+}
+
+const REPAIR: &[Order] =
+    &[Order::Maintain, Order::BeginWork, Order::PowerCycle, Order::SetAside, Order::PowerCycle, Order::Done];
+
+#[test]
+fn a_node_in_maintenance_stays_out_and_counts_until_it_is_set_aside() {
+    let up_to_date = |world: &mut World| {
+        world.hosts[0].software = Software::Upgraded;
+        world.hosts[0].survey();
+    };
+    Search { nodes: 1, orders: REPAIR, prepare: up_to_date, ..SEARCH }.check();
+    Search { nodes: 1, orders: &[Order::Maintain, Order::Done], ..SEARCH }.check();
+    Search { faults: 0, orders: REPAIR, prepare: up_to_date, ..SEARCH }.check();
+}
+
+#[test]
+fn hooks_keep_them_through_two_faults() {
+    Search { nodes: 1, faults: 2, settings: &[HOOKS], ..SEARCH }.check();
+}
+
+#[test]
+fn a_standalone_host_keeps_them() {
+    let alone = Search { nodes: 1, faults: 2, settings: &[STANDALONE, HOOKS], ..SEARCH };
+    Search { kind: Kind::Packages, ..alone.clone() }.check();
+    alone.check();
+}
+
+#[test]
+fn volumes_that_stay_mounted_keep_them() {
+    let alone = Search { nodes: 1, ..SEARCH };
+    Search {
+        prepare: |world| world.hosts[0].mounts.push(Mount::OfPod(Uid::new("web"), "share".into())),
+        ..alone.clone()
+    }
+    .check();
+    Search { prepare: |world| give_volume(world, "data"), settings: &["drain.force = true"], faults: 0, ..alone }
+        .check();
+}
+
+/// Leaves out the race for the slot, which other searches cover.
+fn second_waits(world: &mut World) {
+    let policy = policy("drain.load-balancer-delay = '1h'");
+    [0, 1].into_iter().for_each(|index| _ = world.run(index, &policy, now(index, 0)));
+    world.hosts.iter_mut().for_each(|host| host.facts = Facts::default());
+}
+
+fn first_is_parked(world: &mut World) {
+    world.hosts[0].pods.push(labelled("wait"));
+    world.run(0, &policy("rollout.max-unavailable = 2"), now(0, 0));
+    world.hosts[0].facts = Facts::default();
+}
+
+fn with_jobs(world: &mut World) {
+    world.hosts.iter_mut().for_each(|host| host.pods.push(labelled("wait")));
+}
+
+#[test]
+fn nodes_that_wait_for_jobs_still_try_a_release_one_at_a_time() {
+    Search { slots: 2, faults: 0, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH }.check();
+    Search { slots: 2, quality: Quality::FallsBack, prepare: first_is_parked, ..SEARCH }.check();
+}
+
+#[test]
+#[ignore = "run by `make prove`"]
+fn larger_searches_keep_them_too() {
+    let bad = Search { kind: Kind::LockedRelease, quality: Quality::NeverReady, ..SEARCH };
+    for search in [
+        Search { faults: 1, kind: Kind::Packages, next_mirror: None, ..ROUNDS },
+        Search { orders: &[Order::Freeze, Order::Expedite(&[]), Order::Typo, Order::Cancel], ..SEARCH },
+        Search { kind: Kind::Packages, settings: &[HOOKS], ..SEARCH },
+        Search { quality: Quality::NeverReady, ..SEARCH },
+        Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, ..SEARCH },
+        Search { settings: &[ROLLBACK], ..bad },
+        Search { slots: 2, quality: Quality::FallsBack, prepare: with_jobs, ..SEARCH },
+        Search { orders: REPAIR, ..SEARCH },
+        SURGE,
+        Search { faults: 2, ..SEARCH },
+        Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
+        Search { nodes: 3, ..SEARCH },
+        Search { nodes: 3, slots: 2, ..SEARCH },
+    ] {
+        search.check();
+    }
+}
