@@ -30,7 +30,8 @@ compile() {
   # The date is for the packages. Here it would only rebuild the C libraries at every commit.
   # Random numbers come from the kernel, as the kubelet's do. Timing the CPU for a seed would add 60 ms to every start.
   PATH=$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 \
-    cargo zigbuild --locked --release --target "$1-unknown-linux-gnu.2.17"
+    cargo-zigbuild rustc --locked --release --target "$1-unknown-linux-gnu.2.17" --bin host-upgrader -- \
+    "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
   # A panic aborts, so nothing needs the tables for unwinding, which are an eighth of the file. objcopy knows only its own machine.
   [[ $1 != "$(uname -m)" ]] || objcopy --remove-section '.eh_frame*' "$(binary "$1")"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)

@@ -172,8 +172,5 @@ pub async fn accessible_node(cluster: &Cluster, name: &NodeName) -> Result<Node,
 }
 
 pub async fn visible_node(cluster: &Cluster, name: &NodeName) -> Result<Node, Failure> {
-    match cluster.node(name).await {
-        Err(error) if error.is_missing("nodes") => Err(no_such_node(name)),
-        node => Ok(node?),
-    }
+    cluster.node_if_any(name).await?.ok_or_else(|| no_such_node(name))
 }

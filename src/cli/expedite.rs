@@ -61,10 +61,11 @@ pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Out
 }
 
 async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcome {
+    // Also without one, in case the last try did not reach the nodes.
+    give_order(cluster, EMERGENCY, None).await?;
     let Some(emergency) = &pool.emergency else {
         return super::done(&format!("Pool {} was not expedited.", pool.name));
     };
-    give_order(cluster, EMERGENCY, None).await?;
     audit::record(context, cluster, "expedite --cancel", None).await;
     super::done(&format!(
         "Pool {} was {emergency}, and is no longer. A node that is draining for it stops, to retry later.",

@@ -38,7 +38,6 @@ use crate::{
         manifest::{self, Guard},
     },
     report::journal,
-    rollout::text::one_line,
 };
 use arguments::{Arguments, Command, PolicyChange};
 use clap::Parser;
@@ -91,7 +90,7 @@ pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
         outcome
     });
     let exit = outcome.unwrap_or_else(|failure| {
-        failure.to_string().lines().for_each(|line| output::complain("error", &one_line(line)));
+        failure.to_string().lines().for_each(|line| output::complain("error", line));
         match failure {
             Failure::Usage(_) => Exit::Usage,
             Failure::Configuration(_) => Exit::Configuration,

@@ -20,8 +20,8 @@ pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) 
         return Err(Failure::Other(format!("a node cannot uncordon another; {NEEDS_ADMIN}")));
     }
     say(&in_context(&cluster));
-    let record = change_record(&cluster, |record| record.clone()).await?;
-    let node = if cluster.peer(name).await?.is_some() { Some(cluster.node(name).await?) } else { None };
+    let record = cluster.record().await?;
+    let node = cluster.node_if_any(name).await?;
     if let Some(pool) = node.as_ref().and_then(Node::claimed_pool).filter(|pool| *pool != cluster.pool) {
         return Err(Failure::Other(format!("{name} holds a slot in pool {pool}; add --pool {pool}")));
     }

@@ -155,10 +155,7 @@ async fn is_meant(cluster: &Cluster, record: &Record, marked: &[Holder], options
 
 /// As far as the cluster shows one.
 async fn standing_fault(cluster: &Cluster, name: &NodeName) -> Result<Option<String>, Error> {
-    let node = match cluster.node(name).await {
-        Err(error) if error.is_missing("nodes") => return Ok(Some("its Node is deleted".into())),
-        node => node?,
-    };
+    let Some(node) = cluster.node_if_any(name).await? else { return Ok(Some("its Node is deleted".into())) };
     // A node may not list another's pods.
     let pods = cluster.pods(name).await.unwrap_or_default();
     let unready = pods.iter().find(|pod| pod.is_tied_to_node() && pod.life == Life::Alive && !pod.ready);

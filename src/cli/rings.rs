@@ -9,6 +9,7 @@ use super::{
     output::{self, say},
     steer::{give_order, pool_to_steer, warn_of_lacks},
 };
+use crate::kube::cluster::unreadable_record;
 use crate::{
     base::clock,
     config::{read_approval, write_approval},
@@ -46,7 +47,7 @@ pub async fn chain(cluster: &Cluster, followed: &Pool) -> Result<Result<Vec<Pool
 pub async fn export(context: &Context) -> Outcome {
     let cluster = context.required_cluster().await?;
     let (pool, lease, nodes) = (cluster.pool.clone(), cluster.lease().await?, witnesses::read(&cluster).await?);
-    let record = lease.record.map_err(|why| Failure::Other(format!("the Lease's record cannot be read, as {why}")))?;
+    let record = lease.record.map_err(unreadable_record)?;
     let (census, now) = (Census { record: &record, nodes: &nodes }, cluster.now());
     let held_up = |why: String| {
         output::complain("error", &format!("nothing is exported, since {why}"));

@@ -130,10 +130,7 @@ pub async fn unmark(
     also: impl Fn(&Node) -> Edit,
 ) -> Result<(), Failure> {
     while cluster.node.as_ref().is_none_or(|own| own == name) {
-        let node = match cluster.node(name).await {
-            Err(error) if error.is_missing("nodes") => break,
-            node => node?,
-        };
+        let Some(node) = cluster.node_if_any(name).await? else { break };
         let is_another_turn = matches!(node.mark(), Some(Ok(mark)) if Some(mark.holder.since) != turn);
         let Some(edit) = also(&node).mark(None).against(&node).filter(|_| !is_another_turn) else { break };
         match cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await {

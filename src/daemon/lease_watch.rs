@@ -2,7 +2,10 @@
 
 use crate::{
     base::clock,
-    kube::watch::{Mirror, Repair},
+    kube::{
+        error::Error,
+        watch::{Mirror, Repair},
+    },
     rollout::{
         node::memory::Distance,
         observe::{facts::Query, freshness::Facts},
@@ -46,15 +49,17 @@ impl LeaseWatch {
         self.mirror.items()?.pop().or_else(|| Some(self.last_read.as_ref()?.0.clone()))
     }
 
-    /// `None` if it must be read. The inner `None` is a Lease that is gone.
-    pub async fn awaited(&self, repair: Repair) -> Option<Option<Lease>> {
-        match self.mirror.awaited_items(repair).await?.pop() {
-            None if self.above.is_some() => self
-                .last_read
-                .as_ref()
-                .filter(|(_, until)| clock::uptime() < *until)
-                .map(|(lease, _)| Some(lease.clone())),
-            shown => Some(shown),
+    pub async fn repair(&self, which: Repair) -> Result<(), Error> {
+        self.mirror.repair(which).await
+    }
+
+    /// `None` if it must be read, as when it seems to be gone.
+    pub async fn awaited(&self) -> Option<Lease> {
+        match self.mirror.awaited_items().await?.pop() {
+            None if self.above.is_some() => {
+                self.last_read.as_ref().filter(|(_, until)| clock::uptime() < *until).map(|(lease, _)| lease.clone())
+            }
+            shown => shown,
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The daemon's connection to its cluster, and the watches that the current work needs.
 
-use super::lease_watch::LeaseWatch;
+use super::{
+    lease_watch::LeaseWatch,
+    steering::{OrdersRead, PolicyWatch},
+};
 use crate::{
-    base::{clock, settings::Access},
+    base::settings::Access,
     config::Config,
     kube::{
         cluster::Cluster,
         error::Error,
-        steering::StoredPolicy,
-        watch::{Expected, Mirror, Repair},
+        watch::{Mirror, Repair},
     },
     rollout::{
         names::{NodeName, Pool},
@@ -18,40 +20,14 @@ use crate::{
             freshness::Facts,
             objects::{Budget, Namespaced, Node, Pod, Revision},
         },
-        policy::published::Published,
-        pool::{orders::Orders, record::Lease},
-        time::SECOND,
+        pool::record::Lease,
     },
 };
-use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc};
 use tokio::sync::Notify;
 
 /// Refusals in further namespaces are retried by the clock.
 const MOST_BUDGET_WATCHES: usize = 16;
-
-/// A manifest that is too old is not applied again often.
-const ASK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
-
-/// Bounds how late an order is noticed that the Lease does not count.
-const ORDERS_LIFETIME: Duration = Duration::from_secs(10 * 60);
-
-enum PolicyWatch {
-    NotYet,
-    Following(Mirror<StoredPolicy>),
-    /// The uptimes of the first refusal and of the latest.
-    Forbidden {
-        since: Duration,
-        asked: Duration,
-    },
-}
-
-/// Orders are not watched: the command that gives one counts it in the Lease, which rings the bell.
-struct OrdersRead {
-    orders: Arc<Orders>,
-    /// What the Lease said before the read.
-    count: Option<u32>,
-    uptime: Duration,
-}
 
 pub struct Link {
     pub access: Access,
@@ -61,8 +37,8 @@ pub struct Link {
     lease: Option<LeaseWatch>,
     node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
-    policy: PolicyWatch,
-    orders: Option<OrdersRead>,
+    pub policy: PolicyWatch,
+    pub orders: OrdersRead,
     followed: BTreeMap<Pool, LeaseWatch>,
     budgets: BTreeMap<String, Mirror<Budget>>,
     seen_open: BTreeMap<Namespaced, Revision>,
@@ -87,7 +63,7 @@ impl Link {
             node: None,
             pods: None,
             policy: PolicyWatch::NotYet,
-            orders: None,
+            orders: OrdersRead::default(),
             followed: BTreeMap::new(),
             budgets: BTreeMap::new(),
             seen_open: BTreeMap::new(),
@@ -102,10 +78,7 @@ impl Link {
         self.node.as_ref()?.items()?.pop()
     }
 
-    pub fn orders(&self) -> Option<Arc<Orders>> {
-        Some(self.orders.as_ref()?.orders.clone())
-    }
-
+    /// How many orders the Lease counts.
     pub fn order_count(&self, facts: &Facts) -> Option<u32> {
         let record = match facts.get(&Query::Lease) {
             Some(Fact::Lease(lease)) => lease.record.clone(),
@@ -114,68 +87,30 @@ impl Link {
         Some(record.ok()?.orders)
     }
 
-    pub fn keep_orders(&mut self, orders: Arc<Orders>, count: Option<u32>) {
-        self.orders = Some(OrdersRead { orders, count, uptime: clock::uptime() });
-    }
-
-    pub fn current_orders(&self, facts: &Facts) -> Option<Arc<Orders>> {
-        let is_current = |read: &&OrdersRead| {
-            read.count == self.order_count(facts) && clock::uptime() < read.uptime + ORDERS_LIFETIME
-        };
-        Some(self.orders.as_ref().filter(is_current)?.orders.clone())
-    }
-
-    pub fn may_read_policy(&self) -> Option<bool> {
-        match self.policy {
-            PolicyWatch::NotYet => None,
-            PolicyWatch::Following(_) => Some(true),
-            PolicyWatch::Forbidden { .. } => Some(false),
-        }
-    }
-
-    pub async fn watched_policy(&self, repair: Repair) -> Option<StoredPolicy> {
-        match &self.policy {
-            PolicyWatch::NotYet => None,
-            PolicyWatch::Following(mirror) => {
-                Some(mirror.awaited_items(repair).await?.pop().unwrap_or(StoredPolicy::Absent))
-            }
-            PolicyWatch::Forbidden { since, asked } => {
-                let pause = (*asked - *since).clamp(5 * SECOND, ASK_AGAIN_AT_LATEST);
-                (clock::uptime() < *asked + pause).then_some(StoredPolicy::Forbidden)
-            }
-        }
-    }
-
     /// What a watch says, if one is working or about to.
-    pub async fn watched(&self, query: &Query, repair: Repair) -> Option<Fact> {
+    pub async fn watched(&self, query: &Query) -> Option<Fact> {
         match query {
-            Query::Lease => self.lease.as_ref()?.awaited(repair).await?.map(Fact::Lease),
-            Query::Node => self.node.as_ref()?.awaited_items(repair).await?.pop().map(Fact::Node),
-            Query::Pods => self.pods.as_ref()?.awaited_items(repair).await.map(Fact::Pods),
-
-            Query::FollowedLease(pool) => Some(Fact::FollowedLease(self.followed.get(pool)?.awaited(repair).await?)),
+            Query::Lease => self.lease.as_ref()?.awaited().await.map(Fact::Lease),
+            Query::Node => self.node.as_ref()?.awaited_items().await?.pop().map(Fact::Node),
+            Query::Pods => self.pods.as_ref()?.awaited_items().await.map(Fact::Pods),
+            Query::FollowedLease(pool) => Some(Fact::FollowedLease(Some(self.followed.get(pool)?.awaited().await?))),
             _ => None,
         }
     }
 
-    fn follow_steering(&mut self, facts: &Facts, memory: &Memory) {
-        let read = facts.time_of(&Query::Policy).filter(|_| facts.is_fresh(&Query::Policy));
-        if let (Some(Fact::Policy(published)), Some(read)) = (facts.get(&Query::Policy), read) {
-            self.policy = match (std::mem::replace(&mut self.policy, PolicyWatch::NotYet), published) {
-                (PolicyWatch::Forbidden { since, .. }, Published::Forbidden) => {
-                    PolicyWatch::Forbidden { since, asked: read.asked }
-                }
-                (_, Published::Forbidden) => PolicyWatch::Forbidden { since: read.asked, asked: read.asked },
-                (following @ PolicyWatch::Following(_), _) => following,
-                (_, published) => {
-                    let expected = if *published == Published::Absent { Expected::Nothing } else { Expected::One };
-                    PolicyWatch::Following(self.cluster.watch_policy(expected, self.wake.clone()))
-                }
-            };
+    pub async fn repair(&self, query: &Query, which: Repair) -> Result<(), Error> {
+        match (query, &self.lease, &self.node, &self.policy) {
+            (Query::Lease, Some(watch), ..) => watch.repair(which).await,
+            (Query::Node, _, Some(watch), _) => watch.repair(which).await,
+            (Query::Policy, .., PolicyWatch::Following(watch)) => watch.repair(which).await,
+            (Query::FollowedLease(pool), ..) if self.followed.contains_key(pool) => {
+                self.followed[pool].repair(which).await
+            }
+            _ => Ok(()),
         }
-        if self.may_read_policy() == Some(false) {
-            self.orders = None;
-        }
+    }
+
+    fn follow_chain(&mut self, facts: &Facts, memory: &Memory) {
         let chain = memory.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
         let mut old = std::mem::take(&mut self.followed);
         for pool in chain {
@@ -194,7 +129,7 @@ impl Link {
     }
 
     /// Watches what a wait was decided on, and nothing else. Not sooner: until it waits, a pass needs fresh reads, which
-    /// watches would only slow down. Each begins with the present state, so nothing in between is missed.
+    /// watches would only slow down. Each begins with a whole state, so nothing in between is missed.
     pub fn follow(&mut self, facts: &Facts, state: &State, memory: &Memory) {
         // A node that waits to hear its pool may have no right to this one.
         if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
@@ -202,7 +137,11 @@ impl Link {
             let distance = memory.distance.as_ref();
             self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, distance, start));
         }
-        self.follow_steering(facts, memory);
+        self.policy.follow(facts, |expected| self.cluster.watch_policy(expected, self.wake.clone()));
+        if self.policy.is_granted() == Some(false) {
+            self.orders = OrdersRead::default();
+        }
+        self.follow_chain(facts, memory);
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
         if facts.has(&Query::Pods) && !memory.awaits_call() {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));

@@ -13,6 +13,7 @@ mod reporter;
 mod service;
 mod spare_config;
 mod status;
+mod steering;
 mod updater;
 
 pub use reads::judge;
@@ -207,9 +208,14 @@ impl Daemon {
                 self.announce(&notice);
             }
             match step {
-                // Most passes read only what the watches show, and every node of a pool makes one for each Lease write.
-                Step::Read(query) if self.read_cached(&query).await => continue,
-                Step::Read(query) => self.read(query).await?,
+                Step::Read(query) => {
+                    self.repair_watch(&query).await?;
+                    // Most passes read only what the watches show, so they look for no other news.
+                    if self.read_cached(&query).await {
+                        continue;
+                    }
+                    self.read(query).await?
+                }
                 Step::Reread(queries) => self.reread(&queries).await?,
                 Step::DropCached => self.facts.demand(Freshness::Fresh),
                 Step::Save(state) => self.change_state(*state).await,

@@ -4,6 +4,8 @@ use super::{
     Daemon, Fault,
     link::{self, Link},
 };
+use crate::daemon::steering::OrdersRead;
+use crate::rollout::pool::orders::Orders;
 use crate::{
     base::{clock, settings::Access},
     config::Origin,
@@ -30,19 +32,27 @@ use crate::{
 use futures_util::future::join_all;
 use std::time::Duration;
 
+/// Of the tries during an outage, one in so many is a plain read.
+const READ_EVERY: u32 = 16;
+
 impl Daemon {
+    /// Most nodes of a large pool are far from a turn. After an outage they open their watches again, and read nothing.
+    pub(super) async fn repair_watch(&self, query: &Query) -> Result<(), Error> {
+        let Some(link) = self.link.as_ref().filter(|_| self.memory.distance.is_some()) else { return Ok(()) };
+        match self.backoff.failures() {
+            0 => link.repair(query, Repair::Steady).await,
+            // A proxy may break only streams.
+            failures if failures % READ_EVERY == 0 => Ok(()),
+            _ => link.repair(query, Repair::Any).await,
+        }
+    }
+
     /// Answers from a watch, if that will do.
     pub(super) async fn read_cached(&mut self, query: &Query) -> bool {
         let Some(link) = self.link.as_ref().filter(|_| self.facts.accepts_cached()) else { return false };
-        // Most nodes of a large pool are far from a turn, and the server meets all of them at once.
-        let repair = match (&self.memory.distance, self.backoff.is_retrying()) {
-            (None, _) => Repair::Leave,
-            (Some(_), true) => Repair::Reopen,
-            (Some(_), false) => Repair::ReopenSteady,
-        };
         let fact = match query {
-            Query::Orders => link.current_orders(&self.facts).map(Fact::Orders),
-            Query::Policy => link.watched_policy(repair).await.map(|stored| {
+            Query::Orders => link.orders.current(link.order_count(&self.facts), &self.state).map(Fact::Orders),
+            Query::Policy => link.policy.awaited().await.map(|stored| {
                 // Every write of the Lease brings every node here.
                 let known = self.judged_policy.take().filter(|(judged, _)| *judged == stored);
                 let published =
@@ -50,7 +60,7 @@ impl Daemon {
                 self.judged_policy = Some((stored, published.clone()));
                 Fact::Policy(published)
             }),
-            _ => link.watched(query, repair).await,
+            _ => link.watched(query).await,
         };
         fact.map(|fact| self.facts.learn_from_watch(query.clone(), fact, clock::uptime())).is_some()
     }
@@ -59,6 +69,13 @@ impl Daemon {
         if query.is_about_cluster() && self.link.is_none() {
             let access = link::access(&self.config, &self.state).unwrap_or_else(|| self.config.access.clone());
             self.link = Some(Link::connect(access, self.inbox.wake.clone()).await?);
+        }
+        let order_count = self.order_count();
+        // Every order loosens something, so nothing unsafe follows from going by none.
+        let known = self.link.as_ref().and_then(|link| link.orders.current(order_count, &self.state));
+        if let Some(none) = known.filter(|orders| query == Query::Orders && **orders == Orders::default()) {
+            self.facts.learn(query, Fact::Orders(none), since(clock::uptime()));
+            return Ok(());
         }
         // A server that has just failed is asked one thing at a time.
         let companions = if self.backoff.is_retrying() { &[] } else { companions(&query) };
@@ -69,16 +86,11 @@ impl Daemon {
             }
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let order_count = self.link.as_ref().and_then(|link| link.order_count(&self.facts));
+
         let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
-        match (&fact, &mut self.link) {
-            (Fact::Staged(offer), _) => self.updater.correct(offer),
-            (Fact::Orders(orders), Some(link)) => link.keep_orders(orders.clone(), order_count),
-            _ => {}
-        }
-        self.facts.learn(query, fact, since(asked));
+        self.learn(query, fact, asked, order_count);
         // A companion that failed is asked again if it turns out to matter.
         for (query, fact) in unknown.into_iter().zip(ahead) {
             fact.into_iter().for_each(|fact| self.facts.learn(query.clone(), fact, since(asked)));
@@ -87,6 +99,7 @@ impl Daemon {
     }
 
     pub(super) async fn reread(&mut self, queries: &[Query]) -> Result<(), Fault> {
+        let order_count = self.order_count();
         self.facts.forget(queries);
         let mut unknown = Vec::new();
         for query in queries {
@@ -99,9 +112,23 @@ impl Daemon {
             .iter()
             .map(|query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places));
         for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
-            self.facts.learn((*query).clone(), fact, since(asked));
+            self.learn((*query).clone(), fact, asked, order_count);
         }
         Ok(())
+    }
+
+    fn order_count(&self) -> Option<u32> {
+        self.link.as_ref()?.order_count(&self.facts)
+    }
+
+    /// `order_count` is from before the read.
+    fn learn(&mut self, query: Query, fact: Fact, asked: Duration, order_count: Option<u32>) {
+        match (&fact, &mut self.link) {
+            (Fact::Staged(offer), _) => self.updater.correct(offer),
+            (Fact::Orders(orders), Some(link)) => link.orders = OrdersRead::new(orders.clone(), order_count),
+            _ => {}
+        }
+        self.facts.learn(query, fact, since(asked));
     }
 }
 
@@ -164,7 +191,7 @@ pub async fn ask(
         Query::HasPeers => Fact::Answer(cluster()?.has_peers(name()?).await?),
         Query::Members => Fact::Members(cluster()?.members().await?),
         Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
-        Query::Peer(peer) => Fact::Peer(cluster()?.peer(peer).await?),
+        Query::Peer(peer) => Fact::Peer(cluster()?.node_if_any(peer).await?.map(|node| node.revision.uid)),
         Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
         Query::Policy => Fact::Policy(judge(&cluster()?.policy().await?, origin, running)),
         Query::Orders => Fact::Orders(cluster()?.orders().await?.into()),

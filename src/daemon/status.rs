@@ -11,7 +11,6 @@ use crate::{
     report::status::{HeldBack, Pending, PolicyStatus, Status, Waiting},
     rollout::{
         node::{memory::ForFollowers, state::Phase},
-        observe::facts::{Fact, Query},
         policy::{published::policy_id, schedule},
         pool::{pause::Pause, ring::MOST_BANNED},
         round::held::{Reason, sentences},
@@ -90,13 +89,8 @@ impl Daemon {
             turn.and_then(|turn| turn.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
         let by_wait = if let Some(Wait::HeldBack(held)) = wait { &held[..] } else { &[] };
         let held: BTreeSet<_> = report.finding.choice.held.iter().chain(by_wait).collect();
-        let emergency = self.link.as_ref().and_then(Link::orders).map(|orders| orders.emergency.clone());
-        let read = if let Some(Fact::Orders(orders)) = self.facts.get(&Query::Orders) {
-            Some(orders.emergency.clone())
-        } else {
-            None
-        };
-        let emergency = read.or(emergency).unwrap_or_else(|| old.emergency.clone());
+        let orders = self.link.as_ref().and_then(|link| link.orders.latest.as_ref());
+        let emergency = orders.map_or(&old.emergency, |orders| &orders.emergency).clone();
         let pool = link::access(&self.config, &self.state).map(|access| access.pool);
         let pool = pool.filter(|_| turn.is_some() || policy.pool_label.is_none() || self.state.labelled_pool.is_some());
         let kept = self.state.policy.as_ref().filter(|kept| Some(&kept.pool) == pool.as_ref());
@@ -110,7 +104,7 @@ impl Daemon {
             policy: PolicyStatus {
                 id: kept.and_then(|kept| kept.text.as_deref()).map(policy_id),
                 mistake: kept.and_then(|kept| kept.mistake.as_deref()).map(one_line),
-                readable: self.link.as_ref().and_then(Link::may_read_policy).unwrap_or(old.policy.readable),
+                readable: self.link.as_ref().and_then(|link| link.policy.is_granted()).unwrap_or(old.policy.readable),
             },
             emergency: emergency.filter(|emergency| self.now().shared() < emergency.end()),
             follows: policy.follows.as_ref().filter(|_| pool.is_some()).map(ToString::to_string),

@@ -30,6 +30,10 @@ impl Backoff {
         self.failures > 0
     }
 
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
     /// When to try again. The delay counts from the start of the failed attempt, so a timeout is not waited out twice.
     pub fn failed(&mut self, started: Instant, retry_after: Option<Duration>) -> Instant {
         let usual = next_delay(&mut self.failures, LONGEST);

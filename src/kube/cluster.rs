@@ -6,6 +6,7 @@ use super::{
     watch::{Expected, Mirror, Span},
     wire,
 };
+use crate::rollout::format::Unreadable;
 use crate::rollout::pool::bell::{BELL, Level};
 use crate::{
     base::{clock, settings::Access},
@@ -19,6 +20,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use std::sync::Arc;
 use std::{path::PathBuf, rc::Rc};
 use tokio::sync::Notify;
 
@@ -59,6 +61,18 @@ pub(super) fn nodes() -> Request {
 
 pub(super) fn leases() -> Request {
     Request::to("apis/coordination.k8s.io/v1").within(NAMESPACE, "leases")
+}
+
+pub(super) fn pod(id: &Namespaced) -> Request {
+    Request::to("api/v1").within(&id.namespace, "pods").join(&id.name)
+}
+
+pub(super) fn budgets(namespace: &str) -> Request {
+    Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets")
+}
+
+pub(super) fn config_maps() -> Request {
+    Request::to("api/v1").within(NAMESPACE, "configmaps")
 }
 
 pub(super) fn named(request: Request, name: &str) -> Request {
@@ -151,6 +165,10 @@ impl Cluster {
         self.agent.json::<wire::Lease>(&leases().join(&self.pool)).await.map(Into::into)
     }
 
+    pub async fn record(&self) -> Result<Arc<Record>, Error> {
+        self.lease().await?.record.map_err(unreadable_record)
+    }
+
     pub async fn write_record(&self, base: &Revision, record: &Record, effect: Effect) -> Result<Lease, Error> {
         let annotations = Changes::from([(record::RECORD.into(), Some(format::encode(record)))]);
         let holders = record.holder_names().iter().map(|name| &**name).collect::<Vec<_>>().join(",");
@@ -169,6 +187,14 @@ impl Cluster {
         self.client_for(name).json::<wire::Node>(&nodes().join(name)).await.map(Into::into)
     }
 
+    /// `None` if it is deleted.
+    pub async fn node_if_any(&self, name: &NodeName) -> Result<Option<Node>, Error> {
+        match self.node(name).await {
+            Err(error) if error.is_missing("nodes") => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     pub async fn edit_node(
         &self,
         name: &NodeName,
@@ -184,6 +210,7 @@ impl Cluster {
     pub async fn set_conditions(
         &self,
         name: &NodeName,
+        base: Option<&Revision>,
         edit: &Edit,
         conditions: &[(&str, Condition)],
         effect: Effect,
@@ -194,7 +221,7 @@ impl Cluster {
             json!({ "type": kind, "status": status, "reason": reason, "message": message,
                     "lastTransitionTime": time, "lastHeartbeatTime": time })
         });
-        let mut patch = node_patch(None, edit);
+        let mut patch = node_patch(base, edit);
         patch["status"] = json!({ "conditions": conditions.collect::<Vec<_>>() });
         let request = nodes().join(name).join("status").merge_lists(patch);
         self.own.json::<wire::Node>(&effect.on(request)).await.map(Into::into)
@@ -233,7 +260,7 @@ impl Cluster {
         let request = named(leases(), pool);
         let (request, kind) = match above {
             Some(level) => (request.with("labelSelector", format!("{BELL}>{level}")), (Expected::Nothing, Span::Long)),
-            None if *pool == self.pool => (request, (Expected::One, Span::Short)),
+            None if *pool == self.pool => (request, (Expected::List, Span::Short)),
             None => (request, (Expected::One, Span::Long)),
         };
         Mirror::start::<wire::Lease>(self.agent.clone(), request, kind, changed)
@@ -247,20 +274,24 @@ impl Cluster {
         Mirror::start::<wire::Pod>(
             self.own.clone(),
             on_node(Request::to("api/v1/pods"), node),
-            (Expected::Many, Span::Short),
+            (Expected::List, Span::Short),
             changed,
         )
     }
 
     pub fn watch_budgets(&self, namespace: &str, changed: Rc<Notify>) -> Mirror<Budget> {
-        let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
-        Mirror::start::<wire::Budget>(self.agent.clone(), request, (Expected::Many, Span::Short), changed)
+        let request = budgets(namespace);
+        Mirror::start::<wire::Budget>(self.agent.clone(), request, (Expected::List, Span::Short), changed)
     }
 
     /// Opens a watch on the Lease and drops it, to see whether that is allowed.
     pub async fn probe_lease_watch(&self) -> Result<(), Error> {
         self.agent.open(&named(leases(), &self.pool).with("watch", true).with("timeoutSeconds", 1)).await.map(drop)
     }
+}
+
+pub fn unreadable_record(why: Unreadable) -> Error {
+    Error::Lasting(format!("the Lease's record cannot be read, as {why}"))
 }
 
 pub(super) fn whole_seconds(instant: Timestamp) -> String {

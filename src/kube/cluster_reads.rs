@@ -6,9 +6,10 @@ use super::{
     error::Error,
     wire,
 };
+use crate::kube::cluster::budgets;
 use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
 use crate::rollout::{
-    names::{NodeName, Pool, Uid},
+    names::{NodeName, Pool},
     node::mark::{BEING_DELETED, CLAIM, POOL},
     observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
     pool::{
@@ -59,7 +60,7 @@ impl Cluster {
         }
     }
 
-    fn pool_nodes(&self) -> Request {
+    pub(super) fn pool_nodes(&self) -> Request {
         nodes().with("labelSelector", format!("{POOL}={}", self.pool))
     }
 
@@ -156,13 +157,6 @@ impl Cluster {
         self.labelled(CLAIM).await
     }
 
-    pub async fn peer(&self, name: &NodeName) -> Result<Option<Uid>, Error> {
-        match self.agent.json::<wire::Node>(&nodes().join(name)).await {
-            Err(error) if error.is_missing("nodes") => Ok(None),
-            found => Ok(Some(Node::from(found?).revision.uid)),
-        }
-    }
-
     pub async fn system_pods(&self, node: &NodeName) -> Result<Option<Vec<Pod>>, Error> {
         let request = on_node(Request::to("api/v1").within("kube-system", "pods"), node);
         self.if_granted(|| self.agent.list::<wire::Pod, _>(&request)).await
@@ -204,17 +198,12 @@ impl Cluster {
         }
     }
 
-    /// For a server that has just said that it is ready. Most clusters refuse, so that is not asked again.
+    /// For a server that has just said that it is ready. One that is starting refuses the impersonation, not the DaemonSet.
     pub async fn kured_lock(&self, place: &KuredPlace) -> Result<KuredLock, Error> {
         let id = &place.daemon_set.0;
         let request = Request::to("apis/apps/v1").within(&id.namespace, "daemonsets").join(&id.name);
-        let read = || self.agent.json::<wire::Annotated>(&request);
-        let answer = match read().await {
-            Err(error) if error.code() == Some(403) => read().await,
-            answer => answer,
-        };
-        match answer {
-            Err(error) if error.code() == Some(403) => Ok(KuredLock::NotGranted),
+        match self.agent.json::<wire::Annotated>(&request).await {
+            Err(error) if error.is_forbidden("daemonsets") => Ok(KuredLock::NotGranted),
             Err(error) if error.is_missing("daemonsets") => Ok(KuredLock::NoKured),
             answer => Ok(KuredLock::Written(answer?.metadata.annotations.remove(&place.annotation))),
         }
@@ -222,7 +211,7 @@ impl Cluster {
 
     pub async fn budgets_in(&self, namespaces: &BTreeSet<String>) -> Result<Vec<Budget>, Error> {
         let read = async |namespace: &String| {
-            let request = Request::to("apis/policy/v1").within(namespace, "poddisruptionbudgets");
+            let request = budgets(namespace);
             self.if_granted(|| self.agent.list::<wire::Budget, Budget>(&request)).await
         };
         let found: Vec<_> = stream::iter(namespaces).map(read).buffer_unordered(16).try_collect().await?;

@@ -66,6 +66,10 @@ impl Error {
         self.status().map(|status| status.code)
     }
 
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(429 | 500..))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         self.status()?.retry_after
     }
@@ -73,6 +77,10 @@ impl Error {
     /// The API server itself says that an object of this kind is not there. A proxy's 404 says no such thing.
     pub fn is_missing(&self, kind: &str) -> bool {
         self.status().is_some_and(|status| status.code == 404 && status.details.kind == kind)
+    }
+
+    pub fn is_forbidden(&self, kind: &str) -> bool {
+        self.status().is_some_and(|status| status.code == 403 && status.details.kind == kind)
     }
 
     /// What to do if this refusal lasts. A server that is starting gives the same ones for a moment.

@@ -1,7 +1,7 @@
 //! Evicting one pod by UID, and telling a refusal that concerns the pod from a failure of the API.
 
+use super::cluster;
 use super::{
-    client::Request,
     cluster::{Cluster, Effect},
     error::{Error, Status},
 };
@@ -19,7 +19,7 @@ impl Cluster {
     /// `None` if the removal was accepted. Only the list of pods says that a pod is gone.
     pub async fn remove(&self, Eviction { pod, uid, removal }: &Eviction) -> Result<Option<Refusal>, Error> {
         let options = json!({ "preconditions": { "uid": uid } });
-        let request = Request::to("api/v1").within(&pod.namespace, "pods").join(&pod.name);
+        let request = cluster::pod(pod);
         let eviction =
             json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod, "deleteOptions": options });
         let request = match removal {

@@ -3,10 +3,11 @@
 
 use super::{
     client::Request,
-    cluster::{Cluster, Effect, NAMESPACE},
+    cluster::{Cluster, Effect},
     error::Error,
     wire,
 };
+use crate::kube::cluster::config_maps;
 use crate::rollout::{
     names::TargetId,
     observe::facts::Lists,
@@ -20,7 +21,7 @@ const ROOM: usize = 900 << 10;
 
 impl Cluster {
     fn list_store(&self) -> Request {
-        Request::to("api/v1").within(NAMESPACE, "configmaps").join(&format!("{}.rounds", self.pool))
+        config_maps().join(&format!("{}.rounds", self.pool))
     }
 
     /// `None` under an older manifest.

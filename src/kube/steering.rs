@@ -2,12 +2,12 @@
 //! kept apart from it. The manifest makes neither, and nodes can write neither.
 
 use super::{
-    client::Request,
-    cluster::{Cluster, NAMESPACE, named},
+    cluster::{Cluster, named},
     error::Error,
     watch::{Expected, Mirror, Span},
     wire,
 };
+use crate::kube::cluster::config_maps;
 use crate::rollout::{observe::objects::Labels, pool::orders::Orders};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -23,10 +23,6 @@ pub enum StoredPolicy {
     Forbidden,
     WithoutKey,
     Found(Arc<[u8]>),
-}
-
-fn config_maps() -> Request {
-    Request::to("api/v1").within(NAMESPACE, "configmaps")
 }
 
 impl Cluster {

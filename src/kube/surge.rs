@@ -1,5 +1,6 @@
 //! Taking a pod out of its ReplicaSet and putting it back, and whether that is possible.
 
+use super::cluster;
 use super::{
     client::Request,
     cluster::{Cluster, Effect, on_node},
@@ -18,7 +19,7 @@ fn patch(Relabel { pod, uid, version, hash, direction }: &Relabel) -> Request {
     let (from, to) =
         if *direction == Direction::OutOfSet { (TEMPLATE_HASH, REPLACED) } else { (REPLACED, TEMPLATE_HASH) };
     let patch = json!({ "metadata": { "uid": uid, "resourceVersion": version, "labels": { from: null, to: hash } } });
-    Request::to("api/v1").within(&pod.namespace, "pods").join(&pod.name).merge(patch)
+    cluster::pod(pod).merge(patch)
 }
 
 impl Cluster {
@@ -38,7 +39,7 @@ impl Cluster {
     /// Without the admission policy, which Kubernetes 1.29 does not have, the permission allows any change.
     pub async fn may_change_any_pod(&self, pod: &Namespaced) -> bool {
         let patch = json!({ "metadata": { "labels": { "example.com/doctor": "true" } } });
-        let request = Request::to("api/v1").within(&pod.namespace, "pods").join(&pod.name).merge(patch);
+        let request = cluster::pod(pod).merge(patch);
         self.agent.bytes(&Effect::DryRun.on(request)).await.is_ok()
     }
 

@@ -49,7 +49,7 @@ impl Cluster {
 
     /// A few Nodes of this pool, whichever come first.
     pub async fn some_pool_nodes(&self) -> Result<Vec<Node>, Error> {
-        let request = nodes().with("labelSelector", format!("{POOL}={}", self.pool)).with("limit", 20);
+        let request = self.pool_nodes().with("limit", 20);
         let page: wire::List<wire::Node> = self.agent.json(&request).await?;
         Ok(page.items.into_iter().flatten().map(Into::into).collect())
     }

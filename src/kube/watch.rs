@@ -1,4 +1,4 @@
-//! The one watch. Every stream begins with the present state, so no gap, expiry or etcd rollback can hide a change, and
+//! The one watch. Every stream begins with a whole state, so no gap, expiry or etcd rollback can hide a change, and
 //! versions are never compared. While it is broken it knows nothing.
 
 use super::{
@@ -38,24 +38,23 @@ pub enum Span {
     Long,
 }
 
-/// What a watch is expected to show. One object needs no list: if it is there, it comes as the first event.
+/// What a watch is expected to show. One object needs no list: if it is there, it comes as the first event. That is from
+/// the server's cache, and can be a moment older than our last write.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Expected {
-    Many,
+    /// Whatever a consistent list shows.
+    List,
     One,
     /// One object that is not there, or does not match, yet.
     Nothing,
 }
 
-/// What a reader does about a watch that is broken.
-#[derive(Clone, Copy)]
+/// Which broken watches a reader has opened again, in place of asking the server itself.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Repair {
-    /// It asks the server itself, which is the quickest.
-    Leave,
-    /// It has the watch opened again, which spares the server the read.
-    Reopen,
-    /// The same, unless this watch keeps breaking.
-    ReopenSteady,
+    Any,
+    /// Not one that keeps breaking.
+    Steady,
 }
 
 /// A copy of some objects that follows the API until it is dropped.
@@ -66,11 +65,10 @@ pub struct Mirror<T> {
 
 type Objects<T> = BTreeMap<Namespaced, T>;
 
-#[derive(PartialEq)]
 enum Shown<T> {
     Opening,
     Open(Objects<T>),
-    Broken { was_steady: bool },
+    Broken { was_steady: bool, error: Error },
 }
 
 struct View<T> {
@@ -110,17 +108,25 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     }
 
     /// Like `items`, but waits for a watch that is opening, so that the reader need not ask the same again.
-    pub async fn awaited_items(&self, repair: Repair) -> Option<Vec<T>> {
-        let is_worth_waiting = match (&*self.view.shown.borrow(), repair) {
-            (Shown::Open(_), _) | (Shown::Broken { .. }, Repair::Leave) => false,
-            (Shown::Opening, _) | (Shown::Broken { .. }, Repair::Reopen) => true,
-            (Shown::Broken { was_steady }, Repair::ReopenSteady) => *was_steady,
-        };
-        if is_worth_waiting {
-            self.view.wanted.notify_waiters();
+    pub async fn awaited_items(&self) -> Option<Vec<T>> {
+        if matches!(*self.view.shown.borrow(), Shown::Opening) {
             timeout(DEADLINE, self.view.settled.notified()).await.ok();
         }
         self.items()
+    }
+
+    /// Fails only if the server is away or busy. It may still answer a read where it refuses a watch.
+    pub async fn repair(&self, which: Repair) -> Result<(), Error> {
+        if !matches!(*self.view.shown.borrow(), Shown::Broken { was_steady, .. } if was_steady || which == Repair::Any)
+        {
+            return Ok(());
+        }
+        self.view.wanted.notify_waiters();
+        timeout(2 * DEADLINE, self.view.settled.notified()).await.ok();
+        match &*self.view.shown.borrow() {
+            Shown::Broken { error, .. } if error.is_outage() => Err(error.clone()),
+            Shown::Broken { .. } | Shown::Opening | Shown::Open(_) => Ok(()),
+        }
     }
 }
 
@@ -153,7 +159,7 @@ impl<W: Watched> Follower<W> {
             let was_open = self.expect_the_same();
             if let Some(error) = &error {
                 tracing::debug!("A watch broke: {error}");
-                self.show(Shown::Broken { was_steady: was_open && has_lasted });
+                self.show(Shown::Broken { was_steady: was_open && has_lasted, error: error.clone() });
             }
             let pause = async {
                 if error.as_ref().is_some_and(|error| error.code() != Some(410)) {
@@ -172,14 +178,16 @@ impl<W: Watched> Follower<W> {
     /// The next stream should show what the last one did. Returns whether that was open.
     fn expect_the_same(&self) -> bool {
         let Shown::Open(objects) = &*self.view.shown.borrow() else { return false };
-        if self.expected.get() != Expected::Many {
+        if self.expected.get() != Expected::List {
             self.expected.set(if objects.is_empty() { Expected::Nothing } else { Expected::One });
         }
         true
     }
 
     fn show(&self, shown: Shown<W::Reduced>) {
-        if *self.view.shown.borrow() != shown {
+        let is_same =
+            matches!((&*self.view.shown.borrow(), &shown), (Shown::Open(old), Shown::Open(new)) if old == new);
+        if !is_same {
             self.view.shown.replace(shown);
             self.changed.notify_one();
         }
@@ -216,7 +224,7 @@ impl<W: Watched> Follower<W> {
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
         let version = match self.expected.get() {
             Expected::One | Expected::Nothing => "0".into(),
-            Expected::Many => {
+            Expected::List => {
                 self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?
             }
         };
@@ -232,7 +240,7 @@ impl<W: Watched> Follower<W> {
 
 /// Returns whether the event changed anything.
 fn apply<W: Watched>(objects: &mut Objects<W::Reduced>, line: &[u8]) -> Result<bool, Error> {
-    let event: Event = serde_json::from_slice(line).map_err(|error| Error::Malformed(error.to_string()))?;
+    let event: Event = parse(line)?;
     let object = || parse::<W>(event.object.get().as_bytes());
     let has_changed = match event.r#type {
         "ADDED" | "MODIFIED" => {

@@ -124,11 +124,20 @@ impl Publication<'_> {
     }
 
     async fn write(&self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
-        let edit = self.edit(node).unwrap_or_default();
-        match &self.changed_conditions(node)[..] {
-            [] => cluster.edit_node(&node.name, None, &edit, Effect::Real).await,
-            conditions => cluster.set_conditions(&node.name, &edit, conditions, Effect::Real).await,
+        match self.write_on(cluster, node).await {
+            Err(error) if error.code() == Some(409) => self.write_on(cluster, &cluster.node(&node.name).await?).await,
+            written => written,
         }
+    }
+
+    async fn write_on(&self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
+        let (edit, conditions) = (self.edit(node).unwrap_or_default(), self.changed_conditions(node));
+        if conditions.is_empty() {
+            return cluster.edit_node(&node.name, None, &edit, Effect::Real).await;
+        }
+        // Someone else may have set a shared one since this Node was read.
+        let base = conditions.iter().any(|(kind, _)| !CONDITIONS.contains(kind)).then_some(&node.revision);
+        cluster.set_conditions(&node.name, base, &edit, &conditions, Effect::Real).await
     }
 }
 

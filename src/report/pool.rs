@@ -6,6 +6,7 @@ use super::{
     finish,
     fleet::{NodeReport, Standing, details_of},
 };
+use crate::kube::cluster::unreadable_record;
 use crate::kube::survey::System;
 use crate::rollout::format::decode;
 use crate::rollout::observe::objects::{Labels, Role};
@@ -161,10 +162,7 @@ impl NodeView {
 impl PoolView {
     pub async fn read(cluster: &Cluster) -> Result<Self, Error> {
         let lease = cluster.lease().await?;
-        let record = lease
-            .record
-            .map(Arc::unwrap_or_clone)
-            .map_err(|why| Error::Malformed(format!("the Lease's record cannot be read, as {why}")))?;
+        let record = lease.record.map(Arc::unwrap_or_clone).map_err(unreadable_record)?;
         let mut nodes = Vec::<NodeView>::new();
         cluster
             .each_node(&format!("{POOL}={}", cluster.pool), |node, _| nodes.push(NodeView::new(node, cluster.now())))

@@ -59,7 +59,7 @@ pub fn body(format: Format, notice: &Notice, Sender { cluster, host, status, tur
         // Slack reads these three as markup, and `<!channel>` would page everyone.
         Format::Slack => {
             let place = cluster.map(|cluster| format!("{cluster}/")).unwrap_or_default();
-            json!({ "text": format!("{place}{host}: {text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;") })
+            json!({ "text": html_escape::encode_text(&format!("{place}{host}: {text}")) })
         }
     })
 }

@@ -1,31 +1,29 @@
 //! `make bench`: the figures for whole pools. Every node is a real daemon.
 
 use crate::lab::{api::text, proxy::Network, *};
+use std::collections::BTreeMap;
 use std::{
     sync::atomic::Ordering,
     time::{Duration, Instant},
 };
 
 fn hosts_without_pods(lab: &Lab, size: usize, configuration: &str, boot_seconds: u64) -> Vec<Host> {
-    let host = |_| {
-        let mut host = lab.host(configuration);
-        host.pod_runner = None;
+    let hosts = lab.crowd(size, configuration);
+    for host in &hosts {
         // Real nodes do not take the API server's cores from it.
         host.set(|machine| (machine.niceness, machine.boot_time) = (19, Duration::from_secs(boot_seconds)));
-        host
-    };
-    (0..size).map(host).collect()
+    }
+    hosts
 }
 
 fn all_wait_for(hosts: &[Host], kinds: &[&str]) {
-    for host in hosts {
-        host.upgrade();
-        pause(0.05);
+    // A few at a time, since starting costs more than two cores have.
+    for batch in hosts.chunks(20) {
+        batch.iter().for_each(|host| _ = host.upgrade());
+        for host in batch {
+            eventually_within(600, "all to wait", || kinds.contains(&text(&host.status(), "/waiting/kind")));
+        }
     }
-    eventually_within(600, "all to wait", || {
-        pause(1.0);
-        hosts.iter().all(|host| kinds.contains(&text(&host.status(), "/waiting/kind")))
-    });
     pause(5.0);
 }
 
@@ -36,66 +34,81 @@ fn await_upgrades(hosts: &[Host], count: usize) {
     });
 }
 
+/// By all of them, since they share a network.
 fn received(hosts: &[Host]) -> usize {
-    hosts.iter().map(|host| host.network().tap.bytes_received.load(Ordering::Relaxed)).sum()
+    hosts[0].network().tap.bytes_received.load(Ordering::Relaxed)
 }
 
 fn lease_writes(requests: &[Value]) -> usize {
     requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
 }
 
-/// The first two upgrades are counted apart, since every node hears of a new round and of its proof.
+/// The API goes away while a node reboots. The rollout moves again when that node has finished and the next has the slot.
+fn api_returns(lab: &Lab, hosts: &[Host]) {
+    hosts.iter().for_each(|host| _ = host.set(|machine| machine.stays_down = true));
+    eventually("a shutdown", || hosts.iter().any(|host| host.lock().is_down));
+    pause(5.0);
+    let holder = hosts.iter().find(|host| host.lock().is_down).unwrap();
+    // As behind a load balancer, which sends nothing to a server that is not ready.
+    hosts[0].network().set(Network::Refusing);
+    lab.plane.restart_api();
+    comes_up(holder);
+    pause(10.0);
+    let (before, ready) = (lab.plane.audit_mark(), Instant::now());
+    hosts[0].network().set(Network::Up);
+    eventually_within(300, "the rollout to move", || !["", &holder.name].contains(&lab.holders().as_str()));
+    let moved = ready.elapsed().as_secs_f64();
+    for host in hosts {
+        eventually_within(600, "all to be back", || text(&host.status(), "/waiting/kind") != "api");
+    }
+    let took = ready.elapsed().as_secs_f64();
+    pause(5.0);
+    let mut by_node = BTreeMap::<String, usize>::new();
+    for request in &lab.plane.audit_since(before, &lab.pool) {
+        *by_node.entry(text(request, "/user/username").into()).or_default() += 1;
+    }
+    let mut counts: Vec<_> = by_node.into_values().collect();
+    counts.sort();
+    println!(
+        "{} nodes, when the API returns: moves in {moved:.1} s, all back in {took:.0} s; requests a node: median {}, mean {:.1}",
+        hosts.len(),
+        counts[counts.len() / 2],
+        counts.iter().sum::<usize>() as f64 / counts.len() as f64
+    );
+}
+
+/// The first three upgrades are counted apart, since every node hears of a new round and of its proof.
 fn fleet(size: usize) {
     let lab = Lab::private();
     let (hosts, idle) = (hosts_without_pods(&lab, size, "rollout.tolerate-down = 0", 2), [lab.host("")]);
     let broken = lab.host("");
     lab.label(&broken, "host-upgrader/pool", &lab.pool);
     lab.set_ready(&broken, false);
-    let requests = || lab.plane.audit(&lab.pool);
+    let since = |mark| lab.plane.audit_since(mark, &lab.pool);
     idle[0].start().becomes_idle();
     all_wait_for(&hosts, &["slot", "nodes-down"]);
-    let (before, queueing) = (requests().len(), lease_writes(&requests()));
+    let before = lab.plane.audit_mark();
     pause(14.0);
-    println!("\n{size} nodes at a closed gate: {:.1} requests a second", (requests().len() - before) as f64 / 14.0);
+    println!("\n{size} nodes at a closed gate: {:.1} requests a second", since(before).len() as f64 / 14.0);
 
     let at_start = received(&hosts);
     lab.set_ready(&broken, true);
     await_upgrades(&hosts, 3);
-    let (before, bytes, idle_bytes, count) = (requests().len(), received(&hosts), received(&idle), (size - 5).min(15));
+    let (before, bytes, idle_bytes, count) =
+        (lab.plane.audit_mark(), received(&hosts), received(&idle), (size - 5).min(15));
     println!("{size} nodes, once for each round: {} kB received by all", (bytes - at_start) / 1000);
     await_upgrades(&hosts, 3 + count);
-    let (all, each) = (requests(), |total: usize| total as f64 / count as f64);
+    let (bytes, idle_bytes) = (received(&hosts) - bytes, received(&idle) - idle_bytes);
+    let (all, each) = (since(before), |total: usize| total as f64 / count as f64);
     println!(
         "{size} nodes, per upgrade: {:.1} Lease writes, {:.0} requests, {:.0} kB received by all, {:.0} B by an idle node",
-        each(lease_writes(&all[before..])) + queueing as f64 / size as f64,
-        each(all.len() - before),
-        each(received(&hosts) - bytes) / 1000.0,
-        each(received(&idle) - idle_bytes)
+        each(lease_writes(&all)),
+        each(all.len()),
+        each(bytes) / 1000.0,
+        each(idle_bytes)
     );
 
-    lab.admin(&["pause"]);
-    eventually("the last holder", || lab.holders().is_empty());
-    pause(5.0);
-    // As behind a load balancer, which sends nothing to a server that is not ready.
-    hosts.iter().for_each(|host| host.network().set(Network::Refusing));
-    lab.plane.restart_api();
-    pause(10.0);
-    lab.admin(&["resume"]);
-    let (before, ready) = (requests().len(), Instant::now());
-    hosts.iter().for_each(|host| host.network().set(Network::Up));
-    eventually_within(300, "the rollout to move", || !lab.holders().is_empty());
-    let moved = ready.elapsed().as_secs_f64();
-    lab.admin(&["pause"]);
-    eventually_within(300, "all to be back", || {
-        pause(0.5);
-        hosts.iter().all(|host| text(&host.status(), "/waiting/kind") != "api")
-    });
-    let took = ready.elapsed().as_secs_f64();
-    pause(5.0);
-    let burst = (requests().len() - before) as f64 / size as f64;
-    println!(
-        "{size} nodes, when the API returns: moves in {moved:.1} s, all back in {took:.0} s, {burst:.1} requests a node"
-    );
+    api_returns(&lab, &hosts);
     assert_eq!(lab.most_out(), 1);
 }
 
@@ -112,6 +125,12 @@ fn pool_of_1000() {
     fleet(1000);
 }
 
+#[test]
+#[ignore = "run by `make bench`"]
+fn pool_of_5000() {
+    fleet(5000);
+}
+
 /// From one node's boot to the next one's reboot request.
 fn mean_gap(hosts: &[Host]) -> f64 {
     let mut reboots: Vec<_> = hosts.iter().map(|host| host.reboots().remove(0)).collect();
@@ -126,11 +145,11 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
     let hosts = hosts_without_pods(&lab, size, &format!("rollout.max-unavailable = {slots}"), boot_seconds);
     lab.admin(&["pause"]);
     all_wait_for(&hosts, &["pause"]);
-    let (before, cpu, started) = (lab.plane.audit(&lab.pool).len(), lab.plane.api_cpu_time(), Instant::now());
+    let (before, cpu, started) = (lab.plane.audit_mark(), lab.plane.api_cpu_time(), Instant::now());
     lab.admin(&["resume"]);
     await_upgrades(&hosts, size);
     let (took, cpu) = (started.elapsed().as_secs_f64(), lab.plane.api_cpu_time() - cpu);
-    let (requests, each) = (lab.plane.audit(&lab.pool).split_off(before), |total: usize| total as f64 / size as f64);
+    let (requests, each) = (lab.plane.audit_since(before, &lab.pool), |total: usize| total as f64 / size as f64);
     let reboots = ((1 + (size - 1).div_ceil(slots)) as u64 * boot_seconds) as f64;
     let pace = match slots {
         1 => format!("dead time {:.2} s", mean_gap(&hosts)),

@@ -120,7 +120,7 @@ impl Examination {
             let edit = Edit::default().take_out(&node).label(CLAIM, Some(&cluster.pool));
             cluster.edit_node(name, None, &edit, Effect::DryRun).await?;
             let conditions = [(CONDITIONS[0], Condition::default())];
-            cluster.set_conditions(name, &Edit::default(), &conditions, Effect::DryRun).await.map(|_| node)
+            cluster.set_conditions(name, None, &Edit::default(), &conditions, Effect::DryRun).await.map(|_| node)
         };
         if self
             .tried("node", "can cordon, label and set conditions", writes.await)

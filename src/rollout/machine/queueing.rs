@@ -1,7 +1,6 @@
 //! Joining the queue, and waiting for the head start of those in front to pass.
 
 use super::{Flow, Pass, SLOW_POLL};
-use crate::rollout::observe::facts::Query;
 use crate::rollout::observe::freshness::Freshness;
 use crate::rollout::pool::queue::{Footing, PLACES};
 use crate::rollout::{
@@ -20,7 +19,7 @@ use std::time::Duration;
 
 impl Pass<'_> {
     pub(super) fn leave_queue(&mut self) -> Flow<()> {
-        (self.memory.lineup, self.memory.slot_free, self.memory.ticket) = (None, None, None);
+        self.memory.forget_queue();
         let Some(node) = self.own_node()? else { return Ok(()) };
         self.edit_record(|record| record.dequeue(&node.name))
     }
@@ -94,41 +93,15 @@ impl Pass<'_> {
     }
 
     fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
-        let (record, now, ticket) = (self.record()?, self.now.shared(), self.memory.ticket);
-        let bell = self.lease()?.bell_in_step().filter(|bell| bell.will_call());
-        let called = bell.zip(ticket).map(|(bell, ticket)| bell.has_called(ticket));
-        // In a small pool everyone has a place, and nobody needs calling.
-        let is_far = self.memory.distance.as_ref().is_some_and(|distance| distance.bells.contains_key(&Query::Lease));
-        let awaits_call = called == Some(false) && (is_far || record.queue.len() >= PLACES);
-        let patience = record.patience(&place, if awaits_call { Footing::AwaitsCall } else { Footing::MayBid }, now);
-        if ticket.is_none() || called != Some(false) && !patience.is_zero() {
-            self.memory.ticket = bell.map(|bell| bell.draw(self.now.random));
-        }
-        let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
-        let is_unchanged = |known: &QueueSnapshot| known.names == new.names && known.patience == patience;
-        let after_call = ticket.and_then(|ticket| record.delay_after_call(ticket)).filter(|_| patience.is_zero());
-        let lineup = match (self.memory.lineup.take(), after_call) {
-            // A queue that has a reason not to move is not dead.
-            (Some(known), None) if is_unchanged(&known) && (patience.is_zero() || !pool_stands_still) => known,
-            // Other bids do not put off one that was called for.
-            (Some(known), Some(delay))
-                if known.patience.is_zero() && known.since + known.stagger <= new.since + delay =>
-            {
-                known
-            }
-            // Arrivals are spread out already. A change in the Lease, or a window's opening, reaches every waiter at once.
-            (Some(_), _) => {
-                let stagger = after_call.unwrap_or_else(|| record.bid_delay(&place, now, self.now.random));
-                QueueSnapshot { stagger, ..new }
-            }
-            (None, _) => new,
-        };
+        let (record, now) = (self.record()?, self.now.shared());
+        let after_call = self.memory.ticket.and_then(|ticket| record.delay_after_call(ticket));
+        let patience = self.patience_outside(&place)?;
+        let after_call = after_call.filter(|_| patience.is_zero());
+        let lineup = self.lineup_now(&place, patience, after_call, pool_stands_still)?;
         // A far node does not hear the queue move, so all of them would take it for dead at the same moment.
-        let distance = self.memory.distance.as_ref().filter(|_| is_far && !patience.is_zero());
-        let due = lineup.since
-            + patience
-            + lineup.stagger
-            + distance.map_or(Duration::ZERO, |distance| distance.return_delay);
+        let distance = self.memory.distance.as_ref().filter(|_| self.memory.is_far() && !patience.is_zero());
+        let spread = distance.map_or(Duration::ZERO, |distance| distance.return_delay);
+        let due = lineup.since + patience + lineup.stagger + spread;
         self.memory.lineup = Some(lineup);
         if !self.has_uptime(due) {
             return Ok(());
@@ -137,6 +110,45 @@ impl Pass<'_> {
         entered.enqueue(place, now);
         // A place gives no right, and the write names the revision that the call came with.
         self.write_record(entered, None, if after_call.is_some() { Freshness::Cached } else { Freshness::Fresh })
+    }
+
+    /// How long the queue must stand still before this node bids. It draws a new ticket if it must go on waiting for a call.
+    fn patience_outside(&mut self, place: &QueueEntry) -> Flow<Duration> {
+        let (record, ticket) = (self.record()?, self.memory.ticket);
+        let bell = self.lease()?.bell_in_step().filter(|bell| bell.will_call());
+        let is_uncalled = bell.zip(ticket).is_some_and(|(bell, ticket)| !bell.has_called(ticket));
+        // In a small pool everyone has a place, and nobody needs calling.
+        let is_outside = self.memory.is_far() || record.queue.len() >= PLACES;
+        let footing = if is_uncalled && is_outside { Footing::AwaitsCall } else { Footing::MayBid };
+        let patience = record.patience(place, footing, self.now.shared());
+        if ticket.is_none() || !is_uncalled && !patience.is_zero() {
+            self.memory.ticket = bell.map(|bell| bell.draw(self.now.random));
+        }
+        Ok(patience)
+    }
+
+    /// The queue as this node has seen it, since when, and how long it holds back for others who see the same.
+    fn lineup_now(
+        &self,
+        place: &QueueEntry,
+        patience: Duration,
+        after_call: Option<Duration>,
+        pool_stands_still: bool,
+    ) -> Flow<QueueSnapshot> {
+        let record = self.record()?;
+        let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
+        // Arrivals are spread out already.
+        let Some(known) = self.memory.lineup.clone() else { return Ok(new) };
+        let is_unchanged = known.names == new.names && known.patience == patience;
+        let still_holds = match after_call {
+            // A queue that has a reason not to move is not dead.
+            None => is_unchanged && (patience.is_zero() || !pool_stands_still),
+            // Other bids do not put off one that was called for.
+            Some(delay) => known.patience.is_zero() && known.since + known.stagger <= new.since + delay,
+        };
+        // Without a call, as beside older daemons, a change in the Lease reaches every waiter at once.
+        let stagger = after_call.unwrap_or_else(|| record.bid_delay(place, self.now.shared(), self.now.random));
+        Ok(if still_holds { known } else { QueueSnapshot { stagger, ..new } })
     }
 }
 

@@ -19,7 +19,7 @@ impl<'a> Pass<'a> {
         let labelled_pool = self.node()?.pool_by_label(key);
         if labelled_pool != self.state.labelled_pool {
             // The old pool may be gone, and a place in its queue is only a head start.
-            (self.memory.lineup, self.memory.slot_free, self.memory.ticket) = (None, None, None);
+            self.memory.forget_queue();
             if self.lease().is_ok() {
                 self.leave_queue()?;
             }

@@ -141,6 +141,10 @@ impl Memory {
         self.ticket.is_some() && self.is_far()
     }
 
+    pub fn forget_queue(&mut self) {
+        (self.lineup, self.slot_free, self.ticket) = (None, None, None);
+    }
+
     pub fn is_far(&self) -> bool {
         self.distance.as_ref().is_some_and(|distance| distance.bells.contains_key(&Query::Lease))
     }

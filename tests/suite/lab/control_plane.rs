@@ -9,6 +9,7 @@ use super::{
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
+use std::io::{Seek, SeekFrom};
 use std::time::Duration;
 use std::{
     collections::BTreeMap,
@@ -179,16 +180,27 @@ impl ControlPlane {
 
     /// The requests made with node credentials whose name begins so. A watch counts once.
     pub fn audit(&self, prefix: &str) -> Vec<Value> {
-        self.audited(&format!("\"username\":\"system:node:{prefix}"))
+        self.audit_since(0, prefix)
+    }
+
+    /// Where the log ends now.
+    pub fn audit_mark(&self) -> u64 {
+        fs::metadata(self.file("audit.log")).unwrap().len()
+    }
+
+    pub fn audit_since(&self, mark: u64, prefix: &str) -> Vec<Value> {
+        self.audited(mark, &format!("\"username\":\"system:node:{prefix}"))
     }
 
     /// The scheduler's requests to put this pod on a node.
     pub fn bindings(&self, pod: &str) -> Vec<Value> {
-        self.audited(&format!("/pods/{pod}/binding"))
+        self.audited(0, &format!("/pods/{pod}/binding"))
     }
 
-    fn audited(&self, words: &str) -> Vec<Value> {
-        let log = fs::read_to_string(self.file("audit.log")).unwrap();
+    fn audited(&self, mark: u64, words: &str) -> Vec<Value> {
+        let mut file = fs::File::open(self.file("audit.log")).unwrap();
+        file.seek(SeekFrom::Start(mark)).unwrap();
+        let log = std::io::read_to_string(file).unwrap();
         let entries =
             log.lines().filter(|line| line.contains(words)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries.filter(|entry| (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted")).collect()

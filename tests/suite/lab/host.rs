@@ -28,9 +28,17 @@ pub const BASE_CONFIGURATION: &str =
     "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\n";
 static DBUS_DAEMON: LazyLock<std::path::PathBuf> = LazyLock::new(|| tool("dbus-daemon"));
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Size {
+    #[default]
+    Whole,
+    /// For pools of thousands: no pods, and only update-engine and logind on its bus.
+    Least,
+}
+
 pub struct Host {
     pub machine: Arc<Machine>,
-    pub network: Option<Proxy>,
+    pub network: Option<Arc<Proxy>>,
     services: Arc<Mutex<Services>>,
     _power: Background,
     /// Starts and ends pods.
@@ -42,7 +50,8 @@ pub struct Host {
 #[derive(Default)]
 struct Services {
     engine: Option<Background>,
-    others: Option<[Background; 3]>,
+    others: Vec<Background>,
+    size: Size,
     /// As by `systemctl enable`.
     is_enabled: bool,
 }
@@ -134,12 +143,16 @@ fn start_daemon(machine: &Machine) {
 }
 
 async fn restart_services(machine: &Arc<Machine>, services: &Mutex<Services>) {
-    let (engine, others) = (
-        services::start_engine(&address(machine), machine).await,
-        services::start_others(&address(machine), machine).await,
-    );
+    let size = services.lock().unwrap().size;
+    let address = address(machine);
+    let (engine, others) = match size {
+        Size::Whole => {
+            (Some(services::start_engine(&address, machine).await), services::start_others(&address, machine).await)
+        }
+        Size::Least => (None, services::start_fewest(&address, machine).await),
+    };
     let mut services = services.lock().unwrap();
-    (services.engine, services.others) = (Some(engine), Some(others));
+    (services.engine, services.others) = (engine, others);
 }
 
 /// The lab's own watches can lag behind the daemon's, so the API is asked how things stand, if it answers.
@@ -187,13 +200,20 @@ async fn power_cycle(machine: Arc<Machine>, services: Arc<Mutex<Services>>, api:
 
 impl Host {
     pub fn new(name: &str, api: Option<&Api>, configuration: &str) -> Self {
+        Self::sized(name, api, configuration, Size::Whole)
+    }
+
+    pub fn sized(name: &str, api: Option<&Api>, configuration: &str, size: Size) -> Self {
         let directory = scratch();
         let machine = Arc::new(Machine::new(name.into(), directory.path().into()));
         machine.write("etc/host-upgrader.toml", &format!("{BASE_CONFIGURATION}{configuration}"));
-        let (bus, services) = (Mutex::new(start_bus(&machine)), Arc::default());
+        let (bus, services) =
+            (Mutex::new(start_bus(&machine)), Arc::new(Mutex::new(Services { size, ..Services::default() })));
         RUNTIME.block_on(restart_services(&machine, &services));
         let power = Background::spawn(power_cycle(machine.clone(), services.clone(), api.cloned()));
-        let pod_runner = api.map(|api| Background::spawn(kubelet::run_pods(api.clone(), machine.clone())));
+        let pod_runner = api
+            .filter(|_| size == Size::Whole)
+            .map(|api| Background::spawn(kubelet::run_pods(api.clone(), machine.clone())));
         Self { machine, network: None, services, _power: power, pod_runner, bus, _directory: directory }
     }
 

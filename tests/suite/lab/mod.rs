@@ -25,7 +25,9 @@ pub use serde_json::{Value, json};
 
 use api::{Api, text};
 use control_plane::ControlPlane;
+use host::Size;
 use machine::Machine;
+use proxy::Proxy;
 use std::{
     process::Command,
     sync::{
@@ -211,8 +213,18 @@ impl Lab {
     }
 
     pub fn host_named(&self, name: &str, configuration: &str) -> Host {
-        let mut host = Host::new(name, Some(&self.api), &format!("rollout.pool = '{}'\n", self.pool));
-        host.network = Some(proxy::Proxy::to(self.plane.port));
+        self.host_behind(Proxy::to(self.plane.port).into(), name, configuration, Size::Whole)
+    }
+
+    /// Small hosts that share one network.
+    pub fn crowd(&self, size: usize, configuration: &str) -> Vec<Host> {
+        let network = Arc::new(Proxy::to(self.plane.port));
+        (0..size).map(|_| self.host_behind(network.clone(), &self.next_name(), configuration, Size::Least)).collect()
+    }
+
+    fn host_behind(&self, network: Arc<Proxy>, name: &str, configuration: &str, size: Size) -> Host {
+        let mut host = Host::sized(name, Some(&self.api), &format!("rollout.pool = '{}'\n", self.pool), size);
+        host.network = Some(network);
         host.configure(configuration);
         host.write(CERTIFICATE, &self.plane.authority.issue_to_node(name));
         host.write(KUBECONFIG, &self.kubeconfig(&host).to_string());

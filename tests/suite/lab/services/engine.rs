@@ -61,7 +61,7 @@ fn check(machine: &Machine) -> Vec<(&'static str, String)> {
 }
 
 pub async fn serve(mut calls: Calls, machine: Arc<Machine>) {
-    let connection = Connection::from(&calls.0);
+    let connection = Connection::from(&calls.stream);
     let signal = async |status: &(i64, f64, String, String, i64)| {
         connection.emit_signal(None::<&str>, PATH, "com.coreos.update1.Manager", "StatusUpdate", status).await.ok();
     };

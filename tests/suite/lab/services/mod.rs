@@ -51,36 +51,54 @@ impl Call {
     }
 }
 
-struct Calls(MessageStream);
+struct Calls {
+    stream: MessageStream,
+    name: &'static str,
+}
 
 impl Calls {
     async fn to(address: &str, name: &'static str) -> Self {
-        let stream = Builder::address(address).build_message_stream().await.unwrap();
+        Self::on(Builder::address(address).build_message_stream().await.unwrap(), name).await
+    }
+
+    async fn on(stream: MessageStream, name: &'static str) -> Self {
         let bus = "org.freedesktop.DBus";
         // 0: wait in line for the name, in case the last owner is still leaving.
         Connection::from(&stream)
             .call_method(Some(bus), "/org/freedesktop/DBus", Some(bus), "RequestName", &(name, 0_u32))
             .await
             .unwrap();
-        Self(stream)
+        Self { stream, name }
     }
 
     async fn next(&mut self) -> Option<Call> {
         loop {
-            let message = self.0.next().await?.ok()?;
-            if message.message_type() == zbus::message::Type::MethodCall {
-                return Some(Call { connection: Connection::from(&self.0), message });
+            let message = self.stream.next().await?.ok()?;
+            let is_ours =
+                message.header().destination().is_none_or(|to| to.starts_with(':') || to.as_str() == self.name);
+            if message.message_type() == zbus::message::Type::MethodCall && is_ours {
+                return Some(Call { connection: Connection::from(&self.stream), message });
             }
         }
     }
+}
+
+/// update-engine and logind on one connection, since a process may have only so many files open.
+pub async fn start_fewest(address: &str, machine: &Arc<Machine>) -> Vec<Background> {
+    let engine = Calls::to(address, "com.coreos.update1").await;
+    let logind = Calls::on(MessageStream::from(&Connection::from(&engine.stream)), "org.freedesktop.login1").await;
+    vec![
+        Background::spawn(engine::serve(engine, machine.clone())),
+        Background::spawn(logind::serve(logind, machine.clone())),
+    ]
 }
 
 pub async fn start_engine(address: &str, machine: &Arc<Machine>) -> Background {
     Background::spawn(engine::serve(Calls::to(address, "com.coreos.update1").await, machine.clone()))
 }
 
-pub async fn start_others(address: &str, machine: &Arc<Machine>) -> [Background; 3] {
-    [
+pub async fn start_others(address: &str, machine: &Arc<Machine>) -> Vec<Background> {
+    vec![
         Background::spawn(logind::serve(Calls::to(address, "org.freedesktop.login1").await, machine.clone())),
         Background::spawn(ostree::serve(Calls::to(address, "org.projectatomic.rpmostree1").await, machine.clone())),
         Background::spawn(systemd::serve(Calls::to(address, "org.freedesktop.systemd1").await, machine.clone())),

@@ -102,8 +102,10 @@ fn execute(request: &Call, machine: &Machine) -> Result<(), String> {
 
 async fn transaction(listener: UnixListener, request: Call, machine: Arc<Machine>) -> Option<()> {
     let stream = listener.accept().await.ok()?.0.into_std().ok()?;
-    let mut calls =
-        Calls(Builder::unix_stream(stream).server(zbus::Guid::generate()).p2p().build_message_stream().await.ok()?);
+    let mut calls = Calls {
+        stream: Builder::unix_stream(stream).server(zbus::Guid::generate()).p2p().build_message_stream().await.ok()?,
+        name: "org.projectatomic.rpmostree1",
+    };
     while let Some(call) = calls.next().await {
         assert_eq!(call.name(), "Start");
         let result = execute(&request, &machine);

@@ -1,0 +1,11 @@
+/* The kernel maps code in blocks of 64 KiB and more, so one function in use makes its neighbours resident too.
+   Here is what an idle daemon does not run, kept together. A pattern that matches nothing only costs memory. */
+SECTIONS {
+  .text.cold : {
+    *(.text.*host_upgrader3cli* .text.*host_upgrader..cli..*)
+    *(.text.*clap_complete* .text.*clap_mangen* .text.*csv* .text.*html_escape*)
+    *(.text.*annotate_snippets* .text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*miniz_oxide*)
+    *(.text.*core..fmt..Debug*)
+    *(.text.*slice4sort6stable5drift* .text.*slice4sort6stable9quicksort* .text.*slice4sort8unstable*)
+  }
+} INSERT AFTER .text;
