@@ -58,9 +58,10 @@ prove:
 mutations:
 	tests/mutations.sh $(T)
 
-# The binary that is shipped.
+# The binary as its package installs it.
 bench: packages
-	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/$$(uname -m)-unknown-linux-gnu/release/host-upgrader" \
+	dpkg-deb --extract target/packages/*_"$$(dpkg --print-architecture)".deb target/bench
+	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/bench/usr/bin/host-upgrader" \
 		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T) bench_pools::$(T)
 
 fuzz:

@@ -52,7 +52,7 @@ mutate ban $search::three_nodes $machine/bans.rs 'record.ban(id, &turn.holder.no
 mutate discard $search::a_banned $machine/bans.rs 'return self.discard();' ''
 mutate recover-from-mark $search::two_nodes $machine/slot.rs 'Some(Ok(mark)) => mark,' 'Some(Ok(mark)) if mark.failure.is_some() => mark, Some(Ok(_)) => return Ok(()),'
 mutate window $simulation $machine/stops.rs 'waivers.cover(Safeguard::Window) ||' '!waivers.cover(Safeguard::Window) ||'
-mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fresh_facts() {' 'if false {'
+mutate fresh-reads $search::installs $machine/mod.rs 'if decision.step.needs_fresh_facts(situation.state) {' 'if false {'
 mutate recent-reads $simulation $machine/last_look.rs 'None => self.require_recent_reads(),' 'None => Ok(None),'
 mutate shared-clock $search::two_nodes rollout/time.rs 'self.api.unwrap_or(self.wall)' 'self.wall'
 mutate ban-on-release $search::a_release_that rollout/pool/slots.rs '.find(|holder| self.is_trying(holder))' '.find(|_| false)'

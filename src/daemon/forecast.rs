@@ -11,7 +11,7 @@ use crate::{
     host::{requests::Mailbox, store::Store},
     kube::cluster::Cluster,
     rollout::{
-        machine::{Action, Identity, Situation, Step, decide},
+        machine::{Action, Situation, Step, decide},
         node::{
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
@@ -43,11 +43,7 @@ pub async fn forecast(
     Finding { offer, choice, .. }: Finding,
 ) -> Result<Forecast, String> {
     let places = &host.places;
-    let identity = Identity {
-        boot: places.boot_id().map_err(|error| error.to_string())?,
-        hash: places.host_hash(),
-        source: source.capabilities(),
-    };
+    let identity = super::identity(places, source).map_err(|error| error.to_string())?;
     let mut state: State = Store::new(places).peek().ok().flatten().unwrap_or_default();
     if let Some(turn) = &state.turn {
         return Ok(Forecast::UnderWay(turn.phase()));

@@ -28,7 +28,7 @@ impl LeaseWatch {
         (query, lease): (&Query, &Lease),
         facts: &Facts,
         distance: Option<&Distance>,
-        start: impl FnOnce(Option<Level>) -> Mirror<Lease>,
+        start: impl FnOnce(Option<Level>, Duration) -> Mirror<Lease>,
     ) -> Self {
         let above = distance.and_then(|distance| distance.bells.get(query).copied());
         let known = old.as_ref().and_then(|old| old.last_read.clone());
@@ -38,15 +38,17 @@ impl LeaseWatch {
             .map(|distance| known.unwrap_or_else(|| (lease.clone(), clock::uptime() + distance.between_reads)));
         // Once its bell has rung, a watch shows every change.
         let has_rung = |old: &Self| old.mirror.items().is_some_and(|items| !items.is_empty());
+        // The bell only grows, so whoever listens late misses nothing.
+        let delay = distance.filter(|_| above.is_some()).map_or(Duration::ZERO, |distance| distance.listen_delay);
         match old.filter(|old| old.above == above || above.is_none() && has_rung(old)) {
             Some(old) => Self { last_read, ..old },
-            None => Self { above, mirror: start(above), last_read },
+            None => Self { above, mirror: start(above, delay), last_read },
         }
     }
 
     /// However old.
     pub fn latest(&self) -> Option<Lease> {
-        self.mirror.items()?.pop().or_else(|| Some(self.last_read.as_ref()?.0.clone()))
+        self.mirror.items().and_then(|mut items| items.pop()).or_else(|| Some(self.last_read.as_ref()?.0.clone()))
     }
 
     pub async fn repair(&self, which: Repair) -> Result<(), Error> {
@@ -55,7 +57,9 @@ impl LeaseWatch {
 
     /// `None` if it must be read, as when it seems to be gone.
     pub async fn awaited(&self) -> Option<Lease> {
-        match self.mirror.awaited_items().await?.pop() {
+        let is_about_to_listen = self.above.is_some() && self.mirror.is_opening();
+        let shown = if is_about_to_listen { None } else { self.mirror.awaited_items().await?.pop() };
+        match shown {
             None if self.above.is_some() => {
                 self.last_read.as_ref().filter(|(_, until)| clock::uptime() < *until).map(|(lease, _)| lease.clone())
             }

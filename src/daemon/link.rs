@@ -115,7 +115,7 @@ impl Link {
         let mut old = std::mem::take(&mut self.followed);
         for pool in chain {
             let (query, old) = (Query::FollowedLease(pool.clone()), old.remove(pool));
-            let start = |above| self.cluster.watch_lease(pool, above, self.wake.clone());
+            let start = |above, delay| self.cluster.watch_lease(pool, above, delay, self.wake.clone());
             let watch = match facts.get(&query) {
                 Some(Fact::FollowedLease(Some(lease))) => {
                     Some(LeaseWatch::follow(old, (&query, lease), facts, memory.distance.as_ref(), start))
@@ -133,7 +133,7 @@ impl Link {
     pub fn follow(&mut self, facts: &Facts, state: &State, memory: &Memory) {
         // A node that waits to hear its pool may have no right to this one.
         if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
-            let start = |above| self.cluster.watch_lease(&self.cluster.pool, above, self.wake.clone());
+            let start = |above, delay| self.cluster.watch_lease(&self.cluster.pool, above, delay, self.wake.clone());
             let distance = memory.distance.as_ref();
             self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, distance, start));
         }

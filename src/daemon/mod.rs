@@ -19,6 +19,7 @@ mod updater;
 pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
+use crate::host::places::Places;
 use crate::rollout::node::state::{Outcome, Retry, Turn};
 use crate::rollout::status::notice::Topic;
 use crate::rollout::time::after;
@@ -115,6 +116,10 @@ struct Rest {
     wait: Option<Wait>,
     until: Instant,
     is_backoff: bool,
+}
+
+fn identity(places: &Places, source: &update::Source) -> std::io::Result<Identity> {
+    Ok(Identity { boot: places.boot_id()?, hash: places.host_hash(), source: source.capabilities() })
 }
 
 impl Daemon {

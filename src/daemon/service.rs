@@ -8,7 +8,6 @@ use crate::{
     host::{file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
-        machine::Identity,
         node::{
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
@@ -144,11 +143,7 @@ impl Daemon {
         let config = origin.steered(&config, &mut state);
         inbox.heartbeat.set(clock::uptime());
         let updater = Updater::start(&host, &config.update, &state, inbox.wake.clone());
-        let identity = Identity {
-            boot: host.places.boot_id()?,
-            hash: host.places.host_hash(),
-            source: updater.source().capabilities(),
-        };
+        let identity = super::identity(&host.places, updater.source())?;
         let mut reporter = super::Reporter::default();
         reporter.configure(&config);
         store.history().iter().flatten().for_each(|entry| reporter.remember(entry));

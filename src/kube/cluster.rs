@@ -21,6 +21,7 @@ use crate::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{path::PathBuf, rc::Rc};
 use tokio::sync::Notify;
 
@@ -256,14 +257,20 @@ impl Cluster {
     }
 
     /// With a level, it shows nothing until the bell is above that.
-    pub fn watch_lease(&self, pool: &Pool, above: Option<Level>, changed: Rc<Notify>) -> Mirror<Lease> {
+    pub fn watch_lease(
+        &self,
+        pool: &Pool,
+        above: Option<Level>,
+        delay: Duration,
+        changed: Rc<Notify>,
+    ) -> Mirror<Lease> {
         let request = named(leases(), pool);
         let (request, kind) = match above {
             Some(level) => (request.with("labelSelector", format!("{BELL}>{level}")), (Expected::Nothing, Span::Long)),
             None if *pool == self.pool => (request, (Expected::List, Span::Short)),
             None => (request, (Expected::One, Span::Long)),
         };
-        Mirror::start::<wire::Lease>(self.agent.clone(), request, kind, changed)
+        Mirror::start_after::<wire::Lease>(self.agent.clone(), request, kind, delay, changed)
     }
 
     pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {

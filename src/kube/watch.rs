@@ -8,6 +8,7 @@ use super::{
     wire::Watched,
 };
 use crate::{base::task::Task, rollout::observe::objects::Namespaced};
+use futures_util::FutureExt;
 use reqwest::Response;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -88,7 +89,20 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     pub(super) fn start<W: Watched<Reduced = T>>(
         client: Client,
         request: Request,
+        kind: (Expected, Span),
+        changed: Rc<Notify>,
+    ) -> Self
+    where
+        T: From<W>,
+    {
+        Self::start_after::<W>(client, request, kind, Duration::ZERO, changed)
+    }
+
+    pub(super) fn start_after<W: Watched<Reduced = T>>(
+        client: Client,
+        request: Request,
         (expected, span): (Expected, Span),
+        delay: Duration,
         changed: Rc<Notify>,
     ) -> Self
     where
@@ -96,7 +110,7 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     {
         let view = Rc::new(View::default());
         let follower = Follower::<W> { client, request, expected: expected.into(), span, view: view.clone(), changed };
-        Self { view, _task: Task::spawn(follower.run()) }
+        Self { view, _task: Task::spawn(tokio::time::sleep(delay).then(|()| follower.run())) }
     }
 
     /// `None` until it is open, and while it is broken.
@@ -107,9 +121,13 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
         }
     }
 
+    pub fn is_opening(&self) -> bool {
+        matches!(*self.view.shown.borrow(), Shown::Opening)
+    }
+
     /// Like `items`, but waits for a watch that is opening, so that the reader need not ask the same again.
     pub async fn awaited_items(&self) -> Option<Vec<T>> {
-        if matches!(*self.view.shown.borrow(), Shown::Opening) {
+        if self.is_opening() {
             timeout(DEADLINE, self.view.settled.notified()).await.ok();
         }
         self.items()

@@ -17,6 +17,8 @@ use std::time::Duration;
 const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(600);
 /// After an outage, about twenty nodes a second come back.
 const RETURN_SPACING: Duration = Duration::from_millis(50);
+const LISTEN_SPACING: Duration = Duration::from_millis(2);
+const STALL_SPACING: Duration = Duration::from_secs(4);
 
 impl Pass<'_> {
     pub(super) fn write_record<T>(&self, mut record: Record, notice: Option<Notice>, basis: Freshness) -> Flow<T> {
@@ -66,11 +68,13 @@ impl Pass<'_> {
             self.facts.queries().filter_map(|query| Some((query.clone(), bell_of(query)?))).collect();
         // No holder is due back sooner than this after its reboot, so one that is overdue is noticed soon after.
         let between_reads = self.policy.health.timeout.clamp(SECOND, LONGEST_BETWEEN_READS);
-        let share = fraction(self.identity.hash as u16);
+        let (share, nodes) = (fraction(self.identity.hash as u16), record.pool_size() as u32);
         Ok((!bells.is_empty()).then(|| Distance {
             bells,
             between_reads: between_reads.mul_f64(1.0 - share / 4.0),
-            return_delay: RETURN_SPACING.mul_f64(record.pool_size() as f64 * share),
+            return_delay: (RETURN_SPACING * nodes).mul_f64(share),
+            listen_delay: (LISTEN_SPACING * nodes).mul_f64(share),
+            stall_delay: (STALL_SPACING * nodes).min(LONGEST_BETWEEN_READS).mul_f64(1.0 - share / 2.0),
         }))
     }
 }

@@ -91,10 +91,10 @@ pub enum Step {
 
 impl Step {
     /// An eviction names its pod's UID and respects budgets, so it is safe on cached facts, and quicker.
-    fn needs_fresh_facts(&self) -> bool {
+    fn needs_fresh_facts(&self, state: &State) -> bool {
         match self {
             Self::Read(_) | Self::Reread(_) | Self::DropCached | Self::Wait { .. } => false,
-            Self::Save(_) => true,
+            Self::Save(next) => !state.only_takes_note(next),
             Self::Act(action) => match &**action {
                 Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
                 Action::Start(
@@ -202,7 +202,7 @@ pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
     }
     let mut trial = memory.clone();
     let decision = decide_on_what_is_known(situation, &mut trial);
-    if decision.step.needs_fresh_facts() {
+    if decision.step.needs_fresh_facts(situation.state) {
         return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new(), patience: None };
     }
     *memory = trial;

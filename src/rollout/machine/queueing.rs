@@ -100,7 +100,7 @@ impl Pass<'_> {
         let lineup = self.lineup_now(&place, patience, after_call, pool_stands_still)?;
         // A far node does not hear the queue move, so all of them would take it for dead at the same moment.
         let distance = self.memory.distance.as_ref().filter(|_| self.memory.is_far() && !patience.is_zero());
-        let spread = distance.map_or(Duration::ZERO, |distance| distance.return_delay);
+        let spread = distance.map_or(Duration::ZERO, |distance| distance.stall_delay);
         let due = lineup.since + patience + lineup.stagger + spread;
         self.memory.lineup = Some(lineup);
         if !self.has_uptime(due) {

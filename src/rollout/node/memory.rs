@@ -188,6 +188,10 @@ pub type Listening = BTreeMap<Query, Level>;
 pub struct Distance {
     pub bells: Listening,
     pub between_reads: Duration,
-    /// Spreads what all such nodes would do at once, as after an outage, so that holders and the queue are served first.
+    /// These three spread what all such nodes would do at once, so that holders and the queue are served first.
     pub return_delay: Duration,
+    /// Before it listens again, once the bell has rung.
+    pub listen_delay: Duration,
+    /// Before it looks whether a queue that it cannot hear is dead.
+    pub stall_delay: Duration,
 }

@@ -295,6 +295,18 @@ impl Stored for State {
 }
 
 impl State {
+    /// `next` only notes a check, or keeps the staged release. Every node of a pool does that at once when a round begins.
+    pub fn only_takes_note(&self, next: &Self) -> bool {
+        let kept = self.pending.clone().map(|pending| Pending { is_kept: true, ..pending });
+        let rest = Self {
+            last_check: self.last_check,
+            reboots: self.reboots.clone(),
+            pending: self.pending.clone(),
+            ..next.clone()
+        };
+        self.turn.is_none() && rest == *self && [&self.pending, &kept].contains(&&next.pending)
+    }
+
     pub fn stage(&self) -> Option<&Stage> {
         self.turn.as_ref().map(|turn| &turn.stage)
     }

@@ -4,11 +4,13 @@ use super::{
     host::Quality,
     world::{START, World, at, policy},
 };
+use crate::rollout::node::state::{Pending, State};
 use crate::rollout::{
     observe::facts::Query,
     pool::{pause::Pause, queue::PLACES},
     time::{MINUTE, SECOND, after},
 };
+use jiff::Timestamp;
 
 fn run(world: &mut World, index: usize, configuration: &str) -> &'static str {
     let now = crate::rollout::time::Now { random: u16::MAX / 2, ..at(after(START, MINUTE), MINUTE + SECOND) };
@@ -73,6 +75,16 @@ fn a_change_that_rang_no_bell_is_rung_by_the_queue() {
         run(&mut world, 2, "");
         assert!(hears(&world, 0) && hears(&world, outsider));
     }
+}
+
+#[test]
+fn a_far_node_notes_a_check_without_a_read_but_begins_no_turn_so() {
+    let (world, outsider) = busy_pool();
+    let state = &world.hosts[outsider].state;
+    let kept = state.pending.clone().map(|pending| Pending { is_kept: true, ..pending });
+    assert!(state.only_takes_note(&State { last_check: Some(Timestamp::MAX), pending: kept, ..state.clone() }));
+    assert!(!state.only_takes_note(&State { pending: None, ..state.clone() }));
+    assert!(!state.only_takes_note(&State { turn: world.hosts[1].state.turn.clone(), ..state.clone() }));
 }
 
 #[test]
