@@ -55,7 +55,7 @@ pub async fn run(context: &Context, wanted: Option<Wanted>, pools: Pools) -> Out
         if between(since, until) > LONGEST_EMERGENCY {
             return Err(Failure::Usage(format!("--until is more than {} away", show_duration(LONGEST_EMERGENCY))));
         }
-        begin(context, cluster, &pool, &Emergency { reason, since, until, packages, nodes }).await
+        begin(context, cluster, &pool, &Emergency { reason, since, until, packages, nodes }, pools).await
     };
     pools.each(&cluster, steer).await
 }
@@ -73,7 +73,7 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
     ))
 }
 
-async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency) -> Outcome {
+async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency, pools: Pools) -> Outcome {
     give_order(cluster, EMERGENCY, Some(&encode(emergency))).await?;
     audit::record(context, cluster, "expedite", None).await;
     let say = |line: String| context.say_of(&pool.name, &line);
@@ -89,7 +89,9 @@ async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency:
     let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
     let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));
     stops.for_each(|stop| warn(format!("no node starts, since they wait for {stop}")));
-    if let Ok(Link::To(followed)) = cluster.link(&pool.name).await {
+    if pools == Pools::One
+        && let Ok(Link::To(followed)) = cluster.link(&pool.name).await
+    {
         warn(format!("it takes only what pool {followed} has finished, so expedite that too; --all-pools does both"));
     }
     warn_of_lacks(pool);

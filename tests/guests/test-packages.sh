@@ -8,6 +8,7 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
 . "$here/groups/ansible.sh"
 [[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
+. "$here/loaders.sh"
 . "$here/groups/boots.sh"
 [[ -n ${LAB_IMAGE:-} || " $* " != *' apt-undo '* ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|grub-bls|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)

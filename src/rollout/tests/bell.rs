@@ -56,7 +56,7 @@ fn hand_overs_reach_no_idle_node_and_an_outsider_is_called_before_the_queue_runs
 fn a_queue_of_dead_daemons_is_entered_uncalled() {
     let (mut world, outsider) = busy_pool();
     finish(&mut world, 1, "");
-    let waits = [2, 3, 4].map(|minutes| {
+    let waits = [2, 4, 5].map(|minutes| {
         let now = at(after(START, MINUTE * minutes), MINUTE * minutes);
         world.run(outsider, &policy(""), now).unwrap().kind()
     });

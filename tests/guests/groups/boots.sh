@@ -1,8 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # health.rollback on real boots: QEMU, GRUB or systemd-boot, and Debian's kernels. The loader is installed by the guest.
 
-. "$here/loaders.sh"
-
 # The two newest that the mirror has.
 fetch_boot_extras() {
   need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs sfdisk:fdisk >&2
@@ -87,7 +85,7 @@ keeps_its_kernel() { ! has_usual_loader_settings; }
 install_stalls() {
   local program
   # shellcheck disable=SC2016
-  put /usr/local/bin/stall 755 <<<$'#!/bin/sh\n[ ! -e "/run/stall-$1" ] || { touch /run/stalled; sleep infinity; }'
+  put /usr/bin/stall 755 <<<$'#!/bin/sh\n[ ! -e "/run/stall-$1" ] || { touch /run/stalled; sleep infinity; }'
   put /etc/kernel/postinst.d/zzz-stall 755 <<<$'#!/bin/sh\nsync; stall install'
   # shellcheck disable=SC2016
   put /usr/local/bin/mv 755 <<'SCRIPT'
