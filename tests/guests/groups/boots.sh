@@ -97,7 +97,7 @@ SCRIPT
     put "/usr/local/bin/$program" 755 <<SCRIPT
 #!/bin/sh -e
 /usr/bin/$program "\$@"
-case \$* in *host-upgrader-trial*) stall armed ;; esac
+case \$* in *host-upgrader-trial*) sync; stall armed ;; esac
 SCRIPT
   done
 }

@@ -53,9 +53,10 @@ async fn put(host: &Host, path: &Path, text: Option<&str>) -> Result<(), Error> 
     files::replace_private(&draft, text.unwrap_or_default()).map_err(|error| error.to_string())?;
     // GRUB reads no journal, and only a freeze writes that out. The root file system is never frozen.
     let flush = r#"sync -f "${1%/*}"; ! mountpoint -q /boot || ! fsfreeze -f /boot 2>/dev/null || fsfreeze -u /boot"#;
+    // The first sync takes in the directory too: on FAT, half of a new name hides the next one from the firmware.
     let change = match text {
-        Some(_) => r#"[ ! -e "$1" ] || cp -p "$1" "$1.new"; cat "$2" >"$1.new"; sync "$1.new"; mv "$1.new" "$1""#,
-        None => r#"rm -f "$1""#,
+        Some(_) => r#"[ ! -e "$1" ] || cp -p "$1" "$1.new"; cat "$2" >"$1.new"; sync -f "$1.new"; mv "$1.new" "$1""#,
+        None => r#"rm -f "$1" "$1.new""#,
     };
     run(host, script(&format!("{change}; {flush}"), &[path, &draft])).await.map(drop)
 }
