@@ -2,14 +2,17 @@
    Here is what an idle daemon does not run, kept together. A pattern that matches nothing only costs memory. */
 SECTIONS {
   .text.cold : {
-    *(.text.*host_upgrader3cli* .text.*host_upgrader..cli..*)
-    *(.text.*host_upgrader6report4pool* .text.*host_upgrader6report5fleet* .text.*host_upgrader6report6finish*)
-    *(.text.*clap_complete* .text.*clap_mangen* .text.*csv* .text.*html_escape*)
-    *(.text.*annotate_snippets* .text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*miniz_oxide*)
-    *(.text.*core..fmt..Debug*)
-    *(.text.*slice4sort6stable5drift* .text.*slice4sort6stable9quicksort* .text.*slice4sort8unstable*)
+    /* These do run, and would match below. */
+    *(.text._ZN13host_upgrader3cli8dispatch* .text._ZN13host_upgrader3cli9arguments* .text._ZN13host_upgrader3cli13sole_instance*)
+    *(.text._ZN13host_upgrader6update8packages6kernel*)
+
+    *(.text._ZN4core5slice4sort6stable5drift4sort* .text._ZN4core5slice4sort6stable9quicksort*)
+    *(.text._ZN13host_upgrader3cli*)
+    *(.text._ZN13host_upgrader6report4pool* .text._ZN13host_upgrader6report5fleet* .text._ZN13host_upgrader6report6finish*)
+    *(.text._ZN13clap_complete* .text._ZN11clap_mangen* .text._ZN3csv* .text._ZN17annotate_snippets* .text.*backtrace_rs*)
+    *(.text._ZN13host_upgrader7rollout7machine8draining* .text._ZN13host_upgrader7rollout7machine9verifying*)
     /* A host uses one source. */
-    *(.text.*host_upgrader6update8packages* .text.*host_upgrader..update..packages..* .text.*regex_lite*)
-    *(.text.*host_upgrader6update6ostree* .text.*host_upgrader..update..ostree..*)
+    *(.text._ZN13host_upgrader6update6ostree*)
+    *(.text._ZN13host_upgrader6update8packages*)
   }
 } INSERT AFTER .text;

@@ -42,7 +42,7 @@ ostree=contract::ostree::stand_in
 engine=contract::engine::stand_in
 graph=contract::graph::stand_in
 
-# Found by the searches.
+# Most of these are found by the searches.
 mutate count-marks $search::two_nodes $machine/admission.rs 'self.conflict_with_marks(&me.node)?.is_some()' 'false'
 mutate slot-limit $simulation rollout/pool/slots.rs 'others.len() >= everyone()' 'others.len() > everyone()'
 mutate last-look-pause $search::two_nodes $machine/stops.rs '.or(self.pool_stop()?).or(self.node_pause()?)' '.or(self.node_pause()?)'
@@ -72,14 +72,14 @@ mutate soak-at-claim $search::no_version $machine/admission.rs ' || self.round_w
 mutate stale-replicas $search::a_pod_that_surges $machine/surging.rs 'now.version != first ||' 'now.version != surge.version ||'
 mutate surge-first $search::a_pod_that_surges $machine/draining.rs 'self.surge(turn)?;' ''
 mutate maintenance-mark $search::a_node_in_maintenance $machine/slot.rs 'Progress::Draining if mark.holder.handed_over => Stage::Maintaining,' 'Progress::Draining if mark.holder.handed_over => Stage::Booted { cause: BootCause::Unasked },'
-mutate maintenance-cordon $search::a_node_in_maintenance $machine/peers.rs 'node.cordoned_by_us() && node.maintenance().is_some()' 'false'
+mutate maintenance-cordon rollout::tests::maintenance::a_node_that_has_lost $machine/peers.rs 'node.cordoned_by_us() && node.maintenance().is_some()' 'false'
 
 # By tables.
 mutate pods-put-back rollout::tests::surge::without_room $machine/mod.rs 'self.end_surges(turn)?;' ''
 mutate stray-pods rollout::tests::surge::a_node_without $machine/idle.rs 'self.return_strays_when_due()?;' ''
 mutate kured-lock rollout::tests::neighbours::no_node $machine/gates.rs '|| self.kured_gate()' '|| Ok(None)'
 mutate do-not-disrupt rollout::tests::neighbours::do_not rollout/node/drain.rs 'self.obey_do_not_disrupt &&' 'false &&'
-mutate fresh-stagger rollout::tests::machine::outsiders $machine/queueing.rs ' && known.patience == patience' ''
+mutate fresh-stagger rollout::tests::bell::without_a_bell $machine/queueing.rs ' && known.patience == patience' ''
 mutate idle-check rollout::tests::machine::with_nobody $machine/idle.rs 'self.check_overdue_holders()?;' ''
 mutate install-look $table::an_install $machine/installing.rs 'self.last_look(turn)?.is_some()' 'false'
 mutate old-kernel $table::a_healthy $machine/leaving.rs ' && !offer.includes(&turn.work.id)' ''
@@ -101,8 +101,8 @@ mutate newer-package $rounds::a_failed_set rollout/round/guide.rs 'scheme.is_new
 mutate ban-by-rule $rounds::a_ban_that_is $machine/bans.rs '.or(self.rule_against(target))' ''
 mutate last-good-policy $search::nothing_but rollout/policy/published.rs '(kept.and_then(|kept| kept.text.clone()), Some(mistake.clone()))' '(Some(String::new()), Some(mistake.clone()))'
 mutate policy-in-last-look $search::nothing_but $machine/stops.rs 'self.follow_policy()?.or(self.pool_stop()?)' 'self.pool_stop()?'
-mutate never-a-good-policy $search::nothing_but $machine/steering.rs 'kept.text.is_none() ||' ''
-mutate named-fix $search::an_emergency rollout/pool/emergency.rs 'self.packages.is_empty() {' 'true {'
+mutate never-a-good-policy policy::nothing_wrong $machine/steering.rs 'kept.text.is_none() ||' ''
+mutate named-fix $emergencies::a_named_fix rollout/pool/emergency.rs 'self.packages.is_empty() {' 'true {'
 mutate emergency-ends $emergencies::every_node $machine/steering.rs '!self.has_reached(emergency.end())' 'true'
 mutate emergency-over $emergencies::a_node_that $machine/stops.rs 'turn.emergency.is_some() &&' 'false &&'
 mutate followed-nodes $rings::a_pool_takes rollout/pool/ring.rs '!behind.is_empty() ||' ''

@@ -104,6 +104,25 @@ fn behind_a_queue_of_older_daemons_a_waiter_hears_everything() {
 }
 
 #[test]
+fn without_a_bell_outsiders_stagger_their_bids_from_the_moment_a_place_is_free() {
+    let (policy, outsider) = (policy(""), PLACES);
+    let mut world = World { has_bell: false, ..World::new(PLACES + 1, Quality::Good) };
+    let at = |seconds| crate::rollout::time::Now {
+        random: u16::MAX / 2,
+        ..at(after(START, SECOND * seconds), SECOND * seconds)
+    };
+    world.lease.pause = Some(Pause { reason: String::new(), until: None });
+    (0..=outsider).for_each(|index| _ = world.run(index, &policy, at(60)));
+    world.lease.pause = None;
+    assert_eq!(world.run(0, &policy, at(80)).unwrap().kind(), "reboot");
+    let is_queued = [80, 100, 120].map(|seconds| {
+        world.run(outsider, &policy, at(seconds));
+        world.record().place(&world.hosts[outsider].node.name).is_some()
+    });
+    assert_eq!(is_queued, [false, false, true]);
+}
+
+#[test]
 fn with_a_slot_for_each_nobody_waits_for_those_ahead() {
     let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 4");
     (0..7).for_each(|index| _ = run(&mut world, index, slots));

@@ -87,6 +87,15 @@ fn a_node_that_was_set_aside_halts_the_pool_if_it_fails_its_verification() {
 }
 
 #[test]
+fn a_node_that_has_lost_its_mark_and_its_disk_stays_cordoned() {
+    let mut pool = handed_over(None);
+    pool.world.release(0);
+    pool.world.hosts[0].state = State::default();
+    pool.world.lease.pause = Some(Pause { reason: String::new(), until: None });
+    assert_eq!((pool.waits(0), pool.world.hosts[0].node.cordoned), ("pause", true));
+}
+
+#[test]
 fn a_new_request_is_not_answered_by_the_turn_of_the_last() {
     let mut pool = handed_over(None);
     pool.world.maintain(0, Some(Maintenance { since: Some(pool.now()), ..request(None) }));
