@@ -36,6 +36,7 @@ const EVICTIONS_AT_ONCE: usize = 32;
 /// After these, the watch is taken to be behind.
 const MOST_CONFLICTS_ON_A_WATCH: u32 = 8;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_CONFLICT_PAUSE: Duration = Duration::from_secs(10);
 
 impl Daemon {
     pub(super) fn linked(&self) -> Result<&Link, Error> {
@@ -79,7 +80,10 @@ impl Daemon {
             Err(error) if error.code() == Some(409) && query == Query::Node => self.facts.forget(&[Query::Pods]),
             // Those that lost to the same write would meet again at once.
             Err(error) if error.code() == Some(409) => {
-                tokio::time::sleep((CONFLICT_PAUSE * (1 << self.conflicts.min(5))).mul_f64(fastrand::f64())).await;
+                // A holder's write matters more than a bid, and a slow server has more writers at once.
+                let doublings = self.conflicts.min(if self.state.turn.is_some() { 5 } else { 9 });
+                let pause = CONFLICT_PAUSE.max(clock::uptime().saturating_sub(asked) / 2) * (1 << doublings);
+                tokio::time::sleep(pause.min(LONGEST_CONFLICT_PAUSE).mul_f64(fastrand::f64())).await;
                 self.conflicts += 1;
                 if self.conflicts > MOST_CONFLICTS_ON_A_WATCH {
                     self.facts.demand(Freshness::Fresh);

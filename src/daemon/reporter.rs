@@ -236,12 +236,14 @@ impl Daemon {
         if self.publication(&status).is_on(&node) {
             return None;
         }
+        // News changes the status of every far node at once.
+        let delay = NODE_DELAY + self.memory.distance.as_ref().map_or(Duration::ZERO, |distance| distance.return_delay);
         if self.reporter.published.replace(status.phase) == Some(status.phase)
-            && stale_since.elapsed() < NODE_DELAY
+            && stale_since.elapsed() < delay
             && commands::notes(&node).next().is_none()
         {
             self.reporter.node_stale_since = Some(stale_since);
-            return Some(stale_since + NODE_DELAY);
+            return Some(stale_since + delay);
         }
         let asked = clock::uptime();
         let written = self.write_node(&status, &node).await;

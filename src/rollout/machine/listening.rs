@@ -60,6 +60,7 @@ impl Pass<'_> {
         let is_bidding =
             self.memory.lineup.as_ref().is_some_and(|lineup| lineup.patience.is_zero() || ticket.is_none());
         let bell_of = |query: &Query| match self.facts.get(query)? {
+            Fact::Lease(lease) if self.memory.bids_later() => Some(lease.bell_in_step()?.quiet_until(None)),
             Fact::Lease(lease) if !is_bidding => Some(lease.bell_in_step()?.quiet_until(ticket)),
             Fact::FollowedLease(Some(lease)) => Some(lease.bell_in_step()?.quiet_until(None)),
             _ => None,

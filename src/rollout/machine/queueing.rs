@@ -109,7 +109,8 @@ impl Pass<'_> {
         let mut entered = record.clone();
         entered.enqueue(place, now);
         // A place gives no right, and the write names the revision that the call came with.
-        self.write_record(entered, None, if after_call.is_some() { Freshness::Cached } else { Freshness::Fresh })
+        let is_current = after_call.is_some() && !self.memory.bids_later();
+        self.write_record(entered, None, if is_current { Freshness::Cached } else { Freshness::Fresh })
     }
 
     /// How long the queue must stand still before this node bids. It draws a new ticket if it must go on waiting for a call.
@@ -136,7 +137,13 @@ impl Pass<'_> {
         pool_stands_still: bool,
     ) -> Flow<QueueSnapshot> {
         let record = self.record()?;
-        let new = QueueSnapshot { names: record.lineup(), patience, since: self.now.uptime, stagger: Duration::ZERO };
+        let new = QueueSnapshot {
+            names: record.lineup(),
+            patience,
+            since: self.now.uptime,
+            stagger: Duration::ZERO,
+            is_called: after_call.is_some(),
+        };
         // Arrivals are spread out already.
         let Some(known) = self.memory.lineup.clone() else { return Ok(new) };
         let is_unchanged = known.names == new.names && known.patience == patience;

@@ -111,6 +111,7 @@ pub struct QueueSnapshot {
     pub patience: Duration,
     pub since: Duration,
     pub stagger: Duration,
+    pub is_called: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -135,10 +136,20 @@ pub enum Attempt {
     Asked { at: Duration, problem: Option<String> },
 }
 
+const LONGEST_WATCHED_DELAY: Duration = Duration::from_millis(300);
+
 impl Memory {
     /// It waits outside the queue, and hears nothing of the Lease until the bell calls it.
     pub fn awaits_call(&self) -> bool {
         self.ticket.is_some() && self.is_far()
+    }
+
+    /// It is called, but so many are ahead of it that it does not listen to the Lease meanwhile.
+    pub fn bids_later(&self) -> bool {
+        let is_late = |lineup: &QueueSnapshot| {
+            lineup.patience.is_zero() && lineup.is_called && lineup.stagger > LONGEST_WATCHED_DELAY
+        };
+        self.ticket.is_some() && self.lineup.as_ref().is_some_and(is_late)
     }
 
     pub fn forget_queue(&mut self) {

@@ -8,7 +8,10 @@ use super::{
     pause::Pause,
     record::{Lease, Proven, Record, Unknown},
 };
-use crate::rollout::{text::stable_hash, time::fraction};
+use crate::rollout::{
+    text::stable_hash,
+    time::{between, fraction},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -19,8 +22,9 @@ pub const BELL: &str = "host-upgrader/bell";
 const WHOLE_CALL: u32 = 100_000;
 /// What news counts for in the label.
 const NEWS: u32 = 1_000_000_000;
-/// Between the bids of waiters that one call has woken.
-const BID_SPACING: Duration = Duration::from_millis(4);
+/// Between the bids of called waiters, for each node of the pool. Many that bid at once would all lose, again and again.
+const BID_SPACING: Duration = Duration::from_micros(100);
+const LONGEST_BID_SPACING: Duration = Duration::from_millis(100);
 
 /// The label's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +36,9 @@ pub struct Bell {
     /// At least the Unix time of the last news, so that it grows even if the Lease is made again.
     news: u32,
     calls: u32,
+    /// Called waiters bid in the order of their tickets, at a steady pace. That had come this far when the bell last rang.
+    served: u32,
+    rang: Option<Timestamp>,
     /// These three are the record as it was when the bell last rang.
     digest: u32,
     ringers: usize,
@@ -138,12 +145,24 @@ impl Record {
         let unix_time = u32::try_from(now.as_second()).unwrap_or(0);
         let news =
             if digest != old.digest || is_used_up { old.news.saturating_add(1).max(unix_time) } else { old.news };
-        self.bell = Some(Bell { news, calls: if is_used_up { 0 } else { calls }, digest, ringers, next, ..old });
+        let since = old.rang.map_or(Duration::MAX, |rang| between(rang, now));
+        let served = old
+            .served
+            .saturating_add((since.div_duration_f64(self.time_for_all_bids()) * f64::from(WHOLE_CALL)) as u32);
+        let served = served.min(old.calls).max(calls.saturating_sub(WHOLE_CALL));
+        let (calls, served) = if is_used_up { (0, 0) } else { (calls, served) };
+        self.bell = Some(Bell { news, calls, served, rang: Some(now), digest, ringers, next, ..old });
     }
 
-    /// A wide call wakes many at once, and they bid one after another.
+    fn time_for_all_bids(&self) -> Duration {
+        let nodes = self.pool_size().max(1) as u32;
+        (BID_SPACING * nodes).min(LONGEST_BID_SPACING) * nodes
+    }
+
+    /// `None` until it is called. A wide call wakes many at once, and they bid one after another.
     pub fn delay_after_call(&self, ticket: Ticket) -> Option<Duration> {
-        let past = self.bell.as_ref()?.calls.checked_sub(ticket.due)?.min(WHOLE_CALL);
-        Some(BID_SPACING.mul_f64(self.pool_size() as f64 * f64::from(past) / f64::from(WHOLE_CALL)))
+        let bell = self.bell.as_ref().filter(|bell| bell.calls >= ticket.due)?;
+        let ahead = ticket.due.saturating_sub(bell.served).min(WHOLE_CALL);
+        Some(self.time_for_all_bids().mul_f64(f64::from(ahead) / f64::from(WHOLE_CALL)))
     }
 }

@@ -88,6 +88,23 @@ fn a_far_node_notes_a_check_without_a_read_but_begins_no_turn_so() {
 }
 
 #[test]
+fn a_queue_that_runs_dry_lets_a_thousand_waiters_bid_about_ten_a_second() {
+    let (world, _) = busy_pool();
+    let mut record = world.record().clone();
+    record.survey.as_mut().unwrap().nodes = 1000;
+    let now = after(START, 10 * MINUTE);
+    record.ring(None, now);
+    let mut waiting: Vec<_> = (0..1000).map(|number| record.bell.as_ref().unwrap().draw(number * 65)).collect();
+    let mut delays = Vec::new();
+    while record.queue.pop().is_some() {
+        record.ring(None, now);
+        waiting.retain(|&ticket| record.delay_after_call(ticket).map(|delay| delays.push(delay)).is_none());
+    }
+    let soon = delays.iter().filter(|delay| **delay < 5 * SECOND).count();
+    assert!(waiting.is_empty() && (40..=150).contains(&soon), "{soon}");
+}
+
+#[test]
 fn an_order_is_news() {
     let (mut world, outsider) = busy_pool();
     world.record_mut().orders += 1;

@@ -111,6 +111,7 @@ fn a_halt_a_ban_or_a_node_that_dies_during_the_delay_stops_the_follower() {
             _ => {}
         }
         assert_eq!(production.waits(0), if event == "nothing" { "reboot" } else { "follows" }, "{event}");
+        assert_eq!(production.world.hosts[0].pods.is_empty(), event == "nothing", "{event}: it drained");
     }
 }
 
