@@ -124,20 +124,24 @@ impl Publication<'_> {
     }
 
     async fn write(&self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
-        match self.write_on(cluster, node).await {
-            Err(error) if error.code() == Some(409) => self.write_on(cluster, &cluster.node(&node.name).await?).await,
+        // It takes the notes that the caller has seen, and no later ones.
+        let edit = self.edit(node).unwrap_or_default();
+        match self.write_on(cluster, node, &edit).await {
+            Err(error) if error.code() == Some(409) => {
+                self.write_on(cluster, &cluster.node(&node.name).await?, &edit).await
+            }
             written => written,
         }
     }
 
-    async fn write_on(&self, cluster: &Cluster, node: &Node) -> Result<Node, Error> {
-        let (edit, conditions) = (self.edit(node).unwrap_or_default(), self.changed_conditions(node));
+    async fn write_on(&self, cluster: &Cluster, node: &Node, edit: &Edit) -> Result<Node, Error> {
+        let conditions = self.changed_conditions(node);
         if conditions.is_empty() {
-            return cluster.edit_node(&node.name, None, &edit, Effect::Real).await;
+            return cluster.edit_node(&node.name, None, edit, Effect::Real).await;
         }
         // Someone else may have set a shared one since this Node was read.
         let base = conditions.iter().any(|(kind, _)| !CONDITIONS.contains(kind)).then_some(&node.revision);
-        cluster.set_conditions(&node.name, base, &edit, &conditions, Effect::Real).await
+        cluster.set_conditions(&node.name, base, edit, &conditions, Effect::Real).await
     }
 }
 

@@ -137,7 +137,10 @@ pub enum Installed {
 
 impl Check {
     pub fn new(state: &State, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Self {
+        let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
+        // Just after a start, the offer has not been judged yet.
         let is_unwanted = memory.banned_offer.is_some()
+            || state.pending.as_ref().is_some_and(|pending| failed_here == Some(&pending.target.id))
             || memory.outdated_offer == Outdated::ByFollowedPool
             || matches!(inputs.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
         // A reset costs a whole download, and the update server counts it as a failed update.
@@ -147,7 +150,6 @@ impl Check {
         });
         let resets = is_unwanted && (inputs.requests.check || is_first_of_its_day)
             || memory.outdated_offer == Outdated::ByEmergency;
-        let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
         Self {
             banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
             retry: state.retry.clone(),

@@ -137,6 +137,9 @@ fn rows_stay_short_and_a_reason_is_given_once() {
     let lab = Lab::new();
     let hosts = lab.hosts::<3>(&window_in(6));
     hosts.iter().for_each(|host| _ = host.upgrade().waits_for("the window"));
+    eventually("every Node to show it", || {
+        hosts.iter().all(|host| lab.node(host).to_string().contains("for the window"))
+    });
     let shown = lab.shows(&["status"], "waiting (3)").says("[1] waiting for the window").stdout;
     let rows: Vec<_> = shown.lines().filter(|line| line.starts_with(&lab.pool)).collect();
     assert!(rows.len() == 3 && rows.iter().all(|row| row.len() < 80 && row.ends_with("s [1]")), "{shown}");
