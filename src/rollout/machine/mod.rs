@@ -303,7 +303,8 @@ impl Pass<'_> {
         }
         if let Some(turn) = &self.state.turn {
             let stage = match &turn.stage {
-                Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace }, // It may be the undoing that brought the host down.
+                Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
+                // It may be the undoing that brought the host down.
                 Stage::Undoing => Stage::Failed,
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting | Stage::RollingBack => {

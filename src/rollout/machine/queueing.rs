@@ -8,7 +8,6 @@ use crate::rollout::{
     policy::waivers::Waivers,
     pool::{
         newer::NewerWords,
-        queue::HEAD_START,
         record::{Candidate, QueueEntry, Unknown},
     },
     status::wait::Wait,
@@ -57,9 +56,8 @@ impl Pass<'_> {
             self.edit_record(|record| record.enqueue(place.clone(), now))?;
         }
         self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
-        let holders = record.holder_names();
-        let taken =
-            record.conflict_with_holders(candidate).map(|conflict| Wait::Slot { holders: holders.clone(), conflict });
+        let taken = record.conflict_with_holders(candidate);
+        let taken = taken.map(|conflict| Wait::Slot { holders: record.holder_names(), conflict });
         if let Some(wait) = held_up.or(taken) {
             if waits_for_ring || self.has_unfinished_followed_round()? {
                 let known = self.memory.census.clone();
@@ -73,10 +71,19 @@ impl Pass<'_> {
             self.check_holders(self.cluster_poll()?)?;
             return self.wait(wait);
         }
-        self.memory.slot_free.take_if(|(beside, _)| *beside != holders);
-        let since = self.memory.slot_free.get_or_insert((holders, self.now.uptime)).1;
-        let ahead = record.ahead_of(&place, now);
-        if self.has_uptime(since + HEAD_START * ahead.len() as u32) { Ok(()) } else { self.wait(Wait::Turn(ahead)) }
+        self.await_head_starts(&place)
+    }
+
+    fn await_head_starts(&mut self, place: &QueueEntry) -> Flow<()> {
+        let (record, now) = (self.record()?, self.now.shared());
+        let rivals = record.rivals_of(place, now);
+        self.memory.slot_free.take_if(|(known, _)| *known != rivals);
+        let since = self.memory.slot_free.get_or_insert((rivals, self.now.uptime)).1;
+        if self.has_uptime(since + record.head_starts(place, now)) {
+            Ok(())
+        } else {
+            self.wait(Wait::Turn(record.ahead_of(place, now).map(|node| node.name.clone()).collect()))
+        }
     }
 
     /// The back of a long queue need not notice as soon as its front.
@@ -102,7 +109,7 @@ impl Pass<'_> {
         let distance = self.memory.distance.as_ref().filter(|_| self.memory.is_far() && !patience.is_zero());
         let spread = distance.map_or(Duration::ZERO, |distance| distance.stall_delay);
         let due = lineup.since + patience + lineup.stagger + spread;
-        self.memory.lineup = Some(lineup);
+        self.memory.lineup = Some(lineup.clone());
         if !self.has_uptime(due) {
             return Ok(());
         }
@@ -110,6 +117,10 @@ impl Pass<'_> {
         entered.enqueue(place, now);
         // A place gives no right, and the write names the revision that the call came with.
         let is_current = after_call.is_some() && !self.memory.bids_later();
+        if lineup.is_called {
+            let stagger = record.delay_after_loss(self.now.random);
+            self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, stagger, ..lineup });
+        }
         self.write_record(entered, None, if is_current { Freshness::Cached } else { Freshness::Fresh })
     }
 
@@ -151,7 +162,7 @@ impl Pass<'_> {
             // A queue that has a reason not to move is not dead.
             None => is_unchanged && (patience.is_zero() || !pool_stands_still),
             // Other bids do not put off one that was called for.
-            Some(delay) => known.patience.is_zero() && known.since + known.stagger <= new.since + delay,
+            Some(_) => known.is_called,
         };
         // Without a call, as beside older daemons, a change in the Lease reaches every waiter at once.
         let stagger = after_call.unwrap_or_else(|| record.bid_delay(place, self.now.shared(), self.now.random));

@@ -51,7 +51,7 @@ pub struct Memory {
     pub ticket: Option<Ticket>,
     /// `None` while it must hear every change of a Lease.
     pub distance: Option<Distance>,
-    /// Since when a slot has been there for the taking, beside these holders.
+    /// Since when a slot has been there for the taking, with these rivals for it.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
     pub gates: GateHistory,
     pub next_holder_check: Option<Duration>,
@@ -146,9 +146,7 @@ impl Memory {
 
     /// It is called, but so many are ahead of it that it does not listen to the Lease meanwhile.
     pub fn bids_later(&self) -> bool {
-        let is_late = |lineup: &QueueSnapshot| {
-            lineup.patience.is_zero() && lineup.is_called && lineup.stagger > LONGEST_WATCHED_DELAY
-        };
+        let is_late = |lineup: &QueueSnapshot| lineup.is_called && lineup.stagger > LONGEST_WATCHED_DELAY;
         self.ticket.is_some() && self.lineup.as_ref().is_some_and(is_late)
     }
 
@@ -183,7 +181,6 @@ impl Memory {
             }
             (None, Some(_)) => {
                 (self.ticket, self.distance) = (None, None);
-
                 (self.gate_verdict, self.gates, self.expects_refusal, self.refusing_budgets) = Default::default()
             }
             (Some(_), Some(_)) | (None, None) => {}

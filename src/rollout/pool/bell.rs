@@ -22,9 +22,8 @@ pub const BELL: &str = "host-upgrader/bell";
 const WHOLE_CALL: u32 = 100_000;
 /// What news counts for in the label.
 const NEWS: u32 = 1_000_000_000;
-/// Between the bids of called waiters, for each node of the pool. Many that bid at once would all lose, again and again.
-const BID_SPACING: Duration = Duration::from_micros(100);
-const LONGEST_BID_SPACING: Duration = Duration::from_millis(100);
+/// Between the bids of called waiters, if every node waits. Many that bid at once would all lose, again and again.
+const BID_SPACING: Duration = Duration::from_millis(50);
 
 /// The label's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,6 +85,11 @@ impl Bell {
 
     pub fn has_called(&self, ticket: Ticket) -> bool {
         !(ticket.drawn..=ticket.due).contains(&self.calls)
+    }
+
+    /// How much has been called and not yet served.
+    fn backlog(&self) -> u32 {
+        self.calls.saturating_sub(self.served).min(WHOLE_CALL)
     }
 }
 
@@ -155,14 +159,23 @@ impl Record {
     }
 
     fn time_for_all_bids(&self) -> Duration {
-        let nodes = self.pool_size().max(1) as u32;
-        (BID_SPACING * nodes).min(LONGEST_BID_SPACING) * nodes
+        BID_SPACING * self.pool_size().max(1) as u32
+    }
+
+    fn time_to_serve(&self, calls: u32) -> Duration {
+        self.time_for_all_bids().mul_f64(f64::from(calls) / f64::from(WHOLE_CALL))
     }
 
     /// `None` until it is called. A wide call wakes many at once, and they bid one after another.
     pub fn delay_after_call(&self, ticket: Ticket) -> Option<Duration> {
         let bell = self.bell.as_ref().filter(|bell| bell.calls >= ticket.due)?;
-        let ahead = ticket.due.saturating_sub(bell.served).min(WHOLE_CALL);
-        Some(self.time_for_all_bids().mul_f64(f64::from(ahead) / f64::from(WHOLE_CALL)))
+        // Tickets lie on a circle. Otherwise all that hear late, when everyone has been called twice, would be due at once.
+        let ahead = (i64::from(ticket.due) - i64::from(bell.served)).rem_euclid(WHOLE_CALL.into()) as u32;
+        Some(self.time_to_serve(if ahead <= bell.backlog() { ahead } else { 0 }))
+    }
+
+    /// A called waiter whose write has lost goes back among those that have yet to bid.
+    pub fn delay_after_loss(&self, random: u16) -> Duration {
+        self.time_to_serve(self.bell.as_ref().map_or(0, Bell::backlog)).mul_f64(fraction(random))
     }
 }

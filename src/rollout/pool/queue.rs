@@ -18,6 +18,9 @@ pub const PLACES: usize = 6;
 const MOST_PLACES: usize = 24;
 /// What each live-looking waiter ahead is given to take a free slot.
 pub const HEAD_START: Duration = Duration::from_secs(2);
+/// The same if there are slots for all. Their writes would only lose to each other, so few start together.
+const START_SPACING: Duration = Duration::from_millis(250);
+const STARTS_AT_ONCE: usize = 3;
 /// After this long with a slot free and nothing moving, the queue may be dead and an outsider tries its luck.
 const STALL_WITH_FREE_SLOT: Duration = Duration::from_secs(30);
 /// The same without a free slot: someone alive must be queued to notice a holder that is gone.
@@ -86,16 +89,29 @@ impl Record {
         limits.max().unwrap_or(1).saturating_add(PLACES - 1).clamp(PLACES, MOST_PLACES)
     }
 
-    /// Those that could start now and have the better claim. None, if there is a slot for each of them and for this one.
-    pub fn ahead_of(&self, place: &QueueEntry, now: Timestamp) -> Vec<NodeName> {
-        let is_ahead = |other: &&QueueEntry| self.rank(other) < self.rank(place) && self.could_start(other, now);
-        let ahead: Vec<_> = self.queue.iter().filter(is_ahead).map(|other| &other.node).collect();
+    /// Those that could start now and have the better claim.
+    pub fn ahead_of(&self, place: &QueueEntry, now: Timestamp) -> impl Iterator<Item = &Candidate> {
+        let is_ahead = move |other: &&QueueEntry| self.rank(other) < self.rank(place) && self.could_start(other, now);
+        self.queue.iter().filter(is_ahead).map(|other| &other.node)
+    }
+
+    /// Those ahead, or none if there is a slot for each of them and for this one.
+    pub fn rivals_of(&self, place: &QueueEntry, now: Timestamp) -> Vec<NodeName> {
+        let ahead: Vec<_> = self.ahead_of(place, now).collect();
         // The first holder chooses the zone, and turns a share of the pool into a number.
         let all = self.holders.iter().map(|holder| &holder.node).chain(ahead.iter().copied());
         if !self.holders.is_empty() && self.conflict(&place.node, all).is_none() {
             return Vec::new();
         }
         ahead.into_iter().map(|node| node.name.clone()).collect()
+    }
+
+    /// How long this one leaves a free slot to those ahead.
+    pub fn head_starts(&self, place: &QueueEntry, now: Timestamp) -> Duration {
+        match self.rivals_of(place, now).len() {
+            0 => START_SPACING * self.ahead_of(place, now).skip(STARTS_AT_ONCE - 1).count() as u32,
+            rivals => HEAD_START * rivals as u32,
+        }
     }
 
     /// Who loses its place when the queue is too full: the newest of those that are not next, or else the newest.

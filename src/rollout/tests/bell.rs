@@ -7,10 +7,11 @@ use super::{
 use crate::rollout::node::state::{Pending, State};
 use crate::rollout::{
     observe::facts::Query,
-    pool::{pause::Pause, queue::PLACES},
+    pool::{bell::Ticket, pause::Pause, queue::PLACES, record::Record},
     time::{MINUTE, SECOND, after},
 };
 use jiff::Timestamp;
+use std::time::Duration;
 
 fn run(world: &mut World, index: usize, configuration: &str) -> &'static str {
     let now = crate::rollout::time::Now { random: u16::MAX / 2, ..at(after(START, MINUTE), MINUTE + SECOND) };
@@ -87,21 +88,46 @@ fn a_far_node_notes_a_check_without_a_read_but_begins_no_turn_so() {
     assert!(!state.only_takes_note(&State { turn: world.hosts[1].state.turn.clone(), ..state.clone() }));
 }
 
-#[test]
-fn a_queue_that_runs_dry_lets_a_thousand_waiters_bid_about_ten_a_second() {
-    let (world, _) = busy_pool();
-    let mut record = world.record().clone();
+/// With its queue full, and a ticket for each waiter.
+fn thousand_waiters(now: Timestamp) -> (Record, Vec<Ticket>) {
+    let mut record = busy_pool().0.record().clone();
     record.survey.as_mut().unwrap().nodes = 1000;
-    let now = after(START, 10 * MINUTE);
     record.ring(None, now);
-    let mut waiting: Vec<_> = (0..1000).map(|number| record.bell.as_ref().unwrap().draw(number * 65)).collect();
+    let tickets = (0..1000).map(|number| record.bell.as_ref().unwrap().draw(number * 65)).collect();
+    (record, tickets)
+}
+
+fn within_five_seconds(delays: impl IntoIterator<Item = Duration>) -> usize {
+    delays.into_iter().filter(|delay| *delay < 5 * SECOND).count()
+}
+
+#[test]
+fn a_queue_that_runs_dry_lets_a_thousand_waiters_bid_about_twenty_a_second() {
+    let now = after(START, 10 * MINUTE);
+    let (mut record, mut waiting) = thousand_waiters(now);
     let mut delays = Vec::new();
     while record.queue.pop().is_some() {
         record.ring(None, now);
         waiting.retain(|&ticket| record.delay_after_call(ticket).map(|delay| delays.push(delay)).is_none());
     }
-    let soon = delays.iter().filter(|delay| **delay < 5 * SECOND).count();
-    assert!(waiting.is_empty() && (40..=150).contains(&soon), "{soon}");
+    let soon = within_five_seconds(delays);
+    assert!(waiting.is_empty() && (80..=250).contains(&soon), "{soon}");
+}
+
+#[test]
+fn waiters_that_hear_late_or_lose_their_write_keep_that_pace() {
+    let now = after(START, 10 * MINUTE);
+    let (mut record, waiting) = thousand_waiters(now);
+    let place = record.queue[0].clone();
+    for _ in 0..3 {
+        record.queue.clear();
+        record.ring(None, now);
+        record.enqueue(place.clone(), now);
+        record.ring(None, now);
+    }
+    let late = within_five_seconds(waiting.iter().map(|&ticket| record.delay_after_call(ticket).unwrap()));
+    let lost = within_five_seconds((0..1000).map(|number| record.delay_after_loss(number * 65)));
+    assert!((80..=120).contains(&late) && (80..=120).contains(&lost), "{late}, {lost}");
 }
 
 #[test]
@@ -149,6 +175,17 @@ fn with_a_slot_for_each_nobody_waits_for_those_ahead() {
         ["reboot", "slot", "reboot", "reboot", "reboot"]
     );
     assert_eq!(world.record().queue.len(), 2);
+}
+
+#[test]
+fn only_the_first_few_of_them_start_at_once_and_the_dead_delay_the_rest_for_a_moment() {
+    let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 7");
+    (0..7).for_each(|index| _ = run(&mut world, index, slots));
+    finish(&mut world, 0, slots);
+    assert_eq!([1, 6, 4].map(|index| run(&mut world, index, slots)), ["reboot", "slot", "reboot"]);
+    let later = at(after(START, MINUTE + SECOND), MINUTE + 2 * SECOND);
+    assert_eq!(world.run(6, &policy(slots), later).unwrap().kind(), "reboot");
+    assert_eq!(world.record().queue.len(), 3);
 }
 
 #[test]

@@ -144,10 +144,12 @@ impl Moment {
     /// order of events that some timing would.
     pub fn think(&mut self, index: usize, policy: &Policy) {
         self.date_surveys(now(index, 0).shared());
-        let (holders, host) = (self.world.record().holder_names(), &mut self.world.hosts[index]);
+        let (record, name) = (self.world.record(), &self.world.hosts[index].node.name);
+        let rivals = record.place(name).map(|place| record.rivals_of(place, now(index, 0).shared()));
+        let host = &mut self.world.hosts[index];
         if host.state.turn.is_none() {
             (host.memory.slot_free, host.memory.next_holder_check) =
-                (Some((holders, Duration::ZERO)), Some(Duration::ZERO));
+                (Some((rivals.unwrap_or_default(), Duration::ZERO)), Some(Duration::ZERO));
         }
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
