@@ -74,8 +74,7 @@ impl Pass<'_> {
                 }
                 self.edit_record(|record| {
                     // Whoever let a head start pass is dead or held up, and queues again if alive.
-                    let passed = record.place(&node.name).map(|place| record.rivals_of(place, self.now.shared()));
-                    passed.into_iter().flatten().for_each(|name| record.dequeue(&name));
+                    self.memory.slot_free.iter().flat_map(|(passed, _)| passed).for_each(|name| record.dequeue(name));
                     record.enter(self.entry(me));
                     record.survey = self.own_survey().or(record.survey.take());
                 })?;

@@ -36,7 +36,7 @@ impl Pass<'_> {
         // Head starts ran out while the gate was closed, and those ahead may not have polled since it opened.
         if let (GateHistory::ReopenedAt(since), Some(_)) = (self.memory.gates, &self.policy.pool) {
             let record = self.record()?;
-            let ahead = record.place(&candidate.name).map(|place| record.rivals_of(place, self.now.shared()));
+            let ahead = record.place(&candidate.name).map(|place| record.ahead_of(place, self.now.shared()));
             if let Some(ahead) = ahead.filter(|ahead| !ahead.is_empty())
                 && !self.has_uptime(since + SLOW_POLL + HEAD_START * ahead.len() as u32)
             {

@@ -59,9 +59,9 @@ use super::{
     target::Target,
     time::{Now, SECOND, between},
 };
+use crate::rollout::node::edit::Changes;
 use crate::rollout::node::state::Undo;
 use crate::rollout::node::surge::Relabel;
-use crate::rollout::node::{edit::Changes, state::Phase};
 use crate::rollout::source::BootOrder;
 use jiff::Timestamp;
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
@@ -273,7 +273,7 @@ impl Pass<'_> {
         if matches!(turn.stage, Stage::Verifying { .. } | Stage::Undoing | Stage::Failed) {
             self.call_off_trial_boot(turn)?;
         }
-        match &turn.stage {
+        let flow = match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),
             Stage::Maintaining => self.maintaining(turn),
@@ -287,7 +287,8 @@ impl Pass<'_> {
             Stage::Recovering { outcome } => self.recovering(turn, outcome),
             Stage::Failed => self.failed(turn),
             Stage::Leaving { outcome } => self.leaving(turn, outcome),
-        }
+        };
+        if turn.stage.is_being_verified() { self.show_return_before_waiting(turn, flow) } else { flow }
     }
 
     /// Only a new boot id proves a reboot.
@@ -351,10 +352,10 @@ impl Pass<'_> {
         let Some((fault, since)) = &self.inputs.read_fault else { return Ok(()) };
         let (lasted, reason) = (self.now.uptime.saturating_sub(*since), fault.as_reason());
         let may_give_way = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
-        let is_being_verified = matches!(turn.stage.phase(), Some(Phase::Verifying | Phase::Recovering));
+
         if may_give_way && lasted >= self.policy.drain.timeout {
             self.give_way(turn, reason, Retry::LATER)
-        } else if is_being_verified && lasted >= self.policy.health.timeout {
+        } else if turn.stage.is_being_verified() && lasted >= self.policy.health.timeout {
             self.fail(turn, reason)
         } else {
             Ok(())

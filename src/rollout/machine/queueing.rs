@@ -8,6 +8,7 @@ use crate::rollout::{
     policy::waivers::Waivers,
     pool::{
         newer::NewerWords,
+        queue::HEAD_START,
         record::{Candidate, QueueEntry, Unknown},
     },
     status::wait::Wait,
@@ -76,14 +77,13 @@ impl Pass<'_> {
 
     fn await_head_starts(&mut self, place: &QueueEntry) -> Flow<()> {
         let (record, now) = (self.record()?, self.now.shared());
-        let rivals = record.rivals_of(place, now);
-        self.memory.slot_free.take_if(|(known, _)| *known != rivals);
-        let since = self.memory.slot_free.get_or_insert((rivals, self.now.uptime)).1;
-        if self.has_uptime(since + record.head_starts(place, now)) {
-            Ok(())
-        } else {
-            self.wait(Wait::Turn(record.ahead_of(place, now).map(|node| node.name.clone()).collect()))
+        let ahead = record.ahead_of(place, now);
+        self.memory.slot_free.take_if(|(known, _)| *known != ahead);
+        let since = self.memory.slot_free.get_or_insert((ahead.clone(), self.now.uptime)).1;
+        if !self.has_uptime(since + HEAD_START * ahead.len() as u32) {
+            return self.wait(Wait::Turn(ahead));
         }
+        if self.has_reached(record.next_start(now)) { Ok(()) } else { self.wait(Wait::Queue) }
     }
 
     /// The back of a long queue need not notice as soon as its front.

@@ -1,6 +1,6 @@
 //! A slot as the Lease and the Node's mark record it: showing it there, and finding it again.
 
-use super::{Flow, Pass, save};
+use super::{Flow, Pass, Step, save};
 use crate::rollout::node::state::Undo;
 use crate::rollout::{
     format::Unreadable,
@@ -106,6 +106,20 @@ impl Pass<'_> {
             return self.edit_node(|edit, node| also(edit, node).mark(None));
         }
         self.edit_node(|edit, node| also(edit, node).mark(Some(&mark)))?;
+        let entry = self.record()?.holder(&turn.holder.node.name);
+        let is_back = progress == Progress::Verifying && entry.is_some_and(|it| it.progress == Progress::Rebooting);
+        if is_back { Ok(()) } else { self.show_in_lease(turn, progress) }
+    }
+
+    /// The Lease hears that a node is back only once the node has to wait. Until then its next write may be to leave.
+    pub(super) fn show_return_before_waiting(&self, turn: &Turn, flow: Flow) -> Flow {
+        if matches!(flow, Err(Step::Wait { .. })) && self.is_in_lease(turn)? {
+            self.show_in_lease(turn, Progress::Verifying)?;
+        }
+        flow
+    }
+
+    fn show_in_lease(&self, turn: &Turn, progress: Progress) -> Flow<()> {
         self.edit_record(|record| {
             if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
                 (entry.progress, entry.handed_over, entry.overdue) = (progress, false, false);

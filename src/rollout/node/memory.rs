@@ -51,7 +51,7 @@ pub struct Memory {
     pub ticket: Option<Ticket>,
     /// `None` while it must hear every change of a Lease.
     pub distance: Option<Distance>,
-    /// Since when a slot has been there for the taking, with these rivals for it.
+    /// Since when a slot has been there for the taking, with these nodes ahead.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
     pub gates: GateHistory,
     pub next_holder_check: Option<Duration>,

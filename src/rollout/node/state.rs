@@ -345,6 +345,10 @@ impl Stage {
         matches!(self, Self::Rebooting | Self::RollingBack)
     }
 
+    pub fn is_being_verified(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Verifying | Phase::Recovering))
+    }
+
     /// `None` for a stage that only finishes the phase before it.
     pub fn phase(&self) -> Option<Phase> {
         match self {

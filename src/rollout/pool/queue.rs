@@ -1,7 +1,7 @@
 //! The short queue in the Lease. A place gives a head start, never an exclusive right, so a dead waiter costs seconds.
 //! Only queued nodes read cluster-wide state, and the rest wait for the bell to call them.
 
-use super::record::{QueueEntry, Record};
+use super::record::{MAX_HOLDERS, QueueEntry, Record};
 use crate::rollout::pool::record::Candidate;
 use crate::rollout::pool::survey::LARGEST_POOL;
 use crate::rollout::time::after;
@@ -18,9 +18,9 @@ pub const PLACES: usize = 6;
 const MOST_PLACES: usize = 24;
 /// What each live-looking waiter ahead is given to take a free slot.
 pub const HEAD_START: Duration = Duration::from_secs(2);
-/// The same if there are slots for all. Their writes would only lose to each other, so few start together.
-const START_SPACING: Duration = Duration::from_millis(250);
-const STARTS_AT_ONCE: usize = 3;
+/// Between two starts, for each slot beyond these.
+const START_SPACING: Duration = Duration::from_millis(6);
+const SLOTS_WITHOUT_SPACING: usize = 16;
 /// After this long with a slot free and nothing moving, the queue may be dead and an outsider tries its luck.
 const STALL_WITH_FREE_SLOT: Duration = Duration::from_secs(30);
 /// The same without a free slot: someone alive must be queued to notice a holder that is gone.
@@ -89,29 +89,20 @@ impl Record {
         limits.max().unwrap_or(1).saturating_add(PLACES - 1).clamp(PLACES, MOST_PLACES)
     }
 
-    /// Those that could start now and have the better claim.
-    pub fn ahead_of(&self, place: &QueueEntry, now: Timestamp) -> impl Iterator<Item = &Candidate> {
-        let is_ahead = move |other: &&QueueEntry| self.rank(other) < self.rank(place) && self.could_start(other, now);
-        self.queue.iter().filter(is_ahead).map(|other| &other.node)
+    /// Those that could start now and have the better claim. Even with a slot for each they start one after another,
+    /// since their writes would only lose to each other.
+    pub fn ahead_of(&self, place: &QueueEntry, now: Timestamp) -> Vec<NodeName> {
+        let is_ahead = |other: &&QueueEntry| self.rank(other) < self.rank(place) && self.could_start(other, now);
+        self.queue.iter().filter(is_ahead).map(|other| other.node.name.clone()).collect()
     }
 
-    /// Those ahead, or none if there is a slot for each of them and for this one.
-    pub fn rivals_of(&self, place: &QueueEntry, now: Timestamp) -> Vec<NodeName> {
-        let ahead: Vec<_> = self.ahead_of(place, now).collect();
-        // The first holder chooses the zone, and turns a share of the pool into a number.
-        let all = self.holders.iter().map(|holder| &holder.node).chain(ahead.iter().copied());
-        if !self.holders.is_empty() && self.conflict(&place.node, all).is_none() {
-            return Vec::new();
-        }
-        ahead.into_iter().map(|node| node.name.clone()).collect()
-    }
-
-    /// How long this one leaves a free slot to those ahead.
-    pub fn head_starts(&self, place: &QueueEntry, now: Timestamp) -> Duration {
-        match self.rivals_of(place, now).len() {
-            0 => START_SPACING * self.ahead_of(place, now).skip(STARTS_AT_ONCE - 1).count() as u32,
-            rivals => HEAD_START * rivals as u32,
-        }
+    /// Turns that start together also end together, and many holders make each write dear. So their starts are spread.
+    pub fn next_start(&self, now: Timestamp) -> Timestamp {
+        let slots = self.holders.iter().map(|holder| holder.node.limit).min().unwrap_or(0).min(MAX_HOLDERS);
+        let spacing = START_SPACING * slots.saturating_sub(SLOTS_WITHOUT_SPACING) as u32;
+        // An older daemon goes by its own clock, which may be ahead.
+        let latest = self.holders.iter().map(|holder| holder.since).filter(|since| *since <= now).max();
+        latest.map_or(now, |latest| after(latest, spacing))
     }
 
     /// Who loses its place when the queue is too full: the newest of those that are not next, or else the newest.

@@ -7,7 +7,12 @@ use super::{
 use crate::rollout::node::state::{Pending, State};
 use crate::rollout::{
     observe::facts::Query,
-    pool::{bell::Ticket, pause::Pause, queue::PLACES, record::Record},
+    pool::{
+        bell::Ticket,
+        pause::Pause,
+        queue::{HEAD_START, PLACES},
+        record::{Progress, Record},
+    },
     time::{MINUTE, SECOND, after},
 };
 use jiff::Timestamp;
@@ -165,27 +170,37 @@ fn without_a_bell_outsiders_stagger_their_bids_from_the_moment_a_place_is_free()
     assert_eq!(is_queued, [false, false, true]);
 }
 
-#[test]
-fn with_a_slot_for_each_nobody_waits_for_those_ahead() {
-    let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 4");
-    (0..7).for_each(|index| _ = run(&mut world, index, slots));
-    finish(&mut world, 0, slots);
-    assert_eq!(
-        [1, 5, 4, 3, 2].map(|index| run(&mut world, index, slots)),
-        ["reboot", "slot", "reboot", "reboot", "reboot"]
-    );
-    assert_eq!(world.record().queue.len(), 2);
+fn wait_after(world: &mut World, index: usize, configuration: &str, later: Duration) -> &'static str {
+    let now = at(after(START, MINUTE + later), MINUTE + SECOND + later);
+    world.run(index, &policy(configuration), now).map_or("idle", |wait| wait.kind())
 }
 
 #[test]
-fn only_the_first_few_of_them_start_at_once_and_the_dead_delay_the_rest_for_a_moment() {
-    let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 7");
+fn free_slots_fill_in_order_without_a_pause_and_a_dead_waiter_is_passed_once() {
+    let (mut world, slots) = (World::new(7, Quality::Good), "rollout.max-unavailable = 6");
     (0..7).for_each(|index| _ = run(&mut world, index, slots));
     finish(&mut world, 0, slots);
-    assert_eq!([1, 6, 4].map(|index| run(&mut world, index, slots)), ["reboot", "slot", "reboot"]);
-    let later = at(after(START, MINUTE + SECOND), MINUTE + 2 * SECOND);
-    assert_eq!(world.run(6, &policy(slots), later).unwrap().kind(), "reboot");
-    assert_eq!(world.record().queue.len(), 3);
+    let waits = [1, 3, 2, 3, 5].map(|index| run(&mut world, index, slots));
+    assert_eq!(waits, ["reboot", "slot", "reboot", "reboot", "slot"]);
+    assert_eq!([5, 6].map(|index| wait_after(&mut world, index, slots, HEAD_START)), ["reboot"; 2]);
+}
+
+#[test]
+fn the_starts_of_a_pool_with_many_slots_are_spread() {
+    let (mut world, slots) = (World::new(3, Quality::Good), "rollout.max-unavailable = 64");
+    (0..3).for_each(|index| _ = run(&mut world, index, slots));
+    finish(&mut world, 0, slots);
+    assert_eq!(run(&mut world, 1, slots), "reboot");
+    assert_eq!([4, 3].map(|part| wait_after(&mut world, 2, slots, SECOND / part)), ["slot", "reboot"]);
+}
+
+#[test]
+fn the_lease_shows_a_node_verifying_as_soon_as_that_takes_time() {
+    let mut world = World::new(2, Quality::Good);
+    run(&mut world, 0, "");
+    world.boot(0);
+    assert_eq!(run(&mut world, 0, ""), "health");
+    assert_eq!(world.record().holders[0].progress, Progress::Verifying);
 }
 
 #[test]

@@ -145,11 +145,11 @@ impl Moment {
     pub fn think(&mut self, index: usize, policy: &Policy) {
         self.date_surveys(now(index, 0).shared());
         let (record, name) = (self.world.record(), &self.world.hosts[index].node.name);
-        let rivals = record.place(name).map(|place| record.rivals_of(place, now(index, 0).shared()));
+        let ahead = record.place(name).map(|place| record.ahead_of(place, now(index, 0).shared()));
         let host = &mut self.world.hosts[index];
         if host.state.turn.is_none() {
             (host.memory.slot_free, host.memory.next_holder_check) =
-                (Some((rivals.unwrap_or_default(), Duration::ZERO)), Some(Duration::ZERO));
+                (Some((ahead.unwrap_or_default(), Duration::ZERO)), Some(Duration::ZERO));
         }
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];

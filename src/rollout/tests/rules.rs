@@ -124,7 +124,7 @@ fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
     };
     let mut record = Record::default();
     (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32), START));
-    assert_eq!(record.rivals_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
+    assert_eq!(record.ahead_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
     let closed = |place| QueueEntry { opens: Some(Timestamp::MAX), ..place };
     for (outsider, patience) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)] {
         assert_eq!(record.patience(&outsider, Footing::MayBid, START), SECOND * patience);
@@ -157,9 +157,9 @@ fn a_worker_is_ahead_of_a_master_only_on_an_untried_release() {
         place(with("late", |it| it.waiting_since = after(START, HOUR))),
     );
     let mut record = Record { queue: vec![master.clone(), late.clone()], ..Record::default() };
-    assert_eq!(record.rivals_of(&master, START), std::slice::from_ref(&late.node.name));
+    assert_eq!(record.ahead_of(&master, START), std::slice::from_ref(&late.node.name));
     record.prove(&holding(late.node.clone()), true, START, Duration::ZERO);
-    assert_eq!(record.rivals_of(&master, START), []);
+    assert_eq!(record.ahead_of(&master, START), []);
 }
 
 fn owned(kind: OwnerKind, name: &str) -> Pod {
