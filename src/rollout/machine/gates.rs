@@ -12,7 +12,11 @@ use crate::rollout::{
         memory::GateHistory,
     },
     observe::objects::Role,
-    pool::{queue::HEAD_START, record::Candidate, slots::Conflict},
+    pool::{
+        queue::{HEAD_START, PLACES},
+        record::Candidate,
+        slots::Conflict,
+    },
     status::wait::Wait,
 };
 use std::time::Duration;
@@ -28,6 +32,7 @@ impl Pass<'_> {
             if !matches!(wait, Wait::Gate(_)) || self.memory.gate_verdict.is_some() {
                 self.memory.gates = GateHistory::Closed;
             }
+            self.note_pool_size()?;
             return self.poll(wait, self.cluster_poll()?);
         }
         if self.memory.gates == GateHistory::Closed {
@@ -107,6 +112,18 @@ impl Pass<'_> {
         let age = self.now.uptime.saturating_sub(self.facts.time_of(&Query::Members)?.asked);
         let (nodes, down) = (self.members().ok()?.len(), self.others_down().ok()?.len());
         Some(Survey { taken: self.now.shared().checked_sub(age).ok()?, nodes, down, unknown: Unknown::new() })
+    }
+
+    /// Those outside the queue spread their load by it, and a closed gate may put off the next turn for days.
+    fn note_pool_size(&self) -> Flow<()> {
+        let Some(survey) = self.own_survey() else { return Ok(()) };
+        let known = self.record()?.survey.as_ref().map_or(0, |known| known.nodes).max(PLACES);
+        if survey.nodes / 2 < known {
+            return Ok(());
+        }
+        // A survey leaves out the node that took it, which is usually a holder by then.
+        let down = survey.down + usize::from(self.node()?.is_down());
+        self.edit_record(|record| record.survey = Some(Survey { down, ..survey }))
     }
 
     fn others_down(&self) -> Flow<Vec<NodeName>> {

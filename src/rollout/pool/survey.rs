@@ -27,7 +27,7 @@ impl Record {
         self.survey.as_ref().filter(is_recent).filter(|_| !self.holders.is_empty())
     }
 
-    /// Good enough for spreading load. It is 0 before the first turn.
+    /// Good enough for spreading load. It is 0 until a node has had to list the pool.
     pub fn pool_size(&self) -> usize {
         self.survey.as_ref().map_or(0, |survey| survey.nodes.min(LARGEST_POOL))
     }

@@ -204,6 +204,14 @@ fn the_lease_shows_a_node_verifying_as_soon_as_that_takes_time() {
 }
 
 #[test]
+fn a_pool_that_is_held_at_a_gate_before_its_first_turn_learns_its_size() {
+    let mut world = World::new(2 * PLACES, Quality::Good);
+    world.hosts[1].set_ready(false);
+    assert_eq!(run(&mut world, 0, "rollout.tolerate-down = 0"), "nodes-down");
+    assert_eq!(world.record().pool_size(), 2 * PLACES);
+}
+
+#[test]
 fn a_survey_spares_the_next_node_its_list_only_while_it_is_recent_and_good() {
     let slots = "rollout.max-unavailable = 4";
     for (age, down, wait) in [(0, 0, "reboot"), (6, 0, "nodes-down"), (0, 1, "nodes-down")] {
