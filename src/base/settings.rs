@@ -2,10 +2,10 @@
 
 use super::secret::{Endpoint, Secret};
 use crate::rollout::{names::Pool, round::rules::Rules};
-use std::time::Duration;
 use std::{
     fmt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 /// How to reach a cluster.

@@ -1,21 +1,19 @@
 //! The command line.
 
 use super::output::Format;
-use crate::kube::manifest::Extra;
-use crate::rollout::policy::selector::Selector;
-use crate::rollout::round::lacking::Cve;
-use crate::rollout::time::parse_duration;
 use crate::{
     config::Glob,
-    kube::manifest::Grant,
+    kube::manifest::{Extra, Grant},
     rollout::{
         names::{NodeName, Pool},
         node::edit::Timing,
+        policy::selector::Selector,
+        round::lacking::Cve,
+        time::parse_duration,
     },
 };
 use clap::{Args, Parser, Subcommand};
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 /// Keeps the operating system of Kubernetes nodes current, one safe reboot at a time
 #[derive(Parser)]

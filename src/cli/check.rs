@@ -1,16 +1,16 @@
 //! `check`
 
-use super::{Exit, Outcome, done, output};
-use super::{audit, context::Context};
-use crate::cli::context::{accessible_node, in_context};
-use crate::host::{
-    instance::Instance,
-    places::Places,
-    requests::{Mailbox, OneShotRequest},
+use super::{Exit, Outcome, audit, context::Context, done, output};
+use crate::{
+    cli::context::{accessible_node, in_context},
+    host::{
+        instance::Instance,
+        places::Places,
+        requests::{Mailbox, OneShotRequest},
+    },
+    report::{commands::CHECK, fleet::NodeReport},
+    rollout::names::NodeName,
 };
-use crate::report::commands::CHECK;
-use crate::report::fleet::NodeReport;
-use crate::rollout::names::NodeName;
 
 pub fn run(places: &Places) -> Outcome {
     if !Instance::is_running(places) {

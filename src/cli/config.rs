@@ -1,10 +1,10 @@
 //! `config`
 
 use super::{Exit, Outcome, context::Context, output};
-use crate::base::clock;
-use crate::rollout::policy::window::Windows;
 use crate::{
+    base::clock,
     config::{Origin, as_toml},
+    rollout::policy::window::Windows,
     update::{Host, Source},
 };
 use jiff::Timestamp;

@@ -1,15 +1,14 @@
 //! `expedite`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, in_context},
     input::parse_until,
     output::{self, say},
     steer::{Pools, give_order, pool_to_steer, warn_of_lacks},
 };
-use crate::cli::input::parse_reason;
 use crate::{
+    cli::input::parse_reason,
     config::Glob,
     kube::cluster::Cluster,
     report::pool::PoolView,

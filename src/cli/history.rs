@@ -1,18 +1,16 @@
 //! `history`
 
 use super::{
-    Exit, Outcome, done,
+    Exit, Outcome, audit,
+    context::Context,
+    done,
     output::{self, Format, rounded},
 };
-use super::{audit, context::Context};
-use crate::cli::Failure;
-use crate::cli::context::visible_node;
-use crate::report::{commands::Command, details};
-use crate::rollout::format::decode;
-use crate::rollout::names::NodeName;
 use crate::{
+    cli::{Failure, context::visible_node},
     host::{places::Places, store::Store},
-    rollout::{node::state::Phase, status::history::Entry, time::show_instant},
+    report::{commands::Command, details},
+    rollout::{format::decode, names::NodeName, node::state::Phase, status::history::Entry, time::show_instant},
 };
 use serde_json::json;
 use std::time::Duration;

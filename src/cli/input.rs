@@ -1,10 +1,12 @@
 //! What people give a command: a file, a reason and a time.
 
 use super::Failure;
-use crate::rollout::text::one_line;
 use crate::{
     base::clock,
-    rollout::time::{after, parse_duration},
+    rollout::{
+        text::one_line,
+        time::{after, parse_duration},
+    },
 };
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use std::{fs::File, io::Read, path::Path, time::Duration};

@@ -1,16 +1,14 @@
 //! `maintain`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, accessible_node, in_context},
     input::{parse_reason, parse_until},
     output,
     steer::change_record,
 };
-use crate::cli::steer::warn_if_stopped;
-use crate::rollout::time::after;
 use crate::{
+    cli::steer::warn_if_stopped,
     kube::{
         cluster::{Cluster, Effect},
         error::Error,
@@ -25,7 +23,7 @@ use crate::{
         node::{edit::Edit, maintenance::Maintenance},
         observe::objects::Node,
         pool::record::{Holder, Progress},
-        time::SECOND,
+        time::{SECOND, after},
     },
 };
 

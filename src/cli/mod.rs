@@ -26,9 +26,8 @@ mod status;
 mod steer;
 mod withdraw;
 
-use crate::base::clock;
-use crate::report::fleet::Fix;
 use crate::{
+    base::clock,
     config::{Mistakes, Origin},
     daemon::{self, Ending, Mode},
     host::{instance::Instance, places::Places},
@@ -37,7 +36,7 @@ use crate::{
         cluster::Effect,
         manifest::{self, Guard},
     },
-    report::journal,
+    report::{fleet::Fix, journal},
 };
 use arguments::{Arguments, Command, PolicyChange};
 use clap::Parser;

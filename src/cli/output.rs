@@ -1,12 +1,11 @@
 //! Printing. Text from the cluster is made harmless here, and colour is used only on a terminal.
 
-use crate::rollout::time::{DAY, MINUTE};
 use crate::{
     base::clock,
     rollout::{
         format::encode_output,
         text::one_line,
-        time::{between, show_duration},
+        time::{DAY, MINUTE, between, show_duration},
     },
 };
 use jiff::Timestamp;

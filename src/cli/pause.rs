@@ -1,8 +1,7 @@
 //! `pause`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, in_context},
     input::{Until, parse_until},
     output,

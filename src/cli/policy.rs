@@ -1,8 +1,7 @@
 //! `policy`, `policy set` and `policy unset`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, in_context},
     done,
     input::read_file,

@@ -1,22 +1,21 @@
 //! The pool as `status` shows it: a summary that stays short, and the nodes that matter most.
 
 use super::output::{Tone, ago, paint, table};
-use crate::base::clock;
-use crate::cli::output::rounded;
-use crate::report::fleet::Standing;
-use crate::report::pool::HaltView;
-use crate::rollout::policy::selector::Selector;
-use crate::rollout::time::{between, show_instant};
 use crate::{
+    base::clock,
+    cli::output::rounded,
     report::{
+        fleet::Standing,
         hints::about_node,
-        pool::{HolderView, NodeView, PoolView},
+        pool::{HaltView, HolderView, NodeView, PoolView},
         rounds::RoundView,
     },
     rollout::{
         node::state::Phase,
+        policy::selector::Selector,
         status::wait::Wait,
         text::{few, one_line},
+        time::{between, show_instant},
     },
 };
 use std::{cmp::Reverse, collections::BTreeMap};

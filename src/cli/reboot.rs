@@ -1,17 +1,16 @@
 //! `reboot`
 
-use super::audit;
 use super::{
-    Failure, Outcome,
+    Failure, Outcome, audit,
     context::{Context, accessible_node, in_context},
     done, output,
     steer::warn_if_too_late,
 };
-use crate::cli::steer::warn_if_stopped;
-use crate::report::fleet::{NodeReport, Standing};
 use crate::{
+    cli::steer::warn_if_stopped,
     host::{instance::Instance, requests::Mailbox},
     kube::cluster::Effect,
+    report::fleet::{NodeReport, Standing},
     rollout::{
         names::NodeName,
         node::edit::{Edit, REBOOT, Timing},

@@ -1,15 +1,16 @@
 //! `release`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, NEEDS_ADMIN, in_context, no_such_node},
     done,
     output::{self, say},
     steer::{change_record, confirm, unmark},
 };
-use crate::cli::steer::return_strays;
-use crate::rollout::{names::NodeName, node::edit::Edit, observe::objects::Node};
+use crate::{
+    cli::steer::return_strays,
+    rollout::{names::NodeName, node::edit::Edit, observe::objects::Node},
+};
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {
     let cluster = context

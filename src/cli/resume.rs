@@ -1,8 +1,7 @@
 //! `resume`
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, accessible_node, in_context},
     done,
     output::say,

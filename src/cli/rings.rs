@@ -1,20 +1,18 @@
 //! `export` and `approve`, which carry finished rounds from one cluster to another.
 
-use super::audit;
 use super::{
-    Exit, Failure, Outcome,
+    Exit, Failure, Outcome, audit,
     context::{Context, in_context},
     done,
     input::read_file,
     output::{self, say},
     steer::{give_order, pool_to_steer, warn_of_lacks},
 };
-use crate::kube::cluster::unreadable_record;
 use crate::{
     base::clock,
     config::{read_approval, write_approval},
     kube::{
-        cluster::{Cluster, Effect},
+        cluster::{Cluster, Effect, unreadable_record},
         error::Error,
     },
     report::witnesses,

@@ -5,14 +5,14 @@ use super::{
     context::Context,
     output::{self, Format, Tone, ago, paint},
 };
-use crate::cli::context::explain;
-use crate::rollout::policy::selector::Selector;
 use crate::{
+    cli::context::explain,
     host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
     report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
         format::encode_output,
+        policy::selector::Selector,
         round::held::Reason,
         text::{few, one_line},
         time::{SECOND, show_instant},

@@ -1,30 +1,30 @@
 //! What the commands that steer have in common.
 
-use super::context::Context;
 use super::{
     Exit, Failure, Outcome,
-    context::{NEEDS_ADMIN, accessible_node},
+    context::{Context, NEEDS_ADMIN, accessible_node},
     output,
 };
-use crate::cli::context::explain;
-use crate::report::hints::about_node;
-use crate::rollout::node::surge::{Direction, REPLACED};
-use crate::rollout::status::wait::Wait;
 use crate::{
+    cli::context::explain,
     kube::{
         cluster::{Cluster, Effect, NAMESPACE},
         error::Error,
     },
-    report::pool::PoolView,
+    report::{hints::about_node, pool::PoolView},
     rollout::{
         names::NodeName,
-        node::edit::Edit,
+        node::{
+            edit::Edit,
+            surge::{Direction, REPLACED},
+        },
         observe::objects::Node,
         pool::{
             pause::{self, Pause},
             record::{Progress, Record},
             ring::Broken,
         },
+        status::wait::Wait,
     },
 };
 use jiff::Timestamp;

@@ -1,22 +1,21 @@
 //! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
 
 use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instance, steer::change_record};
-use crate::cli::steer::return_strays;
-use crate::report::lifecycle;
-use crate::rollout::source::BootOrder;
-use crate::update::{Host, Source};
 use crate::{
     base::settings::Access,
+    cli::steer::return_strays,
     host::store::Store,
     kube::cluster::{Cluster, Effect},
-    report::node,
+    report::{lifecycle, node},
     rollout::{
         node::{
             mark::Mark,
             state::{Stage, State},
         },
         pool::record::Progress,
+        source::BootOrder,
     },
+    update::{Host, Source},
 };
 
 pub async fn run(context: &Context) -> Outcome {

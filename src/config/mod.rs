@@ -15,15 +15,14 @@ pub use approval::{read_approval, write_approval};
 pub use policy::{check_policy, policy_text};
 pub use shown::{Shown, as_toml};
 
-use crate::base::settings::SilenceSettings;
-use crate::rollout::node::neighbours::{KuredPlace, USUAL_KURED};
 use crate::{
     base::{
         secret::{Endpoint, Secret},
-        settings::{Access, Candidates, SourceName, UpdateSettings},
+        settings::{Access, Candidates, SilenceSettings, SourceName, UpdateSettings},
     },
     rollout::{
         names::Pool,
+        node::neighbours::{KuredPlace, USUAL_KURED},
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
         round::rules::Rules,
     },

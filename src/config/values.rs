@@ -1,7 +1,5 @@
 //! How each kind of value is read from what people type, and printed back.
 
-use crate::rollout::node::neighbours::DaemonSet;
-use crate::rollout::text::one_line;
 use crate::{
     base::{
         secret::Endpoint,
@@ -9,6 +7,7 @@ use crate::{
     },
     rollout::{
         names::{Pool, is_label_key},
+        node::neighbours::DaemonSet,
         policy::{
             Compatibility, Share,
             schedule::Schedule,
@@ -17,7 +16,7 @@ use crate::{
         },
         pool::{record::MAX_HOLDERS, ring::Follows},
         round::rules::Rule,
-        text::suggestion,
+        text::{one_line, suggestion},
         time::{parse_duration, show_duration},
     },
 };

@@ -1,12 +1,11 @@
 //! Values that are accepted, though they defeat a safety check or their own purpose.
 
 use super::{Config, Gates, values::Pattern};
-use crate::rollout::text::matches_any;
 use crate::{
     base::settings::{SourceName, UpdateSettings},
     rollout::{
         policy::{Share, selector::any_matches},
-        text::one_line,
+        text::{matches_any, one_line},
         time::MINUTE,
     },
 };

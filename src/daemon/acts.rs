@@ -1,9 +1,6 @@
 //! Performs the decision's actions and reports each result back, as a fact or into memory.
 
 use super::{Daemon, Fault, gates, link::Link, reads::since};
-use crate::rollout::node::surge::{Direction, Relabel};
-use crate::rollout::observe::freshness::Freshness;
-use crate::update::WayBack;
 use crate::{
     base::clock,
     host::{
@@ -18,8 +15,12 @@ use crate::{
             drain::{Eviction, ROUND, Removal},
             inputs::{Job, JobResult, Run},
             state::{Outcome, Stage},
+            surge::{Direction, Relabel},
         },
-        observe::facts::{Fact, Query},
+        observe::{
+            facts::{Fact, Query},
+            freshness::Freshness,
+        },
         policy::Hook,
         pool::record::Lease,
         round::versions::List,
@@ -28,6 +29,7 @@ use crate::{
         text::one_line,
     },
     update,
+    update::WayBack,
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use std::time::Duration;

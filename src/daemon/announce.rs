@@ -1,20 +1,27 @@
 //! Sends a notice to the journal, the webhooks and the Events of the Node.
 
 use super::Daemon;
-use crate::kube::events::{Event, Subject};
-use crate::rollout::observe::facts::{Fact, Query};
-use crate::rollout::status::history::Entry;
-use crate::rollout::status::notice::Topic;
 use crate::{
     host::files,
-    kube::cluster::Effect,
+    kube::{
+        cluster::Effect,
+        events::{Event, Subject},
+    },
     report::{
         hints::Hints,
         journal,
         messages::{self, Severity},
         webhook::{self, Format},
     },
-    rollout::{status::notice::Notice, text::one_line, time::SECOND},
+    rollout::{
+        observe::facts::{Fact, Query},
+        status::{
+            history::Entry,
+            notice::{Notice, Topic},
+        },
+        text::one_line,
+        time::SECOND,
+    },
 };
 use jiff::Timestamp;
 use tokio::task::JoinHandle;

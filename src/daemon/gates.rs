@@ -1,6 +1,5 @@
 //! The admin's own gates: a command, a URL and Prometheus's firing alerts. Anything but a clear yes keeps them closed.
 
-use crate::report::metrics::OUR_ALERTS;
 use crate::{
     base::secret::Endpoint,
     config::Gates,
@@ -8,6 +7,7 @@ use crate::{
         http,
         systemd::{Program, Systemd},
     },
+    report::metrics::OUR_ALERTS,
     rollout::{
         node::inputs::JobResult,
         text::{few, one_line},

@@ -19,14 +19,10 @@ mod updater;
 pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
-use crate::host::places::Places;
-use crate::rollout::node::state::{Outcome, Retry, Turn};
-use crate::rollout::status::notice::Topic;
-use crate::rollout::time::after;
 use crate::{
     base::clock,
     config::{Config, Origin},
-    host::{requests::Mailbox, store::Store},
+    host::{places::Places, requests::Mailbox, store::Store},
     kube::{self, backoff::Backoff, steering::StoredPolicy},
     report::{journal, messages},
     rollout::{
@@ -34,12 +30,12 @@ use crate::{
         node::{
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
-            state::{Stage, State},
+            state::{Outcome, Retry, Stage, State, Turn},
         },
         observe::freshness::{Facts, Freshness},
         policy::published::Published,
-        status::{history::Entry, notice, wait::Wait},
-        time::{Now, SECOND},
+        status::{history::Entry, notice, notice::Topic, wait::Wait},
+        time::{Now, SECOND, after},
     },
     update::{self, Finding, Host},
 };

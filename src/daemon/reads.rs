@@ -4,12 +4,10 @@ use super::{
     Daemon, Fault,
     link::{self, Link},
 };
-use crate::daemon::steering::OrdersRead;
-use crate::rollout::pool::orders::Orders;
 use crate::{
     base::{clock, settings::Access},
-    config::Origin,
-    daemon::Config,
+    config::{Config, Origin},
+    daemon::steering::OrdersRead,
     host::{mounts, places::Places},
     kube::{
         cluster::Cluster,
@@ -25,6 +23,7 @@ use crate::{
             freshness::ReadTime,
         },
         policy::published::Published,
+        pool::orders::Orders,
         time::MINUTE,
     },
     update::{self, Source},

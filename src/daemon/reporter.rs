@@ -1,22 +1,19 @@
 //! Hands each change of the status to the views.
 
 use super::{Daemon, reads::since};
-use crate::report::lifecycle::Lifecycle;
-use crate::report::node::Publication;
-use crate::report::silence::Silencer;
-use crate::report::{
-    commands,
-    details::{self, Rules},
-};
-use crate::rollout::observe::objects::Node;
-use crate::rollout::status::notice::Topic;
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
     host::files::{self, Durability},
     kube::error::Error,
     report::{
-        journal, messages, metrics, metrics_server,
+        commands,
+        details::{self, Rules},
+        journal,
+        lifecycle::Lifecycle,
+        messages, metrics, metrics_server,
+        node::Publication,
+        silence::Silencer,
         status::{Status, Waiting},
         unit,
     },
@@ -24,16 +21,18 @@ use crate::{
         format::encode,
         names::Pool,
         node::{mark::POOL, state::Phase},
-        observe::facts::{Fact, Query},
-        status::{history::Entry, wait::Wait},
+        observe::{
+            facts::{Fact, Query},
+            objects::Node,
+        },
+        status::{history::Entry, notice::Topic, wait::Wait},
         time::SECOND,
     },
 };
 use jiff::Timestamp;
-use std::collections::BTreeSet;
 use std::{
     cell::{Ref, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     rc::Rc,
     time::Duration,

@@ -4,11 +4,9 @@ use super::{
     Daemon,
     link::{self, Link},
 };
-use crate::report::status::TurnStatus;
-use crate::rollout::time::{MINUTE, between};
 use crate::{
     base::clock,
-    report::status::{HeldBack, Pending, PolicyStatus, Status, Waiting},
+    report::status::{HeldBack, Pending, PolicyStatus, Status, TurnStatus, Waiting},
     rollout::{
         node::{memory::ForFollowers, state::Phase},
         policy::{published::policy_id, schedule},
@@ -17,6 +15,7 @@ use crate::{
         status::wait::Wait,
         target::Target,
         text::one_line,
+        time::{MINUTE, between},
     },
 };
 use jiff::Timestamp;

@@ -1,6 +1,5 @@
 //! How a daemon keeps up with the two ConfigMaps that steer its pool: the policy by a watch, and the orders by their count.
 
-use crate::rollout::node::state::State;
 use crate::{
     base::clock,
     kube::{
@@ -8,6 +7,7 @@ use crate::{
         watch::{Expected, Mirror},
     },
     rollout::{
+        node::state::State,
         observe::{
             facts::{Fact, Query},
             freshness::Facts,

@@ -1,7 +1,5 @@
 //! Keeps the latest word of the update source, asking again whenever the source hints at a change or has failed.
 
-use crate::rollout::source::{BootOrder, Kernels};
-use crate::update::{Obeyed, WayBack};
 use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
@@ -12,11 +10,11 @@ use crate::{
             held::{Held, Reason},
             rules::Rules,
         },
-        source::{Check, Offer, Running},
+        source::{BootOrder, Check, Kernels, Offer, Running},
         target::Target,
         time::{MINUTE, SECOND},
     },
-    update::{Error, Finding, Host, Source},
+    update::{Error, Finding, Host, Obeyed, Source, WayBack},
 };
 use jiff::Timestamp;
 use std::{

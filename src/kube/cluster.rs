@@ -6,23 +6,23 @@ use super::{
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::rollout::format::Unreadable;
-use crate::rollout::pool::bell::{BELL, Level};
 use crate::{
     base::{clock, settings::Access},
     rollout::{
         format,
+        format::Unreadable,
         names::{NodeName, Pool},
         node::edit::{Changes, Edit},
         observe::objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
-        pool::record::{self, Lease, Record},
+        pool::{
+            bell::{BELL, Level},
+            record::{self, Lease, Record},
+        },
     },
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{path::PathBuf, rc::Rc};
+use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 pub const NAMESPACE: &str = "host-upgrader";

@@ -6,15 +6,19 @@ use super::{
     error::Error,
     wire,
 };
-use crate::kube::cluster::budgets;
-use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
-use crate::rollout::{
-    names::{NodeName, Pool},
-    node::mark::{BEING_DELETED, CLAIM, POOL},
-    observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
-    pool::{
-        record::Lease,
-        ring::{FOLLOWS, Follows, Link},
+use crate::{
+    kube::cluster::budgets,
+    rollout::{
+        names::{NodeName, Pool},
+        node::{
+            mark::{BEING_DELETED, CLAIM, POOL},
+            neighbours::{KuredLock, KuredPlace},
+        },
+        observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
+        pool::{
+            record::Lease,
+            ring::{FOLLOWS, Follows, Link},
+        },
     },
 };
 use futures_util::{StreamExt, TryStreamExt, stream};

@@ -1,7 +1,9 @@
 //! Why a request has no answer, in the detail that callers need to choose between retrying and giving up.
 
-use crate::kube::client::AGENT;
-use crate::rollout::text::{causes, one_line};
+use crate::{
+    kube::client::AGENT,
+    rollout::text::{causes, one_line},
+};
 use serde::Deserialize;
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Evicting one pod by UID, and telling a refusal that concerns the pod from a failure of the API.
 
-use super::cluster;
 use super::{
+    cluster,
     cluster::{Cluster, Effect},
     error::{Error, Status},
 };

@@ -7,11 +7,13 @@ use super::{
     error::Error,
     wire,
 };
-use crate::kube::cluster::config_maps;
-use crate::rollout::{
-    names::TargetId,
-    observe::facts::Lists,
-    round::versions::{List, NoList},
+use crate::{
+    kube::cluster::config_maps,
+    rollout::{
+        names::TargetId,
+        observe::facts::Lists,
+        round::versions::{List, NoList},
+    },
 };
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -7,11 +7,12 @@ use super::{
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::kube::cluster::config_maps;
-use crate::rollout::{observe::objects::Labels, pool::orders::Orders};
+use crate::{
+    kube::cluster::config_maps,
+    rollout::{observe::objects::Labels, pool::orders::Orders},
+};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
-use std::{rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::sync::Notify;
 
 const COMMAND_LOG: &str = "commands.log";

@@ -1,8 +1,8 @@
 //! Taking a pod out of its ReplicaSet and putting it back, and whether that is possible.
 
-use super::cluster;
 use super::{
     client::Request,
+    cluster,
     cluster::{Cluster, Effect, on_node},
     error::Error,
     wire,

@@ -1,12 +1,14 @@
 //! API objects as they arrive, with only the fields we use, and their reduction to the decision's types.
 
 use super::steering::{POLICY_KEY, StoredPolicy};
-use crate::rollout::node::neighbours::do_not_disrupt;
-use crate::rollout::node::surge::{DRAIN, REPLACED};
-use crate::rollout::policy::selector::Selector;
 use crate::rollout::{
     names::{BootId, NodeName, Pool, Uid},
+    node::{
+        neighbours::do_not_disrupt,
+        surge::{DRAIN, REPLACED},
+    },
     observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
+    policy::selector::Selector,
     pool::record,
     time::LONGEST,
 };

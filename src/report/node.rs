@@ -1,13 +1,12 @@
 //! The status as the Node shows it: labels to select on, annotations to read, and conditions.
 
-use super::commands;
-use super::details::{self, DETAILS, Details, HISTORY, Rules};
-use super::lifecycle::{self, Lifecycle};
 use super::{
+    commands,
+    details::{self, DETAILS, Details, HISTORY, Rules},
+    lifecycle::{self, Lifecycle},
     status::Status,
     summary::{SUMMARY, Summary},
 };
-use crate::rollout::status::history::Entry;
 use crate::{
     kube::{
         cluster::{Cluster, Effect},
@@ -22,6 +21,7 @@ use crate::{
         },
         observe::objects::{Condition, Node, Truth},
         pool::ring::FOLLOWS,
+        status::history::Entry,
     },
 };
 use jiff::Timestamp;

@@ -6,26 +6,24 @@ use super::{
     finish,
     fleet::{NodeReport, Standing, details_of},
 };
-use crate::kube::cluster::unreadable_record;
-use crate::kube::survey::System;
-use crate::rollout::format::decode;
-use crate::rollout::observe::objects::{Labels, Role};
-use crate::rollout::target::MAINTENANCE;
-use crate::rollout::{
-    node::mark::POOL,
-    status::history::{Ending, Entry},
-};
 use crate::{
-    kube::{cluster::Cluster, error::Error},
+    kube::{
+        cluster::{Cluster, unreadable_record},
+        error::Error,
+        survey::System,
+    },
     report::{
         rounds::{self, RoundView},
         summary::Summary,
     },
     rollout::{
+        format::decode,
         names::{NodeName, Pool, TargetId},
-        node::state::Phase,
-        observe::objects::Node,
+        node::{mark::POOL, state::Phase},
+        observe::objects::{Labels, Node, Role},
         pool::{emergency::Emergency, pause::Pause, ring::FOLLOWS},
+        status::history::{Ending, Entry},
+        target::MAINTENANCE,
         text::{few, one_line},
     },
 };

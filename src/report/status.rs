@@ -1,25 +1,25 @@
 //! This node's status. The daemon keeps it in its runtime directory, where commands read it.
 
-use crate::rollout::node::maintenance::Maintenance;
-use crate::rollout::node::state::{DrainMode, DrainStep, Stage, Turn};
-use crate::rollout::round::lacking::Lacking;
-use crate::rollout::source::Kernels;
-use crate::rollout::target::Kind;
 use crate::{
     host::{files, places::Places},
     rollout::{
         format::{Stored, decode},
         names::{NodeName, Pool, TargetId},
-        node::state::Phase,
+        node::{
+            maintenance::Maintenance,
+            state::{DrainMode, DrainStep, Phase, Stage, Turn},
+        },
         pool::{emergency::Emergency, pause::Pause},
+        round::lacking::Lacking,
+        source::Kernels,
+        target::Kind,
         text::one_line,
         time::show_instant,
     },
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

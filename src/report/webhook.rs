@@ -1,12 +1,14 @@
 //! Telling people, beside the rollout and never in its way.
 
 use super::{journal, messages, status::Status};
-use crate::rollout::status::history::Entry;
 use crate::{
     base::secret::Endpoint,
     host::http,
     rollout::{
-        status::notice::{Notice, Topic},
+        status::{
+            history::Entry,
+            notice::{Notice, Topic},
+        },
         text::one_line,
         time::SECOND,
     },

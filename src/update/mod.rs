@@ -8,9 +8,6 @@ pub mod other_updaters;
 mod packages;
 mod sentinel;
 
-use crate::rollout::policy::Policy;
-use crate::rollout::round::lacking::Lacking;
-use crate::rollout::source::{BootOrder, Kernels};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
     host::{
@@ -24,9 +21,9 @@ use crate::{
         machine::Reboot,
         names::TargetId,
         node::inputs::JobResult,
-        policy::Hook,
-        round::{choice::Choice, guide::Guide, versions::Scheme},
-        source::{Capabilities, Check, Offer, Offers, Running},
+        policy::{Hook, Policy},
+        round::{choice::Choice, guide::Guide, lacking::Lacking, versions::Scheme},
+        source::{BootOrder, Capabilities, Check, Kernels, Offer, Offers, Running},
         target::{Kind, Target},
     },
 };

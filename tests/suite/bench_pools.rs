@@ -1,8 +1,8 @@
 //! `make bench`: the figures for whole pools. Every node is a real daemon.
 
 use crate::lab::{api::text, proxy::Network, *};
-use std::collections::BTreeMap;
 use std::{
+    collections::BTreeMap,
     sync::atomic::Ordering,
     time::{Duration, Instant},
 };

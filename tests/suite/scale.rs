@@ -1,7 +1,6 @@
 //! Large pools: who hears the Lease, and whether every slot is used.
 
-use crate::lab::proxy::Network;
-use crate::lab::*;
+use crate::lab::{proxy::Network, *};
 use std::{sync::atomic::Ordering, time::Duration};
 
 #[test]

@@ -1,10 +1,12 @@
 //! What `doctor` checks of the cluster, and of this node's rights there.
 
 use super::Examination;
-use crate::kube::events::{Event, Subject};
 use crate::{
     base::clock,
-    kube::cluster::{Cluster, Effect},
+    kube::{
+        cluster::{Cluster, Effect},
+        events::{Event, Subject},
+    },
     report::{hints::Hints, node::CONDITIONS},
     rollout::{
         names::{NodeName, Uid},

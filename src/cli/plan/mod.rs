@@ -7,15 +7,13 @@ use super::{
     context::{Context, accessible_node},
     output::{self, Format},
 };
-use crate::cli::steer::stop_of;
-use crate::host::instance::Instance;
-use crate::report::details::Details;
-use crate::update::Advice;
 use crate::{
+    cli::steer::stop_of,
     daemon::forecast::{Forecast, forecast},
-    host::store::Store,
+    host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
     report::{
+        details::Details,
         hints::about_node,
         node::PENDING,
         pool::PoolView,
@@ -28,7 +26,7 @@ use crate::{
         source::{Offer, Withheld},
         target::{Kind, Target},
     },
-    update::{Finding, Host, Source},
+    update::{Advice, Finding, Host, Source},
 };
 use pods::{DarkWorkload, PodPlan};
 use serde::Serialize;

@@ -8,11 +8,13 @@ use super::{
     context::{Context, in_context, visible_node},
     output::{self, Format},
 };
-use crate::report::hints::about_node;
-use crate::report::summary::Summary;
 use crate::{
     kube::{cluster::Cluster, error::Error},
-    report::fleet::{Answer, Fix, NodeReport, Standing},
+    report::{
+        fleet::{Answer, Fix, NodeReport, Standing},
+        hints::about_node,
+        summary::Summary,
+    },
     rollout::{
         format::{encode_output, harmless_json},
         names::NodeName,

@@ -2,7 +2,6 @@
 //! then the slot, the mark and the count, in that order.
 
 use super::{Flow, POLL, Pass, slot::SlotStatus};
-use crate::rollout::target::Target;
 use crate::rollout::{
     names::Zone,
     node::{
@@ -14,7 +13,7 @@ use crate::rollout::{
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,
     status::wait::Wait,
-    target::Kind,
+    target::{Kind, Target},
     time::{MINUTE, between},
 };
 use std::collections::BTreeMap;

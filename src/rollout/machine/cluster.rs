@@ -1,11 +1,13 @@
 //! This node's place in a cluster, if it has one. Outside a cluster, these reads find nothing and these writes do nothing.
 
 use super::{Action, Flow, Pass, act};
-use crate::rollout::observe::freshness::Freshness;
 use crate::rollout::{
     names::Pool,
     node::edit::Edit,
-    observe::objects::{Node, Pod},
+    observe::{
+        freshness::Freshness,
+        objects::{Node, Pod},
+    },
     pool::record::Record,
     status::notice::Notice,
 };

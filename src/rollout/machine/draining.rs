@@ -2,10 +2,10 @@
 //! empty node in the facts of that same pass.
 
 use super::{Action, Flow, Pass, Step, act, checkpoint::Verdict};
-use crate::rollout::node::neighbours::DO_NOT_DISRUPT;
 use crate::rollout::{
     node::{
         drain::{Eviction, ROUND, Removal, Treatment},
+        neighbours::DO_NOT_DISRUPT,
         state::{DrainMode, DrainStep, Retry, Stage, Turn},
     },
     observe::{

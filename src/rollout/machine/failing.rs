@@ -1,11 +1,10 @@
 //! A node that has failed: it halts its pool, rolls back if it may, and waits for an admin.
 
 use super::{Flow, Pass};
-use crate::rollout::node::state::Undo;
 use crate::rollout::{
     node::{
         memory::Attempt,
-        state::{Outcome, Stage, Turn},
+        state::{Outcome, Stage, Turn, Undo},
     },
     pool::record::Progress,
     status::wait::Wait,

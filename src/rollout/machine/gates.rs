@@ -1,9 +1,6 @@
 //! What the node at the front of the queue checks across the cluster, and the admin's own gates.
 
 use super::{Action, Flow, Pass, SLOW_POLL, act};
-use crate::rollout::observe::facts::Query;
-use crate::rollout::pool::record::Unknown;
-use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     names::NodeName,
     node::{
@@ -11,11 +8,12 @@ use crate::rollout::{
         inputs::{Job, JobResult, Run},
         memory::GateHistory,
     },
-    observe::objects::Role,
+    observe::{facts::Query, objects::Role},
     pool::{
         queue::{HEAD_START, PLACES},
-        record::Candidate,
+        record::{Candidate, Unknown},
         slots::Conflict,
+        survey::Survey,
     },
     status::wait::Wait,
 };

@@ -2,7 +2,6 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
-    machine::Duration,
     node::{
         inputs::{Job, JobResult, Run},
         memory::Attempt,
@@ -11,6 +10,7 @@ use crate::rollout::{
     status::wait::Wait,
     text::one_line,
 };
+use std::time::Duration;
 
 /// How long a prepared install is taken to be what the package manager would still do.
 const PREPARED_FOR: Duration = Duration::from_secs(60);

@@ -1,7 +1,6 @@
 //! What must be true, and freshly seen, before an install or a reboot.
 
 use super::{Flow, POLL, Pass, Step};
-use crate::rollout::status::history::Change;
 use crate::rollout::{
     node::{
         edit::Edit,
@@ -12,7 +11,7 @@ use crate::rollout::{
     observe::facts::Query,
     pool::record::Progress,
     source::Offer,
-    status::wait::Wait,
+    status::{history::Change, wait::Wait},
     target::Kind,
 };
 use std::time::Duration;

@@ -1,15 +1,16 @@
 //! How much of a Lease a waiting node needs to hear. Holders and the queue hear every change, and the rest only the bell.
 
 use super::{Action, Flow, Pass, act};
-use crate::rollout::observe::freshness::Freshness;
-use crate::rollout::status::notice::Notice;
-use crate::rollout::time::SECOND;
 use crate::rollout::{
     names::NodeName,
     node::memory::{Distance, Listening},
-    observe::facts::{Fact, Query},
+    observe::{
+        facts::{Fact, Query},
+        freshness::Freshness,
+    },
     pool::record::Record,
-    time::fraction,
+    status::notice::Notice,
+    time::{SECOND, fraction},
 };
 use std::time::Duration;
 

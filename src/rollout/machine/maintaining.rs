@@ -1,14 +1,13 @@
 //! A turn for work by hand: the drained node is handed over, and stays out until an admin says that the work is done.
 
 use super::{Flow, Pass, slot::SlotStatus};
-use crate::rollout::node::drain::Treatment;
-use crate::rollout::observe::objects::{Life, Pod};
 use crate::rollout::{
     node::{
+        drain::Treatment,
         maintenance::Maintenance,
         state::{BootCause, DrainMode, Stage, Turn},
     },
-    observe::objects::Node,
+    observe::objects::{Life, Node, Pod},
     pool::record::{Holder, Progress},
     status::wait::Wait,
 };

@@ -59,10 +59,10 @@ use super::{
     target::Target,
     time::{Now, SECOND, between},
 };
-use crate::rollout::node::edit::Changes;
-use crate::rollout::node::state::Undo;
-use crate::rollout::node::surge::Relabel;
-use crate::rollout::source::BootOrder;
+use crate::rollout::{
+    node::{edit::Changes, state::Undo, surge::Relabel},
+    source::BootOrder,
+};
 use jiff::Timestamp;
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 

@@ -1,14 +1,13 @@
 //! Joining the queue, and waiting for the head start of those in front to pass.
 
 use super::{Flow, Pass, SLOW_POLL};
-use crate::rollout::observe::freshness::Freshness;
-use crate::rollout::pool::queue::{Footing, PLACES};
 use crate::rollout::{
     node::memory::QueueSnapshot,
+    observe::freshness::Freshness,
     policy::waivers::Waivers,
     pool::{
         newer::NewerWords,
-        queue::HEAD_START,
+        queue::{Footing, HEAD_START, PLACES},
         record::{Candidate, QueueEntry, Unknown},
     },
     status::wait::Wait,

@@ -1,14 +1,15 @@
 //! Typed access to facts. A fact that is missing becomes a step that reads it.
 
 use super::{Flow, Pass, Step};
-use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
-use crate::rollout::node::surge::{Obstacles, Question};
-use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
+    node::{
+        neighbours::{KuredLock, KuredPlace},
+        surge::{Obstacles, Question},
+    },
     observe::{
         facts::{Fact, Lists, Mount, Query},
-        objects::{Member, Namespaced, Node, Owner, Pod, Replicas},
+        objects::{Budget, Member, Namespaced, Node, Owner, Pod, Replicas},
     },
     policy::{Hook, published::Published},
     pool::{

@@ -1,14 +1,12 @@
 //! A slot as the Lease and the Node's mark record it: showing it there, and finding it again.
 
 use super::{Flow, Pass, Step, save};
-use crate::rollout::node::state::Undo;
 use crate::rollout::{
     format::Unreadable,
-    machine::Duration,
     node::{
         edit::Edit,
         mark::Mark,
-        state::{BootCause, DrainStep, Stage, State, Turn},
+        state::{BootCause, DrainStep, Stage, State, Turn, Undo},
     },
     observe::objects::Node,
     policy::Policy,
@@ -17,6 +15,7 @@ use crate::rollout::{
     time::{HOUR, after},
 };
 use jiff::Timestamp;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotStatus {

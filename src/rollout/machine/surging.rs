@@ -1,15 +1,15 @@
 //! Replacements for the pods that ask for one, before anything is evicted; and the way back if there are none.
 
 use super::{Action, Flow, Pass, Step, act};
-use crate::rollout::node::state::Stage;
-use crate::rollout::node::surge::REPLACED;
-use crate::rollout::observe::facts::Query;
 use crate::rollout::{
     node::{
-        state::{DrainStep, Retry, Turn},
-        surge::{Direction, Obstacle, Relabel, StrayCheck, Surge},
+        state::{DrainStep, Retry, Stage, Turn},
+        surge::{Direction, Obstacle, REPLACED, Relabel, StrayCheck, Surge},
     },
-    observe::objects::{Owner, Pod},
+    observe::{
+        facts::Query,
+        objects::{Owner, Pod},
+    },
     status::{notice::Topic, wait::Wait},
     text::few,
     time::{MINUTE, SECOND},

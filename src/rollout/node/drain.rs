@@ -1,8 +1,8 @@
 //! Which pods leave, in which order, and what has been tried on each.
 
-use crate::rollout::node::surge::DRAIN;
 use crate::rollout::{
     names::Uid,
+    node::surge::DRAIN,
     observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
     policy::{DrainPolicy, selector::any_matches},
     time::MINUTE,

@@ -1,9 +1,9 @@
 //! Everything a turn leaves on its Node. What was changed is recorded in the same write, so that exactly that is undone.
 
 use super::mark::{CLAIM, HOLD, Mark};
-use crate::rollout::node::neighbours::DO_NOT_DISRUPT;
 use crate::rollout::{
     format,
+    node::neighbours::DO_NOT_DISRUPT,
     observe::objects::{Labels, Node},
     policy::{Checkpoint, Compatibility, Protocol},
 };

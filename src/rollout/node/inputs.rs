@@ -4,12 +4,11 @@ use super::{
     edit::Timing,
     state::{Stage, State},
 };
-use crate::rollout::source::BootOrder;
 use crate::rollout::{
     policy::Hook,
     pool::pause::Pause,
     round::{choice::Choice, guide::Guide},
-    source::Offer,
+    source::{BootOrder, Offer},
     status::{history::Change, wait::Wait},
     target::Target,
 };

@@ -1,14 +1,14 @@
 //! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
 use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
-use crate::rollout::node::maintenance::Maintenance;
-use crate::rollout::node::surge::SurgeMemory;
-use crate::rollout::observe::facts::Query;
-use crate::rollout::observe::objects::Namespaced;
-use crate::rollout::pool::bell::{Level, Ticket};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId},
-    pool::ring::Broken,
+    node::{maintenance::Maintenance, surge::SurgeMemory},
+    observe::{facts::Query, objects::Namespaced},
+    pool::{
+        bell::{Level, Ticket},
+        ring::Broken,
+    },
     round::{
         guide::Guide,
         versions::{List, NoList},

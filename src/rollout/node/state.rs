@@ -1,11 +1,10 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
 use super::health::Baseline;
-use crate::rollout::node::surge::Surge;
 use crate::rollout::{
     format::Stored,
     names::{BootId, Pool, TargetId},
-    node::{departing::Departing, reboots::Reboots},
+    node::{departing::Departing, reboots::Reboots, surge::Surge},
     observe::objects::Namespaced,
     policy::published::KeptPolicy,
     pool::{emergency::Emergency, record::Holder},

@@ -1,11 +1,13 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
 use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
-use crate::rollout::node::neighbours::{KuredLock, KuredPlace};
-use crate::rollout::node::surge::{Obstacles, Question};
-use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
+    node::{
+        neighbours::{KuredLock, KuredPlace},
+        surge::{Obstacles, Question},
+    },
+    observe::objects::Budget,
     policy::{Hook, published::Published},
     pool::{
         orders::Orders,
@@ -16,8 +18,10 @@ use crate::rollout::{
     source::{Offer, Running},
 };
 use jiff::Timestamp;
-use std::collections::BTreeSet;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Query {

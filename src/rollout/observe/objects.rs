@@ -1,7 +1,9 @@
 //! Cluster objects, reduced to what decisions need.
 
-use crate::rollout::names::{BootId, NodeName, Uid};
-use crate::rollout::policy::selector::Selector;
+use crate::rollout::{
+    names::{BootId, NodeName, Uid},
+    policy::selector::Selector,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{

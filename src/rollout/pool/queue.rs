@@ -2,13 +2,11 @@
 //! Only queued nodes read cluster-wide state, and the rest wait for the bell to call them.
 
 use super::record::{MAX_HOLDERS, QueueEntry, Record};
-use crate::rollout::pool::record::Candidate;
-use crate::rollout::pool::survey::LARGEST_POOL;
-use crate::rollout::time::after;
 use crate::rollout::{
     names::NodeName,
     observe::objects::Role,
-    time::{HOUR, fraction},
+    pool::{record::Candidate, survey::LARGEST_POOL},
+    time::{HOUR, after, fraction},
 };
 use jiff::Timestamp;
 use std::time::Duration;

@@ -7,12 +7,11 @@ use super::{
     ring::Heard,
     rounds::{Round, Unbooted},
 };
-use crate::rollout::pool::bell::Bell;
-use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     format::{Stored, Unreadable, decode},
     names::{NodeName, Pool, TargetId, Uid, Zone},
     observe::objects::{Labels, Revision, Role},
+    pool::{bell::Bell, survey::Survey},
     target::Target,
     text::one_line,
 };

@@ -1,11 +1,11 @@
 //! One finished turn, as `host-upgrader history` shows it.
 
-use crate::rollout::names::NodeName;
-use crate::rollout::round::versions::{Version, Versions, of_package};
-use crate::rollout::text::few;
 use crate::rollout::{
     format::Stored,
+    names::NodeName,
     node::state::{Outcome, Phase, Turn},
+    round::versions::{Version, Versions, of_package},
+    text::few,
     time::between,
 };
 use jiff::Timestamp;

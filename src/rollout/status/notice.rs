@@ -1,7 +1,7 @@
 //! Things that happen once and that people are told about.
 
-use crate::rollout::names::NodeName;
 use crate::rollout::{
+    names::NodeName,
     node::state::{Outcome, Stage, State},
     policy::published::policy_id,
     text::few,

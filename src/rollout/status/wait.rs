@@ -1,10 +1,9 @@
 //! Every reason a node can have for standing still. These are the words of every view.
 
-use crate::rollout::node::maintenance::Maintenance;
-use crate::rollout::time::HOUR;
 use crate::rollout::{
     format::Unreadable,
     names::NodeName,
+    node::maintenance::Maintenance,
     policy::{Checkpoint, Hook},
     pool::{pause::Pause, record::Halt, slots::Conflict},
     round::{
@@ -15,11 +14,10 @@ use crate::rollout::{
     status::ring_wait::RingWait,
     target::{Kind, Target},
     text::few,
-    time::show_instant,
+    time::{HOUR, show_instant},
 };
 use jiff::Timestamp;
-use std::fmt;
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {

@@ -4,8 +4,8 @@ use super::{
     host::Quality,
     world::{START, World, at, policy},
 };
-use crate::rollout::node::state::{Pending, State};
 use crate::rollout::{
+    node::state::{Pending, State},
     observe::facts::Query,
     pool::{
         bell::Ticket,

@@ -4,8 +4,8 @@ use super::{
     host::Quality,
     world::{START, World, at, policy},
 };
-use crate::fuzz::{is_stable, is_stable_document};
 use crate::{
+    fuzz::{is_stable, is_stable_document},
     rollout::{
         format::{Stored, Unreadable, decode, encode},
         node::{

@@ -4,7 +4,6 @@ use super::{
     packages::Packages,
     world::{pod, ready_node},
 };
-use crate::rollout::source::BootOrder;
 use crate::rollout::{
     machine::Identity,
     names::{BootId, TargetId},
@@ -19,7 +18,7 @@ use crate::rollout::{
         objects::{Node, Pod, Truth},
     },
     round::versions::Scheme,
-    source::{Capabilities, Check, Offer, Offers, Running, Withheld},
+    source::{BootOrder, Capabilities, Check, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,
 };

@@ -5,12 +5,12 @@ use super::{
     pool::Pool,
     world::{FREEZE, START, World},
 };
-use crate::rollout::tests::machine::labelled;
 use crate::rollout::{
     format::{decode, encode},
     node::{maintenance::Maintenance, state::State},
     policy::published::Published,
     pool::{pause::Pause, queue::PLACES},
+    tests::machine::labelled,
     time::{DAY, HOUR, MINUTE, after},
 };
 use jiff::Timestamp;

@@ -1,17 +1,15 @@
 //! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::maintenance::request;
 use super::{
     host::{Host, Power, Quality, Software},
+    maintenance::request,
     moment::{Fault, Moment, now},
     packages::versions,
     world::{FREEZE, START, World, policy},
 };
-use crate::rollout::node::surge::REPLACED;
-use crate::rollout::observe::objects::Pod;
 use crate::rollout::{
-    node::state::Stage,
-    observe::freshness::Facts,
+    node::{state::Stage, surge::REPLACED},
+    observe::{freshness::Facts, objects::Pod},
     policy::{Policy, published::Published},
     target::Kind,
 };

@@ -4,15 +4,12 @@ use super::{
     host::{Host, Quality},
     world::{Next, START, World, at, bump},
 };
-use crate::rollout::node::state::{DrainStep, Turn};
-use crate::rollout::node::surge::StrayCheck;
-use crate::rollout::pool::record::{Lease, Record};
-use crate::rollout::pool::survey::Survey;
 use crate::rollout::{
     machine::Action,
     node::{
         inputs::{Job, JobResult},
-        state::{Stage, State},
+        state::{DrainStep, Stage, State, Turn},
+        surge::StrayCheck,
     },
     observe::{
         facts::{Fact, Query},
@@ -20,7 +17,11 @@ use crate::rollout::{
         objects::Revision,
     },
     policy::Policy,
-    pool::pause::Pause,
+    pool::{
+        pause::Pause,
+        record::{Lease, Record},
+        survey::Survey,
+    },
     time::{DAY, MINUTE, Now, after},
 };
 use jiff::{SignedDuration, Timestamp};

@@ -4,7 +4,6 @@ use super::{
     host::{Host, Power, Quality},
     world::{START, World, later},
 };
-use crate::rollout::tests::replica_set::Replacement;
 use crate::rollout::{
     machine::{Action, Reboot},
     node::{
@@ -16,6 +15,7 @@ use crate::rollout::{
     pool::{emergency::Emergency, record::Record},
     round::versions::{Version, of_package},
     status::wait::Wait,
+    tests::replica_set::Replacement,
     text::matches_any,
     time::{DAY, Now, SECOND, after},
 };

@@ -1,7 +1,6 @@
 //! One table for each rule of slots, queue, drain and health.
 
 use super::world::{START, pod, policy, ready_node};
-use crate::rollout::pool::queue::Footing;
 use crate::rollout::{
     names::{BootId, NodeName, TargetId, Zone},
     node::{
@@ -13,7 +12,7 @@ use crate::rollout::{
     observe::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Replicas, Role, Truth},
     policy::Share,
     pool::{
-        queue::{PLACES, stagger},
+        queue::{Footing, PLACES, stagger},
         record::{Candidate, Holder, QueueEntry, Record},
         slots::Conflict,
     },

@@ -1,18 +1,17 @@
 //! What the model checker is asked to search.
 
-use super::model::{Event, Order, SEARCH, Search};
 use super::{
     host::{Quality, Software},
     machine::{give_volume, labelled},
+    model::{Event, Order, SEARCH, Search},
     moment::{Fault, Moment, now},
     packages::Packages,
     world::{World, policy},
 };
-use crate::rollout::target::Target;
 use crate::rollout::{
     names::Uid,
     observe::{facts::Mount, freshness::Facts},
-    target::Kind,
+    target::{Kind, Target},
 };
 use stateright::Model;
 

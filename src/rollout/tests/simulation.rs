@@ -1,19 +1,18 @@
 //! Whole pools in virtual time, with slow reads, wrong clocks, crashes, windows, zones and bad releases. A seed fixes a
 //! run.
 
-use super::host::Host;
 use super::{
-    host::{Power, Quality},
+    host::{Host, Power, Quality},
     world::{Next, World, ZONE, at, policy},
 };
-use crate::rollout::observe::facts::{Fact, Query};
-use crate::rollout::pool::bell::{Bell, Level};
 use crate::rollout::{
     machine::Action,
     observe::{
+        facts::{Fact, Query},
         freshness::Facts,
         objects::{ROLE_LABELS, Role},
     },
+    pool::bell::{Bell, Level},
     time::{DAY, Now, SECOND, after},
 };
 use jiff::{SignedDuration, Timestamp};

@@ -4,14 +4,16 @@ use super::{
     host::{Power, Quality},
     world::{START, World, at, policy},
 };
-use crate::rollout::node::edit::REBOOT;
-use crate::rollout::pool::pause::Pause;
-use crate::rollout::tests::world::Next;
 use crate::rollout::{
     format::{decode, encode},
-    node::state::{Stage, State, Undo},
+    node::{
+        edit::REBOOT,
+        state::{Stage, State, Undo},
+    },
+    pool::pause::Pause,
     source::BootOrder,
     target::{Kind, Target},
+    tests::world::Next,
     time::{MINUTE, after},
 };
 

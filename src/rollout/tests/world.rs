@@ -1,28 +1,27 @@
 //! A cluster in memory for the model checker and the simulation: the API's semantics, hosts that reboot, and the
 //! daemon's loop around the real `decide`. It records the first of the promises that it sees broken.
 
-use super::replica_set::{self, ReplicaSet};
 use super::{
     host::{Host, Power, Quality, Software},
     packages::versions,
+    replica_set::{self, ReplicaSet},
 };
-use crate::rollout::node::maintenance::Maintenance;
-use crate::rollout::node::neighbours::KuredLock;
-use crate::rollout::node::surge::REPLACED;
-use crate::rollout::observe::objects::Budget;
 use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
         edit::{Changes, Edit},
         inputs::{Job, Run},
+        maintenance::Maintenance,
         mark::CLAIM,
+        neighbours::KuredLock,
         state::{Stage, State},
+        surge::REPLACED,
     },
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness, ReadTime},
-        objects::{Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
+        objects::{Budget, Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
     },
     policy::{Hook, Policy, published::Published, window::Windows},
     pool::{

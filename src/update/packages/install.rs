@@ -1,18 +1,20 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
 use super::{CHANGED, Packages, boot, inventory::Inventory, kernel, manager::Purpose, reboot, room, tools::Tools};
-use crate::base::secret::shorten_urls;
-use crate::rollout::source::BootOrder;
-use crate::rollout::text::one_line;
-use crate::update::WayBack;
-use crate::update::packages::tools::words;
 use crate::{
+    base::secret::shorten_urls,
     host::{
         files,
         systemd::{Exit, Systemd, unit_name},
     },
-    rollout::{node::inputs::JobResult, round::versions::List, target::Target, text::few},
-    update::Error,
+    rollout::{
+        node::inputs::JobResult,
+        round::versions::List,
+        source::BootOrder,
+        target::Target,
+        text::{few, one_line},
+    },
+    update::{Error, WayBack, packages::tools::words},
 };
 use jiff::Timestamp;
 use std::{path::PathBuf, time::SystemTime};

@@ -1,17 +1,20 @@
 //! What apt and dnf are both asked, and answer with.
 
 use super::{apt::Apt, dnf::Dnf, inventory::Inventory, tools::Tools};
-use crate::update::packages::Fixes;
 use crate::{
-    rollout::round::{
-        held::Reason,
-        versions::{Scheme, Version, Versions},
+    rollout::{
+        round::{
+            held::Reason,
+            versions::{Scheme, Version, Versions},
+        },
+        text::matches_any,
     },
-    rollout::text::matches_any,
-    update::Error,
+    update::{Error, packages::Fixes},
 };
-use std::path::Path;
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 /// Whose word counts on what the sources offer.
 #[derive(Clone, Debug, PartialEq, Eq)]

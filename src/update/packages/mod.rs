@@ -20,9 +20,6 @@ mod undo;
 pub use install::{INSTALL, has_install};
 
 use super::{Error, Finding, Host};
-use crate::rollout::round::lacking::Lacking;
-use crate::rollout::round::versions::Versions;
-use crate::rollout::text::matches_any;
 use crate::{
     base::{clock, settings::UpdateSettings},
     host::{file_watch, files},
@@ -30,20 +27,19 @@ use crate::{
         round::{
             choice::Choice,
             guide::Guide,
-            versions::{List, Scheme},
+            lacking::Lacking,
+            versions::{List, Scheme, Versions},
         },
         target::{Kind, Target},
-        text::few,
+        text::{few, matches_any},
     },
 };
 use fixes::Fixes;
 use install::Prepared;
-use manager::{
-    Manager, {Reach, View},
-};
-use std::sync::Arc;
+use manager::{Manager, Reach, View};
 use std::{
     cell::{Cell, RefCell},
+    sync::Arc,
     time::SystemTime,
 };
 use survey::Survey;

@@ -5,12 +5,11 @@ use super::{
     manager::Manager,
     tools::{Tools, incomplete, script, words},
 };
-use crate::rollout::text::matches_any;
 use crate::{
     rollout::{
         names::TargetId,
         target::{Kind, Target},
-        text::few,
+        text::{few, matches_any},
     },
     update::{Error, sentinel},
 };

@@ -8,18 +8,19 @@ use super::{
 };
 use crate::{
     base::clock,
-    rollout::round::{
-        choice::{Aim, Choice, Chooser, FirstSeen},
-        guide::{Guide, Standing, Urgent},
-        held::{Held, Reason},
-        versions::{List, Version, Versions, of_package},
+    rollout::{
+        round::{
+            choice::{Aim, Choice, Chooser, FirstSeen},
+            guide::{Guide, Standing, Urgent},
+            held::{Held, Reason},
+            versions::{List, Version, Versions, of_package},
+        },
+        time::between,
     },
-    rollout::time::between,
     update::Error,
 };
 use jiff::Timestamp;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Each one uncovers at least one dependency that may not be installed.
 const MOST_TRIES: usize = 30;

@@ -1,14 +1,13 @@
 //! Running a package manager for its answer.
 
-use crate::rollout::text::matches_any;
-use crate::update::{Error, Host};
 use crate::{
     base::settings::UpdateSettings,
     host::{
         files, package_locks,
         systemd::{Ended, Output, Program},
     },
-    rollout::time::HOUR,
+    rollout::{text::matches_any, time::HOUR},
+    update::{Error, Host},
 };
 use std::path::{Path, PathBuf};
 

@@ -6,10 +6,10 @@ use super::{
     kernel::{self, Release},
     tools::{Tools, script},
 };
-use crate::rollout::node::inputs::JobResult;
 use crate::{
     host::{files, systemd::unit_name},
     rollout::{
+        node::inputs::JobResult,
         round::versions::{Scheme, Version, Versions, of_package},
         text::few,
     },

@@ -9,15 +9,14 @@ use super::{
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
-use std::io::{Seek, SeekFrom};
-use std::time::Duration;
 use std::{
     collections::BTreeMap,
     fs,
-    io::Write,
+    io::{Seek, SeekFrom, Write},
     path::PathBuf,
     process::{Command, Stdio},
     sync::Mutex,
+    time::Duration,
 };
 
 pub const API: &str = "kube-apiserver";

@@ -2,8 +2,10 @@
 
 use super::{Background, Lab, Value, api::text, eventually, json, machine::Machine};
 use reqwest::Method;
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 /// Lays `extra` over `base`, object by object.
 fn merged(mut base: Value, extra: &Value) -> Value {

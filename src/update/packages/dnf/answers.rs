@@ -1,8 +1,12 @@
 //! Reading what dnf prints.
 
-use crate::rollout::round::lacking::Cve;
-use crate::rollout::round::versions::{Scheme, Version, Versions, of_package};
-use crate::update::packages::Fixes;
+use crate::{
+    rollout::round::{
+        lacking::Cve,
+        versions::{Scheme, Version, Versions, of_package},
+    },
+    update::packages::Fixes,
+};
 
 /// Some commands print an epoch of 0, and others leave it out.
 pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {

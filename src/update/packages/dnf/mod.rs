@@ -11,12 +11,11 @@ use super::{
     manager::{Catalog, Plan, Purpose, Reach, View},
     tools::{Tools, incomplete, script, words},
 };
-use crate::update::packages::Fixes;
 use crate::{
     base::settings::Scope,
     host::systemd::Exit,
     rollout::{round::versions::Versions, text::few},
-    update::Error,
+    update::{Error, packages::Fixes},
 };
 use std::{
     collections::BTreeSet,
