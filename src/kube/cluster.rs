@@ -9,8 +9,7 @@ use super::{
 use crate::{
     base::{clock, settings::Access},
     rollout::{
-        format,
-        format::Unreadable,
+        format::{self, Unreadable},
         names::{NodeName, Pool},
         node::edit::{Changes, Edit},
         observe::objects::{Budget, Condition, Namespaced, Node, Pod, Revision},

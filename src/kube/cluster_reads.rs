@@ -2,23 +2,20 @@
 
 use super::{
     client::{Client, Request},
-    cluster::{Cluster, leases, nodes, on_node},
+    cluster::{Cluster, budgets, leases, nodes, on_node},
     error::Error,
     wire,
 };
-use crate::{
-    kube::cluster::budgets,
-    rollout::{
-        names::{NodeName, Pool},
-        node::{
-            mark::{BEING_DELETED, CLAIM, POOL},
-            neighbours::{KuredLock, KuredPlace},
-        },
-        observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
-        pool::{
-            record::Lease,
-            ring::{FOLLOWS, Follows, Link},
-        },
+use crate::rollout::{
+    names::{NodeName, Pool},
+    node::{
+        mark::{BEING_DELETED, CLAIM, POOL},
+        neighbours::{KuredLock, KuredPlace},
+    },
+    observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
+    pool::{
+        record::Lease,
+        ring::{FOLLOWS, Follows, Link},
     },
 };
 use futures_util::{StreamExt, TryStreamExt, stream};

@@ -1,8 +1,7 @@
 //! Evicting one pod by UID, and telling a refusal that concerns the pod from a failure of the API.
 
 use super::{
-    cluster,
-    cluster::{Cluster, Effect},
+    cluster::{self, Cluster, Effect},
     error::{Error, Status},
 };
 use crate::rollout::{

@@ -3,17 +3,14 @@
 
 use super::{
     client::Request,
-    cluster::{Cluster, Effect},
+    cluster::{Cluster, Effect, config_maps},
     error::Error,
     wire,
 };
-use crate::{
-    kube::cluster::config_maps,
-    rollout::{
-        names::TargetId,
-        observe::facts::Lists,
-        round::versions::{List, NoList},
-    },
+use crate::rollout::{
+    names::TargetId,
+    observe::facts::Lists,
+    round::versions::{List, NoList},
 };
 use serde_json::json;
 use std::collections::BTreeMap;

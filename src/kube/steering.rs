@@ -2,15 +2,12 @@
 //! kept apart from it. The manifest makes neither, and nodes can write neither.
 
 use super::{
-    cluster::{Cluster, named},
+    cluster::{Cluster, config_maps, named},
     error::Error,
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::{
-    kube::cluster::config_maps,
-    rollout::{observe::objects::Labels, pool::orders::Orders},
-};
+use crate::rollout::{observe::objects::Labels, pool::orders::Orders};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::sync::Notify;

@@ -2,8 +2,7 @@
 
 use super::{
     client::Request,
-    cluster,
-    cluster::{Cluster, Effect, on_node},
+    cluster::{self, Cluster, Effect, on_node},
     error::Error,
     wire,
 };
