@@ -151,5 +151,6 @@ mutate start-spacing rollout::tests::bell $machine/queueing.rs 'self.has_reached
 mutate hidden-return rollout::tests::bell $machine/mod.rs 'if turn.stage.is_being_verified() { self.show' 'if false { self.show'
 mutate banned-default rollout::tests::undo $machine/undoing.rs 'targets.iter().any(Target::is_kernel)' 'targets.iter().any(Target::is_install)'
 mutate undo-once rollout::tests::undo $machine/undoing.rs ' && turn.undo.is_none()' ''
+mutate trial-on-record rollout::tests::undo $machine/undoing.rs '&& turn.previous != running' '&& false'
 mutate trial-halts rollout::tests::undo $machine/verifying.rs '            if turn.work.is_kernel() {' '            if false {'
 ((survivors == 0))

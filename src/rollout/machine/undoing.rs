@@ -53,11 +53,16 @@ impl Pass<'_> {
         if !(self.policy.health.rollback && self.has_packages() && turn.work.is_kernel()) {
             return Ok(());
         }
-        let previous = match self.job(Job::Boot(BootOrder::NewOnce))? {
+        let (trial, running) = (Job::Boot(BootOrder::NewOnce), self.running()?.kernel.clone());
+        // Saved first, since a power cut starts the trial as soon as the boot loader has it.
+        if !self.inputs.jobs.contains_key(&trial) && turn.previous != running {
+            return self.save_turn(Turn { previous: running, ..turn.clone() });
+        }
+        let previous = match self.job(trial)? {
             None => return self.wait(Wait::Install),
             Some(JobResult::Failed(why)) => return self.give_way(turn, why, Retry::LATER),
             Some(JobResult::Deferred(_)) => None,
-            Some(JobResult::Done | JobResult::Installed { .. }) => self.running()?.kernel.clone(),
+            Some(JobResult::Done | JobResult::Installed { .. }) => running,
         };
         if previous == turn.previous { Ok(()) } else { self.save_turn(Turn { previous, ..turn.clone() }) }
     }

@@ -14,6 +14,7 @@ use crate::rollout::{
     policy::Policy,
     pool::{emergency::Emergency, record::Record},
     round::versions::{Version, of_package},
+    source::BootOrder,
     status::wait::Wait,
     tests::replica_set::Replacement,
     text::matches_any,
@@ -66,6 +67,10 @@ impl World {
             Action::Start(Job::Install) if host.unit.is_none() => {
                 self.judge_disruption(&host, now);
                 self.judge_versions(&host, now);
+            }
+            Action::Start(Job::Boot(BootOrder::NewOnce)) => {
+                let knows_way_back = host.state.turn.as_ref().is_some_and(|turn| turn.previous.is_some());
+                self.require(knows_way_back, "the old kernel is on record before a trial is set");
             }
             Action::Remove(evictions) if evictions.iter().any(|eviction| eviction.pod.name == "single") => {
                 let is_replaced = self.set.as_ref().is_none_or(|set| set.replacement == Replacement::Ready);

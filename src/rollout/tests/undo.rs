@@ -31,6 +31,19 @@ impl Run {
         Self { world, minutes: 0, boots: 0 }
     }
 
+    /// The daemon has not heard yet that the boot loader is set.
+    fn with_trial_set() -> Self {
+        let mut run = Run::new(Quality::Good, Some("2"));
+        run.step();
+        let (policy, now) = (policy("health.rollback = true"), at(after(START, MINUTE), MINUTE));
+        run.world.hosts[0].end_unit(Quality::Good, now);
+        while run.world.hosts[0].boot_order != BootOrder::NewOnce {
+            let Next::Act(action) = run.world.think(0, &policy, &mut { now }) else { panic!("no trial was set") };
+            run.world.perform(0, &action, now);
+        }
+        run
+    }
+
     fn boot(&mut self) {
         self.world.boot(0);
         self.world.report_boot(0);
@@ -140,19 +153,17 @@ fn a_live_install_is_undone_without_a_reboot_even_after_a_power_cut() {
 }
 
 #[test]
+fn a_trial_that_a_power_cut_starts_is_judged_like_any_other() {
+    let mut run = Run::with_trial_set();
+    run.world.boot(0);
+    assert_eq!(run.step(), "health");
+    run.boot();
+    assert_eq!(run.end(), ("banned", true, true, 1));
+}
+
+#[test]
 fn a_trial_is_called_off_when_the_turn_stops_short_of_its_reboot() {
-    let mut run = Run::new(Quality::Good, Some("2"));
-    run.step();
-    let now = at(after(START, MINUTE), MINUTE);
-    run.world.hosts[0].end_unit(Quality::Good, now);
-    let policy = policy("health.rollback = true");
-    while let Next::Act(action) = run.world.think(0, &policy, &mut { now }) {
-        if run.world.hosts[0].boot_order == BootOrder::NewOnce {
-            break;
-        }
-        run.world.perform(0, &action, now);
-    }
-    assert_eq!(run.world.hosts[0].boot_order, BootOrder::NewOnce);
+    let mut run = Run::with_trial_set();
     run.world.lease.pause = Some(Pause { reason: String::new(), until: None });
     run.world.hosts[0].set_ready(false);
     assert_eq!((run.step(), run.world.hosts[0].boot_order), ("health", BootOrder::Running));

@@ -31,6 +31,7 @@ use crate::rollout::{
         ring::{Link, Witness},
     },
     round::versions::{List, NoList, Version},
+    source::BootOrder,
     status::wait::Wait,
     target::Kind,
     time::{HOUR, MINUTE, Now, after},
@@ -356,7 +357,9 @@ impl World {
                     self.note_verification(index, policy, *now);
                 }
                 Step::Act(action) => match *action {
-                    Action::Start(job) if !matches!(job, Job::Install | Job::Hook(_)) => {
+                    Action::Start(job)
+                        if !matches!(job, Job::Install | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)) =>
+                    {
                         let host = &mut self.hosts[index];
                         if let (Job::Publish, Some(lists), Some(list)) =
                             (job, &mut self.lists, &host.inputs.choice.list)
@@ -435,6 +438,10 @@ impl World {
                 }
                 return None;
             }
+            Action::Start(job @ Job::Boot(_)) => {
+                host.run_at_once(*job, now);
+                return None;
+            }
             Action::Start(job) => {
                 host.has_tried |= *job == Job::Install;
                 if let Some(packages) = host.packages.as_mut().filter(|_| *job == Job::Install && host.unit.is_none()) {
@@ -456,6 +463,7 @@ impl World {
         reply.into_iter().for_each(|(query, fact)| host.facts.learn(query, fact, ReadTime::at(now.uptime)));
         match action {
             Action::Reboot(_) => host.memory.reboot_answered(None, now.uptime),
+            Action::Start(Job::Boot(_)) => {}
             Action::Start(job) => {
                 let result = host.unit.clone().and_then(|(_, result)| result);
                 host.inputs
