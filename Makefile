@@ -61,6 +61,7 @@ mutations:
 # The binary as its package installs it.
 bench: packages
 	dpkg-deb --extract target/packages/*_"$$(dpkg --print-architecture)".deb target/bench
+	$(CARGO) build --locked --profile brisk --example crowd
 	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/bench/usr/bin/host-upgrader" \
 		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T) bench_pools::$(T)
 

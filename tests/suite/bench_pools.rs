@@ -1,6 +1,6 @@
-//! `make bench`: the figures for whole pools. Every node is a real daemon.
+//! `make bench`: the figures for whole pools. Every node is a real daemon, and up to 1,000 each is a process.
 
-use crate::lab::{api::text, proxy::Network, *};
+use crate::lab::{api::text, crowd::Crowd, proxy::Network, *};
 use std::{
     collections::BTreeMap,
     sync::atomic::Ordering,
@@ -16,10 +16,15 @@ fn hosts_without_pods(lab: &Lab, size: usize, configuration: &str, boot_seconds:
     hosts
 }
 
-fn all_wait_for(hosts: &[Host], kinds: &[&str]) {
+fn all_wait_for(hosts: &[Host], crowd: Option<&Crowd>, kinds: &[&str]) {
     // A few at a time, since starting costs more than two cores have.
     for batch in hosts.chunks(20) {
-        batch.iter().for_each(|host| _ = host.upgrade());
+        for host in batch {
+            match crowd {
+                Some(crowd) => host.upgrade_in(crowd),
+                None => _ = host.upgrade(),
+            }
+        }
         for host in batch {
             eventually_within(600, "all to wait", || kinds.contains(&text(&host.status(), "/waiting/kind")));
         }
@@ -54,14 +59,14 @@ fn api_returns(lab: &Lab, hosts: &[Host]) {
     lab.plane.restart_api();
     comes_up(holder);
     pause(10.0);
-    let (before, ready) = (lab.plane.audit_mark(), Instant::now());
+    let (before, cpu, ready) = (lab.plane.audit_mark(), lab.plane.api_cpu_time(), Instant::now());
     hosts[0].network().set(Network::Up);
     eventually_within(300, "the rollout to move", || !["", &holder.name].contains(&lab.holders().as_str()));
     let moved = ready.elapsed().as_secs_f64();
     for host in hosts {
         eventually_within(600, "all to be back", || text(&host.status(), "/waiting/kind") != "api");
     }
-    let took = ready.elapsed().as_secs_f64();
+    let (took, cpu) = (ready.elapsed().as_secs_f64(), (lab.plane.api_cpu_time() - cpu).as_secs_f64());
     pause(5.0);
     let mut by_node = BTreeMap::<String, usize>::new();
     for request in &lab.plane.audit_since(before, &lab.pool) {
@@ -70,7 +75,8 @@ fn api_returns(lab: &Lab, hosts: &[Host]) {
     let mut counts: Vec<_> = by_node.into_values().collect();
     counts.sort();
     println!(
-        "{} nodes, when the API returns: moves in {moved:.1} s, all back in {took:.0} s; requests a node: median {}, mean {:.1}",
+        "{} nodes, when the API returns: moves in {moved:.1} s, all back in {took:.0} s with {cpu:.0} s of its CPU; \
+         requests a node: median {}, mean {:.1}",
         hosts.len(),
         counts[counts.len() / 2],
         counts.iter().sum::<usize>() as f64 / counts.len() as f64
@@ -78,7 +84,7 @@ fn api_returns(lab: &Lab, hosts: &[Host]) {
 }
 
 /// The first three upgrades are counted apart, since every node hears of a new round and of its proof.
-fn fleet(size: usize) {
+fn fleet(size: usize, crowd: Option<Crowd>) {
     let lab = Lab::private();
     let (hosts, idle) = (hosts_without_pods(&lab, size, "rollout.tolerate-down = 0", 2), [lab.host("")]);
     let broken = lab.host("");
@@ -86,7 +92,7 @@ fn fleet(size: usize) {
     lab.set_ready(&broken, false);
     let since = |mark| lab.plane.audit_since(mark, &lab.pool);
     idle[0].start().becomes_idle();
-    all_wait_for(&hosts, &["slot", "nodes-down"]);
+    all_wait_for(&hosts, crowd.as_ref(), &["slot", "nodes-down"]);
     let before = lab.plane.audit_mark();
     pause(14.0);
     println!("\n{size} nodes at a closed gate: {:.1} requests a second", since(before).len() as f64 / 14.0);
@@ -97,7 +103,9 @@ fn fleet(size: usize) {
     let (before, bytes, idle_bytes, count) =
         (lab.plane.audit_mark(), received(&hosts), received(&idle), (size - 5).min(15));
     println!("{size} nodes, once for each round: {} kB received by all", (bytes - at_start) / 1000);
+    let (cpu, started) = (lab.plane.api_cpu_time(), Instant::now());
     await_upgrades(&hosts, 3 + count);
+    let (cpu, took) = (lab.plane.api_cpu_time() - cpu, started.elapsed());
     let (bytes, idle_bytes) = (received(&hosts) - bytes, received(&idle) - idle_bytes);
     let (all, each) = (since(before), |total: usize| total as f64 / count as f64);
     println!(
@@ -108,6 +116,9 @@ fn fleet(size: usize) {
         each(idle_bytes)
     );
 
+    let (cpu, took) = (cpu.as_secs_f64() / count as f64, took.as_secs_f64() / count as f64);
+    println!("{size} nodes, per upgrade: {took:.1} s, and {cpu:.2} s of the API server's CPU");
+
     api_returns(&lab, &hosts);
     assert_eq!(lab.most_out(), 1);
 }
@@ -115,20 +126,20 @@ fn fleet(size: usize) {
 #[test]
 #[ignore = "run by `make bench`"]
 fn pools_of_10_and_100() {
-    fleet(10);
-    fleet(100);
+    fleet(10, None);
+    fleet(100, None);
 }
 
 #[test]
 #[ignore = "run by `make bench`"]
 fn pool_of_1000() {
-    fleet(1000);
+    fleet(1000, None);
 }
 
 #[test]
 #[ignore = "run by `make bench`"]
 fn pool_of_5000() {
-    fleet(5000);
+    fleet(5000, Some(Crowd::start()));
 }
 
 /// From one node's boot to the next one's reboot request.
@@ -144,7 +155,7 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
     let lab = Lab::private();
     let hosts = hosts_without_pods(&lab, size, &format!("rollout.max-unavailable = {slots}"), boot_seconds);
     lab.admin(&["pause"]);
-    all_wait_for(&hosts, &["pause"]);
+    all_wait_for(&hosts, None, &["pause"]);
     let (before, cpu, started) = (lab.plane.audit_mark(), lab.plane.api_cpu_time(), Instant::now());
     lab.admin(&["resume"]);
     await_upgrades(&hosts, size);

@@ -4,6 +4,7 @@
 use super::{
     AnyHost, Background, RUNTIME,
     api::{Api, text},
+    crowd::Crowd,
     eventually, kubelet,
     machine::{Inner, Machine, NEW},
     process::{Process, scratch, tool},
@@ -182,6 +183,7 @@ async fn power_cycle(machine: Arc<Machine>, services: Arc<Mutex<Services>>, api:
         tokio::join!(pause(50), witness(api.as_ref(), &machine));
         machine.lock().is_down = true;
         machine.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(Signal::SIGTERM));
+        machine.lock().in_crowd = None;
         pause(50).await;
         machine.lock().daemon = None;
         while Instant::now() < up_again || machine.lock().stays_down {
@@ -242,6 +244,11 @@ impl Host {
 
     pub fn upgrade(&self) -> &Self {
         self.offer(NEW).start()
+    }
+
+    pub fn upgrade_in(&self, crowd: &Crowd) {
+        self.services.lock().unwrap().is_enabled = true;
+        self.offer(NEW).lock().in_crowd = Some(crowd.add(self));
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -23,6 +23,7 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Inner {
     pub daemon: Option<Process>,
+    pub in_crowd: Option<super::crowd::Member>,
     /// Another build than the one under test.
     pub binary: Option<PathBuf>,
     pub environment: Vec<(&'static str, String)>,

@@ -5,6 +5,7 @@ pub mod alertmanager;
 mod any_host;
 pub mod api;
 pub mod control_plane;
+pub mod crowd;
 pub mod flatcar;
 pub mod guest;
 pub mod host;

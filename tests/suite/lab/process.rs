@@ -66,9 +66,13 @@ impl Process {
         command
     }
 
-    pub fn spawn(mut command: Command, log: &Path) -> Self {
+    pub fn spawn(command: Command, log: &Path) -> Self {
+        Self::spawn_reading(command, Stdio::null(), log)
+    }
+
+    pub fn spawn_reading(mut command: Command, input: Stdio, log: &Path) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
-        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        command.stdin(input).stdout(log.try_clone().unwrap()).stderr(log);
         let (reply, child) = mpsc::channel();
         SPAWNER.send((command, reply)).unwrap();
         Self(child.recv().unwrap())
