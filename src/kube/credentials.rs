@@ -122,6 +122,8 @@ impl Credentials {
             .http2_keep_alive_interval(PING)
             .http2_keep_alive_timeout(PING)
             .http2_keep_alive_while_idle(true)
+            // A connection that only carries watches counts as idle, and the next request would open a second one.
+            .pool_idle_timeout(None)
             .no_proxy();
         if let Some(proxy) = self.proxy.as_ref().or(kubeconfig.proxy.as_ref()) {
             builder = builder.proxy(reqwest::Proxy::all(&proxy.0).map_err(|_| in_file("the proxy is not a URL"))?);

@@ -110,6 +110,20 @@ fn the_first_reads_and_watches_share_one_connection() {
     assert_eq!(host.network().tap.connections.load(std::sync::atomic::Ordering::Relaxed), 1);
 }
 
+/// reqwest retires a connection after 90 s without a new request, even while a watch runs on it.
+#[test]
+fn a_quiet_node_keeps_its_one_connection() {
+    let lab = Lab::new();
+    let host = lab.host("");
+    lab.admin(&["pause"]);
+    host.start().becomes_idle();
+    pause(100.0);
+    let requests = lab.plane.audit(&host.name).len();
+    host.offer(NEW).call_engine("AttemptUpdate");
+    eventually("another request", || lab.plane.audit(&host.name).len() > requests);
+    assert_eq!(host.network().tap.connections.load(std::sync::atomic::Ordering::Relaxed), 1);
+}
+
 #[test]
 fn token_and_exec_users_work_and_their_secrets_are_never_shown() {
     let lab = Lab::new();
