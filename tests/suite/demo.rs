@@ -12,7 +12,7 @@ fn three_nodes_upgrade_through_an_api_outage() {
     let lab = Lab::named("demo", Arc::new(ControlPlane::start().with_controllers()), &[]);
     println!("Applied `host-upgrader manifest`.");
     let hosts = ["node-a", "node-b", "node-c"].map(|name| lab.host_named(name, "health.settle = '2s'"));
-    lab.workload("deployments", "web", 6, json!({}));
+    lab.workload("deployments", "web", 6, json!({ "metadata": { "annotations": { kubelet::ENDS_AFTER: "2" } } }));
     lab.budget("web", 5);
     println!("Three simulated hosts run Flatcar {OLD}, and six web pods whose budget needs five.");
     println!("Release {NEW} is out. Starting the real daemon on each, with only its kubelet's certificate.\n");
@@ -42,7 +42,8 @@ fn three_nodes_upgrade_through_an_api_outage() {
     for host in &hosts {
         host.set(|machine| machine.boot_time = std::time::Duration::from_secs(2)).upgrade();
     }
-    let is_draining = |host: &Host| host.status()["phase"] == "draining" && host.status()["waiting"].is_object();
+    // Not during an eviction: one that is cut off can spend the budget, which Kubernetes gives back after two minutes.
+    let is_draining = |host: &Host| host.status()["waiting"]["kind"] == "pods";
     narrate_until("the second drain", &|| {
         hosts.iter().any(|host| !host.history().is_empty()) && hosts.iter().any(is_draining)
     });
@@ -51,7 +52,9 @@ fn three_nodes_upgrade_through_an_api_outage() {
     let killed = Instant::now();
     narrate_until("the outage to pass", &|| killed.elapsed().as_secs() >= 6);
     say("lab", ">>> Starting the API server again.");
-    lab.plane.launch(API);
+    lab.plane.restart_api();
+    // A scheduler that has not caught up puts pods on a cordoned node, which then gives way for minutes.
+    CONTROLLERS.iter().for_each(|name| lab.plane.launch(name));
     narrate_until("the rollout", &|| hosts.iter().all(|host| host.version() == NEW && host.is_idle()));
 
     lab.all_upgrade(&hosts.each_ref());
