@@ -3,7 +3,9 @@
 
 is_halted() { says 'halted|Halted' admin status; }
 lacks() { ! has "$1" 1 && ! has "$1" 2; }
-is_back_after_a_failure() { is_halted && says "fell-back|fell back" guest host-upgrader history && is_in_service; }
+is_back_after_a_failure() {
+  is_halted && says "fell-back|fell back" guest host-upgrader history && is_in_service && says 'Went back from .* banned' journal
+}
 failing_script() { if [[ $manager == apt ]]; then echo 'exit 1'; else echo 'error("no")'; fi; }
 
 a_failed_install_is_undone_with_what_it_added() {
@@ -52,6 +54,35 @@ report_not_ready() {
   kubectl patch node "node$node" --subresource status --patch '{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}' >/dev/null
 }
 
+# The guest has no boot loader, so files and a stand-in for grub-probe play GRUB.
+doctor_and_plan_say_where_a_kernel_cannot_boot_once() {
+  local command disk layers file_system obstacle
+  for command in doctor plan; do says 'ordinary way.* neither GRUB nor systemd-boot' guest host-upgrader "$command"; done
+  put /boot/grub/grub.cfg <<<'next_entry boot_once custom.cfg'
+  put /boot/grub/grubenv </dev/null
+  put /run/cmdline <<<'BOOT_IMAGE=/vmlinuz'
+  guest mount --bind /run/cmdline /proc/cmdline
+  for disk in lvm:ext2:lvm 'diskfilter mdraid1x:ext2:diskfilter' :zfs:zfs; do
+    IFS=: read -r layers file_system obstacle <<<"$disk"
+    put /usr/local/bin/grub-probe 755 <<SCRIPT
+#!/bin/sh
+if [ "\$1" = --target=fs ]; then echo $file_system; else echo $layers; fi
+SCRIPT
+    for command in doctor plan; do says "ordinary way.* cannot write its grubenv on $obstacle" guest host-upgrader "$command"; done
+  done
+  guest sh -ec 'umount /proc/cmdline; rm -r /boot/grub /usr/local/bin/grub-probe'
+}
+
+removing_the_package_restores_the_loader_even_on_a_failed_node() {
+  guest systemctl stop host-upgrader
+  # shellcheck disable=SC2016
+  printf '%s\n' 'set an_admins_own=line' '' \
+    '# Added by host-upgrader while a new kernel is unproven. `host-upgrader withdraw` removes it.' \
+    'set default=old' "# End of host-upgrader's section" | put /boot/grub/custom.cfg
+  guest dpkg --remove host-upgrader >/dev/null 2>&1
+  [[ $(guest cat /boot/grub/custom.cfg </dev/null) == 'set an_admins_own=line' ]]
+}
+
 check_undo() {
   one_host_with a b libc6-lab
   if [[ $manager == apt ]]; then
@@ -59,9 +90,11 @@ check_undo() {
   fi
   printf '%s\n' "update.source = \"${manager%5}\"" 'health = { rollback = true, settle = "6s", timeout = "10s" }' |
     put /etc/host-upgrader.d/test.toml
+  [[ $manager != apt ]] || check doctor_and_plan_say_where_a_kernel_cannot_boot_once
   check a_failed_install_is_undone_with_what_it_added
   check a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_old_one
   check without_the_old_version_it_says_so_beforehand_and_stays_out
+  [[ $manager != apt ]] || check removing_the_package_restores_the_loader_even_on_a_failed_node
 }
 
 test_apt-undo() { manager=apt mirror='' check_undo; }
