@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Builds the release that stored version 1 of every format, from this repository's history, and prints its path.
+# Builds the release before this one, from this repository's history, and prints its path.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-commit=04b1304
+commit=99f20d9
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target/released/host-upgrader-$commit
 mkdir -p "$target/released"
@@ -14,13 +14,13 @@ if [[ ! -x $binary ]]; then
   git cat-file -e "$commit" || { echo "This clone lacks commit $commit; run git fetch --unshallow" >&2 && exit 1; }
   tree=$(mktemp -d)
   trap 'rm -rf "$tree"' EXIT
-  git archive "$commit" Cargo.toml Cargo.lock src config | tar -x -C "$tree"
+  git archive "$commit" Cargo.toml Cargo.lock src config tests/crowd | tar -x -C "$tree"
   cd "$tree"
   # Under another name it can share the compiled dependencies, and with an example it asks for the features that tests do.
   sed -i 's/^name = "host-upgrader"$/name = "released"/' Cargo.toml Cargo.lock
   sed -i 's/host_upgrader::/released::/' src/main.rs
-  mkdir examples
-  echo 'fn main() {}' >examples/nothing.rs
+  sed -i 's/^name = "crowd"$/name = "nothing"/' Cargo.toml
+  echo 'fn main() {}' >tests/crowd/crowd.rs
   cargo build --quiet --target-dir "$target" --bins --examples >&2
   install "$target/debug/released" "$binary"
 fi

@@ -15,6 +15,7 @@ use crate::{
     rollout::{
         names::NodeName,
         node::{
+            drain::{Eviction, Removal},
             edit::Edit,
             surge::{Direction, REPLACED},
         },
@@ -153,14 +154,24 @@ pub async fn return_strays(cluster: &Cluster, name: &NodeName) -> Result<(), Fai
         }
         listed => listed,
     };
-    let mut refused = Vec::new();
+    let mut handled = Vec::new();
     // A pod that changes meanwhile is listed again.
-    while let Some(relabel) =
-        strays().await?.iter().filter(|pod| !refused.contains(&pod.uid)).find_map(|pod| pod.relabel(Direction::Back))
+    while let Some((relabel, pod)) = strays()
+        .await?
+        .into_iter()
+        .filter(|pod| !handled.contains(&pod.uid))
+        .find_map(|pod| Some((pod.relabel(Direction::Back)?, pod)))
     {
-        if let Some(reason) = cluster.relabel(&relabel).await? {
-            output::complain("warning", &format!("pod {} cannot go back to its ReplicaSet: {reason}", relabel.pod));
-            refused.push(relabel.uid);
+        let refusal = if pod.has_lost_its_set(&cluster.workloads(pod.made_by.as_slice()).await?) {
+            handled.push(pod.uid.clone());
+            let removal = Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal: Removal::Collect };
+            cluster.remove(&removal).await?.map(|refusal| refusal.reason)
+        } else {
+            cluster.relabel(&relabel).await?
+        };
+        if let Some(reason) = refusal {
+            output::complain("warning", &format!("pod {} cannot go back to its ReplicaSet: {reason}", pod.id));
+            handled.push(pod.uid);
         }
     }
     Ok(())

@@ -309,6 +309,7 @@ fn read_drain(keys: &mut Reader) -> DrainPolicy {
         load_balancer_delay: keys.get("load-balancer-delay", "0s"),
         force: keys.get("force", "false"),
         obey_do_not_disrupt: keys.get("obey-do-not-disrupt", "true"),
+        evict_unowned: keys.get("evict-unowned", "false"),
         skip: keys.list("skip", &["host-upgrader/drain=skip"]),
         last: keys.list("last", &["host-upgrader/drain=last"]),
         wait: keys.list("wait", &["host-upgrader/drain=wait"]),

@@ -13,6 +13,7 @@ use crate::{
     rollout::{
         machine::{Action, Situation, Step, decide},
         node::{
+            control_plane::STATIC_PODS,
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
             state::{Phase, State},
@@ -81,6 +82,13 @@ pub async fn forecast(
                 (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => {
                     let lease = Lease { record: Ok(record.into()), ..lease };
                     facts.learn(Query::Lease, Fact::Lease(lease), since(now.uptime));
+                }
+                (Action::EditNode { edit, .. }, _) if edit.annotations.keys().eq([STATIC_PODS]) => {
+                    let Some(Fact::Node(mut node)) = facts.get(&Query::Node).cloned() else { continue };
+                    node.annotations.remove(STATIC_PODS);
+                    node.annotations
+                        .extend(edit.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
+                    facts.learn(Query::Node, Fact::Node(node), since(now.uptime));
                 }
                 (Action::Start(job), _) => {
                     if job == Job::Choose {

@@ -18,7 +18,7 @@ use crate::{
         observe::{
             facts::{Fact, Query},
             freshness::Facts,
-            objects::{Budget, Namespaced, Node, Pod, Revision},
+            objects::{Budget, Namespaced, Node, Pod, Revision, Role},
         },
         pool::record::Lease,
     },
@@ -143,7 +143,9 @@ impl Link {
         }
         self.follow_chain(facts, memory);
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
-        if facts.has(&Query::Pods) && !memory.awaits_call() {
+        // A node of the control plane publishes how its static pods are, at all times.
+        let publishes = matches!(facts.get(&Query::Node), Some(Fact::Node(node)) if node.role() == Role::ControlPlane);
+        if facts.has(&Query::Pods) && (publishes || !memory.awaits_call()) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;

@@ -15,7 +15,7 @@ use crate::{
         steering::{POLICY_KEY, StoredPolicy},
         watch::Repair,
     },
-    report::witnesses,
+    report::{control_plane, witnesses},
     rollout::{
         names::NodeName,
         observe::{
@@ -191,7 +191,7 @@ pub async fn ask(
         Query::Members => Fact::Members(cluster()?.members().await?),
         Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
         Query::Peer(peer) => Fact::Peer(cluster()?.node_if_any(peer).await?.map(|node| node.revision.uid)),
-        Query::ControlPlane => Fact::ControlPlane(cluster()?.other_control_plane(name()?).await?),
+        Query::ControlPlane => Fact::ControlPlane(control_plane::read(cluster()?, name()?).await?),
         Query::Policy => Fact::Policy(judge(&cluster()?.policy().await?, origin, running)),
         Query::Orders => Fact::Orders(cluster()?.orders().await?.into()),
         Query::FollowedLease(pool) => Fact::FollowedLease(cluster()?.followed_lease(pool).await?),
@@ -210,6 +210,7 @@ pub async fn ask(
         Query::SurgeObstacles(questions) => Fact::Obstacles(cluster()?.surge_obstacles(questions).await?),
         Query::Kured(place) => Fact::Kured(cluster()?.kured_lock(place).await?),
         Query::Budgets(namespaces) => Fact::Budgets(cluster()?.budgets_in(namespaces).await?),
+        Query::Services(namespaces) => Fact::Services(cluster()?.services_in(namespaces).await?),
         Query::Mounts => {
             Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
         }

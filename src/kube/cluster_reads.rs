@@ -2,25 +2,25 @@
 
 use super::{
     client::{Client, Request},
-    cluster::{Cluster, budgets, leases, nodes, on_node},
+    cluster::{Cluster, leases, nodes, on_node},
     error::Error,
     wire,
 };
 use crate::rollout::{
     names::{NodeName, Pool},
     node::{
+        control_plane::SYSTEM_NAMESPACE,
         mark::{BEING_DELETED, CLAIM, POOL},
         neighbours::{KuredLock, KuredPlace},
     },
-    observe::objects::{Budget, Member, Node, Owner, OwnerKind, Pod, ROLE_LABELS, Replicas, Role},
+    observe::objects::{Member, Node, Pod, ROLE_LABELS, Role},
     pool::{
         record::Lease,
         ring::{FOLLOWS, Follows, Link},
     },
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub(super) const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -159,44 +159,21 @@ impl Cluster {
     }
 
     pub async fn system_pods(&self, node: &NodeName) -> Result<Option<Vec<Pod>>, Error> {
-        let request = on_node(Request::to("api/v1").within("kube-system", "pods"), node);
+        let request = on_node(Request::to("api/v1").within(SYSTEM_NAMESPACE, "pods"), node);
         self.if_granted(|| self.agent.list::<wire::Pod, _>(&request)).await
     }
 
-    pub async fn other_control_plane(&self, me: &NodeName) -> Result<Vec<(Node, Vec<Pod>)>, Error> {
-        let mut others: Vec<(Node, Vec<Pod>)> = Vec::new();
+    pub async fn other_control_plane(&self, me: &NodeName) -> Result<Vec<Node>, Error> {
+        let mut others: Vec<Node> = Vec::new();
         for label in ROLE_LABELS {
             for node in self.labelled(label).await? {
-                let is_new = node.name != *me && others.iter().all(|(known, _)| known.name != node.name);
+                let is_new = node.name != *me && others.iter().all(|known| known.name != node.name);
                 if is_new && node.role() == Role::ControlPlane {
-                    let pods = self.system_pods(&node.name).await?.unwrap_or_default();
-                    others.push((node, pods));
+                    others.push(node);
                 }
             }
         }
         Ok(others)
-    }
-
-    fn workload(owner: &Owner) -> Request {
-        let resource = if owner.kind == OwnerKind::StatefulSet { "statefulsets" } else { "replicasets" };
-        Request::to("apis/apps/v1").within(&owner.id.namespace, resource).join(&owner.id.name).join("status")
-    }
-
-    pub async fn workloads(&self, owners: &[Owner]) -> Result<BTreeMap<Owner, Replicas>, Error> {
-        let read = async |owner: &Owner| {
-            let workload = self.optional::<wire::Workload>(&self.agent, &Self::workload(owner)).await?;
-            Ok::<_, Error>(workload.map(|workload| (owner.clone(), workload.into())))
-        };
-        let found: Vec<_> = stream::iter(owners).map(read).buffer_unordered(16).try_collect().await?;
-        Ok(found.into_iter().flatten().collect())
-    }
-
-    pub async fn may_read_workload(&self, owner: &Owner) -> Result<bool, Error> {
-        let request = Self::workload(owner);
-        match self.if_granted(|| self.agent.bytes(&request)).await {
-            Err(error) if error.code() == Some(404) => Ok(true),
-            other => Ok(other?.is_some()),
-        }
     }
 
     /// For a server that has just said that it is ready. One that is starting refuses the impersonation, not the DaemonSet.
@@ -208,19 +185,5 @@ impl Cluster {
             Err(error) if error.is_missing("daemonsets") => Ok(KuredLock::NoKured),
             answer => Ok(KuredLock::Written(answer?.metadata.annotations.remove(&place.annotation))),
         }
-    }
-
-    pub async fn budgets_in(&self, namespaces: &BTreeSet<String>) -> Result<Vec<Budget>, Error> {
-        let read = async |namespace: &String| {
-            let request = budgets(namespace);
-            self.if_granted(|| self.agent.list::<wire::Budget, Budget>(&request)).await
-        };
-        let found: Vec<_> = stream::iter(namespaces).map(read).buffer_unordered(16).try_collect().await?;
-        Ok(found.into_iter().flatten().flatten().collect())
-    }
-
-    pub async fn budgets(&self) -> Result<Option<Vec<Budget>>, Error> {
-        let request = Request::to("apis/policy/v1/poddisruptionbudgets");
-        self.if_granted(|| self.agent.list::<wire::Budget, _>(&request)).await
     }
 }

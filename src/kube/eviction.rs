@@ -24,7 +24,7 @@ impl Cluster {
         let request = match removal {
             Removal::Evict => request.join("eviction").post(eviction),
             Removal::Probe => Effect::DryRun.on(request.join("eviction").post(eviction)),
-            Removal::Delete => request.delete(options),
+            Removal::Delete | Removal::Collect => request.delete(options),
         };
         // An admission webhook may take 30 s to time out, and the server's word on that names it.
         let Err(error) = self.own.bytes(&request.deadline(40 * SECOND)).await else { return Ok(None) };

@@ -8,9 +8,9 @@ pub enum Grant {
     Impersonation,
     /// Watching PodDisruptionBudgets; without it, refused evictions are retried every 5 s
     Budgets,
-    /// Reading ReplicaSets and StatefulSets; without it, the next node does not wait for evicted workloads
+    /// Listing EndpointSlices; without it, the next node does not wait for the Services of evicted pods
     Workloads,
-    /// Listing pods in kube-system; without it, other control-plane nodes are judged by Ready alone
+    /// The part of --with workloads that lists the pods of kube-system
     ControlPlane,
 }
 
@@ -20,6 +20,8 @@ pub enum Extra {
     Surge,
     /// Reading kured's lock, so that no node starts while it is held
     Kured,
+    /// Reading ReplicaSets, StatefulSets and the pods of kube-system, which shows their specs to every node
+    Workloads,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,16 +30,28 @@ pub enum Guard {
     Omitted,
 }
 
+/// `kubectl apply` deletes nothing, so a permission is taken away by a role without rules.
+fn emptied(grant: &str) -> String {
+    let (head, _) = grant.split_once("rules:").unwrap_or_default();
+    let role: String = head.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect();
+    format!("# Not granted. This takes the permission away, if an earlier manifest gave it.\n{role}rules: []\n")
+}
+
 pub fn render(pools: &[Pool], without: &[Grant], with: &[Extra], kured: &DaemonSet, guard: Guard) -> String {
+    let has = |grant| !without.contains(&grant);
+    let shows_specs = with.contains(&Extra::Workloads);
     let optional = [
-        (Grant::Impersonation, include_str!("manifest/impersonation.yaml")),
-        (Grant::Budgets, include_str!("manifest/budgets.yaml")),
-        (Grant::Workloads, include_str!("manifest/workloads.yaml")),
-        (Grant::ControlPlane, include_str!("manifest/control-plane.yaml")),
+        (has(Grant::Impersonation), include_str!("manifest/impersonation.yaml")),
+        (has(Grant::Budgets), include_str!("manifest/budgets.yaml")),
+        (has(Grant::Workloads), include_str!("manifest/services.yaml")),
+        (has(Grant::Workloads) && shows_specs, include_str!("manifest/workloads.yaml")),
+        (has(Grant::ControlPlane) && shows_specs, include_str!("manifest/control-plane.yaml")),
     ];
     let mut documents = vec![include_str!("manifest/base.yaml").to_owned()];
+    // Long before the binding that it judges, so that every API server has it by then.
+    documents.extend(with.contains(&Extra::Surge).then(|| include_str!("manifest/surge-version.yaml").to_owned()));
     documents.extend(pools.iter().map(|pool| include_str!("manifest/pool.yaml").replace("POOL", pool)));
-    documents.extend(optional.iter().filter(|(grant, _)| !without.contains(grant)).map(|(_, text)| (*text).to_owned()));
+    documents.extend(optional.map(|(is_granted, text)| if is_granted { text.to_owned() } else { emptied(text) }));
     documents.push(include_str!("manifest/people.yaml").to_owned());
     documents.extend(
         with.contains(&Extra::Kured).then(|| include_str!("manifest/kured.yaml").replace("KURED", &kured.0.name)),

@@ -1,5 +1,6 @@
 //! The Kubernetes API over plain HTTPS: credentials, requests with deadlines, one watch, and the few objects we use.
 
+mod applications;
 pub mod backoff;
 pub mod client;
 pub mod cluster;

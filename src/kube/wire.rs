@@ -20,6 +20,9 @@ use std::{collections::BTreeMap, time::Duration};
 /// Autoscalers do not always cordon a Node that they remove.
 const DELETION_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
 
+/// The label that ties an EndpointSlice to its Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
 macro_rules! objects {
     ($($visibility:vis struct $name:ident { $($(#[$attribute:meta])* $field_visibility:vis $field:ident: $kind:ty),* $(,)? })*) => {
         $(#[derive(Default, Deserialize)]
@@ -42,6 +45,7 @@ pub struct List<T> {
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta<A = Labels> {
     name: String,
+    generate_name: String,
     namespace: String,
     uid: Uid,
     resource_version: String,
@@ -79,7 +83,9 @@ objects! {
         node_info: NodeInfo,
         allocatable: BTreeMap<String, String>,
         volumes_in_use: Vec<String>,
+        addresses: Vec<NodeAddress>,
     }
+    struct NodeAddress { address: String }
     struct NodeInfo { #[serde(rename = "bootID")] boot_id: BootId }
     struct Condition { r#type: String, status: Truth, reason: String, message: String, last_transition_time: Option<Timestamp> }
 
@@ -88,7 +94,12 @@ objects! {
         #[serde(rename = "karpenter.sh/do-not-disrupt")]
         do_not_disrupt: String,
     }
-    struct PodSpec { volumes: Vec<Volume>, tolerations: Vec<Toleration>, termination_grace_period_seconds: i64 }
+    struct PodSpec {
+        volumes: Vec<Volume>,
+        tolerations: Vec<Toleration>,
+        termination_grace_period_seconds: i64,
+        restart_policy: String,
+    }
     struct Toleration { key: String, operator: String, value: String, effect: String }
     struct Volume {
         name: String,
@@ -110,7 +121,7 @@ objects! {
 
     pub struct Annotated { pub metadata: AnnotationsOnly }
     pub struct AnnotationsOnly { pub annotations: Labels }
-    pub struct Workload { metadata: ListMeta, spec: WorkloadSpec, status: WorkloadStatus }
+    pub struct Workload { metadata: Meta<Ignored>, spec: WorkloadSpec, status: WorkloadStatus }
     struct WorkloadSpec { replicas: Option<u32> }
     struct WorkloadStatus { ready_replicas: u32 }
 
@@ -118,7 +129,12 @@ objects! {
     struct BudgetSpec { selector: Option<LabelSelector> }
     struct LabelSelector { match_labels: Labels, match_expressions: Vec<Expression> }
     struct Expression { key: String, operator: String, values: Vec<String> }
-    struct BudgetStatus { disruptions_allowed: u32, expected_pods: u32, desired_healthy: u32 }
+    struct BudgetStatus { disruptions_allowed: u32, expected_pods: u32, desired_healthy: u32, current_healthy: u32 }
+
+    pub struct EndpointSlice { metadata: Meta<Ignored>, endpoints: Option<Vec<Endpoint>> }
+    struct Endpoint { conditions: EndpointConditions, target_ref: Option<EndpointTarget> }
+    struct EndpointConditions { ready: Option<bool>, serving: Option<bool>, terminating: bool }
+    struct EndpointTarget { uid: Uid }
 
     pub struct Claim { pub spec: ClaimSpec }
     pub struct ClaimSpec { pub volume_name: String, pub access_modes: Vec<String> }
@@ -205,6 +221,7 @@ impl From<Node> for objects::Node {
             conditions: conditions.collect(),
             devices: devices.filter_map(|(name, amount)| Some((name, count(&amount).filter(|&n| n > 0)?))).collect(),
             volumes_in_use: status.volumes_in_use.into_iter().collect(),
+            addresses: status.addresses.into_iter().map(|it| it.address).collect(),
         }
     }
 }
@@ -239,6 +256,7 @@ impl From<Pod> for objects::Pod {
             Owner { kind, id: metadata.sibling(&owner.name) }
         });
         let surges = metadata.labels.contains_key(DRAIN) || metadata.labels.contains_key(REPLACED);
+        let set = metadata.generate_name.strip_suffix('-').filter(|_| surges);
         let mirror = metadata.annotations.mirror.as_ref().map(|_| Owner { kind: OwnerKind::Static, id: id.clone() });
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
@@ -248,6 +266,8 @@ impl From<Pod> for objects::Pod {
         };
         Self {
             owner: mirror.or(controller),
+            made_by: set.map(|name| Owner { kind: OwnerKind::ReplicaSet, id: metadata.sibling(name) }),
+            runs_to_completion: ["Never", "OnFailure"].contains(&spec.restart_policy.as_str()),
             life: match (status.phase.as_str(), metadata.deletion_timestamp) {
                 ("Succeeded" | "Failed", _) => Life::Finished,
                 (_, Some(_)) => Life::Terminating,
@@ -274,21 +294,41 @@ impl From<Pod> for objects::Pod {
 
 impl From<Workload> for Replicas {
     fn from(workload: Workload) -> Self {
+        if workload.metadata.deletion_timestamp.is_some() {
+            return Self::DELETED;
+        }
         Self {
             wanted: workload.spec.replicas.unwrap_or(1),
             ready: workload.status.ready_replicas,
-            version: workload.metadata.resource_version,
+            version: Some(workload.metadata.resource_version),
         }
+    }
+}
+
+impl From<EndpointSlice> for (Namespaced, objects::Endpoints) {
+    fn from(EndpointSlice { metadata, endpoints }: EndpointSlice) -> Self {
+        let mut pods = objects::Endpoints::default();
+        for Endpoint { conditions, target_ref } in endpoints.into_iter().flatten() {
+            let Some(target) = target_ref.filter(|_| !conditions.terminating) else { continue };
+            // `ready` is always true for a Service that publishes addresses that are not.
+            let is_ready = conditions.serving.or(conditions.ready).unwrap_or(true);
+            if is_ready { &mut pods.ready } else { &mut pods.unready }.insert(target.uid);
+        }
+        (metadata.sibling(metadata.labels.get(SERVICE_NAME).unwrap_or(&metadata.name)), pods)
     }
 }
 
 impl From<Budget> for objects::Budget {
     fn from(budget: Budget) -> Self {
         let id = budget.id();
-        let BudgetStatus { disruptions_allowed: allowed, expected_pods: expected, desired_healthy: required } =
-            budget.status;
+        let BudgetStatus {
+            disruptions_allowed: allowed,
+            expected_pods: expected,
+            desired_healthy: required,
+            current_healthy: healthy,
+        } = budget.status;
         let (generation, selector) = (budget.metadata.generation, budget.spec.selector.and_then(LabelSelector::reduce));
-        Self { id, revision: budget.metadata.revision(), generation, selector, allowed, expected, required }
+        Self { id, revision: budget.metadata.revision(), generation, selector, allowed, healthy, expected, required }
     }
 }
 

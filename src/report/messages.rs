@@ -85,6 +85,9 @@ messages! {
         "This node is drained for maintenance, and stays out until `host-upgrader maintain --done`.";
     VOLUME_LEFT "VolumeLeftMounted" "c91e7a24d6b84e03a5f2187b3d60c4ae" Warning
         "A volume was still in use at drain.volume-timeout, and the node goes on. If no pod has it, the reboot clears it.";
+    SERVICE_SHRANK "ServiceShrank" "e2a64c0d91b7483f8c5d37a0b6f41e92" Warning
+        "A Service has fewer pods than before this node's drain, and none is starting. It is taken to be scaled down.\n\
+         If a pod of it is Pending, fix that. A PodDisruptionBudget would make the next node wait for such a pod.";
     FORCED "PodDeleted" "8dce40a5d2f84f6693fcbe4267223add" Warning
         "drain.force deleted a pod whose eviction was refused. Check its workload and its PodDisruptionBudget.";
     REBOOT_LATE "RebootLate" "73782cc5813a4ca3b25328b3d9d9a7e8" Error
@@ -118,6 +121,7 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::PodOverstayed => POD_OVERSTAYED,
         Topic::PodLeft => POD_LEFT,
         Topic::VolumeLeft => VOLUME_LEFT,
+        Topic::ServiceShrank => SERVICE_SHRANK,
         Topic::ChecksFailing => CHECKS_FAILING,
         Topic::Steered => STEERED,
         Topic::NotSurged => NOT_SURGED,

@@ -1,6 +1,7 @@
 //! Views of one status value: the journal, the unit, the Node, metrics and webhooks. None of them can stop a rollout.
 
 pub mod commands;
+pub mod control_plane;
 pub mod details;
 pub mod finish;
 pub mod fleet;

@@ -15,6 +15,7 @@ use crate::{
     rollout::{
         format::encode,
         node::{
+            control_plane::STATIC_PODS,
             edit::Edit,
             mark::{BEING_DELETED, POOL},
             state::Phase,
@@ -37,7 +38,11 @@ pub fn edit(status: Option<&Status>) -> Edit {
     let edit = if status.is_some() {
         Edit::default()
     } else {
-        Edit::default().label(BEING_DELETED, None).annotate(DETAILS, None).annotate(HISTORY, None)
+        Edit::default()
+            .label(BEING_DELETED, None)
+            .annotate(DETAILS, None)
+            .annotate(HISTORY, None)
+            .annotate(STATIC_PODS, None)
     };
     edit.label(POOL, status.and_then(|status| status.pool.as_deref()))
         .label(FOLLOWS, status.and_then(|status| status.follows.as_deref()))

@@ -41,6 +41,7 @@ pub fn body(format: Format, notice: &Notice, Sender { cluster, host, status, tur
         Topic::PodLeft,
         Topic::NotSurged,
         Topic::VolumeLeft,
+        Topic::ServiceShrank,
         Topic::TurnRecovered,
     ];
     let from_every_node = [Topic::PolicyApplied, Topic::PolicyRefused];

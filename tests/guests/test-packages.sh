@@ -87,7 +87,7 @@ next_deb() {
 }
 
 protect_pod() {
-  kubectl run guarded --image lab --overrides "{\"spec\": {\"nodeName\": \"node$node\", \"terminationGracePeriodSeconds\": 0}}" >/dev/null
+  kubectl run guarded --image lab --labels run=guarded,host-upgrader/drain=evict --overrides "{\"spec\": {\"nodeName\": \"node$node\", \"terminationGracePeriodSeconds\": 0}}" >/dev/null
   kubectl patch pod guarded --subresource status --patch '{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}' >/dev/null
   kubectl create poddisruptionbudget guarded --selector run=guarded --min-available 1 >/dev/null
 }

@@ -204,7 +204,7 @@ fn a_cluster_that_forbids_impersonation_and_every_optional_grant_still_upgrades(
     }
     lab.workload("deployments", "web", 2, json!({}));
     lab.budget("web", 1);
-    assert_eq!(first.run(&["doctor"]).expect(0, "").stdout.matches("not permitted").count(), 3);
+    assert_eq!(first.run(&["doctor"]).expect(0, "").stdout.matches("not permitted").count(), 2);
     lab.all_upgrade(&[first.upgrade(), second.upgrade()]);
     lab.every_request(|request| request["impersonatedUser"].is_null());
 }

@@ -3,7 +3,8 @@
 use crate::lab::{api::text, *};
 
 fn labelled(treatment: &str) -> Value {
-    json!({ "metadata": { "labels": { "host-upgrader/drain": treatment } } })
+    let owners = owned_by(treatment)["ownerReferences"].take();
+    json!({ "metadata": { "labels": { "host-upgrader/drain": treatment }, "ownerReferences": owners } })
 }
 
 fn finish(lab: &Lab, pod: &str) {

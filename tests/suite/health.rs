@@ -149,8 +149,10 @@ fn a_node_that_fails_verification_halts_the_pool_through_restarts_and_a_recreate
 
 #[test]
 fn the_slot_is_kept_until_evicted_workloads_are_ready_and_the_timeout_halts_the_pool_uncordoned() {
-    let lab = Lab::new();
-    let host = lab.host("");
+    let plane = control_plane::ControlPlane::start().with_controllers();
+    let lab = Lab::on(plane.into(), &["--with", "workloads"]);
+    let [host, peer] = lab.hosts("");
+    lab.cordon(&peer, true);
     for app in ["dns", "shrunk", "deleted"] {
         lab.workload("statefulsets", app, 1, json!({}));
     }

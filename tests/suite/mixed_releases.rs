@@ -1,4 +1,4 @@
-//! This build beside the release that stored version 1 of every format, and beside words that only a later one knows.
+//! This build beside the release before it, and beside words that only a later one knows.
 
 use crate::lab::{api::text, machine::Kubelet, process::project, *};
 use std::{
@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut build = Command::new(project().join("tests/released.sh"));
     Output::of(build.stderr(Stdio::inherit())).expect(0, "").stdout.trim().into()
 });
@@ -92,18 +92,17 @@ fn the_released_daemon_obeys_a_new_ban_and_keeps_it_whole() {
 }
 
 #[test]
-fn the_released_daemon_counts_a_parked_holder_and_finishes_its_turn() {
+fn the_released_daemon_goes_beside_a_parked_holder_and_finishes_its_turn() {
     let lab = Lab::new();
     let [parked, old] = lab.hosts("rollout.max-unavailable = 2");
     lab.pod(&parked, "job", json!({ "metadata": { "labels": { "host-upgrader/drain": "wait" } } }));
     parked.upgrade().waits_for("finish their work");
     assert_eq!(lab.record()["holders"][0]["parked"], true);
-    use_released(&old).upgrade().waits_for("goes alone");
+    use_released(&old).upgrade().finishes(1);
     swap(&parked).waits_for("finish their work");
     lab.api.delete(&lab.pod_path("job"));
-    // It does not know the annotation for Karpenter.
-    swap(parked.finishes(1)).becomes_idle();
-    lab.all_upgrade(&[&parked, &old]);
+    // It does not know what keeps repair away.
+    lab.is_untouched(swap(parked.finishes(1)).becomes_idle());
 }
 
 #[test]
@@ -137,27 +136,21 @@ fn withdrawing_refuses_when_neither_the_state_nor_the_mark_can_be_read() {
 }
 
 #[test]
-fn doctor_says_what_the_old_manifest_lacks() {
-    under_the_old_manifest().host("").run(&["doctor"]).says("warn  rounds         not permitted");
-    Lab::new().host("").run(&["doctor"]).says("ok    rounds         permitted");
+fn doctor_says_what_the_old_manifest_lacks_and_reveals() {
+    let doctor = under_the_old_manifest().host("").run(&["doctor"]);
+    doctor.says("warn  workloads      not permitted").says("every node may read the specs");
+    let doctor = Lab::new().host("").run(&["doctor"]).says("ok    workloads      permitted");
+    assert!(!doctor.stdout.contains("may read the specs"));
 }
 
 #[test]
-fn a_pool_is_told_what_its_older_daemons_and_its_older_manifest_do_not_obey() {
-    let lab = under_the_old_manifest();
+fn an_admin_is_told_that_the_released_daemon_refuses_a_policy_with_a_new_key() {
+    let lab = Lab::new();
     let [old, new] = lab.hosts("");
-    use_released(&old).start().becomes_idle();
-    new.start().becomes_idle().run(&["doctor"]).says("warn  policy         not permitted").says("warn  daemons");
-    let lacks = [
-        format!("{}: an older host-upgrader, which ignores", old.name),
-        format!("{}: a manifest that is too old", new.name),
-    ];
-    lab.shows(&["status"], &lacks[1]).says(&lacks[0]);
-    lab.set_policy("rollout.soak = '1h'").expect(0, &lacks[0]).says(&lacks[1]);
-    lab.admin(&["expedite", "--until", "1h", "--reason", "x"]).expect(0, &lacks[0]);
-    lab.admin(&["policy"]).expect(4, "ignore it").says("may not read it");
-    lab.apply_manifest(&[]);
-    new.logs("Running with pool policy");
+    lab.is_joined_by(use_released(&old).start());
+    lab.set_policy("drain.evict-unowned = true").expect(0, &format!("{}: an older host-upgrader", old.name));
+    new.start().logs("Running with pool policy");
+    old.waits_for("a pool policy that it can use");
 }
 
 #[test]
@@ -167,10 +160,9 @@ fn the_released_daemon_counts_a_node_in_maintenance_until_it_is_set_aside_and_ne
     host.start().becomes_idle();
     lab.shows(&["maintain", "--node", &host.name, "--reason", "x", "--wait"], "safe to power off");
     use_released(&old).upgrade().waits_for(&format!("held by {}", host.name));
-    lab.admin(&["maintain", "--node", &old.name, "--reason", "x"]).expect(1, "too old to know maintenance");
     lab.admin(&["maintain", "--node", &host.name, "--set-aside"]).expect(0, "set aside");
     old.finishes(1);
-    assert!(!swap(&host).becomes_idle().has_not_rebooted().log().contains("it was set aside as"));
+    swap(&host).waits_for("safe to power off").has_not_rebooted();
     swap(&host).waits_for("safe to power off").run(&["maintain", "--done", "--wait"]).expect(0, "in service");
     lab.is_untouched(host.becomes_idle());
 }

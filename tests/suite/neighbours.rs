@@ -33,7 +33,9 @@ fn no_node_starts_while_kured_holds_its_lock() {
 fn a_pod_that_karpenter_may_not_disrupt_holds_the_node_back_and_the_node_is_protected_in_turn() {
     let lab = Lab::new();
     let host = lab.host("");
-    lab.pod(&host, "training", json!({ "metadata": { "annotations": { "karpenter.sh/do-not-disrupt": "true" } } }));
+    let mut metadata = owned_by("training");
+    metadata["annotations"] = json!({ "karpenter.sh/do-not-disrupt": "true" });
+    lab.pod(&host, "training", json!({ "metadata": metadata }));
     host.set(|machine| machine.stays_down = true).upgrade().waits_for("/training (karpenter.sh/do-not-disrupt)");
     host.run(&["plan"]).expect(4, "the label host-upgrader/drain=evict overrides that");
     lab.api.patch(&lab.pod_path("training"), json!({ "metadata": { "labels": { "host-upgrader/drain": "evict" } } }));

@@ -161,3 +161,30 @@ fn plan_names_what_cannot_surge_and_what_would_go_dark_and_the_drain_goes_on() {
     lab.all_upgrade(&[host.upgrade()]);
     assert_eq!(host.log().matches("gets no replacement first").count(), 3);
 }
+
+#[test]
+fn a_pod_goes_with_its_deployment_although_it_was_out_of_its_replica_set() {
+    let lab = granted();
+    let [host, _peer] = lab.hosts("");
+    ["a", "b"].iter().for_each(|app| lab.workload("deployments", app, 1, pinned_to(&host, surging())));
+    let ([(deleted, ..)], found) = (<[_; 1]>::try_from(pods(&lab, "a")).unwrap(), pods(&lab, "b"));
+    host.upgrade().waits_for("replacements to be ready on other nodes");
+    // The lab has no garbage collector.
+    lab.api.delete(&lab.path("apps", "deployments/a"));
+    lab.api.delete(&lab.path("apps", &format!("replicasets/{}", deleted.rsplit_once('-').unwrap().0)));
+    host.reload("drain.surge-timeout = '1s'");
+    host.waits_for("its next try");
+    eventually("only that pod to go", || !lab.has_pod(&deleted) && pods(&lab, "b") == found);
+}
+
+#[test]
+fn on_a_kubernetes_without_admission_policies_the_grant_is_refused() {
+    let lab = Lab::without_manifest("old", ControlPlane::start_version(Some("1.29.4")).into());
+    let manifest = lab.admin(&["manifest", "--with", "surge"]).stdout;
+    for options in [&[][..], &["--server-side", "--validate=false"]] {
+        let applied = lab.plane.try_kubectl(&[&["apply", "-f", "-"], options].concat(), &manifest);
+        applied.expect(1, "surge-needs-kubernetes-1-30");
+        lab.plane.try_kubectl(&["auth", "can-i", "patch", "pods", "--as", "host-upgrader:agent"], "").expect(1, "no");
+    }
+    lab.host("").upgrade().finishes(1);
+}

@@ -15,7 +15,7 @@ use crate::{
             edit::Edit,
             mark::CLAIM,
         },
-        observe::objects::{Condition, Namespaced, Owner, OwnerKind},
+        observe::objects::{Condition, Namespaced, Node},
     },
 };
 
@@ -47,10 +47,16 @@ impl Examination {
             cluster.may_publish_lists().await,
             "hosts share a proof of packages only if their sets are the same",
         );
-        let workload = cluster.may_read_workload(&Owner { kind: OwnerKind::ReplicaSet, id: probe }).await;
-        self.optional("workloads", workload, "the next node does not wait for evicted workloads");
-        let pods = cluster.system_pods(&NodeName::new("host-upgrader-doctor")).await.map(|pods| pods.is_some());
-        self.optional("control plane", pods, "other control-plane nodes are judged by Ready alone");
+        let slices = cluster.slices(&probe.namespace).await.map(|slices| slices.is_some());
+        self.optional("workloads", slices, "the next node does not wait for the Services of evicted pods");
+        if cluster.node.is_some() && matches!(cluster.system_pods(&NodeName::new(&probe.name)).await, Ok(Some(_))) {
+            let detail = "every node may read the specs of other nodes' pods, with their environment values";
+            self.warn(
+                "workloads",
+                detail,
+                "unless you meant that, apply the manifest again without `--with workloads`",
+            );
+        }
         let budgets = cluster.budgets().await;
         self.optional(
             "budgets",
@@ -116,6 +122,18 @@ impl Examination {
         }
     }
 
+    /// Controllers that replace a machine which is away for long, and that no Node can turn off.
+    fn examine_repair(&mut self, node: &Node) {
+        if node.annotations.contains_key("cluster.x-k8s.io/machine") {
+            let detail = "a MachineHealthCheck of Cluster API may delete this machine while it reboots";
+            self.warn("repair", detail, "give each such check a timeout that is longer than the slowest reboot");
+        }
+        if node.labels.contains_key("kubernetes.azure.com/cluster") {
+            let detail = "AKS reboots, and then reimages, a node that is not Ready for 5 minutes";
+            self.warn("repair", detail, "see that a reboot takes less, and do no long maintenance");
+        }
+    }
+
     async fn examine_node(&mut self, cluster: &Cluster, name: &NodeName, probe: &Namespaced) {
         let writes = async {
             let node = cluster.node(name).await?;
@@ -124,10 +142,9 @@ impl Examination {
             let conditions = [(CONDITIONS[0], Condition::default())];
             cluster.set_conditions(name, None, &Edit::default(), &conditions, Effect::DryRun).await.map(|_| node)
         };
-        if self
-            .tried("node", "can cordon, label and set conditions", writes.await)
-            .is_some_and(|node| node.cordoned_by_admin())
-        {
+        let node = self.tried("node", "can cordon, label and set conditions", writes.await);
+        node.iter().for_each(|node| self.examine_repair(node));
+        if node.is_some_and(|node| node.cordoned_by_admin()) {
             self.warn(
                 "node",
                 "someone else has cordoned it, so it is skipped",

@@ -5,6 +5,7 @@ use crate::{
     rollout::{
         names::Uid,
         node::{
+            applications::{Counts, workloads_of},
             drain::{Eviction, Removal, Treatment},
             neighbours::DO_NOT_DISRUPT,
             surge::{DRAIN, Obstacle, Obstacles},
@@ -16,6 +17,7 @@ use crate::{
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 #[derive(Serialize)]
 pub struct PodPlan {
@@ -83,7 +85,8 @@ impl Planner<'_> {
     async fn pod(&self, pod: &Pod) -> Result<PodPlan, Error> {
         let do_not_disrupt = self.policy.protected_until(pod).is_some_and(|until| self.cluster.now() < until);
         let action = if do_not_disrupt { Treatment::Block } else { self.policy.treatment(pod) };
-        let action = if self.drains || action == Treatment::Block { action } else { Treatment::Stay };
+        let holds_any_node = action == Treatment::Block && !self.policy.blocks_as_unowned(pod);
+        let action = if self.drains || holds_any_node { action } else { Treatment::Stay };
         let is_evicted = is_evicted(pod, action);
         let asks = is_evicted && pod.asks_to_surge();
         let obstacle = self.obstacles.get(&pod.uid).filter(|_| asks);
@@ -98,7 +101,7 @@ impl Planner<'_> {
             action,
             refusal: refusal.map(|refusal| refusal.reason),
             grace_cut: is_evicted && self.policy.grace_for(pod.grace) < pod.grace,
-            unmanaged: is_evicted && pod.owner.is_none(),
+            unmanaged: pod.life == Life::Alive && pod.owner.is_none(),
             lost_empty_dirs: if is_evicted && !migrates { pod.empty_dirs.clone() } else { Vec::new() },
             surges,
             cannot_surge: obstacle.map(ToString::to_string),
@@ -109,15 +112,17 @@ impl Planner<'_> {
 
     /// `lost` are the ready pods that would go without a replacement.
     async fn dark_workloads(&self, mut lost: Vec<Pod>) -> Result<Vec<DarkWorkload>, Error> {
-        let replicas = self.cluster.workloads(&self.policy.workloads(&lost)).await?;
-        let count = |owner: &Owner| lost.iter().filter(|pod| pod.owner.as_ref() == Some(owner)).count();
-        let dark: Vec<_> =
-            replicas.into_iter().filter(|(owner, replicas)| replicas.ready as usize <= count(owner)).collect();
-        lost.retain(|pod| dark.iter().any(|(owner, _)| pod.owner.as_ref() == Some(owner)));
+        let all: Vec<_> = lost.iter().collect();
+        let mut counts = Counts { workloads: self.cluster.workloads(&workloads_of(&all)).await?, ..Counts::default() };
+        counts.budgets = self.cluster.budgets_in(&counts.still_to_read(&all)).await?;
+        counts.services = self.cluster.services_in(&counts.still_to_read(&all)).await?;
+        let dark: BTreeSet<_> =
+            lost.iter().filter(|pod| counts.goes_dark(pod, &all)).filter_map(|pod| pod.owner.clone()).collect();
+        lost.retain(|pod| pod.owner.as_ref().is_some_and(|owner| dark.contains(owner)));
         let questions: Vec<_> = lost.iter().filter_map(|pod| pod.surge_question().ok()).collect();
         let found = self.cluster.surge_obstacles(&questions).await?;
         let obstacle = |uid: &Uid| self.obstacles.get(uid).or(found.get(uid));
-        let describe = |(Owner { kind, id }, _): (Owner, _)| {
+        let describe = |Owner { kind, id }: Owner| {
             let pod =
                 lost.iter().find(|pod| pod.owner.as_ref().is_some_and(|owner| owner.id == id && owner.kind == kind))?;
             let (surge, block) = (format!("{DRAIN}=surge"), format!("{DRAIN}=block"));
@@ -148,7 +153,11 @@ impl PodPlan {
             self.surges.then(|| "gets a ready replacement first".into()),
             self.cannot_surge.as_ref().map(|why| format!("cannot surge, since {why}")),
             self.migrates.then(|| "its virtual machine migrates".into()),
-            self.unmanaged.then(|| "has no controller, so it would not come back".into()),
+            self.unmanaged.then(|| match self.action {
+                Treatment::Block | Treatment::Wait => format!("has no controller; the label {DRAIN}=evict gives it up"),
+                Treatment::Evict | Treatment::Last => "has no controller, so it would not come back".into(),
+                Treatment::Stay => "has no controller, so a kubelet with shutdownGracePeriod ends it for good".into(),
+            }),
             (!self.lost_empty_dirs.is_empty()).then(|| format!("loses emptyDir {}", few(&self.lost_empty_dirs))),
             self.grace_cut.then(|| "drain.grace-period is shorter than its own grace period".into()),
         ];

@@ -1,4 +1,4 @@
-# Optional: to check the static pods of other control-plane nodes. Reveals every pod spec in kube-system.
+# Only --with workloads: to check the static pods of other control-plane nodes. Reveals every pod spec in kube-system.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "host-upgrader:control-plane", namespace: kube-system}

@@ -1,6 +1,5 @@
 # Kubernetes 1.30 and later: a replacement before the eviction, for pods labelled host-upgrader/drain=surge.
 # RBAC can only allow any patch of any pod, so this policy narrows that to renaming one label.
-# If applying it fails, delete the ClusterRoleBinding below at once.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: host-upgrader-surge}
@@ -50,7 +49,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: "host-upgrader:surge"}
+metadata: {name: "host-upgrader:surge", labels: {host-upgrader/needs: admission-policy}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "host-upgrader:surge"}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "host-upgrader:agent"}

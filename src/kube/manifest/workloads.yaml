@@ -1,4 +1,4 @@
-# Optional: to wait for evicted workloads. Reveals the pod template, literal environment values included,
+# Only --with workloads: to count their replicas. Reveals the pod template, literal environment values included,
 # of any ReplicaSet or StatefulSet whose name is known.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

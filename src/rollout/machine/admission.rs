@@ -5,6 +5,7 @@ use super::{Flow, POLL, Pass, slot::SlotStatus};
 use crate::rollout::{
     names::Zone,
     node::{
+        applications::Applications,
         health::Baseline,
         state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
     },
@@ -16,7 +17,6 @@ use crate::rollout::{
     target::{Kind, Target},
     time::{MINUTE, between},
 };
-use std::collections::BTreeMap;
 
 /// An admin is allowed more reboots than an update is, but a controller that keeps asking is a loop too.
 const EXTRA_REQUESTS: usize = 10;
@@ -90,10 +90,8 @@ impl Pass<'_> {
             // The pool has usually just been read, and is not read again for this.
             let has_peers = self.pool_size().is_ok_and(|nodes| nodes > 1) || *self.has_peers()?;
             turn.drain_mode = if has_peers { DrainMode::Peers } else { DrainMode::Alone };
-            let owners =
-                if turn.drain_mode == DrainMode::Peers { self.policy.drain.workloads(pods) } else { Vec::new() };
-            let none = BTreeMap::new();
-            turn.baseline = Baseline::new(node, pods, if owners.is_empty() { &none } else { self.workloads(owners)? });
+            let applications = if has_peers { self.applications_before(pods)? } else { Applications::default() };
+            turn.baseline = Baseline::new(node, pods, applications);
             if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
                 turn.departing = self.with_departing_pods(&turn)?;
             }
@@ -155,6 +153,7 @@ impl Pass<'_> {
         // Pods come and go while it is far from a turn. It looks at them again in the queue.
         if !self.memory.awaits_call()
             && let Some(wait) = self.blocking_pods(self.own_pods()?)
+            && (!matches!(wait, Wait::UnownedPods(_)) || *self.has_peers()?)
         {
             return Ok(Some(wait));
         }

@@ -116,11 +116,16 @@ impl Pass<'_> {
 
     pub(super) fn blocking_pods(&mut self, pods: &[Pod]) -> Option<Wait> {
         let policy = &self.policy.drain;
-        let mut names: Vec<_> = policy.pods(pods, Treatment::Block).iter().map(|pod| pod.id.to_string()).collect();
+        let (unowned, chosen): (Vec<_>, Vec<_>) =
+            policy.pods(pods, Treatment::Block).into_iter().partition(|pod| policy.blocks_as_unowned(pod));
+        let mut blocking: Vec<_> = chosen.iter().map(|pod| pod.id.to_string()).collect();
         let protected =
             pods.iter().filter(|pod| policy.protected_until(pod).is_some_and(|until| !self.has_reached(until)));
-        names.extend(protected.map(|pod| format!("{} ({DO_NOT_DISRUPT})", pod.id)));
-        (!names.is_empty()).then(|| Wait::BlockingPods(few(names)))
+        blocking.extend(protected.map(|pod| format!("{} ({DO_NOT_DISRUPT})", pod.id)));
+        if !blocking.is_empty() {
+            return Some(Wait::BlockingPods(few(blocking)));
+        }
+        (!unowned.is_empty()).then(|| Wait::UnownedPods(names(&unowned)))
     }
 
     fn wave<'p>(&mut self, pods: &'p [Pod], treatment: Treatment) -> Vec<&'p Pod> {

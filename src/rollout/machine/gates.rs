@@ -4,7 +4,7 @@ use super::{Action, Flow, Pass, SLOW_POLL, act};
 use crate::rollout::{
     names::NodeName,
     node::{
-        health::control_plane_problem,
+        control_plane,
         inputs::{Job, JobResult, Run},
         memory::GateHistory,
     },
@@ -145,7 +145,7 @@ impl Pass<'_> {
         if candidate.role != Role::ControlPlane {
             return Ok(None);
         }
-        Ok(control_plane_problem(self.control_plane()?, self.now.shared(), self.policy.health.settle)
+        Ok(control_plane::problem(self.control_plane()?, self.now.shared(), self.policy.health.settle)
             .map(Wait::ControlPlane))
     }
 

@@ -26,6 +26,7 @@ impl Pass<'_> {
             self.follow_pool_label()?;
             self.follow_policy()?;
             self.clear_ended_pauses()?;
+            self.publish_static_pods()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;
             self.give_up_unbooted()?;

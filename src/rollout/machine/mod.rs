@@ -5,6 +5,7 @@
 //! Inside, a step travels in the `Err` of a `Flow`. `?` therefore reads "unless this needs a step first".
 
 mod admission;
+mod applications;
 mod bans;
 mod budgets;
 mod checking;
@@ -96,7 +97,9 @@ impl Step {
             Self::Read(_) | Self::Reread(_) | Self::DropCached | Self::Wait { .. } => false,
             Self::Save(next) => !state.only_takes_note(next),
             Self::Act(action) => match &**action {
-                Action::Remove(evictions) => evictions.iter().any(|eviction| eviction.removal == Removal::Delete),
+                Action::Remove(evictions) => {
+                    evictions.iter().any(|eviction| matches!(eviction.removal, Removal::Delete | Removal::Collect))
+                }
                 Action::Start(
                     Job::Check | Job::Choose | Job::Gates | Job::Boot(BootOrder::Usual | BootOrder::Running),
                 ) => false,
@@ -165,8 +168,7 @@ impl Action {
             Self::EditNode { edit, .. } if edit.cordon.is_some() => &[Query::Node, Query::Marks, Query::Pods],
             Self::EditNode { .. } => &[Query::Node, Query::Marks],
             Self::WriteRecord { .. } | Self::AnnotateLease { .. } => &[Query::Lease],
-            Self::Remove(_) => &[Query::Pods],
-            Self::Relabel(_) => &[Query::Pods, Query::Strays],
+            Self::Remove(_) | Self::Relabel(_) => &[Query::Pods, Query::Strays],
             Self::Start(_) | Self::Reboot(_) => &[],
         }
     }
@@ -272,6 +274,9 @@ impl Pass<'_> {
         }
         if matches!(turn.stage, Stage::Verifying { .. } | Stage::Undoing | Stage::Failed) {
             self.call_off_trial_boot(turn)?;
+        }
+        if turn.stage.is_being_verified() || matches!(turn.stage, Stage::Failed | Stage::Leaving { .. }) {
+            self.publish_static_pods()?;
         }
         let flow = match &turn.stage {
             Stage::Claiming => self.claiming(turn),

@@ -4,12 +4,13 @@ use super::{Flow, Pass, Step};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     node::{
+        control_plane::Sight,
         neighbours::{KuredLock, KuredPlace},
         surge::{Obstacles, Question},
     },
     observe::{
         facts::{Fact, Lists, Mount, Query},
-        objects::{Budget, Member, Namespaced, Node, Owner, Pod, Replicas},
+        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
     },
     policy::{Hook, published::Published},
     pool::{
@@ -46,7 +47,7 @@ reads! {
     members() -> [Member] = Query::Members => Members;
     marked_nodes() -> [Node] = Query::Marks => Nodes;
     peer(name: &NodeName) -> Option<Uid> = Query::Peer(name.clone()) => Peer;
-    control_plane() -> [(Node, Vec<Pod>)] = Query::ControlPlane => ControlPlane;
+    control_plane() -> [(Node, Sight)] = Query::ControlPlane => ControlPlane;
     published_policy() -> Published = Query::Policy => Policy;
     orders() -> Orders = Query::Orders => Orders;
     followed_lease(pool: &Pool) -> Option<Lease> = Query::FollowedLease(pool.clone()) => FollowedLease;
@@ -59,6 +60,7 @@ reads! {
     surge_obstacles(pods: Vec<Question>) -> Obstacles = Query::SurgeObstacles(pods) => Obstacles;
     kured_lock(place: &KuredPlace) -> KuredLock = Query::Kured(place.clone()) => Kured;
     budgets(namespaces: BTreeSet<String>) -> [Budget] = Query::Budgets(namespaces) => Budgets;
+    services(namespaces: BTreeSet<String>) -> BTreeMap<Namespaced, Endpoints> = Query::Services(namespaces) => Services;
     mounts() -> [Mount] = Query::Mounts => Mounts;
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Running = Query::Running => Running;

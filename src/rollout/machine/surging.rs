@@ -3,7 +3,8 @@
 use super::{Action, Flow, Pass, Step, act};
 use crate::rollout::{
     node::{
-        state::{DrainStep, Retry, Stage, Turn},
+        drain::{Eviction, Removal},
+        state::{DrainStep, Retry, Turn},
         surge::{Direction, Obstacle, REPLACED, Relabel, StrayCheck, Surge},
     },
     observe::{
@@ -14,7 +15,10 @@ use crate::rollout::{
     text::few,
     time::{MINUTE, SECOND},
 };
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// Longer than the API server works on one request.
 const LATE_WRITE: Duration = Duration::from_secs(2 * MINUTE.as_secs());
@@ -23,9 +27,6 @@ const ADOPTION: Duration = Duration::from_secs(10);
 
 /// How long an admission webhook may by default hold up the controller, between letting a pod go and writing its status.
 const STATUS_LAG: Duration = Duration::from_secs(10);
-
-/// A pod that no ReplicaSet has adopted by then has none.
-const ORPHANED_AFTER: Duration = Duration::from_secs(30);
 
 fn surge_of<'t>(turn: &'t Turn, pod: &Pod) -> Option<&'t Surge> {
     turn.surges.iter().find(|surge| surge.pods.contains(&pod.uid))
@@ -44,18 +45,11 @@ impl Pass<'_> {
         let mut awaited: Vec<_> =
             new.iter().filter(is_back_here).map(|pod| format!("{} was put on this node", pod.id)).collect();
         // Without a record of its set, a pod goes back and starts again.
-        let has_waited =
-            turn.stage == Stage::Draining { step: DrainStep::RefusedBefore } && self.has_lasted(turn, ORPHANED_AFTER);
-        let put_back = &mut self.memory.drain.put_back;
-        put_back.extend(new.iter().filter(|pod| pod.relabel(Direction::Back).is_some()).map(|pod| pod.uid.clone()));
-        let (unowned, owned): (Vec<_>, Vec<_>) = (new.iter().filter(|pod| !is_back_here(pod))).partition(|pod| {
-            pod.owner.is_none() && put_back.contains(&pod.uid)
-                || pod.relabel(Direction::Back).is_some()
-                || pod.awaits_adoption() && !has_waited
-        });
+        let (unowned, owned): (Vec<&Pod>, Vec<&Pod>) =
+            new.iter().filter(|pod| !is_back_here(pod)).partition(|pod| pod.relabel(Direction::Back).is_some());
         self.begin_surges(turn, &owned)?;
-        let out = known.iter().filter_map(|pod| pod.relabel(Direction::OutOfSet));
-        self.relabel(out.chain(unowned.iter().filter_map(|pod| pod.relabel(Direction::Back))).collect())?;
+        self.relabel(known.iter().filter_map(|pod| pod.relabel(Direction::OutOfSet)).collect())?;
+        self.return_to_sets(&unowned)?;
         awaited.extend(unowned.iter().map(|pod| format!("{} (its ReplicaSet has to take it back first)", pod.id)));
         awaited.extend(self.unreplaced(turn, &known)?);
         if awaited.is_empty() {
@@ -99,7 +93,8 @@ impl Pass<'_> {
             let pods = pods.iter().map(|pod| pod.uid.clone());
             match replicas.get(&set) {
                 Some(now) => {
-                    surges.push(Surge { set, pods: pods.collect(), ready: now.ready, version: now.version.clone() })
+                    let version = now.version.clone().unwrap_or_default();
+                    surges.push(Surge { set, pods: pods.collect(), ready: now.ready, version })
                 }
                 None => obstacles.extend(pods.map(|uid| (uid, Obstacle::NotGranted))),
             }
@@ -136,10 +131,11 @@ impl Pass<'_> {
             self.memory.drain.left_set.insert(surge.set.clone(), (self.now.uptime, None));
             return Err(Step::Reread(vec![Query::Workloads(sets)]));
         };
+        let Some(now) = self.workloads(sets)?.get(&surge.set) else { return Ok(false) };
         // A set that is gone wants no replacement.
-        let Some(now) = self.workloads(sets)?.get(&surge.set) else { return Ok(true) };
-        let first = first.unwrap_or_else(|| now.version.clone());
-        let is_current = now.version != first || now.version != surge.version && self.has_uptime(since + STATUS_LAG);
+        let Some(version) = &now.version else { return Ok(true) };
+        let first = first.unwrap_or_else(|| version.clone());
+        let is_current = *version != first || *version != surge.version && self.has_uptime(since + STATUS_LAG);
         self.memory.drain.left_set.insert(surge.set.clone(), (since, Some(first)));
         Ok(is_current && now.ready >= surge.ready.max(1).min(now.wanted))
     }
@@ -153,6 +149,25 @@ impl Pass<'_> {
         if changes.is_empty() { Ok(()) } else { act(Action::Relabel(changes)) }
     }
 
+    /// Puts these pods back. One whose ReplicaSet was deleted meanwhile follows it, since nothing else would end it.
+    fn return_to_sets(&mut self, pods: &[&Pod]) -> Flow<()> {
+        let sets: BTreeSet<_> = pods.iter().filter_map(|pod| pod.made_by.clone()).collect();
+        let none = BTreeMap::new();
+        let replicas = if sets.is_empty() { &none } else { self.workloads(sets.into_iter().collect())? };
+        let (orphans, rest): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.has_lost_its_set(replicas));
+        let mut removals = Vec::new();
+        for pod in orphans {
+            let retry_at = self.memory.drain.refused.get(&pod.uid).map(|(_, at)| *at);
+            if !self.memory.drain.ending.contains_key(&pod.uid) && retry_at.is_none_or(|at| self.has_uptime(at)) {
+                removals.push(Eviction { pod: pod.id.clone(), uid: pod.uid.clone(), removal: Removal::Collect });
+            }
+        }
+        if !removals.is_empty() {
+            return act(Action::Remove(removals));
+        }
+        self.relabel(rest.iter().filter_map(|pod| pod.relabel(Direction::Back)).collect())
+    }
+
     /// The drain is over, so whatever is still out of its set goes back.
     pub(super) fn end_surges(&mut self, turn: &Turn) -> Flow<()> {
         let knows_its_pods = turn.departing.is_some();
@@ -160,7 +175,10 @@ impl Pass<'_> {
             return Ok(());
         }
         let pods = self.own_pods()?;
-        self.relabel(pods.iter().filter_map(|pod| pod.relabel(Direction::Back)).collect())?;
+        let is_out = |pod: &&Pod| {
+            pod.relabel(Direction::Back).is_some() || pod.awaits_adoption() && surge_of(turn, pod).is_some()
+        };
+        self.return_to_sets(&pods.iter().filter(is_out).collect::<Vec<_>>())?;
         if turn.surges.is_empty() {
             return Ok(());
         }
@@ -181,9 +199,9 @@ impl Pass<'_> {
             StrayCheck::LastAt(due) if self.has_uptime(due) => StrayCheck::Done,
             StrayCheck::LastAt(_) | StrayCheck::Done => return Ok(()),
         };
-        let strays: Vec<_> = self.strays()?.iter().filter_map(|pod| pod.relabel(Direction::Back)).collect();
+        let strays: Vec<_> = self.strays()?.iter().filter(|pod| pod.relabel(Direction::Back).is_some()).collect();
         let is_clear = strays.is_empty();
-        self.relabel(strays)?;
+        self.return_to_sets(&strays)?;
         self.memory.surge.check = if is_clear { next } else { again };
         if is_clear {
             self.memory.surge.refused.clear();

@@ -11,7 +11,6 @@ use crate::rollout::{
     policy::Checkpoint,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
-    text::few,
 };
 
 impl Pass<'_> {
@@ -171,10 +170,8 @@ impl Pass<'_> {
                 return self.leave_unverified(turn, outcome.clone());
             }
             lagging = ready_in(node, &self.identity.boot).err().map(Wait::Health);
-            let owners: Vec<_> = turn.baseline.workloads.iter().map(|(owner, _)| owner.clone()).collect();
-            if lagging.is_none() && !owners.is_empty() {
-                let workloads = turn.baseline.lagging(self.workloads(owners)?);
-                lagging = (!workloads.is_empty()).then(|| Wait::Workloads(few(workloads)));
+            if lagging.is_none() {
+                lagging = self.lagging_applications(turn)?;
             }
             if lagging.is_some() {
                 self.require_ready_api()?;

@@ -2,8 +2,8 @@
 
 use crate::rollout::{
     names::Uid,
-    node::surge::DRAIN,
-    observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
+    node::surge::{DRAIN, REPLACED},
+    observe::objects::{Life, Namespaced, Owner, Pod},
     policy::{DrainPolicy, selector::any_matches},
     time::MINUTE,
 };
@@ -31,6 +31,12 @@ pub enum Treatment {
     Stay,
 }
 
+impl Pod {
+    fn asks_for_eviction(&self) -> bool {
+        self.labels.get(DRAIN).is_some_and(|value| value == "evict")
+    }
+}
+
 impl DrainPolicy {
     pub fn treatment(&self, pod: &Pod) -> Treatment {
         let chosen = |selectors| any_matches(selectors, &pod.labels);
@@ -42,11 +48,25 @@ impl DrainPolicy {
             Treatment::Stay
         } else if chosen(&self.wait) {
             Treatment::Wait
+        } else if self.spares(pod) {
+            if pod.runs_to_completion { Treatment::Wait } else { Treatment::Block }
         } else if chosen(&self.last) {
             Treatment::Last
         } else {
             Treatment::Evict
         }
+    }
+
+    /// Nothing would make the pod again, and nobody has said that it may go. One that a surge has taken out of its
+    /// ReplicaSet has a replacement.
+    fn spares(&self, pod: &Pod) -> bool {
+        let is_unowned = pod.owner.is_none() && !pod.labels.contains_key(REPLACED);
+        is_unowned && pod.life == Life::Alive && !self.evict_unowned && !pod.asks_for_eviction()
+    }
+
+    /// It blocks only because an eviction would lose it, so it does not block a node that evicts nothing.
+    pub fn blocks_as_unowned(&self, pod: &Pod) -> bool {
+        self.treatment(pod) == Treatment::Block && !any_matches(&self.block, &pod.labels)
     }
 
     pub fn evicts(&self, pod: &Pod) -> bool {
@@ -55,8 +75,7 @@ impl DrainPolicy {
 
     /// Until when Karpenter's annotation keeps the node from starting. It means nothing for a pod that is not evicted.
     pub fn protected_until(&self, pod: &Pod) -> Option<Timestamp> {
-        let opts_out = pod.labels.get(DRAIN).is_some_and(|value| value == "evict");
-        pod.do_not_disrupt.filter(|_| self.obey_do_not_disrupt && self.evicts(pod) && !opts_out)
+        pod.do_not_disrupt.filter(|_| self.obey_do_not_disrupt && self.evicts(pod) && !pod.asks_for_eviction())
     }
 
     pub fn pods<'a>(&self, pods: &'a [Pod], treatment: Treatment) -> Vec<&'a Pod> {
@@ -67,14 +86,6 @@ impl DrainPolicy {
     pub fn grace_for(&self, own: Duration) -> Duration {
         self.grace_period.unwrap_or((own + MINUTE).max(SHORTEST_AUTO_GRACE))
     }
-
-    /// The workloads that lose a pod to the drain and whose readiness we know how to read.
-    pub fn workloads(&self, pods: &[Pod]) -> Vec<Owner> {
-        let evicted = pods.iter().filter(|pod| matches!(self.treatment(pod), Treatment::Evict | Treatment::Last));
-        let owners = evicted.filter_map(|pod| pod.owner.clone());
-        let known = owners.filter(|owner| matches!(owner.kind, OwnerKind::ReplicaSet | OwnerKind::StatefulSet));
-        known.collect::<BTreeSet<_>>().into_iter().collect()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +95,8 @@ pub enum Removal {
     Probe,
     /// Ignores budgets.
     Delete,
+    /// Deletes a pod whose ReplicaSet is gone, as Kubernetes would have if the pod had not been out of it.
+    Collect,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -117,13 +130,12 @@ pub struct DrainMemory {
     pub migrating: BTreeSet<Uid>,
     /// The uptime at which the last of them had left.
     pub migrated_at: Option<Duration>,
-    /// Pods that this drain has put back into their ReplicaSets.
-    pub put_back: BTreeSet<Uid>,
     pub overstayed: BTreeSet<Uid>,
     /// The uptime from which each volume has been waited for.
     pub unmounting: BTreeMap<String, Duration>,
     /// Volumes that were reported as left mounted.
     pub left_mounted: BTreeSet<String>,
+    pub has_reported_shrinking: bool,
     /// Replacements that are not evicted again.
     pub left_running: BTreeSet<Uid>,
     /// The pods that were here at first, with their families.

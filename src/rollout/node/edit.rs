@@ -19,8 +19,16 @@ const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disable
 /// The values that the two above had, where they had one.
 const LOAD_BALANCER_WAS: &str = "host-upgrader/load-balancers-was";
 const SCALE_DOWN_WAS: &str = "host-upgrader/scale-down-was";
-/// Empty if it had none.
 const DO_NOT_DISRUPT_WAS: &str = "host-upgrader/do-not-disrupt-was";
+const DO_NOT_REPAIR_WAS: &str = "host-upgrader/do-not-repair-was";
+const REMEDIATION_WAS: &str = "host-upgrader/remediation-was";
+/// What keeps Karpenter and medik8s from replacing a node that is away. Each is ours for as long as the annotation beside
+/// it notes its old value, which is empty if it had none.
+const SHIELDS: [(Place, &str, &str); 3] = [
+    (Place::Annotation, DO_NOT_DISRUPT, DO_NOT_DISRUPT_WAS),
+    (Place::Annotation, "karpenter.sh/do-not-repair", DO_NOT_REPAIR_WAS),
+    (Place::Label, "remediation.medik8s.io/exclude-from-remediation", REMEDIATION_WAS),
+];
 /// What Go reads as false.
 const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 const FLUO: &str = "flatcar-linux-update.v1.flatcar-linux.net";
@@ -31,6 +39,12 @@ const CLUO: &str = "container-linux-update.v1.coreos.com";
 pub enum Timing {
     InWindow,
     IgnoreWindow,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Label,
+    Annotation,
 }
 
 impl Timing {
@@ -87,11 +101,18 @@ impl Edit {
         self
     }
 
+    fn set(self, place: Place, key: &str, value: Option<&str>) -> Self {
+        match place {
+            Place::Label => self.label(key, value),
+            Place::Annotation => self.annotate(key, value),
+        }
+    }
+
     pub fn mark(self, mark: Option<&Mark>) -> Self {
         self.label(CLAIM, mark.map(|mark| &*mark.pool)).annotate(HOLD, mark.map(format::encode).as_deref())
     }
 
-    /// Keeps autoscalers from removing the node. As below, it claims only what nobody else had set to the same effect.
+    /// Keeps autoscalers and repair from removing the node. As below, it claims only what nobody else had set to the same effect.
     pub fn shield(mut self, node: &Node) -> Self {
         let mut owned = node.owned();
         let was = node.annotation(NO_SCALE_DOWN);
@@ -99,11 +120,14 @@ impl Edit {
             self = self.annotate(NO_SCALE_DOWN, Some("true")).annotate(SCALE_DOWN_WAS, was);
             owned.push(NO_SCALE_DOWN);
         }
-        // The first release drops what it does not know from `OWNS`, so this one is ours for as long as its old value is noted.
-        let was = node.annotation(DO_NOT_DISRUPT);
-        if was != Some("true") {
-            self =
-                self.annotate(DO_NOT_DISRUPT, Some("true")).annotate(DO_NOT_DISRUPT_WAS, Some(was.unwrap_or_default()));
+        for (place, key, note) in SHIELDS {
+            let was = match place {
+                Place::Label => node.labels.get(key).map(String::as_str),
+                Place::Annotation => node.annotation(key),
+            };
+            if was != Some("true") {
+                self = self.set(place, key, Some("true")).annotate(note, Some(was.unwrap_or_default()));
+            }
         }
         self.owning(owned)
     }
@@ -156,10 +180,10 @@ impl Edit {
         if node.owned().contains(&NO_SCALE_DOWN) || was.is_some() {
             self = self.annotate(NO_SCALE_DOWN, was).annotate(SCALE_DOWN_WAS, None);
         }
-        if let Some(was) = node.annotation(DO_NOT_DISRUPT_WAS) {
-            self = self
-                .annotate(DO_NOT_DISRUPT, Some(was).filter(|was| !was.is_empty()))
-                .annotate(DO_NOT_DISRUPT_WAS, None);
+        for (place, key, note) in SHIELDS {
+            if let Some(was) = node.annotation(note) {
+                self = self.set(place, key, Some(was).filter(|was| !was.is_empty())).annotate(note, None);
+            }
         }
         self.put_back(node).annotate(OWNS, None).close_checkpoint(node)
     }

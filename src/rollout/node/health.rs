@@ -1,18 +1,15 @@
-//! Verdicts on this node, the control plane and evicted workloads. Each compares with what was true before, so that
-//! nothing waits for what was already broken or what the cluster does not have.
+//! The verdict on this node. It compares with what was true before, so that nothing waits for what was already broken or
+//! what the cluster does not have.
 
 use crate::rollout::{
     names::{BootId, Uid},
-    observe::objects::{Life, Node, Owner, OwnerKind, Pod, Replicas},
+    node::applications::Applications,
+    observe::objects::{Life, Node, Owner, OwnerKind, Pod},
     policy::selector::{Selector, any_matches},
-    time::between,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 const PRESSURES: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
 
@@ -22,8 +19,8 @@ pub struct Baseline {
     #[serde(rename = "residents")]
     pub node_pods: BTreeSet<Owner>,
     pub devices: BTreeMap<String, u64>,
-    /// How many replicas of each evicted workload were ready.
-    pub workloads: Vec<(Owner, u32)>,
+    #[serde(flatten)]
+    pub applications: Applications,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub pressures: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -38,12 +35,12 @@ pub struct HealthSnapshot {
 }
 
 impl Baseline {
-    pub fn new(node: &Node, pods: &[Pod], workloads: &BTreeMap<Owner, Replicas>) -> Self {
+    pub fn new(node: &Node, pods: &[Pod], applications: Applications) -> Self {
         let node_pods = pods.iter().filter(|pod| pod.is_tied_to_node() && pod.ready && pod.life == Life::Alive);
         Self {
             node_pods: node_pods.filter_map(|pod| pod.owner.clone()).collect(),
             devices: node.devices.clone(),
-            workloads: workloads.iter().map(|(owner, replicas)| (owner.clone(), replicas.ready)).collect(),
+            applications,
             pressures: PRESSURES.into_iter().filter(|pressure| node.has(pressure)).map(Into::into).collect(),
             was_not_ready: !node.is_ready(),
         }
@@ -86,16 +83,6 @@ impl Baseline {
         let changed = |name: &&str| node.conditions.get(*name).and_then(|condition| condition.changed);
         Ok(HealthSnapshot { conditions: ["Ready"].iter().chain(new_pressures()).map(changed).collect(), pods: watched })
     }
-
-    /// The workloads with fewer ready replicas than the lesser of what they had and what they want now.
-    pub fn lagging(&self, now: &BTreeMap<Owner, Replicas>) -> Vec<String> {
-        let lags = |(owner, before): &(Owner, u32)| {
-            let replicas = now.get(owner)?;
-            let needed = replicas.wanted.min(*before);
-            (replicas.ready < needed).then(|| format!("{owner} has {} of {needed}", replicas.ready))
-        };
-        self.workloads.iter().filter_map(lags).collect()
-    }
 }
 
 /// Ready alone can be left over from before the reboot.
@@ -107,21 +94,4 @@ pub fn ready_in(node: &Node, boot: &BootId) -> Result<(), String> {
     } else {
         Ok(())
     }
-}
-
-/// Why the control plane could not spare another node.
-pub fn control_plane_problem(others: &[(Node, Vec<Pod>)], now: Timestamp, settle: Duration) -> Option<String> {
-    others.iter().find_map(|(node, pods)| {
-        if !node.is_ready() {
-            return Some(format!("{} is not Ready", node.name));
-        }
-        let mut statics = pods.iter().filter(|pod| pod.is_owned_by(OwnerKind::Static) && pod.life != Life::Finished);
-        statics.find_map(|pod| {
-            if !pod.ready {
-                return Some(format!("pod {} is not ready", pod.id));
-            }
-            let fresh = pod.started.is_some_and(|started| between(started, now) < settle);
-            fresh.then(|| format!("pod {} has only just restarted", pod.id))
-        })
-    })
 }

@@ -1,5 +1,7 @@
 //! What one node keeps: on its disk, in memory and on its Node.
 
+pub mod applications;
+pub mod control_plane;
 pub mod departing;
 pub mod drain;
 pub mod edit;

@@ -3,7 +3,7 @@
 
 use crate::rollout::{
     names::Uid,
-    observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
+    observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     time::SECOND,
 };
 use serde::{Deserialize, Serialize};
@@ -110,6 +110,11 @@ impl Pod {
     /// It has been put back, and its ReplicaSet has yet to notice.
     pub fn awaits_adoption(&self) -> bool {
         self.asks_to_surge() && self.owner.is_none() && self.labels.contains_key(TEMPLATE_HASH)
+    }
+
+    /// The ReplicaSet that made it is known to be deleted.
+    pub fn has_lost_its_set(&self, sets: &BTreeMap<Owner, Replicas>) -> bool {
+        self.made_by.as_ref().and_then(|set| sets.get(set)) == Some(&Replicas::DELETED)
     }
 
     /// As far as the pod itself shows that it could surge.

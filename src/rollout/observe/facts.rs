@@ -4,10 +4,11 @@ use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId, Uid},
     node::{
+        control_plane::Sight,
         neighbours::{KuredLock, KuredPlace},
         surge::{Obstacles, Question},
     },
-    observe::objects::Budget,
+    observe::objects::{Budget, Endpoints},
     policy::{Hook, published::Published},
     pool::{
         orders::Orders,
@@ -53,6 +54,8 @@ pub enum Query {
     Kured(KuredPlace),
     /// Those in these namespaces, if we may read them.
     Budgets(BTreeSet<String>),
+    /// Those in these namespaces, if we may read their EndpointSlices.
+    Services(BTreeSet<String>),
     Mounts,
     /// Inhibitors and running package managers.
     Blockers,
@@ -115,15 +118,16 @@ pub enum Fact {
     Nodes(Vec<Node>),
     /// `None` if the Node is deleted.
     Peer(Option<Uid>),
-    /// The other control-plane nodes, with such static pods as we may see.
-    ControlPlane(Vec<(Node, Vec<Pod>)>),
-    /// Leaves out owners that are gone or that we may not read.
+    /// The other control-plane nodes.
+    ControlPlane(Vec<(Node, Sight)>),
+    /// Leaves out owners that we may not read.
     Workloads(BTreeMap<Owner, Replicas>),
     Lists(Lists),
     Texts(Vec<String>),
     Obstacles(Obstacles),
     Kured(KuredLock),
     Budgets(Vec<Budget>),
+    Services(BTreeMap<Namespaced, Endpoints>),
 
     Mounts(Vec<Mount>),
     Running(Running),

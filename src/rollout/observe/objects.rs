@@ -43,6 +43,7 @@ pub struct Node {
     /// Extended resources, such as GPUs, of which some are allocatable.
     pub devices: BTreeMap<String, u64>,
     pub volumes_in_use: BTreeSet<String>,
+    pub addresses: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -116,7 +117,11 @@ pub struct Pod {
     pub version: String,
     pub labels: Labels,
     pub owner: Option<Owner>,
+    /// The ReplicaSet that made it, only if it surges: then it may have no owner.
+    pub made_by: Option<Owner>,
     pub life: Life,
+    /// Its containers are not started again once they have succeeded.
+    pub runs_to_completion: bool,
     pub ready: bool,
     pub ready_changed: Option<Timestamp>,
     pub restarts: u32,
@@ -180,7 +185,10 @@ impl Pod {
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.id)
+        match self.kind {
+            OwnerKind::Other => write!(f, "{}", self.id),
+            kind => write!(f, "{kind:?} {}", self.id),
+        }
     }
 }
 
@@ -188,8 +196,19 @@ impl fmt::Display for Owner {
 pub struct Replicas {
     pub wanted: u32,
     pub ready: u32,
-    /// The revision that says so.
-    pub version: String,
+    /// The revision that says so. `None` if the workload is deleted.
+    pub version: Option<String>,
+}
+
+impl Replicas {
+    pub const DELETED: Self = Self { wanted: 0, ready: 0, version: None };
+}
+
+/// The pods behind a Service, as its EndpointSlices show them. A pod that has no address yet is not there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Endpoints {
+    pub ready: BTreeSet<Uid>,
+    pub unready: BTreeSet<Uid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -202,6 +221,7 @@ pub struct Budget {
     /// `None` selects no pod.
     pub selector: Option<Selector>,
     pub allowed: u32,
+    pub healthy: u32,
     pub expected: u32,
     pub required: u32,
 }

@@ -62,6 +62,7 @@ pub struct DrainPolicy {
     pub load_balancer_delay: Duration,
     pub force: bool,
     pub obey_do_not_disrupt: bool,
+    pub evict_unowned: bool,
     pub skip: Vec<Selector>,
     pub last: Vec<Selector>,
     pub wait: Vec<Selector>,

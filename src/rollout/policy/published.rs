@@ -25,7 +25,7 @@ pub struct KeptPolicy {
 }
 
 /// Grows whenever a policy may say something that the last release would refuse.
-pub const POLICY_LEVEL: u32 = 1;
+pub const POLICY_LEVEL: u32 = 2;
 const FORBIDDEN: &str = "this node may no longer read it; apply `host-upgrader manifest` again";
 
 /// Tells one text from another, for people.

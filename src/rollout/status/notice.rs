@@ -30,6 +30,7 @@ pub enum Topic {
     HandedOver,
     Unverified,
     VolumeLeft,
+    ServiceShrank,
     Forced,
     RebootLate,
     PeerOverdue,

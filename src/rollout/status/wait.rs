@@ -67,6 +67,8 @@ pub enum Wait {
     Cordoned,
     BeingDeleted,
     BlockingPods(String),
+    /// They run for ever, and no controller would make them again.
+    UnownedPods(String),
     Blockers(Vec<String>),
     /// Names nobody, or every hand-over would make every waiter rewrite its status.
     Queue,
@@ -151,7 +153,7 @@ impl Wait {
             Self::Halted { .. } => "halt",
             Self::Cordoned => "cordon",
             Self::BeingDeleted => "being-deleted",
-            Self::BlockingPods(_) => "blocking-pod",
+            Self::BlockingPods(_) | Self::UnownedPods(_) => "blocking-pod",
             Self::Blockers(_) => "inhibitor",
             Self::Queue | Self::Turn(_) | Self::Slot { .. } => "slot",
             Self::Soak(_) => "soak",
@@ -202,8 +204,11 @@ impl Wait {
 
     /// It usually ends by itself, and needs an admin once it has lasted this long.
     pub fn patience(&self) -> Option<Duration> {
-        matches!(self, Self::NodesDown { .. } | Self::ControlPlane(_) | Self::Kured(_) | Self::Health(_))
-            .then_some(HOUR)
+        matches!(
+            self,
+            Self::NodesDown { .. } | Self::ControlPlane(_) | Self::Kured(_) | Self::Health(_) | Self::UnownedPods(_)
+        )
+        .then_some(HOUR)
     }
 
     /// It will not end, or not soon, unless someone acts.
@@ -298,6 +303,10 @@ impl fmt::Display for Wait {
             Self::Cordoned => write!(f, "an uncordon or rollout.upgrade-cordoned: someone else cordoned this node"),
             Self::BeingDeleted => write!(f, "an autoscaler, which is removing this node"),
             Self::BlockingPods(pods) => write!(f, "blocking pods to finish: {pods}"),
+            Self::UnownedPods(pods) => write!(
+                f,
+                "pods that have no controller, so that an eviction would lose them: {pods}; delete them, or label them host-upgrader/drain=evict"
+            ),
             Self::Blockers(blockers) => write!(f, "{}", few(blockers)),
             Self::Queue => write!(f, "a slot: other nodes are ahead"),
             Self::Turn(ahead) => write!(f, "a slot: it is offered to {} first", few(ahead)),

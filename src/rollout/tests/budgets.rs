@@ -20,6 +20,7 @@ fn refused(attempts: u32) -> World {
         generation: 1,
         selector,
         allowed: 0,
+        healthy: 2,
         expected: 2,
         required: 2,
     }];

@@ -25,7 +25,7 @@ pub fn give_volume(world: &mut World, name: &str) {
     world.hosts[0].pods[0].claims.push(pod(name).id);
 }
 
-fn make_masters(world: &mut World) {
+pub fn make_masters(world: &mut World) {
     world.hosts.iter_mut().for_each(|host| _ = host.node.labels.insert(ROLE_LABELS[0].into(), String::new()));
 }
 

@@ -1,7 +1,9 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
+mod applications;
 mod bell;
 mod budgets;
+mod control_plane;
 mod diagram;
 mod emergencies;
 mod estimates;
@@ -27,5 +29,6 @@ mod sources;
 mod surge;
 mod time;
 mod undo;
+mod unowned;
 mod versions;
 mod world;

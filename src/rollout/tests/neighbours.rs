@@ -61,15 +61,21 @@ fn do_not_disrupt_holds_a_node_back_for_as_long_as_karpenter_would() {
 }
 
 #[test]
-fn the_node_is_kept_from_karpenter_for_its_turn_and_gets_its_own_value_back() {
+fn the_node_is_kept_from_karpenter_and_medik8s_for_its_turn_and_gets_its_own_values_back() {
+    const MEDIK8S: &str = "remediation.medik8s.io/exclude-from-remediation";
     for own in [None, Some("false"), Some("true")] {
         let mut world = World::new(2, Quality::Good);
         world.hosts[0].node.annotations.extend(own.map(|value| (DO_NOT_DISRUPT.into(), value.into())));
-        let before = world.hosts[0].node.annotations.clone();
+        world.hosts[0].node.labels.extend(own.map(|value| (MEDIK8S.into(), value.into())));
+        let before = world.hosts[0].node.clone();
         assert_eq!(waits(&mut world, "", MINUTE), "reboot");
-        assert_eq!(Edit::default().annotate(DO_NOT_DISRUPT, Some("true")).against(&world.hosts[0].node), None);
+        let annotated =
+            Edit::default().annotate(DO_NOT_DISRUPT, Some("true")).annotate("karpenter.sh/do-not-repair", Some("true"));
+        assert_eq!(annotated.label(MEDIK8S, Some("true")).against(&world.hosts[0].node), None);
         world.boot(0);
         world.report_boot(0);
-        assert_eq!((waits(&mut world, "", HOUR), &world.hosts[0].node.annotations), ("nothing", &before));
+        assert_eq!(waits(&mut world, "", HOUR), "nothing");
+        let node = &world.hosts[0].node;
+        assert_eq!((&node.annotations, &node.labels), (&before.annotations, &before.labels));
     }
 }

@@ -39,7 +39,7 @@ pub fn relabel(pod: &mut Pod, Relabel { hash, direction, version, .. }: &Relabel
 
 impl ReplicaSet {
     pub fn replicas(&self) -> Replicas {
-        Replicas { wanted: 1, ready: self.ready, version: self.revision.to_string() }
+        Replicas { wanted: 1, ready: self.ready, version: Some(self.revision.to_string()) }
     }
 }
 
@@ -47,7 +47,13 @@ impl World {
     /// On the first host.
     pub fn add_single_replica(&mut self) {
         let labels = [(DRAIN, "surge"), (TEMPLATE_HASH, "1")].map(|(key, value)| (key.into(), value.into())).into();
-        self.hosts[0].pods.push(Pod { labels, owner: Some(owner()), ..pod("single") });
+        self.hosts[0].pods.push(Pod {
+            labels,
+            owner: Some(owner()),
+            made_by: Some(owner()),
+            ready: true,
+            ..pod("single")
+        });
         self.set = Some(ReplicaSet { replacement: Replacement::None, is_unplaceable: false, ready: 1, revision: 0 });
     }
 

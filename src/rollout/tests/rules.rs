@@ -7,9 +7,9 @@ use crate::rollout::{
         departing::is_volume,
         drain::{DrainMemory, Eviction, Removal, Treatment},
         edit::Edit,
-        health::{Baseline, control_plane_problem},
+        health::Baseline,
     },
-    observe::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Replicas, Role, Truth},
+    observe::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Role, Truth},
     policy::Share,
     pool::{
         queue::{Footing, PLACES, stagger},
@@ -162,7 +162,7 @@ fn a_worker_is_ahead_of_a_master_only_on_an_untried_release() {
 }
 
 fn owned(kind: OwnerKind, name: &str) -> Pod {
-    Pod { owner: Some(Owner { kind, id: pod(name).id }), ..pod(name) }
+    Pod { owner: Some(Owner { kind, id: pod(name).id }), ready: true, ..pod(name) }
 }
 
 #[test]
@@ -222,7 +222,7 @@ fn what_counts_as_healthy_after_the_boot() {
         broken,
         owned(OwnerKind::ReplicaSet, "web"),
     ];
-    let baseline = Baseline::new(&node, &pods, &[].into());
+    let baseline = Baseline::new(&node, &pods, Default::default());
     let examine =
         |node: &Node, pods: &[Pod]| baseline.examine(node, pods, &BootId::new("0"), &["ignored".parse().unwrap()]);
     fn holds(status: Truth) -> Condition {
@@ -254,33 +254,4 @@ fn what_counts_as_healthy_after_the_boot() {
     }
     let restarted = [Pod { restarts: 1, ..pods[0].clone() }, pods[1].clone()];
     assert_ne!(examine(&node, &restarted), examine(&node, &pods));
-}
-
-#[test]
-fn a_workload_needs_the_lesser_of_what_it_had_and_what_it_wants() {
-    let owner = owned(OwnerKind::ReplicaSet, "web").owner.unwrap();
-    let baseline = Baseline { workloads: vec![(owner.clone(), 3)], ..Baseline::default() };
-    for (wanted, ready, lags) in
-        [(3, 3, false), (3, 2, true), (9, 3, false), (1, 1, false), (1, 0, true), (0, 0, false)]
-    {
-        assert_eq!(
-            baseline.lagging(&[(owner.clone(), Replicas { wanted, ready, version: String::new() })].into()).len(),
-            usize::from(lags)
-        );
-    }
-    assert!(baseline.lagging(&[].into()).is_empty());
-}
-
-#[test]
-fn when_the_control_plane_can_spare_a_node() {
-    let etcd = |ready, age| Pod { ready, started: Some(after(START, DAY - age)), ..owned(OwnerKind::Static, "etcd") };
-    for (node, pods, can) in [
-        (ready_node("b"), vec![etcd(true, HOUR), Pod { ready: false, ..pod("other") }], true),
-        (ready_node("b"), vec![], true),
-        (Node::default(), vec![], false),
-        (ready_node("b"), vec![etcd(false, HOUR)], false),
-        (ready_node("b"), vec![etcd(true, SECOND)], false),
-    ] {
-        assert_eq!(control_plane_problem(&[(node, pods)], after(START, DAY), MINUTE).is_none(), can);
-    }
 }

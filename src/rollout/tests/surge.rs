@@ -9,6 +9,7 @@ use super::{
 use crate::rollout::{
     node::state::State,
     observe::objects::{OwnerKind, Pod},
+    pool::pause::Pause,
     time::{HOUR, MINUTE},
 };
 
@@ -81,9 +82,29 @@ fn a_pod_that_cannot_surge_or_serves_nothing_is_evicted_as_usual() {
 }
 
 #[test]
-fn a_pod_that_no_replica_set_adopts_does_not_hold_its_node_for_ever() {
+fn a_pod_that_no_replica_set_adopts_is_kept_like_any_without_a_controller() {
     let mut world = World::new(2, Quality::Good);
     world.add_single_replica();
     (world.set, world.hosts[0].pods[1].owner) = (None, None);
-    assert_eq!([MINUTE, 2 * MINUTE].map(|uptime| waits(&mut world, "", uptime)), ["surge", "reboot"]);
+    assert_eq!([MINUTE, 2 * MINUTE].map(|uptime| waits(&mut world, "", uptime)), ["blocking-pod"; 2]);
+}
+
+#[test]
+fn a_pod_whose_replica_set_is_deleted_while_it_is_out_goes_too() {
+    let endings: [fn(&mut World); 2] = [
+        |world| world.lease.pause = Some(Pause { reason: String::new(), until: None }),
+        |world| {
+            world.release(0);
+            world.hosts[0].restart_daemon();
+            world.hosts[0].state = State::default();
+        },
+    ];
+    for end in endings {
+        let (mut world, _) = surging(true);
+        world.control_until_at_rest();
+        world.set = None;
+        end(&mut world);
+        waits(&mut world, "window.deny = ['2000-01-01..2999-01-01']", HOUR);
+        assert_eq!((world.single_replica(), world.hosts[0].pods.len(), world.hosts[0].node.cordoned), (None, 1, false));
+    }
 }

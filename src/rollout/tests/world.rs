@@ -10,6 +10,7 @@ use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
+        control_plane::Sight,
         edit::{Changes, Edit},
         inputs::{Job, Run},
         maintenance::Maintenance,
@@ -21,7 +22,10 @@ use crate::rollout::{
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness, ReadTime},
-        objects::{Budget, Condition, Labels, Member, Namespaced, Node, Pod, Revision, Role, Truth},
+        objects::{
+            Budget, Condition, Endpoints, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod, Replicas, Revision,
+            Role, Truth,
+        },
     },
     policy::{Hook, Policy, published::Published, window::Windows},
     pool::{
@@ -62,6 +66,7 @@ pub struct World {
     pub set: Option<ReplicaSet>,
     pub kured: KuredLock,
     pub budgets: Vec<Budget>,
+    pub services: BTreeMap<Namespaced, Endpoints>,
     /// `None` under a manifest that has no place for them.
     pub lists: Option<BTreeMap<TargetId, List>>,
     /// When each version will truly have been verified and soaked, whatever the record says.
@@ -112,13 +117,10 @@ pub fn ready_node(name: &str) -> Node {
     }
 }
 
+/// It is not ready, so nothing waits for its replacement.
 pub fn pod(name: &str) -> Pod {
-    Pod {
-        id: Namespaced { namespace: "default".into(), name: name.into() },
-        uid: Uid::new(name),
-        ready: true,
-        ..Pod::default()
-    }
+    let id = Namespaced { namespace: "default".into(), name: name.into() };
+    Pod { owner: Some(Owner { kind: OwnerKind::Other, id: id.clone() }), id, uid: Uid::new(name), ..Pod::default() }
 }
 
 pub fn bump(revision: &mut Revision) {
@@ -154,6 +156,7 @@ impl World {
             was_expedited: false,
             set: None,
             budgets: Vec::new(),
+            services: BTreeMap::new(),
             kured: KuredLock::NotGranted,
             lists,
             soaked,
@@ -271,7 +274,7 @@ impl World {
             }
             Query::ControlPlane => {
                 let others = nodes().filter(|node| node.role() == Role::ControlPlane && node.name != host.node.name);
-                Fact::ControlPlane(others.map(|node| (node.clone(), Vec::new())).collect())
+                Fact::ControlPlane(others.map(|node| (node.clone(), Sight::published(node))).collect())
             }
             Query::Policy => Fact::Policy(self.policy.clone()),
             Query::Orders => Fact::Orders(self.orders.clone()),
@@ -286,9 +289,11 @@ impl World {
                 let read = |id| self.lists.as_ref().ok_or(NoList::NotGranted)?.get(id).cloned().ok_or(NoList::Missing);
                 Fact::Lists(sets.iter().map(|id| (id.clone(), read(id))).collect())
             }
-            Query::Workloads(_) => {
-                Fact::Workloads(self.set.iter().map(|set| (replica_set::owner(), set.replicas())).collect())
+            Query::Workloads(owners) => {
+                let replicas = self.set.as_ref().map_or(Replicas::DELETED, ReplicaSet::replicas);
+                Fact::Workloads(owners.iter().map(|owner| (owner.clone(), replicas.clone())).collect())
             }
+            Query::Services(_) => Fact::Services(self.services.clone()),
             Query::Strays => {
                 Fact::Pods(host.pods.iter().filter(|pod| pod.labels.contains_key(REPLACED)).cloned().collect())
             }

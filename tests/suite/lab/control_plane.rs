@@ -1,10 +1,11 @@
 //! A real etcd, API server, controller manager and scheduler on loopback, authorised as kubeadm sets them up.
 
 use super::{
+    Output,
     api::Api,
     eventually,
     pki::Authority,
-    process::{Process, free_port, scratch, tool},
+    process::{Process, free_port, scratch, tool, tool_of},
 };
 use nix::sys::signal::Signal;
 use reqwest::Method;
@@ -34,6 +35,7 @@ pub struct ControlPlane {
     pub port: u16,
     etcd_port: u16,
     peer_port: u16,
+    version: Option<&'static str>,
     processes: Mutex<BTreeMap<&'static str, Process>>,
     directory: tempfile::TempDir,
 }
@@ -49,11 +51,23 @@ pub fn kubeconfig(port: u16, authority: &std::path::Path, user: Value) -> Value 
 
 impl ControlPlane {
     pub fn start() -> Self {
+        Self::start_version(None)
+    }
+
+    pub fn start_version(version: Option<&'static str>) -> Self {
         let (authority, port) = (Authority::new(), free_port());
         let api = Api::new(port, &authority.pem(), &authority.issue("admin", "system:masters", &[]));
         let (etcd_port, peer_port) = (free_port(), free_port());
-        let plane =
-            Self { api, authority, port, etcd_port, peer_port, processes: Mutex::default(), directory: scratch() };
+        let plane = Self {
+            api,
+            authority,
+            port,
+            etcd_port,
+            peer_port,
+            version,
+            processes: Mutex::default(),
+            directory: scratch(),
+        };
         let accounts = rcgen::KeyPair::generate().unwrap();
         let tokens = TOKEN_NODES.map(|name| format!("secret-of-{name},system:node:{name},{name},system:nodes\n"));
         for (name, contents) in [
@@ -113,9 +127,9 @@ impl ControlPlane {
             ),
             "kube-scheduler" => client.into(),
             // Without heartbeats, the node lifecycle controller would mark every simulated node unreachable.
-            _ => format!("{client} --controllers=deployment,replicaset,statefulset,daemonset,disruption"),
+            _ => format!("{client} --controllers=deployment,replicaset,statefulset,daemonset,disruption,endpointslice"),
         };
-        let mut command = Process::command(&tool(name));
+        let mut command = Process::command(&tool_of(name, self.version.filter(|_| name != ETCD)));
         command.current_dir(self.directory.path()).args(arguments.split_whitespace());
         self.processes.lock().unwrap().insert(name, Process::spawn(command, &self.file(&format!("{name}.log"))));
     }
@@ -163,6 +177,10 @@ impl ControlPlane {
     }
 
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> String {
+        self.try_kubectl(arguments, input).expect(0, "").stdout
+    }
+
+    pub fn try_kubectl(&self, arguments: &[&str], input: &str) -> Output {
         let mut command = Command::new(tool("kubectl"));
         command
             .arg("--kubeconfig")
@@ -172,9 +190,7 @@ impl ControlPlane {
             .args(arguments);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        assert!(output.status.success(), "kubectl {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        child.wait_with_output().unwrap().into()
     }
 
     /// The requests made with node credentials whose name begins so. A watch counts once.

@@ -63,11 +63,16 @@ pub struct Output {
     pub stderr: String,
 }
 
-impl Output {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     #[track_caller]

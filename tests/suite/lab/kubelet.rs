@@ -68,7 +68,7 @@ pub async fn run_pods(api: Api, machine: Arc<Machine>) {
                     .flatten()
                     .any(|it| it["type"] == "Ready" && it["status"] == ready["status"])
             {
-                let patch = json!({ "status": { "phase": "Running", "conditions": [ready] } });
+                let patch = json!({ "status": { "phase": "Running", "conditions": [ready], "podIP": "192.0.2.1" } });
                 let delay =
                     Duration::from_secs_f64(script(STARTS_AFTER).map_or(0.0, |seconds| seconds.parse().unwrap()));
                 work.spawn(async move {

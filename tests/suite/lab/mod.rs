@@ -23,6 +23,7 @@ pub use any_host::AnyHost;
 pub use host::{Host, Output};
 pub use machine::{NEW, OLD};
 pub use serde_json::{Value, json};
+pub use workloads::owned_by;
 
 use api::{Api, text};
 use control_plane::ControlPlane;
@@ -369,6 +370,8 @@ impl Lab {
             "load-balancers",
             "scale-down",
             "do-not-disrupt",
+            "do-not-repair",
+            "remediation",
         ];
         assert!(
             node["spec"]["unschedulable"] != true && !traces.iter().any(|trace| metadata.contains(trace)),

@@ -37,7 +37,14 @@ pub fn scratch() -> tempfile::TempDir {
 }
 
 pub fn tool(name: &str) -> PathBuf {
-    let output = Command::new(project().join("tests/tools.sh")).arg(name).stderr(Stdio::inherit()).output().unwrap();
+    tool_of(name, None)
+}
+
+/// From that version of Kubernetes, in place of the usual one.
+pub fn tool_of(name: &str, kubernetes: Option<&str>) -> PathBuf {
+    let mut command = Command::new(project().join("tests/tools.sh"));
+    command.envs(kubernetes.map(|version| ("KUBERNETES_VERSION", version)));
+    let output = command.arg(name).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "{name} is missing");
     Path::new(String::from_utf8(output.stdout).unwrap().trim()).join(name)
 }

@@ -16,6 +16,13 @@ fn merged(mut base: Value, extra: &Value) -> Value {
     base
 }
 
+/// Metadata for a pod of an operator's own kind.
+pub fn owned_by(name: &str) -> Value {
+    let owner =
+        json!({ "apiVersion": "example.com/v1", "kind": "Database", "name": name, "uid": name, "controller": true });
+    json!({ "ownerReferences": [owner], "labels": { "app": name, "host-upgrader/drain": "" } })
+}
+
 impl Lab {
     pub fn path(&self, group: &str, resource: &str) -> String {
         format!(
@@ -34,12 +41,11 @@ impl Lab {
         merged(json!({ "metadata": { "labels": { "app": app } }, "spec": spec }), extra)
     }
 
-    /// Returns once it runs. Its `app` label is its name.
+    /// Returns once it runs. Its `app` label is its name. It has no controller, and may be evicted all the same.
     pub fn pod(&self, host: &Machine, name: &str, extra: Value) -> Value {
-        let pod = merged(
-            self.template(name, &json!({ "metadata": { "name": name }, "spec": { "nodeName": host.name } })),
-            &extra,
-        );
+        let metadata = json!({ "name": name, "labels": { "host-upgrader/drain": "evict" } });
+        let pod =
+            merged(self.template(name, &json!({ "metadata": metadata, "spec": { "nodeName": host.name } })), &extra);
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or(&self.pool);
         let pod = self.api.create(&format!("/api/v1/namespaces/{namespace}/pods"), pod.clone());
         let is_running =
@@ -65,6 +71,17 @@ impl Lab {
     pub fn protected_pod(&self, host: &Machine, name: &str) {
         self.pod(host, name, json!({}));
         self.budget(name, 1);
+    }
+
+    pub fn service(&self, app: &str) {
+        let spec = json!({ "clusterIP": "None", "selector": { "app": app }, "publishNotReadyAddresses": true });
+        self.api.create(&self.path("", "services"), json!({ "metadata": { "name": app }, "spec": spec }));
+        let slices =
+            self.path("discovery.k8s.io", &format!("endpointslices?labelSelector=kubernetes.io/service-name={app}"));
+        let endpoints = |slice: &Value| slice["endpoints"].as_array().map_or(0, Vec::len);
+        eventually("its endpoints", || {
+            self.api.list(&slices).iter().map(endpoints).sum::<usize>() == self.pods_of(app).len()
+        });
     }
 
     pub fn budget(&self, app: &str, min_available: u32) {
