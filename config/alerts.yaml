@@ -32,12 +32,20 @@ groups:
       summary: "{{ $labels.instance }} cannot check for updates."
       description: "`host-upgrader status` on the node has the error."
   - alert: HostUpgraderNeedsAdmin
-    expr: host_upgrader_needs_admin > 0
+    expr: host_upgrader_needs_admin > 0 unless ignoring (reason) host_upgrader_fix_needs_admin
     for: 1h
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.instance }} will not upgrade until someone acts."
       description: "`host-upgrader status` on the node says what it waits for."
+  - alert: HostUpgraderFixCannotArrive
+    # Not for what an admin has chosen, such as an exclusion or a pin.
+    expr: host_upgrader_fix_needs_admin > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.instance }} lacks a fix until someone acts ({{ $labels.reason }})."
+      description: "`host-upgrader status` on the node names the package, and what holds it back."
   - alert: HostUpgraderPolicyRefused
     expr: max by (pool) (host_upgrader_policy_refused) > 0
     for: 5m

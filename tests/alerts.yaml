@@ -17,6 +17,16 @@ tests:
   promql_expr_test:
   - {expr: 'count by (pool) (ALERTS{alertstate="firing"})', eval_time: 10m, exp_samples: [{labels: '{pool="a"}', value: 2}]}
   - {expr: 'count by (pool) (ALERTS{alertstate="firing"})', eval_time: 8d1h, exp_samples: [{labels: '{pool="a"}', value: 5}]}
+# A fix that cannot arrive has an alert of its own, in place of the general one.
+- interval: 5m
+  input_series:
+  - {series: 'host_upgrader_fix_needs_admin{instance="stuck",reason="step"}', values: 1x30}
+  - {series: 'host_upgrader_needs_admin{instance="stuck"}', values: 1x30}
+  - {series: 'host_upgrader_packages_held_back{instance="excludes"}', values: 1x30}
+  promql_expr_test:
+  - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+    eval_time: 65m
+    exp_samples: [{labels: '{alertname="HostUpgraderFixCannotArrive",instance="stuck"}', value: 1}]
 # Twenty days after an update was found, only the node that let its monthly window go by is late.
 - interval: 5m
   input_series:

@@ -1,7 +1,10 @@
 //! The validated settings that `config` hands to `kube` and `update`.
 
 use super::secret::{Endpoint, Secret};
-use crate::rollout::{names::Pool, round::rules::Rules};
+use crate::rollout::{
+    names::Pool,
+    round::rules::{Exclusions, Rules},
+};
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -34,7 +37,7 @@ const KUBELET_PLACES: [&str; 7] = [
 pub struct Candidates {
     /// The first of these that is a kubeconfig counts.
     pub files: Vec<PathBuf>,
-    /// Failing that, these together, as kubectl merges them.
+    /// Failing that, a person's own: these together, as kubectl merges them.
     pub merged: Vec<PathBuf>,
     /// In place of `current-context`.
     pub context: Option<String>,
@@ -70,8 +73,8 @@ pub struct UpdateSettings {
     /// `None` follows the tag or ref, on Fedora CoreOS too.
     pub graph: Option<Endpoint>,
     pub scope: Scope,
+    pub exclude: Exclusions,
     /// Globs of package names.
-    pub exclude: Vec<String>,
     pub drain_for: Vec<String>,
     pub rules: Rules,
 }

@@ -57,6 +57,24 @@ pub async fn send(context: &Context, cluster: &Cluster, what: &str, node: &NodeN
     Ok(())
 }
 
+/// The same for a whole pool, as one command.
+pub async fn send_to_each(
+    context: &Context,
+    cluster: &Cluster,
+    what: &str,
+    nodes: impl Iterator<Item = &NodeName>,
+) -> Result<(), Error> {
+    let command = command(context, Some(cluster), what, None);
+    for node in nodes {
+        match cluster.edit_node(node, None, &note(&command), Effect::Real).await {
+            Err(error) if !error.is_missing("nodes") => return Err(error),
+            Ok(_) | Err(_) => {}
+        }
+    }
+    log(cluster, &command).await.ok();
+    Ok(())
+}
+
 async fn log(cluster: &Cluster, command: &Command) -> Result<(), Error> {
     let subject = command.node.clone().map_or(Subject::Pool(cluster.pool.clone()), Subject::Node);
     let (text, key, stored) = (command.to_string(), command.key(), encode(command));

@@ -2,14 +2,20 @@
 
 use super::{Exit, Outcome, audit, context::Context, done, output};
 use crate::{
-    cli::context::{accessible_node, in_context},
+    cli::{
+        context::{accessible_node, in_context},
+        steer::pool_to_steer,
+    },
     host::{
         instance::Instance,
         places::Places,
         requests::{Mailbox, OneShotRequest},
     },
-    report::{commands::CHECK, fleet::NodeReport},
-    rollout::names::NodeName,
+    report::{
+        commands::CHECK,
+        fleet::{NodeReport, Standing},
+    },
+    rollout::{names::NodeName, text::few},
 };
 
 pub fn run(places: &Places) -> Outcome {
@@ -22,6 +28,26 @@ pub fn run(places: &Places) -> Outcome {
     }
     Mailbox(places).request(OneShotRequest::Check)?;
     done("The daemon will check now, or after any upgrade under way. `host-upgrader status` shows the result.")
+}
+
+pub async fn whole_pool(context: &Context) -> Outcome {
+    let Some(cluster) = context.cluster().await?.filter(|cluster| cluster.node.is_none()) else {
+        return run(context.places());
+    };
+    output::say(&in_context(&cluster));
+    let pool = pool_to_steer(&cluster).await?;
+    let (silent, heard): (Vec<_>, Vec<_>) = pool.nodes.iter().partition(|node| node.state == Standing::Silent);
+    audit::send_to_each(context, &cluster, CHECK, heard.iter().map(|node| &node.name)).await?;
+    context.say(&format!(
+        "{} nodes of pool {} will check now, or after any upgrade under way. `host-upgrader status` shows the result.",
+        heard.len(),
+        pool.name
+    ));
+    if silent.is_empty() {
+        return Ok(Exit::Success);
+    }
+    output::complain("error", &format!("the daemon is silent on {}", few(silent.iter().map(|node| &node.name))));
+    Ok(Exit::Unreachable)
 }
 
 pub async fn from_afar(context: &Context, name: &NodeName) -> Outcome {

@@ -56,6 +56,9 @@ impl Context {
         if wants_own {
             config.access.kubeconfig.files.clear();
         }
+        if origin.kubeconfig.is_some() {
+            config.access.kubeconfig.merged = std::mem::take(&mut config.access.kubeconfig.files);
+        }
         if wants_own || config.finds_kubeconfig && origin.root == std::path::Path::new("/") {
             let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
             let listed = listed.map(|list| env::split_paths(&list).collect::<Vec<PathBuf>>());
@@ -142,21 +145,6 @@ pub const NEEDS_ADMIN: &str = "this needs an admin's credentials, so give --kube
 /// Says which cluster a command has acted on.
 pub fn in_context(cluster: &Cluster) -> String {
     format!("Context: {}, as {}", cluster.context, cluster.user)
-}
-
-/// A pool that is not there is more often mistyped than missing from the manifest.
-pub async fn explain(cluster: &Cluster, error: kube::error::Error) -> String {
-    let may_be_mistyped = error.is_missing("leases") || error.code() == Some(403) && cluster.node.is_some();
-    match cluster.other_pools().await.as_deref() {
-        Ok(pools @ [_, ..]) if may_be_mistyped => {
-            let names = pools.iter().map(|pool| &**pool).collect::<Vec<_>>().join(", ");
-            format!(
-                "there is no pool {0}, only {names}; for a new one, run `host-upgrader manifest --pool {0} | kubectl apply -f -`",
-                cluster.pool
-            )
-        }
-        _ => error.with_fix(),
-    }
 }
 
 pub fn no_such_node(name: &NodeName) -> Failure {

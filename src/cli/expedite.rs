@@ -8,10 +8,10 @@ use super::{
     steer::{Pools, give_order, pool_to_steer, warn_of_lacks},
 };
 use crate::{
-    cli::input::parse_reason,
+    cli::{input::parse_reason, report::matches_nothing},
     config::Glob,
     kube::cluster::Cluster,
-    report::pool::PoolView,
+    report::{details::Details, pool::PoolView},
     rollout::{
         format::encode,
         policy::waivers::{Request, Safeguard},
@@ -20,8 +20,9 @@ use crate::{
             orders::EMERGENCY,
             ring::Link,
         },
+        round::held::Reason,
         status::wait::Wait,
-        text::few,
+        text::{few, matches_any},
         time::{between, show_duration},
     },
 };
@@ -72,7 +73,46 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
     ))
 }
 
+/// Refuses a fix that no node may install, and returns warnings about the rest.
+async fn check_names(cluster: &Cluster, globs: &[String]) -> Result<Vec<String>, Failure> {
+    const NOT_WAIVED: [Reason; 4] = [Reason::Excluded, Reason::OnHold, Reason::OutOfScope, Reason::Outranked];
+    let (mut hosts, mut refusing, mut unmatched) = (0, Vec::new(), globs.to_vec());
+    let each = |node| {
+        let Some(Details { packages: Some(packages), rules, .. }) = Details::of(&node) else { return };
+        let named =
+            |glob: &String| packages.iter().filter(|it| it.is_named(std::slice::from_ref(glob))).collect::<Vec<_>>();
+        let refuses = |glob: &String| match &named(glob)[..] {
+            [] => matches_any(&rules.exclude, glob),
+            named => named.iter().all(|package| package.is_held_by(&NOT_WAIVED)),
+        };
+        hosts += 1;
+        unmatched.retain(|glob| named(glob).is_empty() && !refuses(glob));
+        let refused: Vec<_> = globs.iter().filter(|glob| refuses(glob)).cloned().collect();
+        refusing.extend((!refused.is_empty()).then_some((node.name, refused)));
+    };
+    cluster.each_pool_node(each).await?;
+    let refusal = refusing.first().map(|(_, refused)| {
+        format!(
+            "packages.exclude, packages.scope or a hold keeps {} from {}, which no emergency changes; \
+             `host-upgrader report --package NAME` says which",
+            few(refused),
+            few(refusing.iter().map(|(node, _)| node))
+        )
+    });
+    match refusal {
+        Some(why) if refusing.iter().filter(|(_, refused)| refused.len() == globs.len()).count() == hosts => {
+            Err(Failure::Other(format!("nothing would be installed: {why}")))
+        }
+        _ => Ok(refusal
+            .into_iter()
+            .chain((hosts > 0 && !unmatched.is_empty()).then(|| matches_nothing(&unmatched)))
+            .collect()),
+    }
+}
+
 async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency: &Emergency, pools: Pools) -> Outcome {
+    let doubts =
+        if emergency.packages.is_empty() { Vec::new() } else { check_names(cluster, &emergency.packages).await? };
     give_order(cluster, EMERGENCY, Some(&encode(emergency))).await?;
     audit::record(context, cluster, "expedite", None).await;
     let say = |line: String| context.say_of(&pool.name, &line);
@@ -84,6 +124,7 @@ async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency:
     say(format!("Waived{}: {}.", only.unwrap_or_default(), list(waived)));
     say(format!("Kept: {}.", list(kept)));
     let warn = |line: String| output::complain("warning", &context.hints().for_pool(&pool.name).complete(&line));
+    doubts.into_iter().for_each(warn);
     pool.emergency.iter().for_each(|old| warn(format!("this replaces an emergency: the pool was {old}")));
     let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
     let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));

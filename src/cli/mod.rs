@@ -193,6 +193,9 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::Export => rings::export(&context()?).await,
         Command::Approve { file, dry_run, .. } => rings::approve(&context()?, &file, effect(dry_run)).await,
+        Command::Check { node: None } if !Instance::is_running(&places) && (is_plugin || origin.names_cluster()) => {
+            check::whole_pool(&context()?).await
+        }
         Command::Check { node: None } => check::run(&places),
         Command::Check { node: Some(node) } => check::from_afar(&context()?, &node).await,
         Command::History { node, commands: true, format } => {

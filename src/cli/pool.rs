@@ -11,6 +11,7 @@ use crate::{
         rounds::RoundView,
     },
     rollout::{
+        names::TargetId,
         node::state::Phase,
         policy::selector::Selector,
         status::wait::Wait,
@@ -120,11 +121,16 @@ impl PoolView {
         }
         add("Next:", one_line(&few(&self.queue)));
         if !self.failed_releases.is_empty() {
+            let name =
+                |id: &TargetId| self.rounds.iter().find(|it| it.id == *id).map_or(id.to_string(), RoundView::subject);
             add(
                 "Banned:",
                 paint(
                     Tone::Notable,
-                    &format!("{}; `host-upgrader resume --retry` clears this", few(&self.failed_releases)),
+                    &format!(
+                        "{}; `host-upgrader resume --retry` clears this",
+                        few(self.failed_releases.iter().map(name))
+                    ),
                 ),
             );
         }

@@ -6,7 +6,6 @@ use super::{
     output::{self, Format, Tone, ago, paint},
 };
 use crate::{
-    cli::context::explain,
     host::{instance::Instance, store::Store},
     kube::cluster::Cluster,
     report::{hints::about_node, pool::PoolView, status::Status},
@@ -89,7 +88,7 @@ impl View {
             let Some(cluster) = cluster else { return Ok(None) };
             match PoolView::read(cluster).await {
                 Ok(pool) => Ok(Some(pool)),
-                Err(error) => Err(format!("Cannot read pool {}: {}", cluster.pool, explain(cluster, error).await)),
+                Err(error) => Err(format!("Cannot read pool {}: {}", cluster.pool, cluster.explain(&error).await)),
             }
         };
         let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error)), |pool| (pool, None));

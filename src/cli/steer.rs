@@ -6,7 +6,6 @@ use super::{
     output,
 };
 use crate::{
-    cli::context::explain,
     kube::{
         cluster::{Cluster, Effect, NAMESPACE},
         error::Error,
@@ -47,7 +46,7 @@ impl Pools {
         if self == Self::One {
             return match act(cluster).await {
                 Err(Failure::Cluster(error)) if error.is_missing("leases") => {
-                    Err(Failure::Other(explain(cluster, error).await))
+                    Err(Failure::Other(cluster.explain(&error).await))
                 }
                 outcome => outcome,
             };

@@ -24,7 +24,7 @@ use crate::{
         names::Pool,
         node::neighbours::{KuredPlace, USUAL_KURED},
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
-        round::rules::Rules,
+        round::rules::{Exclusions, Rules},
     },
 };
 use jiff::tz::TimeZone;
@@ -124,6 +124,10 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn names_cluster(&self) -> bool {
+        self.pool.is_some() || self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     pub fn load(&self) -> Result<Config, Mistakes> {
         let (config, mistakes) = self.load_what_is_valid();
         mistakes.map_or(Ok(config), Err)
@@ -189,8 +193,9 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     keys.section("packages");
     let names = |globs: Vec<Glob>| -> Vec<String> { globs.into_iter().map(|glob| glob.0).collect() };
     let scope = keys.get("scope", "security");
-    let (exclude, drain_for) =
-        (names(keys.list("exclude", values::EXCLUDE)), names(keys.list("drain-for", values::DRAIN_FOR)));
+    let kubernetes = keys.get("kubernetes", "runtime");
+    let exclude = Exclusions { named: names(keys.list("exclude", values::EXCLUDE)), kubernetes };
+    let drain_for = names(keys.list("drain-for", values::DRAIN_FOR));
 
     keys.section("window");
     let (windows, zone_warning) = read_windows(keys);

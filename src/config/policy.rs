@@ -11,7 +11,7 @@ const NAME: &str = "pool policy";
 #[rustfmt::skip]
 const KEYS: [(&str, &[&str]); 10] = [
     ("update", &["schedule", "splay", "pin", "ban", "min-age"]),
-    ("packages", &["scope", "exclude", "drain-for"]),
+    ("packages", &["scope", "kubernetes", "exclude", "drain-for"]),
     ("window", &["timezone", "allow", "deny", "finish"]),
     ("rollout", &["max-unavailable", "tolerate-down", "soak", "follows", "follow-delay", "reclaim-after", "zone-label",
         "upgrade-cordoned"]),

@@ -15,7 +15,7 @@ use crate::{
             window::{Freeze, Window},
         },
         pool::{record::MAX_HOLDERS, ring::Follows},
-        round::rules::Rule,
+        round::rules::{Kubernetes, Rule},
         text::{one_line, suggestion},
         time::{parse_duration, show_duration},
     },
@@ -25,11 +25,7 @@ use regex_lite::Regex;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use toml::Value;
 
-#[rustfmt::skip]
-pub const EXCLUDE: &[&str] = &[
-    "kubelet", "kubeadm", "kubectl", "kubernetes*", "cri-tools*", "cri-o*", "containerd*", "runc", "crun", "docker*",
-    "moby*", "k3s*", "rke2*",
-];
+pub const EXCLUDE: &[&str] = &["kubelet", "kubeadm", "kubectl", "kubernetes*", "cri-tools*", "k3s*", "rke2*"];
 #[rustfmt::skip]
 pub const DRAIN_FOR: &[&str] = &[
     "linux-*", "kernel*", "*microcode*", "libc6*", "libc-bin", "glibc*", "systemd*", "libsystemd*", "udev", "dbus*",
@@ -37,6 +33,7 @@ pub const DRAIN_FOR: &[&str] = &[
     "openvswitch*", "open-iscsi", "iscsi*", "multipath*", "kube*", "cri-*", "containerd*", "runc", "crun", "docker*",
     "moby*", "k3s*", "rke2*", "apparmor*", "libapparmor*", "selinux-policy*", "container-selinux", "libseccomp*",
     "device-mapper*", "dmsetup", "lvm2*", "zfs*", "libzfs*", "nfs-*", "*nvidia*", "cuda-*", "kmod-*", "*-dkms",
+    "grub*", "shim", "shim-*", "initramfs-tools*", "dracut*",
 ];
 
 const LONGEST_ZONE_NAME: usize = 100;
@@ -86,6 +83,7 @@ macro_rules! choice {
 
 choice!(SourceName: SourceName::ALL.map(|name| (name.as_str(), name)));
 choice!(Scope: [("security", Scope::Security), ("all", Scope::All)]);
+choice!(Kubernetes: [("runtime", Kubernetes::Runtime), ("none", Kubernetes::None)]);
 choice!(Compatibility: [("none", Compatibility::None), ("fluo", Compatibility::Fluo), ("cluo", Compatibility::Cluo)]);
 
 fn choose<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {

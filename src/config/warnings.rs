@@ -5,7 +5,7 @@ use crate::{
     base::settings::{SourceName, UpdateSettings},
     rollout::{
         policy::{Share, selector::any_matches},
-        text::{matches_any, one_line},
+        text::one_line,
         time::MINUTE,
     },
 };
@@ -47,7 +47,7 @@ fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
         (is_half(policy.tolerate_down), "rollout.tolerate-down lets upgrades go on with half the pool down"),
         (policy.max_reboots_per_day > 24, "reboot.max-per-day is over 24, which barely bounds a reboot loop"),
         (
-            policy.pool.is_some() && !matches_any(&update.exclude, "kubelet"),
+            policy.pool.is_some() && update.exclude.against("kubelet").is_none(),
             "packages.exclude lets kubelet be upgraded out of step with the cluster",
         ),
         (policy.follows.is_some() && policy.pool.is_none(), "rollout.follows has no effect outside a cluster"),

@@ -169,6 +169,7 @@ impl Daemon {
                 self.updater.undo(turn.holder.since).boxed_local()
             }
             Job::Boot(order) => self.updater.order_boot(order).boxed_local(),
+            Job::TryContainer => update::container::try_one(self.host.clone()).boxed_local(),
             Job::Gates => {
                 gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()
             }

@@ -167,6 +167,9 @@ impl Daemon {
         let error = match fault {
             Fault::Host(error) => return self.note_read_fault(Wait::Host(error.to_string())),
             Fault::Api(kube::error::Error::Lasting(problem)) => return self.note_read_fault(Wait::ApiAnswer(problem)),
+            Fault::Api(error) if error.is_rejection() => {
+                return self.note_read_fault(Wait::ApiAnswer(error.to_string()));
+            }
             Fault::Api(error) => error,
         };
         // The pass did not get far enough to show that such a fault lasts.
@@ -176,12 +179,10 @@ impl Daemon {
         }
         self.refused_since = error.fix().map(|_| self.refused_since.unwrap_or_else(Instant::now));
         if self.refused_since.is_some_and(|since| since.elapsed() >= LASTING) {
-            let is_starting = match &self.link {
-                Some(link) => matches!(link.cluster.is_ready().await, Ok(false)),
-                None => false,
-            };
-            if !is_starting {
-                return Wait::Access(error.with_fix());
+            match &self.link {
+                Some(link) if matches!(link.cluster.is_ready().await, Ok(false)) => {}
+                Some(link) => return Wait::Access(link.cluster.explain(&error).await),
+                None => return Wait::Access(error.with_fix()),
             }
         }
         Wait::Api(error.to_string())

@@ -1,6 +1,6 @@
 //! Hands each change of the status to the views.
 
-use super::{Daemon, reads::since};
+use super::{Daemon, link::Link, reads::since};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
@@ -177,7 +177,8 @@ impl Daemon {
             .or_else(|| status.pool.is_none().then(|| self.host.places.host_name()));
         if let Some((silencer, name)) = self.reporter.silencer.as_ref().zip(name) {
             let now = self.now();
-            silencer.follow(&status, name, now.shared().duration_since(now.wall));
+            let addresses = self.link.as_ref().and_then(Link::node).map(|node| node.addresses).unwrap_or_default();
+            silencer.follow(&status, name, addresses, now.shared().duration_since(now.wall));
         }
         let reporter = &mut self.reporter;
         if let Moment::Resting(wait) = moment {
@@ -214,7 +215,10 @@ impl Daemon {
             std::mem::replace(&mut self.reporter.told, commands::notes(node).map(|(key, _)| key.clone()).collect());
         for command in commands::notes(node).filter(|(key, _)| !told.contains(*key)).filter_map(|(_, command)| command)
         {
-            self.announce(&Topic::Steered.says(command.to_string()));
+            // Every node hears of a pool's check, and the webhooks would hear from each.
+            if command.command != commands::CHECK || command.node.is_some() {
+                self.announce(&Topic::Steered.says(command.to_string()));
+            }
             if command.command == commands::CHECK {
                 self.inputs.requests.check = true;
                 self.inbox.wake.notify_one();

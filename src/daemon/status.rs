@@ -6,12 +6,22 @@ use super::{
 };
 use crate::{
     base::clock,
-    report::status::{HeldBack, Pending, PolicyStatus, Status, TurnStatus, Waiting},
+    report::{
+        status::{HeldBack, Pending, PolicyStatus, Status, TurnStatus, Waiting},
+        summary::Summary,
+        verdict::Verdict,
+    },
     rollout::{
-        node::{memory::ForFollowers, state::Phase},
+        names::TargetId,
+        node::{
+            inputs::{Job, JobResult, Run},
+            memory::ForFollowers,
+            state::Phase,
+        },
         policy::{published::policy_id, schedule},
         pool::{pause::Pause, ring::MOST_BANNED},
         round::held::{Reason, sentences},
+        source::Offer,
         status::wait::Wait,
         target::Target,
         text::one_line,
@@ -24,6 +34,15 @@ use std::collections::BTreeSet;
 const HEARTBEAT_STEP: i64 = 300;
 
 impl Daemon {
+    /// A source knows them only between turns. Until it does again, what the node last said stands.
+    fn rounds_had(&self, old: &Status) -> Vec<TargetId> {
+        if self.inputs.guide.is_some() && self.inputs.offer != Offer::Unknown && !self.inputs.is_running(Job::Choose) {
+            return self.inputs.choice.has.clone();
+        }
+        let published = self.link.as_ref().and_then(Link::node).and_then(|node| Summary::of(&node));
+        published.filter(|_| old.rounds.is_empty()).map_or_else(|| old.rounds.clone(), |summary| summary.rounds)
+    }
+
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
         let (now, policy, turn) = (clock::wall(), &self.config.policy, self.state.turn.as_ref());
         let (old, report) = (self.reporter.status(), self.updater.report());
@@ -44,7 +63,7 @@ impl Daemon {
             .or_else(|| {
                 self.memory
                     .request_seen
-                    .filter(|_| maintenance.is_none())
+                    .filter(|_| maintenance.is_none() && turn.is_none())
                     .map(|since| pending(&Target::requested(), since))
             });
         let phase = match turn {
@@ -72,14 +91,18 @@ impl Daemon {
         // The lock that is in the way during an install is our own, and around a reboot the source goes and comes.
         let is_expected = matches!(phase, Phase::Installing | Phase::Rebooting)
             || clock::uptime() < self.identity.source.earliest_check;
+        // One that is on the disk is from before a restart or a change of settings.
+        let is_unanswered =
+            !matches!(self.inputs.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Done, .. }));
         let problem = (report.check_error.as_ref())
+            .or(self.state.check_failure.as_ref().filter(|_| is_unanswered))
             .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))
             .or(report.finding.problem.as_ref().filter(|_| !is_expected));
         let annotated = self
             .link
             .as_ref()
             .and_then(Link::node)
-            .map_or_else(|| old.pause.clone(), |node| Pause::read(&node.annotations));
+            .map_or_else(|| old.pause.clone().filter(|_| !old.paused_on_host), |node| Pause::read(&node.annotations));
         let on_host = self.inputs.requests.pause.clone().filter(|pause| pause.is_in_force(now));
         let record = self.link.as_ref().and_then(|link| link.lease()?.record.ok());
         let offset = schedule::offset(self.identity.hash, policy.splay);
@@ -99,7 +122,16 @@ impl Daemon {
         let finished: BTreeSet<_> = report.finding.choice.finished.iter().cloned().chain(finished).collect();
         let is_owed =
             |target: &Target| !target.is_install() && !is_unstaged(target) && !self.state.handled.contains(&target.id);
-        Status {
+        // What is pending may be the replacement of what should not be installed.
+        let needs_admin = |reason: &Reason| reason.needs_admin() && (pending.is_none() || !reason.is_installed());
+        let reasons = sentences(held.iter().copied()).into_iter().map(|(reason, text)| HeldBack {
+            reason: reason.kind().into(),
+            text: one_line(&text),
+            needs_admin: needs_admin(reason),
+        });
+        let reasons = reasons.collect();
+        let status = Status {
+            verdict: Verdict::Unknown,
             policy: PolicyStatus {
                 id: kept.and_then(|kept| kept.text.as_deref()).map(policy_id),
                 mistake: kept.and_then(|kept| kept.mistake.as_deref()).map(one_line),
@@ -125,11 +157,8 @@ impl Daemon {
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,
             held_back: held.iter().filter(|held| !held.reason.is_installed()).map(|held| held.name.clone()).collect(),
-            held: sentences(held)
-                .into_iter()
-                .map(|(reason, text)| HeldBack { reason: reason.kind().into(), text: one_line(&text) })
-                .collect(),
-            rounds: report.finding.choice.has.clone(),
+            held: reasons,
+            rounds: self.rounds_had(&old),
             packages_changed: turn
                 .and_then(|turn| turn.installed.clone())
                 .unwrap_or_else(|| self.reporter.last_packages.clone()),
@@ -160,6 +189,7 @@ impl Daemon {
                         .collect()
                 },
             ),
-        }
+        };
+        Status { verdict: Verdict::of(&status, &self.inputs.offer, wait, old.verdict, now), ..status }
     }
 }

@@ -4,7 +4,7 @@ use super::{
     bus::{Bus, Error, Object},
     files,
 };
-use crate::{base::secret::shorten_urls, rollout::text::one_line};
+use crate::{base::secret::without_secrets, rollout::text::one_line};
 use std::{path::PathBuf, time::Duration};
 use zbus::{OwnedObjectPath, Variant};
 
@@ -72,7 +72,7 @@ impl Ended {
         let lines = || self.output.lines().map(str::trim).filter(|line| !line.is_empty());
         let is_error = |line: &&str| ["E: ", "Error: ", "error: "].iter().any(|prefix| line.starts_with(prefix));
         match lines().find(is_error).or_else(|| lines().next_back()) {
-            Some(line) => format!("{}: {}", self.exit, one_line(&shorten_urls(line))),
+            Some(line) => format!("{}: {}", self.exit, one_line(&without_secrets(line, &self.output))),
             None => self.exit.to_string(),
         }
     }

@@ -3,6 +3,7 @@
 use super::{
     credentials::{Condition, Credentials},
     error::Error,
+    kubeconfig::Impersonation,
     server_clock::ServerClock,
     tls,
     wire::{List, Review},
@@ -137,7 +138,8 @@ impl Client {
     /// From the certificate where there is one, so that it is known without the API.
     pub async fn user_name(&self) -> Result<String, Error> {
         let session = self.credentials.session().await.map_err(Error::Credentials)?;
-        if let Some(name) = tls::common_name(&session.login) {
+        let acts_as = session.kubeconfig.acts_as.as_ref().map(|other| other.user.clone());
+        if let Some(name) = acts_as.or_else(|| tls::common_name(&session.login)) {
             return Ok(name);
         }
         let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
@@ -153,7 +155,7 @@ impl Client {
     /// The response, if it is a success, with its body still to be read.
     pub async fn open(&self, request: &Request) -> Result<Response, Error> {
         let session = self.credentials.session().await.map_err(Error::Credentials)?;
-        let mut url = session.kubeconfig.server.clone();
+        let mut url = session.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(&request.path);
         }
@@ -164,6 +166,11 @@ impl Client {
         }
         if let Some(user) = self.impersonate {
             builder = builder.header("Impersonate-User", user);
+        } else if let Some(Impersonation { user, uid, groups }) = &session.kubeconfig.acts_as {
+            let rest =
+                uid.iter().map(|uid| ("Impersonate-Uid", uid)).chain(groups.iter().map(|it| ("Impersonate-Group", it)));
+            builder = rest
+                .fold(builder.header("Impersonate-User", user), |builder, (name, value)| builder.header(name, value));
         }
         if let Some((content_type, body)) = &request.body {
             builder = builder.header(header::CONTENT_TYPE, *content_type).body(body.to_string());

@@ -76,6 +76,19 @@ impl Cluster {
         Ok(pools)
     }
 
+    /// The error with its fix. A pool that is not there is more often mistyped than missing from the manifest.
+    pub async fn explain(&self, error: &Error) -> String {
+        let is_refused = self.node.is_some() && ["leases", "configmaps"].iter().any(|kind| error.is_forbidden(kind));
+        let pools = if is_refused || error.is_missing("leases") { self.other_pools().await.ok() } else { None };
+        match pools.unwrap_or_default().iter().map(|pool| &**pool).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => error.with_fix(),
+            names => format!(
+                "there is no pool {0}, only {names}; for a new one, run `host-upgrader manifest --pool {0} | kubectl apply -f -`",
+                self.pool
+            ),
+        }
+    }
+
     /// One Node of each is enough.
     async fn pools_of_nodes(&self) -> Result<Vec<Pool>, Error> {
         let mut known = vec![self.pool.to_string()];

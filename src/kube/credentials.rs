@@ -5,7 +5,7 @@ use super::{
     error::Error,
     exec,
     kubeconfig::{Kubeconfig, Login},
-    tls,
+    route, tls,
 };
 use crate::{
     base::{clock, secret::Secret, settings::Candidates},
@@ -33,6 +33,7 @@ pub struct Credentials {
 
 pub struct Session {
     pub http: reqwest::Client,
+    pub url: reqwest::Url,
     pub kubeconfig: Kubeconfig,
     pub login: Login,
     expires: Option<Timestamp>,
@@ -114,7 +115,7 @@ impl Credentials {
 
     fn open(&self, kubeconfig: Kubeconfig, login: Login, expires: Option<Timestamp>) -> Result<Rc<Session>, String> {
         let in_file = |problem: &str| format!("{}: {problem}", kubeconfig.path.display());
-        let mut builder = reqwest::Client::builder()
+        let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls::configuration(&kubeconfig, &login).map_err(|problem| in_file(&problem))?)
             .user_agent(concat!("host-upgrader/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -123,13 +124,19 @@ impl Credentials {
             .http2_keep_alive_timeout(PING)
             .http2_keep_alive_while_idle(true)
             // A connection that only carries watches counts as idle, and the next request would open a second one.
-            .pool_idle_timeout(None)
-            .no_proxy();
-        if let Some(proxy) = self.proxy.as_ref().or(kubeconfig.proxy.as_ref()) {
-            builder = builder.proxy(reqwest::Proxy::all(&proxy.0).map_err(|_| in_file("the proxy is not a URL"))?);
-        }
+            .pool_idle_timeout(None);
+        let (builder, url) = route::choose(builder, &kubeconfig, &login, self.proxy.as_ref()).map_err(in_file)?;
         let http = builder.build().map_err(|error| in_file(&error.to_string()))?;
         let (checked, condition) = (Cell::new(Instant::now()), Cell::new(Condition::Good));
-        Ok(Rc::new(Session { http, kubeconfig, login, expires, checked, condition, first_request: Mutex::new(None) }))
+        Ok(Rc::new(Session {
+            http,
+            url,
+            kubeconfig,
+            login,
+            expires,
+            checked,
+            condition,
+            first_request: Mutex::new(None),
+        }))
     }
 }

@@ -72,6 +72,14 @@ impl Error {
         matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(429 | 500..))
     }
 
+    /// The server works, and will not take this write: an admission policy or a webhook stands in its way.
+    pub fn is_rejection(&self) -> bool {
+        let by_admission = ["denied the request", "denied request", "failed calling webhook"];
+        self.status().is_some_and(|status| {
+            [400, 413, 422].contains(&status.code) || by_admission.iter().any(|words| status.message.contains(words))
+        })
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         self.status()?.retry_after
     }

@@ -29,6 +29,23 @@ pub struct Kubeconfig {
     pub authority: Option<Vec<u8>>,
     pub login: Login,
     pub exec: Option<Exec>,
+    pub acts_as: Option<Impersonation>,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// It reaches the API directly, whatever proxy the host has for its packages.
+    Host,
+    /// It connects as kubectl would.
+    Person,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Impersonation {
+    pub user: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,10 +55,13 @@ pub struct Login {
     pub token: Option<Secret>,
 }
 
+/// What it lacks matters only once it is in use.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Exec {
+    #[serde(default, deserialize_with = "or_empty")]
     pub api_version: String,
+    #[serde(default, deserialize_with = "or_empty")]
     pub command: PathBuf,
     pub args: Option<Secret<Vec<String>>>,
     pub env: Option<Vec<Variable>>,
@@ -50,6 +70,7 @@ pub struct Exec {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Variable {
+    #[serde(default, deserialize_with = "or_empty")]
     pub name: String,
     pub value: Option<Secret>,
 }
@@ -103,7 +124,16 @@ struct User {
     token: Option<String>,
     #[serde(rename = "tokenFile")]
     token_file: Option<String>,
+    #[serde(rename = "as")]
+    acts_as: Option<String>,
+    as_uid: Option<String>,
+    as_groups: Option<Vec<String>>,
+    as_user_extra: Option<std::collections::BTreeMap<String, serde::de::IgnoredAny>>,
     exec: Option<Exec>,
+}
+
+fn or_empty<'de, D: serde::Deserializer<'de>, T: Default + Deserialize<'de>>(field: D) -> Result<T, D::Error> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
 }
 
 impl Document {
@@ -150,10 +180,10 @@ impl Kubeconfig {
     pub fn find(Candidates { files, merged, context }: &Candidates) -> Result<Self, String> {
         let exists = |path: &&PathBuf| path.try_exists().unwrap_or(true);
         let mut problem = None;
-        for paths in files.chunks(1).chain([&merged[..]]) {
+        for (paths, owner) in files.chunks(1).map(|file| (file, Owner::Host)).chain([(&merged[..], Owner::Person)]) {
             let paths: Vec<_> = paths.iter().filter(exists).map(PathBuf::as_path).collect();
             match (!paths.is_empty()).then(|| Self::read(&paths, context.clone())) {
-                Some(Ok(kubeconfig)) => return Ok(kubeconfig),
+                Some(Ok(kubeconfig)) => return Ok(Self { owner, ..kubeconfig }),
                 Some(Err(why)) => problem = problem.or(Some(why)),
                 None => {}
             }
@@ -200,6 +230,19 @@ impl Kubeconfig {
             if one_file { certificate.clone() } else { read("client-key", user.client_key_data, user.client_key)? };
         let token = read("tokenFile", None, user.token_file)?.map(|token| String::from_utf8_lossy(&token).into());
         let token = given(token.or(user.token)).map(|token| Secret(token.trim().to_owned()));
+        if user.exec.as_ref().is_some_and(|exec| exec.api_version.is_empty() || exec.command.as_os_str().is_empty()) {
+            return Err(format!("the exec plugin of user \"{user_name}\" needs a command and an apiVersion"));
+        }
+        let (uid, groups) = (given(user.as_uid), user.as_groups.unwrap_or_default());
+        let acts_as = match given(user.acts_as) {
+            _ if user.as_user_extra.is_some_and(|extra| !extra.is_empty()) => {
+                return Err(format!("as-user-extra is not supported; remove it from user \"{user_name}\""));
+            }
+            None if uid.is_some() || !groups.is_empty() => {
+                return Err(format!("user \"{user_name}\" has as-uid or as-groups without as"));
+            }
+            name => name.map(|user| Impersonation { user, uid, groups }),
+        };
         let exec = user.exec.map(|exec| match exec.command.components().count() {
             1 => exec,
             _ => Exec { command: path.with_file_name("").join(&exec.command), ..exec },
@@ -221,6 +264,8 @@ impl Kubeconfig {
             )?,
             login: Login { certificate: certificate.map(Secret), key: key.map(Secret), token },
             exec,
+            acts_as,
+            owner: Owner::Host,
         })
     }
 }

@@ -13,6 +13,7 @@ mod exec;
 pub mod kubeconfig;
 mod lists;
 pub mod manifest;
+mod route;
 mod server_clock;
 pub mod steering;
 mod surge;

@@ -26,6 +26,8 @@ const LONGEST_HISTORY: usize = 4 << 10;
 pub const MOST_TURNS: usize = 10;
 const MOST_CHANGES: usize = 20;
 const MOST_WINDOWS: usize = 20;
+const MOST_GLOBS: usize = 30;
+const LONGEST_GLOB: usize = 50;
 const SIGN_OF_LIFE: Duration = Duration::from_secs(15 * MINUTE.as_secs());
 /// Long enough to miss one sign of life, or to reboot.
 const SILENT_AFTER: Duration = Duration::from_secs(35 * MINUTE.as_secs());
@@ -61,6 +63,8 @@ pub struct Rules {
     offset_seconds: i32,
     allow: Vec<String>,
     deny: Vec<String>,
+    /// Globs of the packages that it never upgrades.
+    pub exclude: Vec<String>,
 }
 
 impl Stored for Details {
@@ -68,11 +72,17 @@ impl Stored for Details {
 }
 
 impl Rules {
-    pub fn new(Policy { windows, max_unavailable, soak, zone_label, .. }: &Policy, now: Timestamp) -> Self {
+    pub fn new(Policy { windows, max_unavailable, soak, zone_label, exclude, .. }: &Policy, now: Timestamp) -> Self {
         Self {
             max_unavailable: max_unavailable.to_string(),
             soak_seconds: soak.as_secs(),
             zone_label: zone_label.clone(),
+            exclude: exclude
+                .globs()
+                .filter(|glob| glob.len() <= LONGEST_GLOB)
+                .take(MOST_GLOBS)
+                .map(Into::into)
+                .collect(),
             timezone: windows.zone.iana_name().map(Into::into),
             offset_seconds: windows.zone.to_offset(now).seconds(),
             allow: windows.allow.iter().take(MOST_WINDOWS).map(ToString::to_string).collect(),
@@ -211,6 +221,7 @@ mod tests {
         let package = |number| Lacking {
             name: format!("lib{number}"),
             version: "1.2-3".into(),
+            source: None,
             since: None,
             held: None,
             cves: cves.clone(),

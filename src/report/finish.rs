@@ -79,7 +79,10 @@ fn obstacle(pool: &PoolView, record: &Record, waiting: &[&NodeView], now: Timest
         // The queue says when the delay of a followed pool ends.
         let is_dated = kind == Some("follows") && record.queue.iter().any(|place| place.opens.is_some());
         let is_paused_alone = kind == Some("pause") && pool.pause.is_none();
-        node.summary.needs_admin
+        // A fix that is held back needs an admin too, and delays nothing else.
+        let has_broken_ring = kind == Some("follows") && node.summary.needs_admin;
+        node.summary.policy.mistake.is_some()
+            || has_broken_ring
             || is_paused_alone
             || kind.is_some_and(|kind| !FORESEEABLE.contains(&kind)) && !is_dated
     };

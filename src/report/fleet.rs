@@ -11,8 +11,11 @@ use crate::{
         names::{NodeName, Pool},
         node::state::Phase,
         observe::objects::Node,
-        round::lacking::{Cve, Lacking},
-        text::{matches_any, one_line},
+        round::{
+            held::Reason,
+            lacking::{Cve, Lacking},
+        },
+        text::{few, one_line},
     },
 };
 use jiff::Timestamp;
@@ -52,6 +55,7 @@ pub struct NodeReport {
     pub since: Option<Timestamp>,
     /// It is meant to have no daemon, or is switched off for maintenance.
     pub expected: bool,
+    pub needs_admin: bool,
     pub phase: Option<Phase>,
     pub status: Option<String>,
     pub running: Option<String>,
@@ -79,7 +83,7 @@ pub enum Fix {
 pub enum Answer {
     /// With the packages that would bring it.
     Lacks(String),
-    Unknown(&'static str),
+    Unknown(String),
     /// Its sources offer no such fix that it does not have. There may be none yet.
     NonePending,
 }
@@ -87,6 +91,18 @@ pub enum Answer {
 /// The details of a daemon that has been replaced by an older one are left over, and say nothing.
 pub fn details_of<'a>(node: &'a Node, summary: &Summary) -> Option<&'a String> {
     node.annotations.get(DETAILS).filter(|_| summary.daemon.is_some())
+}
+
+fn describe(package: &Lacking) -> String {
+    let Lacking { name, version, held, .. } = package;
+    match held.as_deref() {
+        _ if package.is_installed() => format!("a replacement for {name} {version}"),
+        Some(kind) if kind == Reason::OutOfScope.kind() => {
+            format!("{name} {version} (offered, but outside packages.scope)")
+        }
+        Some(kind) => format!("{name} {version} ({kind})"),
+        None => format!("{name} {version}"),
+    }
 }
 
 impl NodeReport {
@@ -106,14 +122,13 @@ impl NodeReport {
             }
             _ if phase == Some(Phase::Failed) => (Standing::Failing, of_details(|details| Some(details.phase_since))),
             Some(summary) if summary.check_failing => (Standing::Failing, of_details(|details| details.failing_since)),
-            // What `packages.exclude` names is not the daemon's to upgrade, but the host still lacks it.
             Some(summary) if summary.up_to_date && details.iter().all(|it| it.packages.iter().all(Vec::is_empty)) => {
                 (Standing::Current, None)
             }
             Some(_) => (Standing::Behind, of_details(oldest)),
         };
         let is_ignored = node.labels.get(IGNORE).is_some_and(|value| value == "true");
-        let (Summary { daemon, needs_reboot, .. }, reported) =
+        let (Summary { daemon, needs_reboot, needs_admin, .. }, reported) =
             (summary.unwrap_or_default(), of_details(|it| Some(it.written)));
         let details = details.unwrap_or_default();
         Self {
@@ -122,6 +137,7 @@ impl NodeReport {
             state,
             since,
             expected: state == Standing::Unmanaged && is_ignored || state == Standing::Silent && node.is_handed_over(),
+            needs_admin,
             phase,
             status: text(STATUS),
             running: text(RUNNING).or(system.name),
@@ -144,29 +160,29 @@ impl NodeReport {
     }
 
     pub fn needs_attention(&self) -> bool {
-        self.state < Standing::Behind && !self.expected
+        self.state < Standing::Behind && !self.expected || self.needs_admin
     }
 
     pub fn answer(&self, fix: &Fix) -> Answer {
         let brings_it = |package: &&Lacking| match fix {
-            Fix::Package(globs) => matches_any(globs, &package.name),
+            Fix::Package(globs) => package.is_named(globs),
             Fix::Cve(id) => package.cves.as_ref().is_some_and(|ids| ids.contains(id)),
         };
         let packages = || self.packages.iter().flatten();
-        let found: Vec<_> =
-            packages().filter(brings_it).map(|package| format!("{} {}", package.name, package.version)).collect();
-        Answer::Unknown(match self.state {
+        let found: Vec<_> = packages().filter(brings_it).map(describe).collect();
+        let unread = few(packages().filter(|package| package.cves.is_none()).map(|package| &package.name));
+        Answer::Unknown(String::from(match self.state {
             _ if !found.is_empty() => return Answer::Lacks(found.join(", ")),
             Standing::Unmanaged => "it has no daemon",
             Standing::Silent => "its daemon is silent",
             Standing::Failing => "its checks or its last upgrade have failed",
             _ if self.packages.is_none() || self.last_check.is_none() => "it reports no packages",
             _ if self.more_packages > 0 => "it lacks more packages than it can list",
-            _ if matches!(fix, Fix::Cve(_)) && packages().any(|package| package.cves.is_none()) => {
-                "it lacks packages whose CVE ids are unknown"
+            _ if matches!(fix, Fix::Cve(_)) && !unread.is_empty() => {
+                return Answer::Unknown(format!("it lacks packages whose CVE ids are unknown: {unread}"));
             }
             _ if self.needs_reboot => "it needs a reboot, so an installed fix may not be in effect",
             Standing::Behind | Standing::Current => return Answer::NonePending,
-        })
+        }))
     }
 }

@@ -68,6 +68,10 @@ pub fn render(status: &Status) -> String {
         vec![(node(), status.maintenance.is_some().into())],
     );
     gauge("packages_held_back", "Updates that are held back, for any reason", number(status.held_back.len()));
+    gauge("up_to_date", "1 if the node lacks nothing", number(status.is_up_to_date().into()));
+    let needing =
+        status.held.iter().filter(|held| held.needs_admin).map(|held| (vec![("reason", held.reason.clone())], 1));
+    gauge("fix_needs_admin", "Why a fix cannot arrive unless someone acts", needing.collect());
     gauge("pool_halted", "1 if a failure has halted the pool", number(status.pool_halted.into()));
     gauge(
         "overdue_holders",

@@ -18,5 +18,6 @@ pub mod silence;
 pub mod status;
 pub mod summary;
 pub mod unit;
+pub mod verdict;
 pub mod webhook;
 pub mod witnesses;

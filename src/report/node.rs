@@ -6,6 +6,7 @@ use super::{
     lifecycle::{self, Lifecycle},
     status::Status,
     summary::{SUMMARY, Summary},
+    verdict::Verdict,
 };
 use crate::{
     kube::{
@@ -23,6 +24,7 @@ use crate::{
         observe::objects::{Condition, Node, Truth},
         pool::ring::FOLLOWS,
         status::history::Entry,
+        text::one_line,
     },
 };
 use jiff::Timestamp;
@@ -54,30 +56,30 @@ pub fn edit(status: Option<&Status>) -> Edit {
 }
 
 /// With the reasons that pharos-host-upgrades gave them, so that its alerts carry over.
-fn conditions(status: &Status) -> Option<[(Truth, &'static str, String); 2]> {
+fn conditions(status: &Status) -> [(Truth, &'static str, String); 2] {
     let failure = status
         .waiting
         .as_ref()
         .filter(|waiting| status.phase == Phase::Failed || waiting.kind == "stuck-trigger")
         .map(|waiting| waiting.text.clone());
-    let pending = status.pending.as_ref().filter(|_| !matches!(status.phase, Phase::Verifying | Phase::Recovering));
+    let pending = status.pending.as_ref();
     if let Some(error) = failure.or(status.check_error.clone().filter(|_| pending.is_none())) {
-        return Some([(Truth::Unknown, "UpgradeFailed", error.clone()), (Truth::Unknown, "UpgradeFailed", error)]);
+        return [(Truth::Unknown, "UpgradeFailed", error.clone()), (Truth::Unknown, "UpgradeFailed", error)];
     }
     let no_reboot = (Truth::False, if status.rebooted { "Rebooted" } else { "UpToDate" }, String::new());
-    Some(match pending {
-        Some(pending) if pending.needs_reboot => {
+    match (status.verdict, pending) {
+        (Verdict::Current, _) => [(Truth::True, "UpToDate", String::new()), no_reboot],
+        (_, Some(pending)) if pending.needs_reboot && !matches!(status.phase, Phase::Verifying | Phase::Recovering) => {
             let reboot = if status.phase == Phase::Rebooting { "Rebooting" } else { "RebootRequired" };
             [(Truth::False, "RebootRequired", pending.target.clone()), (Truth::True, reboot, pending.target.clone())]
         }
-        Some(pending) => [(Truth::False, "UpgradePending", pending.target.clone()), no_reboot],
-        // Nothing is claimed before a check has said so.
-        None if status.phase == Phase::Staging || status.last_check.is_none() && !status.rebooted => return None,
-        None => match status.waiting.as_ref().filter(|wait| wait.kind == "held-back") {
-            Some(held) => [(Truth::False, "UpgradeHeldBack", held.text.clone()), no_reboot],
-            None => [(Truth::True, "UpToDate", String::new()), no_reboot],
-        },
-    })
+        (_, Some(pending)) => [(Truth::False, "UpgradePending", pending.target.clone()), no_reboot],
+        (Verdict::Behind, None) => {
+            let texts: Vec<_> = status.held.iter().map(|held| held.text.as_str()).collect();
+            [(Truth::False, "UpgradeHeldBack", one_line(&texts.join("; "))), no_reboot]
+        }
+        (Verdict::Unknown | Verdict::Failing, None) => [(Truth::Unknown, "NotChecked", String::new()), no_reboot],
+    }
 }
 
 /// All that a daemon puts on its Node.
@@ -101,7 +103,7 @@ impl Publication<'_> {
     }
 
     fn changed_conditions(&self, node: &Node) -> Vec<(&'static str, Condition)> {
-        let ours = CONDITIONS.into_iter().zip(conditions(self.status).into_iter().flatten());
+        let ours = CONDITIONS.into_iter().zip(conditions(self.status));
         let upstream =
             if self.lifecycle == Lifecycle::Published { lifecycle::conditions(self.status, node) } else { Vec::new() };
         let changed = ours.chain(upstream).filter_map(|(kind, (status, reason, message))| {

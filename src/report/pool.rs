@@ -109,7 +109,7 @@ pub struct NodeView {
 }
 
 impl NodeView {
-    fn new(node: Node, now: Timestamp) -> Self {
+    pub fn new(node: Node, now: Timestamp) -> Self {
         let NodeReport { name, state, since, expected, phase, status, running, pending, .. } =
             NodeReport::new(&node, System::default(), now);
         let (summary, mut turns) = (Summary::of(&node).unwrap_or_default(), details::turns(&node));
@@ -143,7 +143,7 @@ impl NodeView {
 
     /// By the word of a daemon that is still heard from.
     pub fn is_current(&self) -> bool {
-        self.summary.up_to_date && self.state != Standing::Silent
+        self.state == Standing::Current
     }
 
     /// Its status without its phase and its times, so that nodes which wait for the same say the same.

@@ -16,7 +16,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde::Serialize;
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 #[derive(Serialize)]
 pub struct RoundView {
@@ -64,7 +64,8 @@ pub async fn read(cluster: &Cluster, record: &Record, nodes: &[NodeView]) -> Res
     let (now, sets) = (cluster.now(), record.listed_sets());
     let lists = if sets.is_empty() { Default::default() } else { cluster.lists(&sets).await? };
     let has_lapsed = |entry: &Entry<'_>| matches!(entry.step, Step::AwaitingBoot { until } if until <= now);
-    let mut entries: Vec<_> = record.rounds(Duration::ZERO).filter(|entry| !has_lapsed(entry)).collect();
+    let soak = nodes.iter().filter_map(|node| Some(node.rules.as_ref()?.soak())).max().unwrap_or_default();
+    let mut entries: Vec<_> = record.rounds(soak).filter(|entry| !has_lapsed(entry)).collect();
     entries.sort_by_key(|entry| Reverse(entry.round.map(|round| round.began)));
     Ok(entries.iter().map(|entry| RoundView::new(entry, lists.get(entry.id), nodes, now)).collect())
 }
@@ -102,9 +103,14 @@ impl RoundView {
         all.iter().filter(move |round| round.state != RoundState::Proven || Some(&round.id) == newest_proven)
     }
 
-    pub fn line(&self) -> String {
+    /// What it is about, for people.
+    pub fn subject(&self) -> String {
         let versions = few(self.versions.iter().map(|it| format!("{} {}", it.name, it.version)));
-        let what = if versions.is_empty() { &self.target } else { &versions };
+        if versions.is_empty() { self.target.clone() } else { versions }
+    }
+
+    pub fn line(&self) -> String {
+        let what = self.subject();
         let node = self.first_node.as_deref().unwrap_or("a first node");
         let how = if self.booted { "" } else { " without a reboot" };
         let state = match (self.state, self.soak_ends) {

@@ -10,15 +10,18 @@ use crate::{
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::json;
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, rc::Rc, time::Duration};
 use tokio::sync::watch;
 
 const AUTHOR: &str = "host-upgrader";
+/// Prometheus puts a target's address there, unless it is told otherwise.
+const ADDRESS_LABEL: &str = "instance";
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq)]
 struct Wish {
     node: String,
+    addresses: BTreeSet<String>,
     is_silent: bool,
 }
 
@@ -54,9 +57,10 @@ impl Silencer {
         Self { settings, wish, tried, skew, _task: task }
     }
 
-    pub fn follow(&self, status: &Status, node: String, skew: SignedDuration) {
+    pub fn follow(&self, status: &Status, node: String, mut addresses: BTreeSet<String>, skew: SignedDuration) {
+        addresses.remove(&node);
         let is_silent = status.turn.is_some_and(|turn| !turn.failed) && !status.needs_admin_to_go_on();
-        let wish = Some(Wish { node, is_silent });
+        let wish = Some(Wish { node, addresses, is_silent });
         self.skew.set(skew);
         self.wish.send_if_modified(|old| std::mem::replace(old, wish.clone()) != wish);
     }
@@ -82,7 +86,12 @@ async fn keep(
         let mut pause = Duration::MAX;
         if let Some(wish) = &wish {
             let now = clock::wall().checked_add(skew.get()).unwrap_or_default();
-            let each = settings.labels.iter().map(|label| reconcile(&settings, label, wish, now));
+            let by_name = settings.labels.iter().map(|label| (label, pattern_of(&wish.node)));
+            let labels = settings.labels.iter().filter(|label| *label == ADDRESS_LABEL);
+            let by_address =
+                labels.flat_map(|label| wish.addresses.iter().map(move |address| (label, pattern_of(address))));
+            let each =
+                by_name.chain(by_address).map(|(label, pattern)| reconcile(&settings, label, pattern, wish, now));
             let problem = futures_util::future::try_join_all(each).await.err();
             if let Some(problem) = problem.as_ref().filter(|_| failing_since.is_none()) {
                 journal::say(messages::DELIVERY_FAILED, &format!("Cannot set or end this node's silence: {problem}"));
@@ -99,18 +108,26 @@ async fn keep(
     }
 }
 
-async fn reconcile(settings: &SilenceSettings, label: &str, wish: &Wish, now: Timestamp) -> Result<(), String> {
-    let (all, server) = (settings.alertmanager.under("api/v2/silences"), &settings.alertmanager);
-    let literal = |c: char| {
-        if c.is_ascii_alphanumeric() || c == '-' {
-            c.to_string()
-        } else if c == '.' {
-            "[.]".into()
-        } else {
-            ".".into()
-        }
+/// A name or an address, with any port. An IPv6 address is in brackets before one.
+fn pattern_of(name: &str) -> String {
+    let literal = |c: char| match c {
+        _ if c.is_ascii_alphanumeric() => c.to_string(),
+        '-' | ':' => c.to_string(),
+        '.' => "[.]".into(),
+        _ => ".".into(),
     };
-    let pattern = format!("{}(:[0-9]+)?", wish.node.chars().map(literal).collect::<String>());
+    let (before, after) = if name.contains(':') { ("[[]?", "]?") } else { ("", "") };
+    format!("{before}{}{after}(:[0-9]+)?", name.chars().map(literal).collect::<String>())
+}
+
+async fn reconcile(
+    settings: &SilenceSettings,
+    label: &str,
+    pattern: String,
+    wish: &Wish,
+    now: Timestamp,
+) -> Result<(), String> {
+    let (all, server) = (settings.alertmanager.under("api/v2/silences"), &settings.alertmanager);
     let found = http::get(&all, &[("filter", &format!("{label}=~\"{pattern}\""))], DEADLINE).await?;
     let found: Vec<Silence> =
         serde_json::from_slice(&found).map_err(|_| format!("{server} did not answer as Alertmanager does"))?;

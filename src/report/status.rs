@@ -1,5 +1,6 @@
 //! This node's status. The daemon keeps it in its runtime directory, where commands read it.
 
+use super::verdict::Verdict;
 use crate::{
     host::{files, places::Places},
     rollout::{
@@ -12,7 +13,7 @@ use crate::{
         pool::{emergency::Emergency, pause::Pause},
         round::lacking::Lacking,
         source::Kernels,
-        target::Kind,
+        target::{Kind, MAINTENANCE},
         text::one_line,
         time::show_instant,
     },
@@ -28,6 +29,7 @@ pub struct Status {
     pub pool: Option<Pool>,
     pub phase: Phase,
     pub phase_since: Timestamp,
+    pub verdict: Verdict,
     pub waiting: Option<Waiting>,
     /// Of this node alone, whether or not it holds anything up.
     pub pause: Option<Pause>,
@@ -153,6 +155,9 @@ pub struct Pending {
 pub struct HeldBack {
     pub reason: String,
     pub text: String,
+    /// Nobody has chosen this, and it does not pass by itself.
+    #[serde(default)]
+    pub needs_admin: bool,
 }
 
 impl Stored for Status {
@@ -169,11 +174,11 @@ impl Status {
     }
 
     pub fn is_up_to_date(&self) -> bool {
-        self.phase == Phase::Idle && self.waiting.is_none() && self.check_error.is_none() && self.last_check.is_some()
+        self.verdict == Verdict::Current
     }
 
     pub fn needs_admin(&self) -> bool {
-        self.policy.mistake.is_some() || self.needs_admin_to_go_on()
+        self.policy.mistake.is_some() || self.needs_admin_to_go_on() || self.held.iter().any(|held| held.needs_admin)
     }
 
     pub fn needs_admin_to_go_on(&self) -> bool {
@@ -186,10 +191,12 @@ impl Status {
         let mut line = phase[..1].to_uppercase() + &phase[1..];
         if let Some(pending) = &self.pending {
             line += &format!(" ({})", pending.target);
+        } else if self.maintenance.is_none() && self.turn.is_some_and(|turn| turn.requested) {
+            line += &format!(" ({MAINTENANCE})");
         }
         match &self.waiting {
             Some(waiting) => line += &format!(": waiting since {} for {}", show_instant(waiting.since), waiting.text),
-            None if self.is_up_to_date() => line += ": up to date",
+            None if self.is_up_to_date() && self.phase == Phase::Idle => line += ": up to date",
             None => {}
         }
         if let Some(deadline) = self.waiting.as_ref().and_then(|waiting| waiting.deadline) {

@@ -19,6 +19,8 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     pub can_roll_back: bool,
+    /// It can keep the next boot from a release that is not locked.
+    pub can_set_aside: bool,
     /// The uptime before which it must not be asked to check.
     pub earliest_check: Duration,
     pub offers: Offers,
@@ -149,7 +151,8 @@ impl Check {
             day(last) < day(now)
         });
         let resets = is_unwanted && (inputs.requests.check || is_first_of_its_day)
-            || memory.outdated_offer == Outdated::ByEmergency;
+            || memory.outdated_offer == Outdated::ByEmergency
+            || !is_unwanted && matches!(inputs.offer, Offer::Withheld(_, Withheld::Discarded));
         Self {
             banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
             retry: state.retry.clone(),

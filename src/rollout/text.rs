@@ -57,7 +57,7 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 }
 
 /// Whether a glob matches the package's name, which may end in its architecture.
-pub fn matches_any(globs: &[String], package: &str) -> bool {
+pub fn matches_any(globs: &[impl AsRef<str>], package: &str) -> bool {
     let name = package.split(':').next().unwrap_or(package);
-    globs.iter().any(|glob| WildMatch::new(glob).matches(name))
+    globs.iter().any(|glob| WildMatch::new(glob.as_ref()).matches(name))
 }

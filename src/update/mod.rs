@@ -1,5 +1,6 @@
 //! Where updates come from: one module per source, behind one interface.
 
+pub mod container;
 mod engine;
 mod host_kind;
 mod obedience;
@@ -149,9 +150,12 @@ impl Source {
 
     pub fn capabilities(&self) -> Capabilities {
         match &self.backend {
-            Backend::Engine(_) => {
-                Capabilities { earliest_check: engine::EARLIEST_CHECK, offers: Offers::Releases, can_roll_back: false }
-            }
+            Backend::Engine(engine) => Capabilities {
+                earliest_check: engine::EARLIEST_CHECK,
+                offers: Offers::Releases,
+                can_roll_back: false,
+                can_set_aside: engine.can_set_aside(),
+            },
             Backend::Ostree(_) => {
                 Capabilities { can_roll_back: true, offers: Offers::Releases, ..Capabilities::default() }
             }
@@ -247,11 +251,12 @@ impl Source {
         }
     }
 
-    /// Unstages a release that is locked. No other kind can be taken back.
+    /// Keeps every boot from a release that is staged.
     pub async fn discard(&self, release: &TargetId) -> Result<(), Error> {
         match &self.backend {
             Backend::Ostree(ostree) => ostree.discard(release).await,
-            Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => Ok(()),
+            Backend::Engine(engine) => engine.set_aside().await,
+            Backend::Packages(_) | Backend::Sentinel(_) => Ok(()),
         }
     }
 
@@ -268,6 +273,7 @@ impl Source {
         let about_host = HostKind::of(&self.host.places).advice(&self.host, self.name, settings).await;
         match &self.backend {
             Backend::Ostree(ostree) if about_host.is_none() => ostree.advice().await,
+            Backend::Packages(packages) if about_host.is_none() => packages.advice(),
             Backend::Ostree(_) | Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => about_host,
         }
     }

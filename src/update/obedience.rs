@@ -38,6 +38,10 @@ impl Source {
             Backend::Sentinel(_) => {
                 Some(format!("{key} has no effect, since with a sentinel something else installs the updates"))
             }
+            Backend::Engine(engine) if key == "update.ban" && engine.can_set_aside() => None,
+            Backend::Engine(engine) if key == "update.pin" && engine.can_set_aside() => {
+                Some(format!("{key} can only hold a version back: update-engine installs what its server offers"))
+            }
             Backend::Engine(_) => Some(format!(
                 "{key} only withholds the turn: update-engine installs what its server offers, and any other reboot boots it"
             )),

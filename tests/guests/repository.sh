@@ -6,6 +6,7 @@
 #   repository index SUITE
 # FILES is a script that makes the package's files. FIELDS are further lines of its control file or its spec, and
 # PREINST and POSTINST are scripts. ARCHITECTURE and RPM_REPOSITORY replace the defaults. CVE is an id that it fixes.
+# A suite or an RPM repository named "third" is someone else's, and says nothing about security.
 set -euo pipefail
 work=$(mktemp -d)
 chmod 755 "$work"
@@ -15,7 +16,9 @@ index_debs() {
   cd "/srv/$1"
   apt-ftparchive packages . >Packages 2>/dev/null
   rm -f Release
-  apt-ftparchive -o APT::FTPArchive::Release::Origin=Lab -o "APT::FTPArchive::Release::Label=Lab-$1" \
+  local origin=Lab
+  [[ $1 != third ]] || origin=Third
+  apt-ftparchive -o "APT::FTPArchive::Release::Origin=$origin" -o "APT::FTPArchive::Release::Label=Lab-$1" \
     -o "APT::FTPArchive::Release::Suite=$1" release . >"$work/Release"
   # The web server dates files to the second, and would call a second change in it no change.
   touch --date "@$(($(cat /srv/clock 2>/dev/null || date +%s) + 1))" "$work/Release" Packages
@@ -27,7 +30,7 @@ index_rpms() {
   cd "$rpms"
   echo "<updates>$(cat advisories)</updates>" >"$work/updateinfo.xml"
   createrepo_c --quiet .
-  modifyrepo_c "$work/updateinfo.xml" repodata
+  [[ $rpms == */third ]] || modifyrepo_c "$work/updateinfo.xml" repodata
 }
 
 case $1 in

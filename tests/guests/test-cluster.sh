@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Three QEMU nodes with a real kubelet and containerd upgrade themselves under a Deployment and its budget: once from
-# apt, and once more with the pod network broken. Then a package that breaks the kubelet is undone.
+# apt, and once more with the pod network broken. Then they take a patch release of runc, and both a runc that
+# starts no container and a package that breaks the kubelet are undone.
 # LAB_ACCEL=kvm is much faster than the default emulation.
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
@@ -120,6 +121,35 @@ offer_broken_kubelet() {
   guest host-upgrader check >/dev/null </dev/null
 }
 
+# offer_runc VERSION SCRIPT: the real package again with the next patch number, in a source that is not for security.
+offer_runc() {
+  # shellcheck disable=SC2016
+  guest sh -ec 'mkdir -p /srv/updates && cp -n /usr/sbin/runc /root/runc
+    version=$(dpkg-query --show --showformat "\${Version}" runc | cut -d . -f 1,2).$1
+    FILES="install -D /root/runc usr/sbin/runc && mkdir usr/bin && ln -s ../sbin/runc usr/bin/runc && $2" \
+      ARCHITECTURE=amd64 repository.sh deb updates runc "$version"
+    echo "deb [trusted=yes] copy:/srv/updates ./" >/etc/apt/sources.list.d/updates.list
+    host-upgrader check' sh "$@" >/dev/null </dev/null
+}
+
+offer_good_runc() { offer_runc 98 true; }
+
+# It answers as a real one does, until it is asked for a container.
+offer_broken_runc() {
+  printf '%s\n' 'health = { rollback = true, settle = "5s", timeout = "1m" }' | put /etc/host-upgrader.d/undo.toml
+  guest systemctl reload host-upgrader </dev/null
+  put /root/broken-runc 755 <<'SCRIPT'
+#!/bin/sh
+case " $* " in *" run "* | *" create "*) echo 'error: cannot mount the tmpfs' >&2 && exit 1 ;; esac
+exec /root/runc "$@"
+SCRIPT
+  offer_runc 99 'cp /root/broken-runc usr/sbin/runc'
+}
+
+has_good_runc() { says '\.98$' guest dpkg-query --show --showformat "\${Version}" runc </dev/null && is_in_service; }
+await_good_runc() { retry 900 has_good_runc; }
+withdraw_broken_runc() { guest sh -ec 'rm /srv/updates/runc_*.99_*; repository.sh index updates' </dev/null; }
+
 is_halted_and_whole() {
   says 'halted|Halted' guest host-upgrader status </dev/null && kubectl wait --for condition=Ready nodes --all --timeout 0 &&
     [[ -z $(holders)$(kubectl get nodes --field-selector spec.unschedulable=true --output name) ]]
@@ -149,6 +179,23 @@ each enable
 await_rollout
 each has_upgraded
 
+say 'Offering every node a patch release of runc'
+each remember_boot
+each offer_good_runc
+each await_good_runc
+for node in "${nodes[@]}"; do [[ $(node_field .status.nodeInfo.bootID) == "$(cat "$run/boot$node")" ]]; done
+
+say 'Offering every node a runc that starts no container'
+each offer_broken_runc
+retry 900 is_halted_and_whole
+says 'a test container does not start: .*cannot mount the tmpfs' guest host-upgrader status </dev/null
+each await_good_runc
+each results_and_version
+[[ $(cat "$run"/end? | grep -c fell-back) == 1 ]]
+each withdraw_broken_runc
+guest host-upgrader resume >/dev/null </dev/null
+kubectl rollout status deployment/web --timeout 600s >/dev/null
+
 say 'Breaking the pod network, and asking every node for a reboot'
 each break_pod_network
 each remember_boot
@@ -159,9 +206,9 @@ say 'Offering every node a package that breaks its kubelet'
 each offer_broken_kubelet
 retry 900 is_halted_and_whole
 each results_and_version
-[[ $(cat "$run"/end? | grep -c fell-back) == 1 && $(cat "$run"/end? | grep -c 'node-settings.1$') == 3 ]]
+[[ $(cat "$run"/end? | grep -c fell-back) == 2 && $(cat "$run"/end? | grep -c 'node-settings.1$') == 3 ]]
 
 say 'Merging the sysext image on a real kernel'
 says '^host-upgrader [0-9]' guest sh -ec 'dpkg --purge host-upgrader >/dev/null 2>&1
   install -D -t /var/lib/extensions /root/host-upgrader.raw && systemd-sysext merge 2>/dev/null && host-upgrader --version' </dev/null
-echo '4 passed, 0 failed'
+echo '6 passed, 0 failed'

@@ -18,7 +18,7 @@ export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
-  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-{report,undo} apt dnf dnf5 disk sysext ansible |
+  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-{lacking,report,undo} apt dnf dnf5 disk sysext ansible |
     xargs --max-procs 3 --max-args 1 "$0"
   exit
 fi
@@ -110,6 +110,7 @@ comes_back() {
 . "$here/groups/apt.sh"
 . "$here/groups/dnf.sh"
 . "$here/groups/fixes.sh"
+. "$here/groups/lacking.sh"
 . "$here/groups/rounds.sh"
 . "$here/groups/rings.sh"
 . "$here/groups/report.sh"

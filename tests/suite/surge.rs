@@ -149,6 +149,8 @@ fn plan_names_what_cannot_surge_and_what_would_go_dark_and_the_drain_goes_on() {
     lab.workload("deployments", "ungranted", 1, surging());
     lab.workload("deployments", "plain", 1, json!({}));
     lab.cordon(&peer, false);
+    // A node may read no workload, so it knows them by their Services.
+    ["disk", "database", "ungranted", "plain"].into_iter().for_each(|app| lab.service(app));
     for plan in [host.run(&["plan"]), lab.admin(&["plan", "--node", &host.name])] {
         let plan =
             plan.says("since it belongs to no Deployment").says("only one node at a time can mount its volume data");

@@ -31,6 +31,12 @@ impl Examination {
                 }
             }
         }
+        if let Err(error) = cluster.lease().await
+            && let why = cluster.explain(&error).await
+            && why != error.with_fix()
+        {
+            return self.fault("pool", why, "correct rollout.pool, or the label that names the pool");
+        }
         self.examine_lease(cluster, hints).await;
         self.tried("nodes", "can list the pool", cluster.members().await);
         let probe = Namespaced { namespace: "default".into(), name: "host-upgrader-doctor".into() };

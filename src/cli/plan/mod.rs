@@ -16,14 +16,16 @@ use crate::{
         details::Details,
         hints::about_node,
         node::PENDING,
-        pool::PoolView,
+        pool::{NodeView, PoolView},
         rounds::{RoundView, VersionView, versions_of},
         status::Status,
     },
     rollout::{
         names::NodeName,
+        node::state::Phase,
         observe::objects::Node,
         source::{Offer, Withheld},
+        status::wait::Wait,
         target::{Kind, Target},
     },
     update::{Advice, Finding, Host, Source},
@@ -63,7 +65,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
 
         plan.node = Some(name);
         // A record that cannot be read is named by the forecast.
-        plan.rounds = PoolView::read(cluster).await.map(|pool| pool.rounds).unwrap_or_default();
+        plan.rounds = PoolView::read(&cluster.in_pool_of(&node)).await.map(|pool| pool.rounds).unwrap_or_default();
         if cluster.node.is_none() {
             plan.observe(cluster, &node).await?;
         }
@@ -87,13 +89,23 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
 }
 
 impl Plan {
-    /// From afar only the cluster's own holds can be seen, and not the host's window or inhibitors.
+    /// From afar, it goes by the pool's own holds and by what the Node publishes.
     async fn observe(&mut self, cluster: &Cluster, node: &Node) -> Result<(), Failure> {
-        let stop = stop_of(cluster, node).await?;
+        let cluster = &cluster.in_pool_of(node);
+        let (view, now) = (NodeView::new(node.clone(), cluster.now()), cluster.now());
+        let is_expedited = cluster.orders().await?.emergency.is_some_and(|emergency| now < emergency.end());
+        let windows = view.rules.as_ref().and_then(|rules| rules.windows());
+        let closed = windows.filter(|windows| view.pending.is_none() && !is_expedited && !windows.is_open(now));
+        let closed = closed.map(|windows| Wait::Window(windows.next_opening(now).map(|opens| windows.show(opens))));
+        // The Node may be a moment behind in what has just been read.
+        let is_own_wait = |kind: &String| !["pause", "halt", "staging"].contains(&kind.as_str());
+        let waits = view.phase == Some(Phase::Waiting) && view.summary.waiting.as_ref().is_some_and(is_own_wait);
+        let stop = stop_of(cluster, node).await?.or(closed).map(|wait| format!("it would wait for {wait}"));
+        let stop = stop.or(waits.then(|| format!("it is {}", view.reason())));
         self.live = Details::of(node).is_some_and(|details| details.pending_since.is_some() && !details.pending_drains);
         self.blocked |= stop.is_some();
         self.pending = node.annotations.get(PENDING).cloned();
-        self.forecast = stop.map(|wait| format!("it would wait for {wait}"));
+        self.forecast = stop;
         Ok(())
     }
 

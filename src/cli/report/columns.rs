@@ -116,13 +116,14 @@ impl Row {
         let node = &self.node;
         let age = |instant: Option<Timestamp>| instant.map(|instant| rounded(between(instant, now)));
         let newer = node.installed_kernel.as_ref().filter(|installed| node.kernel.as_ref() != Some(installed));
-        let names = |are_held| {
-            Some(few(self.packages(are_held).map(|package| &package.name))).filter(|names| !names.is_empty())
+        let names = |lead: &str, applies: fn(&Lacking) -> bool| {
+            let names =
+                few(node.packages.iter().flatten().filter(|package| applies(package)).map(|package| &package.name));
+            (!names.is_empty()).then(|| format!("{lead}{names}"))
         };
-        let lacks = names(false)
-            .or(node.pending.clone())
-            .into_iter()
-            .chain(names(true).map(|names| format!("held back: {names}")));
+        let lacks = (names("", |package| package.held.is_none()).or(node.pending.clone()).into_iter())
+            .chain(names("held back: ", |package| package.held.is_some() && !package.is_installed()))
+            .chain(names("a replacement for ", Lacking::is_installed));
         [
             Some(node.name.to_string()),
             node.pool.as_ref().map(ToString::to_string),

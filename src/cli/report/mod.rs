@@ -13,13 +13,13 @@ use crate::{
     report::{
         fleet::{Answer, Fix, NodeReport, Standing},
         hints::about_node,
-        summary::Summary,
     },
     rollout::{
         format::{encode_output, harmless_json},
         names::NodeName,
         node::mark::POOL,
         policy::selector::Selector,
+        text::few,
         time::show_instant,
     },
 };
@@ -58,6 +58,8 @@ struct Fleet {
     totals: Totals,
     packed: Vec<Packed>,
     needs_attention: bool,
+    /// What `--package` names, and no node lacks.
+    unmatched: Vec<String>,
 }
 
 impl Fleet {
@@ -66,8 +68,10 @@ impl Fleet {
         let selector: Vec<_> = pool.into_iter().chain(question.selector.as_ref().map(ToString::to_string)).collect();
         let mut states: BTreeMap<_, _> = Standing::ALL.map(|state| (state.as_str(), 0)).into();
         let (mut packed, mut none_pending, mut needs_attention) = (Vec::new(), 0, false);
+        let mut unmatched = if let Some(Fix::Package(globs)) = &question.fix { globs.clone() } else { Vec::new() };
         let each = |node, system| {
             let mut node = NodeReport::new(&node, system, cluster.now());
+            unmatched.retain(|glob| !node.packages.iter().flatten().any(|it| it.is_named(std::slice::from_ref(glob))));
             *states.entry(node.state.as_str()).or_default() += 1;
             let fix = question.fix.as_ref().map(|fix| node.answer(fix));
             if fix == Some(Answer::NonePending) {
@@ -85,6 +89,7 @@ impl Fleet {
             totals: Totals { context: cluster.context.clone(), time: cluster.now(), states, none_pending },
             packed,
             needs_attention,
+            unmatched,
         })
     }
 
@@ -137,7 +142,17 @@ pub async fn run(context: &Context, question: &Question, shape: Shape) -> Outcom
         }
         Shape::Html => page::print(&fleet, question),
     }
+    if !fleet.unmatched.is_empty() {
+        output::complain("warning", &matches_nothing(&fleet.unmatched));
+    }
     Ok(if fleet.needs_attention { Exit::HeldUp } else { Exit::Success })
+}
+
+pub fn matches_nothing(globs: &[String]) -> String {
+    format!(
+        "no node lacks a package or a source package named {}; check the name, unless they all have the fix",
+        few(globs)
+    )
 }
 
 /// A spreadsheet runs a cell that begins like a formula, and some split cells at a semicolon.
@@ -165,6 +180,5 @@ pub async fn one_node(context: &Context, name: &NodeName, format: Format) -> Out
             context.say_of(&pool, &about_node(&format!("{:18} {text}", format!("{title}:")), name));
         }
     }
-    let needs_admin = Summary::of(&node).is_some_and(|summary| summary.needs_admin);
-    Ok(if row.node.needs_attention() || needs_admin { Exit::HeldUp } else { Exit::Success })
+    Ok(if row.node.needs_attention() { Exit::HeldUp } else { Exit::Success })
 }

@@ -33,7 +33,10 @@ impl Pass<'_> {
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
         let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));
-        let ban = ban.map(|(by, reason)| Wait::Banned { target: target.clone(), by, reason });
+        let ban = ban.map(|(by, reason)| {
+            let boots_anyway = target.kind == Kind::Release && !self.inputs.offer.is_unstaged();
+            Wait::Banned { target: target.clone(), by, reason, boots_anyway }
+        });
         Ok(ban.or(self.rule_against(target)).or(self.ban_on_versions(target)?))
     }
 
@@ -55,13 +58,17 @@ impl Pass<'_> {
         })
     }
 
-    /// A locked release is unstaged while it is banned, since an admin's next change would build on it and unlock it.
+    /// A release is unstaged while it is banned. A power cut would boot it, or an admin's next change would unlock it.
     pub(super) fn follow_ban_on_offer(&mut self) -> Flow<()> {
         let offered = self.state.pending.as_ref().map(|pending| &pending.target);
         let is_banned = offered.map_or(Ok(None), |target| self.ban_on(target))?.is_some();
         self.memory.banned_offer = offered.filter(|_| is_banned).map(|target| target.id.clone());
         let Some(target) = offered.filter(|_| !self.is_staging()) else { return Ok(()) };
-        if is_banned && target.kind == Kind::LockedRelease && self.inputs.offer.has_ready(&target.id) {
+        let source = self.identity.source;
+        // Setting one aside marks this boot as good, as a check does.
+        let can_discard = target.kind == Kind::LockedRelease
+            || target.kind == Kind::Release && source.can_set_aside && self.has_uptime(source.earliest_check);
+        if is_banned && can_discard && self.inputs.offer.has_ready(&target.id) {
             return self.discard();
         }
         let was_discarded = matches!(self.inputs.offer, Offer::Withheld(_, Withheld::Discarded));

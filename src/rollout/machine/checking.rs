@@ -11,6 +11,7 @@ use crate::rollout::{
     pool::rounds::{Entry, Step},
     source::{Offer, Offers},
     status::wait::Wait,
+    text::one_line,
     time::{MINUTE, SECOND, after, between},
 };
 use jiff::Timestamp;
@@ -34,10 +35,19 @@ impl Pass<'_> {
                 self.used.insert(Used::Result(Job::Check));
                 self.memory.checks_failing_since = None;
                 let reboots = self.state.reboots.as_of(self.now);
-                return save(State { last_check: Some(self.now.wall), reboots, ..self.state.clone() });
+                return save(State {
+                    last_check: Some(self.now.wall),
+                    check_failure: None,
+                    reboots,
+                    ..self.state.clone()
+                });
             }
             Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
-            Some(Run::Ended { result: JobResult::Failed(_), at }) => {
+            Some(Run::Ended { result: JobResult::Failed(why), at }) => {
+                let check_failure = Some(one_line(why));
+                if check_failure != self.state.check_failure {
+                    return save(State { check_failure, ..self.state.clone() });
+                }
                 let since = *self.memory.checks_failing_since.get_or_insert(*at);
                 Some(*at + at.saturating_sub(since).clamp(MINUTE, CHECK_AGAIN_AT_LATEST))
             }
@@ -45,6 +55,7 @@ impl Pass<'_> {
         };
         let due = match retry_at {
             Some(uptime) => self.has_uptime(uptime),
+            None if self.state.check_failure.is_some() => true,
             None => {
                 let (policy, last) = (self.policy, self.state.last_check);
                 let offset = schedule::offset(self.identity.hash, policy.splay);

@@ -30,6 +30,7 @@ impl Pass<'_> {
             self.tidy_up()?;
             self.report_overdue_peers()?;
             self.give_up_unbooted()?;
+            self.follow_own_soak()?;
         }
         self.keep_boot_default()?;
         // First, since a check keeps what this says.

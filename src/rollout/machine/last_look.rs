@@ -35,6 +35,7 @@ impl Pass<'_> {
             return self.enter(&turn, Stage::Draining { step: DrainStep::Cordon });
         }
         if turn.work.is_install() {
+            self.try_old_runtime(turn)?;
             self.prepare_install(turn)?;
         }
         self.arrange_trial_boot(turn)?;
@@ -117,7 +118,8 @@ impl Pass<'_> {
             self.maintenance_of(turn)?.is_some()
         } else if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
-            let stowaway = self.inputs.offer.targets().iter().any(|target| target.kind == Kind::Release);
+            let offer = &self.inputs.offer;
+            let stowaway = !offer.is_unstaged() && offer.targets().iter().any(|target| target.kind == Kind::Release);
             self.reboot_request()?.is_some() && !stowaway
         } else if self.inputs.is_running(Job::Choose) || *self.staged_now()? == Offer::Unknown {
             self.wake_within(POLL);

@@ -20,10 +20,15 @@ const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
     pub(super) fn give_way<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+        let reason = one_line(&reason.into());
+        let is_drained = self.must_boot(turn) && self.own_node()?.is_some_and(|node| node.cordoned);
+        if is_drained && self.inputs.offer.includes(&turn.work.id) && self.counted_slot(turn)? == SlotStatus::Held {
+            return self.wait(Wait::RebootLate(format!("its new drivers need one before it takes pods, but {reason}")));
+        }
         // What was only planned has not changed.
         let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
         let turn = &Turn { changes: if has_installed { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
-        let outcome = Outcome::GaveWay { reason: one_line(&reason.into()), retry };
+        let outcome = Outcome::GaveWay { reason, retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
         self.enter(
             turn,

@@ -92,7 +92,8 @@ impl<'a> Pass<'a> {
         let mut rounds: Vec<_> = self.package_rounds(waivers)?.into_iter().filter_map(listed).collect();
         // The record's order changes whenever a proof is used, and that is no reason to choose again.
         rounds.sort_by(|left, right| left.list.id().cmp(right.list.id()));
-        Ok(Guide { rounds, ring: self.ring(waivers)?, waives_age: waivers.cover(Safeguard::MinAge), urgent: None })
+        let lot = self.pool().map(|_| self.lease()).transpose()?.map(|lease| lease.revision.uid.clone());
+        Ok(Guide { rounds, ring: self.ring(waivers)?, waives_age: waivers.cover(Safeguard::MinAge), lot, urgent: None })
     }
 
     /// Has the source choose again whenever a round has moved on, or a version has come of age.

@@ -31,6 +31,7 @@ mod rebooting;
 mod rings;
 mod rounds;
 mod rules;
+mod runtime;
 mod slot;
 mod steering;
 mod stops;
@@ -101,7 +102,11 @@ impl Step {
                     evictions.iter().any(|eviction| matches!(eviction.removal, Removal::Delete | Removal::Collect))
                 }
                 Action::Start(
-                    Job::Check | Job::Choose | Job::Gates | Job::Boot(BootOrder::Usual | BootOrder::Running),
+                    Job::Check
+                    | Job::Choose
+                    | Job::Gates
+                    | Job::TryContainer
+                    | Job::Boot(BootOrder::Usual | BootOrder::Running),
                 ) => false,
                 Action::WriteRecord { basis, .. } => *basis == Freshness::Fresh,
                 Action::AnnotateLease { .. }

@@ -5,11 +5,12 @@ use crate::rollout::{
     node::state::{Outcome, Turn},
     pool::{
         proofs::Passed,
-        record::Record,
+        record::{Proven, Record},
         rounds::{Round, Unbooted},
     },
     source::Offer,
     target::Target,
+    time::after,
 };
 
 /// What a turn has shown.
@@ -76,6 +77,24 @@ impl Pass<'_> {
                 }
             }
         }
+    }
+
+    /// The record has the first node's `rollout.soak`, so that node changes it when the setting changes.
+    pub(super) fn follow_own_soak(&mut self) -> Flow<()> {
+        if self.follow_policy()?.is_some() {
+            return Ok(());
+        }
+        let (me, now, soak) = (&self.node()?.name, self.now.shared(), self.policy.soak);
+        let is_mine = |proven: &Proven| proven.round.as_ref().is_some_and(|round| round.node == *me);
+        let is_outdated =
+            |proven: &Proven| is_mine(proven) && now < proven.soaked && proven.soaked != after(proven.first, soak);
+        if !self.record()?.proven.iter().any(is_outdated) {
+            return Ok(());
+        }
+        self.edit_record(|record| {
+            let outdated = record.proven.iter_mut().filter(|proven| is_outdated(proven));
+            outdated.for_each(|proven| proven.soaked = after(proven.first, soak));
+        })
     }
 
     /// After a reboot by hand, no turn is coming that could prove what this node installed. Another node may be first.

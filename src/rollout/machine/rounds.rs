@@ -121,7 +121,12 @@ impl<'a> Pass<'a> {
         if let Some((failed, node, _)) = guide.repeated_by(list, scheme).first() {
             let reason =
                 record.failed.iter().find(|ban| ban.release == *failed.id()).and_then(|ban| ban.reason.clone());
-            return Ok(Some(Wait::Banned { target: target.clone(), by: node.to_string(), reason }));
+            return Ok(Some(Wait::Banned {
+                target: target.clone(),
+                by: node.to_string(),
+                reason,
+                boots_anyway: false,
+            }));
         }
         let is_proven = guide.proves(list);
         let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, standing, list)| {

@@ -14,7 +14,6 @@ use crate::rollout::{
     },
     status::{ring_wait::RingWait, wait::Wait},
     target::Target,
-    text::matches_any,
     time::after,
 };
 
@@ -24,10 +23,12 @@ impl Pass<'_> {
         let release = rules.against_release(target).map(|reason| Held::release(&target.label, reason));
         let versions = self.list_of(target).into_iter().flat_map(|list| list.iter());
         // A source keeps the settings that its turn began with.
-        let excluded =
-            |version: &Version| matches_any(&self.policy.exclude, version.name()).then_some(Reason::Excluded);
-        let packages = versions
-            .filter_map(|version| Some(Held::package(version, rules.against(version).or_else(|| excluded(version))?)));
+        let against = |version: &Version| {
+            rules
+                .against_upgrade(version, &self.inputs.choice.installed)
+                .or_else(|| self.policy.exclude.against(version.name()))
+        };
+        let packages = versions.filter_map(|version| Some(Held::package(version, against(version)?)));
         let held: Vec<_> = release.into_iter().chain(packages).collect();
         (!held.is_empty()).then_some(Wait::HeldBack(held))
     }
@@ -97,10 +98,9 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// For a node with nothing to do. What `packages.exclude` names is not this daemon's to upgrade.
+    /// For a node with nothing to do.
     pub(super) fn held_back(&self) -> Option<Wait> {
-        let held: Vec<_> =
-            self.inputs.choice.held.iter().filter(|held| held.reason != Reason::Excluded).cloned().collect();
-        (!held.is_empty()).then_some(Wait::HeldBack(held))
+        let held = &self.inputs.choice.held;
+        (!held.is_empty()).then(|| Wait::HeldBack(held.clone()))
     }
 }

@@ -12,6 +12,7 @@ use crate::rollout::{
         pause::{self, Pause},
         queue::stagger,
     },
+    round::roles::Role,
     status::wait::Wait,
     time::after,
 };
@@ -83,6 +84,23 @@ impl Pass<'_> {
         Ok(Some(Wait::Blockers(blockers.to_vec())))
     }
 
+    /// The node was drained for an install, and what is left is the reboot that the install has called for.
+    fn is_finishing_install(&self, turn: &Turn) -> bool {
+        turn.installed.is_some() && !turn.work.is_install() && turn.holder.node.target.kind.drains()
+    }
+
+    /// Its new drivers do not work until it has rebooted.
+    pub(super) fn must_boot(&self, turn: &Turn) -> bool {
+        let has_drivers = turn.installed.iter().any(|changed| Role::Driver.among(changed).next().is_some());
+        has_drivers && !turn.work.is_install() && turn.boot == self.identity.boot
+    }
+
+    fn may_finish_after_window(&self, turn: &Turn) -> bool {
+        turn.stage != Stage::Claiming && self.policy.finish_after_window
+            || self.is_finishing_install(turn) && !self.policy.windows.is_frozen(self.now.wall)
+            || self.must_boot(turn)
+    }
+
     /// What forbids going on, though it is no fault of this node's.
     pub(super) fn stop_reason(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
         if matches!(turn.stage, Stage::RollingBack | Stage::Undoing) {
@@ -90,8 +108,7 @@ impl Pass<'_> {
             return Ok(self.pool_pause()?.map(Wait::PoolPaused).or(self.node_pause()?));
         }
         let stop = self.follow_policy()?.or(self.pool_stop()?).or(self.node_pause()?);
-        let (waivers, may_finish) =
-            (self.waivers(&turn.work)?, turn.stage != Stage::Claiming && self.policy.finish_after_window);
+        let (waivers, may_finish) = (self.waivers(&turn.work)?, self.may_finish_after_window(turn));
         // Windows close on a whole minute.
         let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
         self.wake_within(Duration::from_millis(60_000 - into_minute));
@@ -109,7 +126,7 @@ impl Pass<'_> {
             return self.give_way(turn, "its slot was taken away", Retry::LATER);
         }
         self.clear_ended_pauses()?;
-        if turn.emergency.is_some() && self.emergency()?.is_none() {
+        if turn.emergency.is_some() && self.emergency()?.is_none() && !self.is_finishing_install(turn) {
             return self.give_way(turn, "the emergency is over", Retry::AtOnce);
         }
         match self.stop_reason(turn)? {

@@ -88,7 +88,10 @@ impl Pass<'_> {
                     return self.leave_unverified(turn, outcome);
                 }
             }
+            self.require_container(turn, slot_status)?;
             self.settle(turn, slot_status, &outcome)?;
+        } else {
+            self.require_container(turn, slot_status)?;
         }
         let was_worked_on = turn.work.is_install() && turn.work.kind.drains() || turn.work.is_maintenance();
         if (turn.boot != self.identity.boot || was_worked_on) && self.is_attended(turn, Checkpoint::AfterReboot) {

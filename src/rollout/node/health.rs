@@ -25,6 +25,9 @@ pub struct Baseline {
     pub pressures: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_not_ready: bool,
+    /// A test container started, just before the runtime was upgraded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub started_container: bool,
 }
 
 /// Changes with any flap, even one that was over before we looked.
@@ -43,6 +46,7 @@ impl Baseline {
             applications,
             pressures: PRESSURES.into_iter().filter(|pressure| node.has(pressure)).map(Into::into).collect(),
             was_not_ready: !node.is_ready(),
+            started_container: false,
         }
     }
 

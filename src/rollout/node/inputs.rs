@@ -69,6 +69,8 @@ pub enum Job {
     /// Restores the packages that the turn's install replaced.
     Undo,
     Boot(BootOrder),
+    /// Starts a container with each runtime that the host has.
+    TryContainer,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +106,8 @@ impl Inputs {
     pub fn state_changed(&mut self, old: &State, new: &State) {
         if old.stage() != new.stage() {
             (self.read_fault, self.requests.resume) = (None, false);
+            // An install, an undo or an admin may have changed the runtime since.
+            self.jobs.retain(|job, run| *job != Job::TryContainer || *run == Run::Running);
         }
         if old.stage() == Some(&Stage::Failed) && new.stage() != old.stage() {
             self.jobs.retain(|job, run| !matches!(job, Job::Hook(_)) || *run == Run::Running);

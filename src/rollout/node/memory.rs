@@ -39,6 +39,8 @@ pub struct Memory {
     pub chain: Option<Chain>,
     pub census: Option<LastCensus>,
     pub gate_verdict: Option<String>,
+    /// Why the last test container did not start, to be shown while the next is tried.
+    pub container_fault: Option<String>,
     pub request_seen: Option<Timestamp>,
     /// As the Node last showed it.
     pub maintenance: Option<Maintenance>,
@@ -178,6 +180,7 @@ impl Memory {
             (Some(_), None) => {
                 (self.lineup, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
                 (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
+                self.container_fault = None;
             }
             (None, Some(_)) => {
                 (self.ticket, self.distance) = (None, None);

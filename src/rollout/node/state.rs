@@ -21,6 +21,9 @@ pub struct State {
     pub boot: BootId,
     #[serde(rename = "last_look")]
     pub last_check: Option<Timestamp>,
+    /// Why the checks since then have failed. Only one that succeeds clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_failure: Option<String>,
     pub pending: Option<Pending>,
     #[serde(rename = "hold", default, deserialize_with = "stored_turn")]
     pub turn: Option<Turn>,
@@ -299,6 +302,7 @@ impl State {
         let kept = self.pending.clone().map(|pending| Pending { is_kept: true, ..pending });
         let rest = Self {
             last_check: self.last_check,
+            check_failure: self.check_failure.clone(),
             reboots: self.reboots.clone(),
             pending: self.pending.clone(),
             ..next.clone()

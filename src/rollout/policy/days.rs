@@ -14,7 +14,7 @@ const WEEKS: [(Week, &str, &str); 5] = [
 ];
 const LONGEST_OFFSET: u8 = 27;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Days {
     /// From Monday.
     Weekly([bool; 7]),
@@ -22,7 +22,7 @@ pub enum Days {
     Monthly { week: Week, day: usize, offset: i8 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Week {
     /// From 0.
     Nth(i8),

@@ -1,5 +1,6 @@
 //! The validated settings that decisions depend on.
 
+mod calendar;
 mod days;
 pub mod published;
 pub mod schedule;
@@ -7,7 +8,11 @@ pub mod selector;
 pub mod waivers;
 pub mod window;
 
-use super::{names::Pool, pool::ring::Follows, round::rules::Rules};
+use super::{
+    names::Pool,
+    pool::ring::Follows,
+    round::rules::{Exclusions, Rules},
+};
 use crate::rollout::node::neighbours::KuredPlace;
 use schedule::Schedule;
 use selector::Selector;
@@ -30,8 +35,7 @@ pub struct Policy {
     pub schedule: Schedule,
     pub splay: Duration,
     pub rules: Rules,
-    /// Globs of package names.
-    pub exclude: Vec<String>,
+    pub exclude: Exclusions,
     pub windows: Windows,
     pub finish_after_window: bool,
     pub max_unavailable: Share,

@@ -12,6 +12,7 @@ pub enum Safeguard {
     Pause,
     Halt,
     Ban,
+    Exclusion,
     Limit,
     FirstNode,
     FollowedPool,
@@ -57,7 +58,7 @@ impl Waivers {
 }
 
 impl Safeguard {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Window,
         Self::Soak,
         Self::MinAge,
@@ -65,6 +66,7 @@ impl Safeguard {
         Self::Pause,
         Self::Halt,
         Self::Ban,
+        Self::Exclusion,
         Self::Limit,
         Self::FirstNode,
         Self::FollowedPool,
@@ -83,6 +85,7 @@ impl fmt::Display for Safeguard {
             Self::Pause => "pauses",
             Self::Halt => "halts",
             Self::Ban => "bans and pins",
+            Self::Exclusion => "packages.exclude and holds",
             Self::Limit => "rollout.max-unavailable",
             Self::FirstNode => "a first node that goes alone",
             Self::FollowedPool => "rollout.follows",

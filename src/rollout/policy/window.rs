@@ -1,18 +1,17 @@
 //! Maintenance windows, read on the wall clock of one zone. Text that is not fully understood is refused, so that a
 //! typo never widens a window.
 
-use super::days::Days;
+use super::{
+    calendar::{Calendar, DAYS_TO_SEARCH, Edge, MINUTES_A_DAY},
+    days::Days,
+};
 use crate::rollout::time::DAY;
 use jiff::{
     Timestamp,
     civil::{Date, DateTime},
-    tz::{AmbiguousOffset, TimeZone},
+    tz::TimeZone,
 };
 use std::{fmt, str::FromStr};
-
-const MINUTES_A_DAY: u16 = 24 * 60;
-/// Two gaps between monthly windows, since a clock change can swallow one window.
-const DAYS_TO_SEARCH: u32 = 80;
 
 #[derive(Clone, Debug)]
 pub struct Windows {
@@ -39,20 +38,30 @@ pub struct Freeze {
 impl Windows {
     pub fn is_open(&self, instant: Timestamp) -> bool {
         let local = self.zone.to_datetime(instant);
-        self.freeze_on(local.date()).is_none()
-            && (self.allow.is_empty() || self.allow.iter().any(|window| window.contains(local)))
+        !self.is_frozen(instant) && (self.allow.is_empty() || self.allow.iter().any(|window| window.contains(local)))
+    }
+
+    pub fn is_frozen(&self, instant: Timestamp) -> bool {
+        let date = self.zone.to_datetime(instant).date();
+        self.deny.iter().any(|freeze| (freeze.first..=freeze.last).contains(&date))
+    }
+
+    fn calendar(&self) -> Calendar<'_> {
+        let windows = self.allow.iter().map(|window| (window.days, (window.start, window.end))).collect();
+        Calendar::new(&self.zone, windows, self.deny.iter().map(|freeze| (freeze.first, freeze.last)).collect())
     }
 
     /// `from` itself if the window is open then; `None` if it never opens again.
     pub fn next_opening(&self, from: Timestamp) -> Option<Timestamp> {
-        self.first_edge(from, |instant| self.is_open(instant))
+        self.calendar().next(Edge::Opening, from)
     }
 
     /// Each time that it is open, from `from` on: its start, and its end if one is in sight.
     pub fn upcoming(&self, from: Timestamp) -> impl Iterator<Item = (Timestamp, Option<Timestamp>)> {
+        let calendar = self.calendar();
         let next = move |from| {
-            let start = self.next_opening(from)?;
-            Some((start, self.first_edge(start, |instant| !self.is_open(instant))))
+            let start = calendar.next(Edge::Opening, from)?;
+            Some((start, calendar.next(Edge::Closing, start)))
         };
         std::iter::successors(next(from), move |(_, end)| next((*end)?))
     }
@@ -66,22 +75,6 @@ impl Windows {
         let long_ago = now.checked_sub(DAY * DAYS_TO_SEARCH).ok()?;
         let closed = self.upcoming(long_ago).take_while(|(_, end)| end.is_some_and(|end| end <= now));
         closed.last().map(|(start, _)| start)
-    }
-
-    /// `from`, or else the first later instant at which a window opens or closes, that `is_wanted`.
-    fn first_edge(&self, from: Timestamp, is_wanted: impl Fn(Timestamp) -> bool) -> Option<Timestamp> {
-        if is_wanted(from) {
-            return Some(from);
-        }
-        let mut date = self.zone.to_datetime(from).date();
-        // Each freeze can hide a window too.
-        for _ in 0..DAYS_TO_SEARCH as usize * (self.deny.len() + 1) {
-            if let Some(edge) = self.edges_on(date).filter(|&edge| edge > from && is_wanted(edge)).min() {
-                return Some(edge);
-            }
-            date = self.freeze_on(date).map_or(date, |freeze| freeze.last).tomorrow().ok()?;
-        }
-        None
     }
 
     /// Those that are not over, the soonest first.
@@ -98,27 +91,6 @@ impl Windows {
 
     pub fn show(&self, instant: Timestamp) -> String {
         instant.to_zoned_datetime(self.zone.clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
-    }
-
-    fn freeze_on(&self, date: Date) -> Option<&Freeze> {
-        self.deny.iter().find(|freeze| (freeze.first..=freeze.last).contains(&date))
-    }
-
-    /// Every instant of a day at which a window can open or close: midnight, its start and its end (twice if the hour
-    /// repeats), and the clock change itself.
-    fn edges_on(&self, date: Date) -> impl Iterator<Item = Timestamp> {
-        let minutes = self.allow.iter().flat_map(|window| [window.start, window.end % MINUTES_A_DAY]).chain([0]);
-        let readings = minutes.flat_map(move |minute| {
-            let local = date.at((minute / 60) as i8, (minute % 60) as i8, 0, 0);
-            let offsets = match self.zone.to_ambiguous_timestamp(local).offset() {
-                AmbiguousOffset::Unambiguous { offset } => [offset, offset],
-                AmbiguousOffset::Gap { before, after } | AmbiguousOffset::Fold { before, after } => [before, after],
-            };
-            offsets.into_iter().filter_map(move |offset| offset.to_timestamp(local).ok())
-        });
-        let eve = date.yesterday().and_then(|eve| self.zone.to_timestamp(eve.at(12, 0, 0, 0))).ok();
-        let change = eve.and_then(|eve| self.zone.following(eve).next()).map(|change| change.timestamp());
-        readings.chain(change.filter(|&change| self.zone.to_datetime(change).date() == date))
     }
 }
 

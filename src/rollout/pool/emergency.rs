@@ -3,7 +3,7 @@
 use crate::rollout::{
     format::Stored,
     policy::waivers::Request,
-    round::choice::Choice,
+    round::{choice::Choice, held::Held},
     target::Target,
     text::{few, matches_any},
     time::{DAY, after, show_instant},
@@ -44,8 +44,12 @@ impl Emergency {
 
     /// What it asks for this update, if anything. Only the source knows which packages a fix depends on.
     pub fn request_for(&self, target: &Target, choice: &Choice) -> Option<Request> {
-        let is_named = |name: &str| matches_any(&self.packages, name);
-        let mut installed = choice.installed.iter().map(|version| version.name()).filter(|name| is_named(name));
+        let is_named = |name: &str| choice.sources.is_named(&self.packages, name);
+        // No reboot brings a fix that is not installed.
+        let is_held =
+            |name: &str| choice.held.iter().any(|held: &Held| held.name == name && held.reason.is_for_every_version());
+        let names = choice.installed.iter().map(|version| version.name());
+        let mut installed = names.filter(|name| is_named(name) && !is_held(name));
         let is_covered = if self.packages.is_empty() {
             target.is_update()
         } else if target.is_install() {

@@ -5,6 +5,7 @@ use super::{
     guide::{Guide, Listed, Standing},
     held::{Held, Reason},
     rules::Rules,
+    sources::Sources,
     versions::{List, Scheme, Version, Versions, of_package},
 };
 use crate::rollout::{names::TargetId, time::after};
@@ -26,6 +27,7 @@ pub struct Choice {
     /// The same, if what its sources do not offer now will not come.
     pub not_offered: Vec<TargetId>,
     pub installed: Versions,
+    pub sources: Sources,
     /// The list is the fix that an emergency names, with what that depends on.
     pub is_urgent: bool,
     /// The list waits for a round or is banned, so a reboot goes before it.
@@ -57,6 +59,7 @@ pub struct Chooser<'a> {
     pub guide: &'a Guide,
     pub rules: &'a Rules,
     pub scheme: Scheme,
+    pub installed: &'a Versions,
     pub first_seen: &'a FirstSeen,
     pub now: Timestamp,
 }
@@ -78,9 +81,13 @@ impl Chooser<'_> {
         (applies && self.now < of_age).then_some(Reason::TooYoung(of_age))
     }
 
-    /// What the admin has against it.
+    /// What the admin has against it for good.
+    pub fn lasting_rule_against(&self, version: &Version) -> Option<Reason> {
+        self.rules.against_upgrade(version, self.installed)
+    }
+
     pub fn rule_against(&self, version: &Version) -> Option<Reason> {
-        self.rules.against(version).or_else(|| self.too_young(version))
+        self.lasting_rule_against(version).or_else(|| self.too_young(version))
     }
 
     fn round_against(&self, version: &Version) -> Option<Reason> {
@@ -120,36 +127,40 @@ impl Chooser<'_> {
     }
 
     /// Whether it is newer than all that is installed of its package, and something is.
-    pub fn is_ahead(&self, version: &Version, installed: &Versions) -> bool {
-        let mut own = of_package(installed, version).peekable();
+    pub fn is_ahead(&self, version: &Version) -> bool {
+        let mut own = of_package(self.installed, version).peekable();
         own.peek().is_some() && own.all(|own| self.scheme.is_newer(version, own))
     }
 
     /// A host has a round if it has any of its packages, and is behind in none.
-    pub fn rounds_had(&self, installed: &Versions) -> Vec<TargetId> {
+    pub fn rounds_had(&self) -> Vec<TargetId> {
         let has = |list: &&List| {
-            list.iter().any(|version| of_package(installed, version).next().is_some())
-                && !list.iter().any(|version| self.is_ahead(version, installed))
+            list.iter().any(|version| of_package(self.installed, version).next().is_some())
+                && !list.iter().any(|version| self.is_ahead(version))
         };
         self.guide.rounds.iter().map(|round| &round.list).filter(has).map(|list| list.id().clone()).collect()
     }
 
     /// The rounds in which it is behind only where `is_refused` says that it may never take the version.
-    pub fn rounds_finished(&self, installed: &Versions, is_refused: impl Fn(&Version) -> bool) -> Vec<TargetId> {
+    pub fn rounds_finished(&self, is_refused: impl Fn(&Version) -> bool) -> Vec<TargetId> {
         let is_settled = |version: &Version| {
-            !self.is_ahead(version, installed)
-                || self.rules.against(version) == Some(Reason::Pinned)
+            !self.is_ahead(version)
+                || matches!(self.lasting_rule_against(version), Some(Reason::Pinned | Reason::Step))
                 || is_refused(version)
         };
         let finished = self.guide.live().filter(|round| round.list.iter().all(is_settled));
         finished.map(|round| round.list.id().clone()).collect()
     }
 
-    pub fn banned_among(&self, installed: &Versions) -> Vec<Held> {
+    /// What the host has, and should not.
+    pub fn unwanted(&self) -> Vec<Held> {
+        let installed = self.installed;
+        let above = installed.iter().filter(|version| self.rules.is_above_pins(version, self.scheme));
         let by_rule = installed.iter().filter(|version| self.rules.against(version) == Some(Reason::Banned));
         let failed = self.guide.failures().flat_map(|(.., suspects)| suspects);
         let failed = failed.filter(|version| installed.contains(version) && !self.guide.is_live(version));
         let by_rule = by_rule.map(|version| Held::package(version, Reason::HasBanned));
-        by_rule.chain(failed.map(|version| Held::package(&version, Reason::HasFailed))).collect()
+        let above = above.map(|version| Held::package(version, Reason::AbovePin));
+        by_rule.chain(failed.map(|version| Held::package(&version, Reason::HasFailed))).chain(above).collect()
     }
 }

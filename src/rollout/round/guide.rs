@@ -1,7 +1,7 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
 use super::versions::{List, Scheme, Version, Versions, of_package};
-use crate::rollout::names::{NodeName, TargetId};
+use crate::rollout::names::{NodeName, TargetId, Uid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
@@ -12,6 +12,8 @@ pub struct Guide {
     /// `Some` in a pool that follows another.
     pub ring: Option<Ring>,
     pub waives_age: bool,
+    /// What the pool's hosts draw their lot in a phased rollout by. By their own ids, the luckiest would decide for all.
+    pub lot: Option<Uid>,
     /// `Some` in an emergency.
     pub urgent: Option<Box<Urgent>>,
 }

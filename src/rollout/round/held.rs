@@ -21,7 +21,15 @@ pub enum Reason {
     HasBanned,
     /// The host has it already, and it failed on its first node.
     HasFailed,
+    /// The host has it already, and `update.pin` asks for an older one.
+    AbovePin,
     CannotInstall,
+    /// apt prefers another source, though no pin is about this package.
+    Outranked,
+    /// It is in a security source that the settings of unattended-upgrades leave out.
+    SourceNotAllowed,
+    /// Another major or minor version of the runtime.
+    Step,
     Failed(NodeName),
     /// It is proven, but was no longer on the mirror when this host came to download it.
     Gone,
@@ -31,6 +39,11 @@ pub enum Reason {
     TooYoung(Timestamp),
     OnHold,
     Blacklisted,
+    NotWhitelisted,
+    /// By a pin of apt's own.
+    Preferences,
+    /// By dnf's own settings.
+    Hidden,
     Locked,
     Phased,
     NotInFollowedPool,
@@ -38,6 +51,9 @@ pub enum Reason {
     /// The followed pool has a round with it, which has not finished or is banned.
     NotPassed,
     RoundUnderWay,
+    /// Its source does not say which of its updates are fixes.
+    OutOfScope,
+    RuntimeLeft,
     Excluded,
 }
 
@@ -46,27 +62,82 @@ impl Reason {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::HasBanned | Self::HasFailed => "has-banned",
+            Self::AbovePin => "above-pin",
             Self::CannotInstall => "cannot-install",
+            Self::Outranked | Self::SourceNotAllowed => "source",
+            Self::Step => "step",
             Self::Failed(_) => "failed",
             Self::Gone => "gone",
             Self::Banned => "ban",
             Self::Pinned => "pin",
             Self::TooYoung(_) => "min-age",
-            Self::OnHold | Self::Blacklisted | Self::Locked => "hold",
+            Self::OnHold
+            | Self::Blacklisted
+            | Self::NotWhitelisted
+            | Self::Preferences
+            | Self::Hidden
+            | Self::Locked => "hold",
             Self::Phased => "phased",
             Self::NeedsHeld => "dependency",
             Self::NotInFollowedPool | Self::NotPassed => "follows",
             Self::RoundUnderWay => "round",
-            Self::Excluded => "exclude",
+            Self::OutOfScope => "scope",
+            Self::Excluded | Self::RuntimeLeft => "exclude",
         }
     }
 
     pub fn is_installed(&self) -> bool {
-        matches!(self, Self::HasBanned | Self::HasFailed)
+        matches!(self, Self::HasBanned | Self::HasFailed | Self::AbovePin)
     }
 
+    /// It keeps the package at the version that it has, whereas a pin or a step may have let a fix through.
+    pub fn is_for_every_version(&self) -> bool {
+        matches!(
+            self,
+            Self::Excluded
+                | Self::RuntimeLeft
+                | Self::OutOfScope
+                | Self::OnHold
+                | Self::Blacklisted
+                | Self::NotWhitelisted
+                | Self::Preferences
+                | Self::Hidden
+                | Self::Outranked
+                | Self::SourceNotAllowed
+                | Self::CannotInstall
+        )
+    }
+
+    /// Nobody has chosen this, and it does not pass by itself.
     pub fn needs_admin(&self) -> bool {
-        *self == Self::CannotInstall
+        match self {
+            Self::HasBanned
+            | Self::HasFailed
+            | Self::AbovePin
+            | Self::CannotInstall
+            | Self::Outranked
+            | Self::SourceNotAllowed
+            | Self::Step
+            | Self::Failed(_) => true,
+            Self::Gone
+            | Self::Banned
+            | Self::Pinned
+            | Self::TooYoung(_)
+            | Self::OnHold
+            | Self::Blacklisted
+            | Self::NotWhitelisted
+            | Self::Preferences
+            | Self::Hidden
+            | Self::Locked
+            | Self::Phased
+            | Self::NotInFollowedPool
+            | Self::NeedsHeld
+            | Self::NotPassed
+            | Self::RoundUnderWay
+            | Self::OutOfScope
+            | Self::RuntimeLeft
+            | Self::Excluded => false,
+        }
     }
 
     fn sentence(&self, what: &str) -> String {
@@ -74,6 +145,18 @@ impl Reason {
             Self::HasBanned => format!("this host already has {what}, which update.ban names"),
             Self::HasFailed => format!("this host already has {what}, which is banned in the pool"),
             Self::CannotInstall => format!("a conflict or a missing dependency holds back {what}"),
+            Self::AbovePin => format!("this host already has {what}, which is newer than update.pin allows"),
+            Self::Outranked => {
+                format!(
+                    "apt prefers another source to that of {what}: see `apt-cache policy`, and APT::Default-Release"
+                )
+            }
+            Self::SourceNotAllowed => {
+                format!("Unattended-Upgrade::Origins-Pattern leaves out the security source of {what}")
+            }
+            Self::Step => {
+                format!("a step in the major or minor version holds back {what}, until update.pin names a version")
+            }
             Self::Failed(node) => format!("a failure on {node} holds back {what}"),
             Self::Gone => format!("the proven {what} has left the mirror"),
             Self::Banned => format!("update.ban holds back {what}"),
@@ -81,6 +164,9 @@ impl Reason {
             Self::TooYoung(until) => format!("update.min-age holds back {what} until {}", show_instant(*until)),
             Self::OnHold => format!("`apt-mark hold` holds back {what}"),
             Self::Blacklisted => format!("Unattended-Upgrade::Package-Blacklist holds back {what}"),
+            Self::NotWhitelisted => format!("Unattended-Upgrade::Package-Whitelist holds back {what}"),
+            Self::Preferences => format!("a pin in apt's preferences holds back {what}"),
+            Self::Hidden => format!("a versionlock, an exclude or a priority of dnf's holds back {what}"),
             Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
             Self::Phased => format!("a phased rollout holds back {what}"),
             Self::NeedsHeld => format!("a dependency that may not be installed holds back {what}"),
@@ -89,6 +175,8 @@ impl Reason {
             }
             Self::NotPassed => format!("rollout.follows holds back {what}, whose round has not passed"),
             Self::RoundUnderWay => format!("the round under way holds back {what}"),
+            Self::OutOfScope => format!("offered, but outside packages.scope: {what}"),
+            Self::RuntimeLeft => format!("packages.kubernetes holds back {what}"),
             Self::Excluded => format!("packages.exclude holds back {what}"),
         }
     }

@@ -1,5 +1,7 @@
 //! The package versions that a host should have and does not, for reports. No decision depends on them.
 
+use super::held::Reason;
+use crate::rollout::text::matches_any;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fmt, str::FromStr};
@@ -11,12 +13,30 @@ pub const MOST_LACKING: usize = 100;
 pub struct Lacking {
     pub name: String,
     pub version: String,
+    /// Its source package, if that has another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// When this host first saw the version.
     pub since: Option<Timestamp>,
     /// The kind of reason, if it is held back.
     pub held: Option<String>,
     /// What it fixes. `None` if the host cannot tell.
     pub cves: Option<BTreeSet<Cve>>,
+}
+
+impl Lacking {
+    pub fn is_named(&self, globs: &[String]) -> bool {
+        [&self.name].into_iter().chain(&self.source).any(|name| matches_any(globs, name))
+    }
+
+    pub fn is_held_by(&self, reasons: &[Reason]) -> bool {
+        reasons.iter().any(|reason| self.held.as_deref() == Some(reason.kind()))
+    }
+
+    /// The host has this version, and lacks one to take its place.
+    pub fn is_installed(&self) -> bool {
+        self.is_held_by(&[Reason::HasBanned, Reason::AbovePin])
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,5 +4,7 @@ pub mod choice;
 pub mod guide;
 pub mod held;
 pub mod lacking;
+pub mod roles;
 pub mod rules;
+pub mod sources;
 pub mod versions;

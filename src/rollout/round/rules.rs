@@ -1,7 +1,11 @@
-//! `update.pin`, `update.ban` and `update.min-age`.
+//! The admin's rules for what may be installed: exclusions, pins, bans and a minimum age.
 
-use super::{held::Reason, versions::Version};
-use crate::rollout::target::Target;
+use super::{
+    held::Reason,
+    roles::{RUNTIME, Role},
+    versions::{Scheme, Version, Versions, of_package},
+};
+use crate::rollout::{target::Target, text::matches_any};
 use std::{fmt, str::FromStr, time::Duration};
 use wildmatch::WildMatch;
 
@@ -10,6 +14,44 @@ pub struct Rules {
     pub pin: Vec<Rule>,
     pub ban: Vec<Rule>,
     pub min_age: Duration,
+}
+
+/// The packages that are never upgraded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exclusions {
+    /// Globs of package names.
+    pub named: Vec<String>,
+    pub kubernetes: Kubernetes,
+}
+
+/// Which of the packages that Kubernetes runs on get their patch releases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kubernetes {
+    None,
+    Runtime,
+}
+
+impl Exclusions {
+    pub fn globs(&self) -> impl Iterator<Item = &str> {
+        let runtime = RUNTIME.iter().copied().filter(|_| self.kubernetes == Kubernetes::None);
+        self.named.iter().map(String::as_str).chain(runtime)
+    }
+
+    pub fn against(&self, package: &str) -> Option<Reason> {
+        let is_left = self.kubernetes == Kubernetes::None && Role::Runtime.is(package);
+        matches_any(&self.named, package).then_some(Reason::Excluded).or(is_left.then_some(Reason::RuntimeLeft))
+    }
+}
+
+fn without_epoch(number: &str) -> &str {
+    number.split_once(':').map_or(number, |(_, rest)| rest)
+}
+
+/// The major and the minor version. Debian writes `1.2+really1.1.5` for a package that has gone back.
+fn series(number: &str) -> Vec<&str> {
+    let upstream = without_epoch(number).rsplit("really").next().unwrap_or_default();
+    let digits = upstream.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
+    digits.split('.').take(2).collect()
 }
 
 /// Versions of some packages, or releases.
@@ -32,8 +74,7 @@ impl Rule {
     /// People often leave out the epoch, or the revision.
     fn has_number(&self, number: &str) -> bool {
         let glob = WildMatch::new(self.version.strip_prefix("0:").unwrap_or(&self.version));
-        let without_epoch = number.split_once(':').map_or(number, |(_, rest)| rest);
-        [number, without_epoch].into_iter().any(|number| {
+        [number, without_epoch(number)].into_iter().any(|number| {
             glob.matches(number) || number.rsplit_once('-').is_some_and(|(upstream, _)| glob.matches(upstream))
         })
     }
@@ -51,6 +92,27 @@ impl Rules {
 
     pub fn against(&self, version: &Version) -> Option<Reason> {
         self.judge(|rule| rule.names(version), |rule| rule.has_number(version.number()))
+    }
+
+    /// The same, for a host that has `installed`. Its runtime stays in its series unless a pin asks for another.
+    pub fn against_upgrade(&self, version: &Version, installed: &Versions) -> Option<Reason> {
+        let is_step = || {
+            of_package(installed, version).any(|own| series(own.number()) != series(version.number()))
+                && Role::Runtime.is(version.name())
+                && !self.pin.iter().any(|rule| rule.names(version))
+        };
+        self.against(version).or_else(|| is_step().then_some(Reason::Step))
+    }
+
+    /// Whether no upgrade can bring an installed version to what its pins ask for.
+    pub fn is_above_pins(&self, installed: &Version, scheme: Scheme) -> bool {
+        let is_above = |rule: &Rule| {
+            let fixed = rule.version.split(['*', '?']).next().unwrap_or_default();
+            let own = if fixed.contains(':') { installed.number() } else { without_epoch(installed.number()) };
+            !own.starts_with(fixed) && scheme.compare(own, fixed).is_gt()
+        };
+        self.against(installed) == Some(Reason::Pinned)
+            && self.pin.iter().filter(|rule| rule.names(installed)).all(is_above)
     }
 
     /// A release is named by its version or its checksum.

@@ -12,7 +12,7 @@ use crate::rollout::{
     },
     source::Withheld,
     status::ring_wait::RingWait,
-    target::{Kind, Target},
+    target::Target,
     text::few,
     time::{HOUR, show_instant},
 };
@@ -48,6 +48,7 @@ pub enum Wait {
         target: Target,
         by: String,
         reason: Option<String>,
+        boots_anyway: bool,
     },
     Withheld(Target, Withheld),
     RebootLimit(Timestamp),
@@ -272,13 +273,13 @@ impl fmt::Display for Wait {
             }
             Self::Source => write!(f, "the update source to answer"),
             Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
-            Self::Banned { target, by, reason } => {
+            Self::Banned { target, by, reason, boots_anyway } => {
                 let newer = if target.is_install() { "version" } else { "OS version" };
                 write!(f, "a newer {newer} or `host-upgrader resume --retry`: {target} failed on {by}")?;
                 if let Some(reason) = reason {
                     write!(f, " ({reason})")?;
                 }
-                if target.kind == Kind::Release {
+                if *boots_anyway {
                     write!(f, ", and any reboot of this host boots it")?;
                 }
                 Ok(())

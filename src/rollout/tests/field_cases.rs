@@ -85,7 +85,7 @@ fn a_replacement_stays_only_if_it_tolerates_the_cordon_and_has_no_claim() {
         (vec![tolerant("b"), tolerant("c")], 1),
         (vec![Pod { tolerates_cordon: false, ..tolerant("b") }], 0),
         (vec![Pod { claims: vec![pod("data").id], ..tolerant("b") }], 0),
-        (vec![Pod { owner: None, ..tolerant("b") }], 0),
+        (vec![Pod { owner: pod("b").owner, ..tolerant("b") }], 0),
     ] {
         let mut world = World::new(2, Quality::Good);
         world.hosts[0].pods = vec![Pod { life: Life::Terminating, ..tolerant("a") }];

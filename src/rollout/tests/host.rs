@@ -204,7 +204,9 @@ impl Host {
             (_, software) => software,
         });
         self.inputs.requests.check &= job != Job::Check;
-        self.inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: now.uptime });
+        let fails = job == Job::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
+let result = if fails { JobResult::Failed("runc exited with status 1".into()) } else { JobResult::Done };
+self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
     }
 
     pub fn running_unit(&self) -> Option<Job> {
@@ -214,7 +216,9 @@ impl Host {
     /// Returns whether one was running.
     pub fn end_unit(&mut self, quality: Quality, now: Now) -> bool {
         let Some(job) = self.running_unit() else { return false };
-        let installed = |reboot| JobResult::Installed { changed: vec!["a".into()], changes: Vec::new(), reboot };
+        let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
+let changed: Vec<_> = list.map(ToString::to_string).collect();
+let installed = |reboot| JobResult::Installed { changed: changed.clone(), changes: Vec::new(), reboot };
         let (software, result) = match (job, self.software) {
             (Job::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, JobResult::Failed("a script failed".into()))

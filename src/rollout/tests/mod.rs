@@ -23,6 +23,7 @@ mod replica_set;
 mod rings;
 mod rounds;
 mod rules;
+mod runtime;
 mod searches;
 mod simulation;
 mod sources;

@@ -49,7 +49,12 @@ impl Packages {
         Target::new(self.kind, list.id().to_string(), &few(list.iter()))
     }
 
-    pub fn finish_install(&mut self) {
+    /// A version of runc that says so.
+pub fn has_broken_runtime(&self) -> bool {
+    self.installed.iter().any(|version| version.name() == "runc" && version.number().ends_with("broken"))
+}
+
+pub fn finish_install(&mut self) {
         let list = self.installing.take();
         for version in list.iter().flat_map(|list| list.iter()) {
             self.installed.retain(|old| old.name() != version.name());
@@ -61,8 +66,10 @@ impl Packages {
     pub fn choose(&mut self, guide: Option<&Guide>) -> Choice {
         let (none, rules, first_seen) = (Guide::default(), Rules::default(), [].into());
         let (scheme, now) = (Scheme::Dpkg, Timestamp::MIN);
-        let chooser = Chooser { guide: guide.unwrap_or(&none), rules: &rules, scheme, first_seen: &first_seen, now };
-        let is_ahead = |version: &Version| chooser.is_ahead(version, &self.installed);
+        let installed = &self.installed;
+        let chooser =
+            Chooser { guide: guide.unwrap_or(&none), rules: &rules, scheme, installed, first_seen: &first_seen, now };
+        let is_ahead = |version: &Version| chooser.is_ahead(version);
         let offered: Versions = self.lists.iter().filter(|version| is_ahead(version)).cloned().collect();
         let mut kept = &self.kept | &offered.iter().filter(|version| chooser.guide.is_live(version)).cloned().collect();
         kept.retain(|version| is_ahead(version) && guide.is_none_or(|guide| guide.is_live(version)));
@@ -92,8 +99,8 @@ impl Packages {
             list,
             is_for_later,
             is_urgent,
-            finished: chooser.rounds_finished(&self.installed, |_| false),
-            has: chooser.rounds_had(&self.installed),
+            finished: chooser.rounds_finished(|_| false),
+            has: chooser.rounds_had(),
             installed: self.installed.clone(),
             ..Choice::default()
         }

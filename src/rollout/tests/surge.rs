@@ -52,8 +52,10 @@ fn a_node_without_its_disk_and_its_slot_still_puts_the_pod_back() {
     world.release(0);
     world.hosts[0].restart_daemon();
     world.hosts[0].state = State::default();
-    assert_eq!(waits(&mut world, "window.deny = ['2000-01-01..2999-01-01']", HOUR), "window");
+    let frozen = "window.deny = ['2000-01-01..2999-01-01']";
+    waits(&mut world, frozen, HOUR);
     world.control_until_at_rest();
+    assert_eq!(waits(&mut world, frozen, HOUR), "window");
     assert_eq!(pods(&world), found);
 }
 

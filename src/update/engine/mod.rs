@@ -6,12 +6,16 @@ mod response;
 
 use super::{Error, Finding, Host};
 use crate::{
-    host::{bus::Object, files::setting},
+    host::{
+        bus::Object,
+        files::setting,
+        systemd::{Output, Program},
+    },
     rollout::{
         names::TargetId,
         source::{Installed, Offer, Running, Withheld},
         target::{Kind, Target},
-        time::{HOUR, SECOND},
+        time::{HOUR, MINUTE, SECOND},
     },
 };
 use futures_util::{Stream, StreamExt, stream};
@@ -26,6 +30,8 @@ pub const EARLIEST_CHECK: Duration = Duration::from_secs(60);
 /// The path in the shipped introspection data is wrong.
 const MANAGER: Object =
     Object { service: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
+/// Puts the running partition first again.
+const SET_GOOD_ROOT: &str = "usr/sbin/flatcar-setgoodroot";
 const UNKNOWN_VERSION: &str = "0.0.0";
 const LONGEST_VERSION: usize = 100;
 const CONFIGURATION: [&str; 3] =
@@ -147,7 +153,12 @@ impl Engine {
         let offer = match status.operation {
             Operation::Checking | Operation::Writing => Offer::Staging,
             Operation::Installed => match self.installed_version(status) {
-                Some(version) => self.offer_of(&version)?,
+                Some(version) => match self.offer_of(&version)? {
+                    Offer::Known(mut targets) if self.partition.is_set_aside() => {
+                        Offer::Withheld(targets.remove(0), Withheld::Discarded)
+                    }
+                    offer => offer,
+                },
                 None => Offer::Known(vec![nameless_release()]),
             },
             Operation::Idle | Operation::Failing => self.offer_when_idle()?,
@@ -190,6 +201,28 @@ impl Engine {
         };
         let doubt = format!("the update server gave it {mistake}; correct the server, then run `host-upgrader check`");
         Ok(Offer::Withheld(target, Withheld::Doubtful(doubt)))
+    }
+
+    pub fn can_set_aside(&self) -> bool {
+        self.host.places.has(SET_GOOD_ROOT)
+    }
+
+    /// A reset would leave the installed release as the next to boot.
+    pub async fn set_aside(&self) -> Result<(), Error> {
+        let (_alone, install) = (self.checking.lock().await, self.partition.last_install());
+        let arguments = vec![self.host.places.root.join(SET_GOOD_ROOT).to_string_lossy().into()];
+        let program = Program {
+            name: "set-aside",
+            arguments,
+            environment: Vec::new(),
+            timeout: Some(MINUTE),
+            output: Output::Captured,
+        };
+        let ended = self.host.systemd.run(&program).await?;
+        if !ended.succeeded() {
+            return Err(format!("flatcar-setgoodroot {}", ended.complaint()).into());
+        }
+        self.partition.note_set_aside(&install).map_err(|error| error.to_string().into())
     }
 
     /// Each operation that it signals, and `None` when it comes or goes.

@@ -23,12 +23,32 @@ pub struct Partition {
     places: Places,
     installed: PathBuf,
     overwritten: PathBuf,
+    /// Names the install that was set aside. The next one puts the spare partition first again.
+    set_aside: PathBuf,
 }
 
 impl Partition {
     pub fn new(places: Places) -> Self {
         let file = |name| places.runtime.join(name);
-        Self { installed: file("discarded-release"), overwritten: file("overwritten-release"), places }
+        Self {
+            installed: file("discarded-release"),
+            overwritten: file("overwritten-release"),
+            set_aside: file("set-aside-release"),
+            places,
+        }
+    }
+
+    /// Tells one install from the next, also if nobody saw it happen.
+    pub fn last_install(&self) -> String {
+        format!("{:?}", self.places.root.join(SENTINEL).metadata().and_then(|file| file.modified()).ok())
+    }
+
+    pub fn note_set_aside(&self, install: &str) -> io::Result<()> {
+        files::replace(&self.set_aside, install, Durability::Volatile)
+    }
+
+    pub fn is_set_aside(&self) -> bool {
+        files::read_text(&self.set_aside).ok().flatten() == Some(self.last_install())
     }
 
     pub fn note_installed(&self, version: Option<&str>) -> io::Result<()> {
@@ -42,6 +62,7 @@ impl Partition {
         if !self.overwritten.try_exists()? {
             files::replace(&self.overwritten, "", Durability::Volatile)?;
         }
+        files::remove(&self.set_aside)?;
         files::remove(&self.installed).map(drop)
     }
 
@@ -51,7 +72,7 @@ impl Partition {
 
     pub fn spare(&self) -> Spare {
         match self.noted_version() {
-            _ if self.overwritten.exists() || self.has_unfinished_download() => Spare::Unused,
+            _ if self.overwritten.exists() || self.is_set_aside() || self.has_unfinished_download() => Spare::Unused,
             None if !self.places.has(SENTINEL) => Spare::Unused,
             version => Spare::Installed(version),
         }

@@ -5,18 +5,20 @@ use super::{
     survey::Survey,
 };
 use crate::rollout::round::{
+    held::Reason,
     lacking::{Cve, Lacking, MOST_LACKING},
     versions::{Version, Versions, of_package},
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A version is left out if nothing says what it fixes.
+/// A version is left out if nothing could be read about it.
 pub type Fixes = BTreeMap<Version, BTreeSet<Cve>>;
 
 /// `known` is kept from one survey to the next, for as long as the same versions are installed.
 pub async fn describe(manager: Manager<'_>, survey: &Survey, known: &mut (Versions, Fixes)) -> Vec<Lacking> {
     let installed = &survey.choice.installed;
-    let lacking: Versions = survey.lacking.iter().take(MOST_LACKING).map(|(version, ..)| version.clone()).collect();
+    let lacking = survey.lacking.iter().take(MOST_LACKING).map(|(version, ..)| version);
+    let lacking: Versions = lacking.filter(|version| !installed.contains(*version)).cloned().collect();
     let replaced: Versions = lacking.iter().flat_map(|version| of_package(installed, version)).cloned().collect();
     let fixes = &mut known.1;
     let is_same = std::mem::replace(&mut known.0, replaced) == known.0;
@@ -27,12 +29,14 @@ pub async fn describe(manager: Manager<'_>, survey: &Survey, known: &mut (Versio
         // A failure only leaves them unknown.
         fixes.extend(manager.fixes(view, &unknown, installed).await.unwrap_or_default());
     }
-    let describe = |(version, since, held): &(Version, _, Option<&str>)| Lacking {
+    let describe = |(version, since, held): &(Version, _, Option<Reason>)| Lacking {
+        source: survey.choice.sources.of(version.name()).map(Into::into),
         name: version.name().into(),
         version: version.number().into(),
         since: *since,
-        held: held.map(Into::into),
-        cves: fixes.get(version).cloned(),
+        held: held.as_ref().map(|reason| reason.kind().into()),
+        // Many a fix comes before its id does, so a changelog that names none rules nothing out.
+        cves: fixes.get(version).filter(|ids| !ids.is_empty()).cloned(),
     };
     survey.lacking.iter().map(describe).collect()
 }

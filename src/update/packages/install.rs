@@ -2,7 +2,7 @@
 
 use super::{CHANGED, Packages, boot, inventory::Inventory, kernel, manager::Purpose, reboot, room, tools::Tools};
 use crate::{
-    base::secret::shorten_urls,
+    base::secret::without_secrets,
     host::{
         files,
         systemd::{Exit, Systemd, unit_name},
@@ -68,6 +68,10 @@ impl Packages {
         Ok(())
     }
 
+    pub(super) fn has_prepared_in_this_boot(&self, turn: Timestamp) -> bool {
+        self.tools.note(INSTALL_OWNER) == Some(turn.to_string())
+    }
+
     async fn begin_install(&self) -> Result<(), Error> {
         let prepared = self.prepared.take().filter(|prepared| prepared.database_changed == self.database_changed());
         let command = prepared.ok_or(CHANGED)?.command;
@@ -128,7 +132,7 @@ impl Packages {
         if chosen.is_empty() {
             chosen = lines().collect();
         }
-        let last = shorten_urls(&chosen[chosen.len().saturating_sub(4)..].join(" / "));
+        let last = without_secrets(&chosen[chosen.len().saturating_sub(4)..].join(" / "), &output);
         (!last.is_empty()).then(|| format!(" ({:.400})", one_line(&last)))
     }
 
@@ -156,6 +160,5 @@ impl Packages {
 /// Whether this turn's install is under way, or has ended without being forgotten.
 pub async fn has_install(systemd: &Systemd, turn: Timestamp) -> Result<bool, Error> {
     let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER)).map_err(|error| error.to_string())?;
-    // An older release names no owner, and may have started the install that brought this one.
-    Ok(systemd.has_run(INSTALL).await? && owner.is_none_or(|owner| owner == turn.to_string()))
+    Ok(systemd.has_run(INSTALL).await? && owner == Some(turn.to_string()))
 }

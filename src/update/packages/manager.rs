@@ -2,12 +2,10 @@
 
 use super::{apt::Apt, dnf::Dnf, inventory::Inventory, tools::Tools};
 use crate::{
-    rollout::{
-        round::{
-            held::Reason,
-            versions::{Scheme, Version, Versions},
-        },
-        text::matches_any,
+    rollout::round::{
+        held::Reason,
+        sources::Sources,
+        versions::{Scheme, Version, Versions},
     },
     update::{Error, packages::Fixes},
 };
@@ -28,14 +26,19 @@ pub enum View {
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub installed: Versions,
+    pub sources: Sources,
     /// The newer versions of installed packages that the host's own settings would take.
     pub offered: Versions,
     /// Those of them that are in scope. The rest come only as dependencies.
     pub wanted: Versions,
     /// Other versions that the sources have, and that must never be chosen.
     pub foreign: Versions,
-    /// Why the manager keeps a version back, where it says.
+    /// A phased rollout of these has been stopped, which no older copy of the lists knows.
+    pub withdrawn: Versions,
+    /// Why the manager keeps a version back, where it says. One that is not wanted may be a fix, and is out of reach.
     pub reasons: BTreeMap<Version, Reason>,
+    /// The sources that do not say which of their updates are fixes.
+    pub unlabelled: std::collections::BTreeSet<String>,
     /// Why this host gets no security updates at all.
     pub cut_off: Option<String>,
     /// An emergency has left only its fix among the wanted.
@@ -46,7 +49,7 @@ impl Catalog {
     /// Without globs it stays whole.
     pub fn narrowed_to(mut self, globs: &[String]) -> Self {
         self.is_narrowed = !globs.is_empty();
-        self.wanted.retain(|version| globs.is_empty() || matches_any(globs, version.name()));
+        self.wanted.retain(|version| globs.is_empty() || self.sources.is_named(globs, version.name()));
         self
     }
 }
@@ -66,7 +69,7 @@ pub struct Plan {
     /// With new dependencies.
     pub versions: Versions,
     pub view: View,
-    /// What has dnf choose these. apt needs only the versions.
+    /// What has the manager choose these.
     pub arguments: Vec<String>,
 }
 
@@ -138,10 +141,7 @@ impl<'a> Manager<'a> {
         refused: &Versions,
         reach: Reach,
     ) -> Result<Plan, Error> {
-        match self {
-            Self::Apt(apt) => Ok(Plan::of(apt.resolve(view, catalog, refused, reach).await?, view)),
-            Self::Dnf(dnf) => dnf.resolve(view, catalog, refused, reach).await,
-        }
+        either!(self, own => own.resolve(view, catalog, refused, reach).await)
     }
 
     /// What the plan's install would do now.
@@ -184,12 +184,21 @@ impl<'a> Manager<'a> {
         }
     }
 
+    /// Downloads what `fixes` needs for versions that no turn will download. dnf has it in its lists.
+    pub async fn fetch_changelogs(self, held: &Versions) -> Result<(), Error> {
+        match self {
+            Self::Apt(apt) => apt.fetch_changelogs(held).await,
+            Self::Dnf(_) => Ok(()),
+        }
+    }
+
     pub fn save_command(self, old: &Versions, directory: &Path) -> Vec<String> {
         either!(self, own => own.save_command(old, directory))
     }
 
-    pub fn restore_command(self, directory: &Path, added: &Versions) -> Vec<String> {
-        either!(self, own => own.restore_command(directory, added))
+    /// The packages of `staying` keep those versions.
+    pub fn restore_command(self, directory: &Path, added: &Versions, staying: &Versions) -> Vec<String> {
+        either!(self, own => own.restore_command(directory, added, staying))
     }
 
     pub async fn tidy(self) -> Result<(), Error> {

@@ -6,6 +6,7 @@ pub mod boot;
 mod dnf;
 mod first_seen;
 mod fixes;
+mod held;
 mod install;
 mod inventory;
 mod kept;
@@ -19,7 +20,7 @@ mod undo;
 
 pub use install::{INSTALL, has_install};
 
-use super::{Error, Finding, Host};
+use super::{Advice, Error, Finding, Host};
 use crate::{
     base::{clock, settings::UpdateSettings},
     host::{file_watch, files},
@@ -27,7 +28,9 @@ use crate::{
         round::{
             choice::Choice,
             guide::Guide,
+            held::Reason,
             lacking::Lacking,
+            roles::Role,
             versions::{List, Scheme, Versions},
         },
         target::{Kind, Target},
@@ -82,8 +85,8 @@ pub struct Packages {
 
 impl Packages {
     pub fn new(host: Host, settings: UpdateSettings, scheme: Scheme) -> Self {
-        let (guide, survey, prepared, fixes) = Default::default();
-        Self { tools: Tools { host, settings }, scheme, guide, survey, prepared, fixes }
+        let (guide, survey, prepared, fixes, lot) = Default::default();
+        Self { tools: Tools { host, settings, lot }, scheme, guide, survey, prepared, fixes }
     }
 
     fn manager(&self) -> Manager<'_> {
@@ -103,21 +106,37 @@ impl Packages {
 
     async fn take_survey(&self) -> Result<Surveyed, Error> {
         let guide = self.guide.borrow().clone();
+        guide.iter().for_each(|guide| self.tools.lot.borrow_mut().clone_from(&guide.lot));
         let (survey, reboots) =
             (survey::take(self.manager(), guide.as_ref()).await?, reboot::ask(self.manager()).await?);
         let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
         files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
-        let mut known = self.fixes.take();
-        let lacking = fixes::describe(self.manager(), &survey, &mut known).await.into();
-        self.fixes.set(known);
+        let lacking = self.describe(&survey).await;
         Ok(Surveyed { survey, reboots, lacking, guide, database_changed: self.database_changed() })
+    }
+
+    async fn describe(&self, survey: &Survey) -> Arc<Vec<Lacking>> {
+        let mut known = self.fixes.take();
+        let lacking = fixes::describe(self.manager(), survey, &mut known).await;
+        self.fixes.set(known);
+        lacking.into()
+    }
+
+    /// No turn downloads what is held back. A failure only leaves its CVE ids unknown.
+    async fn look_up_held(&self, surveyed: &mut Surveyed) {
+        let is_held = |reason: &Reason| !reason.is_installed();
+        let held = surveyed.survey.lacking.iter().filter(|(.., reason)| reason.as_ref().is_some_and(is_held));
+        let held: Versions = held.map(|(version, ..)| version.clone()).collect();
+        if self.manager().fetch_changelogs(&held).await.is_ok() && !held.is_empty() {
+            surveyed.lacking = self.describe(&surveyed.survey).await;
+        }
     }
 
     fn install_target(&self, list: &List) -> Target {
         let mut names: Vec<_> = list.iter().map(|version| version.name()).collect();
         names.dedup();
-        let (disruptive, harmless): (Vec<_>, Vec<_>) =
-            names.into_iter().partition(|name| matches_any(&self.tools.settings.drain_for, name));
+        let needs_drain = |name: &&str| matches_any(&self.tools.settings.drain_for, name) || Role::Runtime.is(name);
+        let (disruptive, harmless): (Vec<_>, Vec<_>) = names.into_iter().partition(needs_drain);
         let kind = if disruptive.is_empty() { Kind::LivePackages } else { Kind::Packages };
         Target::new(kind, list.id().to_string(), &format!("packages {}", few(disruptive.iter().chain(&harmless))))
     }
@@ -148,7 +167,7 @@ impl Packages {
         let refused = catalog
             .offered
             .iter()
-            .filter(|version| self.tools.settings.rules.against(version).is_some())
+            .filter(|version| self.tools.settings.rules.against_upgrade(version, &catalog.installed).is_some())
             .cloned()
             .collect();
         let plan = manager.resolve(&View::Live, &catalog, &refused, Reach::Usual).await?;
@@ -157,6 +176,18 @@ impl Packages {
         Ok(Finding {
             choice: Choice { list, ..Choice::default() }.into(),
             ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, &[])?))
+        })
+    }
+
+    /// By the daemon's last survey.
+    pub fn advice(&self) -> Option<Advice> {
+        let sources = self.tools.note(survey::UNLABELLED).filter(|sources| !sources.is_empty())?;
+        Some(Advice::Warning {
+            detail: format!(
+                "no update counts as security in {sources}, so only the container runtime is taken from there"
+            ),
+            fix: "upgrade the rest yourself when `host-upgrader report` names it, or set packages.scope = \"all\""
+                .into(),
         })
     }
 
@@ -192,7 +223,11 @@ impl Packages {
             self.take_survey().await.ok();
         }
         let refreshed = self.manager().refresh().await;
-        let surveyed = self.take_survey().await.map(|surveyed| cached.insert(surveyed).survey.download_problem.clone());
+        let mut surveyed = self.take_survey().await;
+        if let (Ok(()), Ok(surveyed)) = (&refreshed, &mut surveyed) {
+            self.look_up_held(surveyed).await;
+        }
+        let surveyed = surveyed.map(|surveyed| cached.insert(surveyed).survey.download_problem.clone());
         refreshed.and(surveyed)?.map_or(Ok(()), |problem| Err(problem.into()))
     }
 
@@ -209,6 +244,7 @@ pub fn fuzz(output: &str) {
     dnf::fuzz(output);
     room::growth(output);
     let inventory = inventory::Inventory(output.into());
+    inventory.sources();
     inventory.changes_since(&inventory::Inventory("a 1\t\ta amd64 1".into()));
     kernel::Release::of(output);
 }

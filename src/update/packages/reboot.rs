@@ -8,19 +8,23 @@ use super::{
 use crate::{
     rollout::{
         names::TargetId,
+        round::roles::Role,
         target::{Kind, Target},
-        text::{few, matches_any},
+        text::few,
     },
-    update::{Error, sentinel},
+    update::{Error, container, sentinel},
 };
 use std::collections::BTreeSet;
 
-/// What our installs in this boot have left to restart. What someone else installs is theirs to restart.
-const DRIVERS_NOTE: &str = "updated-drivers";
+/// What our installs in this boot have left to restart, each with the name of its note. What someone else installs is
+/// theirs to restart.
+const NEED_A_BOOT: [(&[Role], &str, &str); 3] = [
+    (&[Role::Driver], "updated-drivers", "updated drivers"),
+    (&[Role::SignedLoader, Role::BootFile], "updated-boot-files", "updated boot files"),
+    (&[Role::Runtime], "updated-runtime", "a runtime that no test container can try"),
+];
 const SERVICES_NOTE: &str = "stale-services";
 const ANY: &str = "*";
-/// Their libraries refuse the older module that is still loaded.
-const DRIVERS: [&str; 6] = ["*nvidia*", "cuda-drivers*", "zfs*", "libzfs*", "kmod-*", "*-dkms"];
 /// Prints the control group of each process that runs code from a file that has been replaced.
 const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
     cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
@@ -35,8 +39,10 @@ fn add_to(tools: &Tools, note: &str, names: impl IntoIterator<Item = String>) ->
 }
 
 pub async fn note_install(tools: &Tools, changed: &[String]) -> Result<(), Error> {
-    let names = changed.iter().filter_map(|line| line.split(' ').next());
-    add_to(tools, DRIVERS_NOTE, names.filter(|name| matches_any(&DRIVERS.map(String::from), name)).map(Into::into))?;
+    for (roles, note, _) in NEED_A_BOOT {
+        let roles = roles.iter().filter(|role| **role != Role::Runtime || !container::has_started(&tools.host.places));
+        add_to(tools, note, roles.flat_map(|role| role.among(changed)).map(Into::into))?;
+    }
     // The next survey then asks again, and reports the failure.
     add_to(tools, SERVICES_NOTE, stale_services(tools).await.unwrap_or([ANY.into()].into()))
 }
@@ -48,7 +54,7 @@ pub async fn ask(manager: Manager<'_>) -> Result<Vec<Target>, Error> {
         Manager::Dnf(dnf) => dnf.reboot_cause().await?.map(|cause| Target::reboot_for(&cause)),
     };
     let tools = manager.tools();
-    let (drivers, ours) = (noted(tools, DRIVERS_NOTE), noted(tools, SERVICES_NOTE));
+    let ours = noted(tools, SERVICES_NOTE);
     let mut stale = if ours.is_empty() { BTreeSet::new() } else { stale_services(tools).await? };
     stale.retain(|service| ours.contains(service) || ours.contains(ANY));
     let trigger = |cause: &str, names: BTreeSet<String>| {
@@ -56,7 +62,8 @@ pub async fn ask(manager: Manager<'_>) -> Result<Vec<Target>, Error> {
         (!names.is_empty()).then(|| Target::new(Kind::Trigger, TargetId::of_reboot(cause).to_string(), &label))
     };
     let stale = trigger("services that run replaced code", stale);
-    Ok(reported.into_iter().chain(trigger("updated drivers", drivers)).chain(stale).collect())
+    let by_role = NEED_A_BOOT.into_iter().filter_map(|(_, note, cause)| trigger(cause, noted(tools, note)));
+    Ok(reported.into_iter().chain(by_role).chain(stale).collect())
 }
 
 /// needrestart also knows interpreters, and the admin's exceptions.

@@ -2,6 +2,7 @@
 
 use super::{
     first_seen,
+    held::Comparison,
     kept::Kept,
     manager::{Catalog, Manager, Plan, Purpose, Reach, View},
     room,
@@ -11,10 +12,11 @@ use crate::{
     rollout::{
         round::{
             choice::{Aim, Choice, Chooser, FirstSeen},
-            guide::{Guide, Standing, Urgent},
-            held::{Held, Reason},
+            guide::{Guide, Urgent},
+            held::Reason,
             versions::{List, Version, Versions, of_package},
         },
+        text::few,
         time::between,
     },
     update::Error,
@@ -25,14 +27,17 @@ use std::{collections::BTreeMap, sync::Arc};
 /// Each one uncovers at least one dependency that may not be installed.
 const MOST_TRIES: usize = 30;
 
+/// A note for `doctor`.
+pub const UNLABELLED: &str = "unlabelled-sources";
+
 pub struct Survey {
     pub plan: Option<Plan>,
     pub choice: Arc<Choice>,
 
     /// How much more of the disk the plan's packages take.
     pub growth: u64,
-    /// Whether or not the next turn installs it: each with when it was first seen, and the kind of what holds it back.
-    pub lacking: Vec<(Version, Option<Timestamp>, Option<&'static str>)>,
+    /// Whether or not the next turn installs it: each with when it was first seen, and what holds it back.
+    pub lacking: Vec<(Version, Option<Timestamp>, Option<Reason>)>,
     /// What is not downloaded is not offered, so that no slot is held for a download.
     pub download_problem: Option<String>,
     pub cut_off: Option<String>,
@@ -54,10 +59,12 @@ struct Surveyor<'a> {
 pub async fn take(manager: Manager<'_>, guide: Option<&Guide>) -> Result<Survey, Error> {
     let (tools, now, none) = (manager.tools(), clock::wall(), Guide::default());
     let catalog = manager.catalog(&View::Live).await?;
+    tools.write(UNLABELLED, &few(&catalog.unlabelled)).ok();
     let newest = manager.resolve(&View::Live, &catalog, &Versions::new(), Reach::Usual).await?;
-    let first_seen = note_first_sights(manager, catalog.offered.union(&newest.versions), guide, now)?;
-    let (rules, scheme) = (&tools.settings.rules, manager.scheme());
-    let chooser = Chooser { guide: guide.unwrap_or(&none), rules, scheme, first_seen: &first_seen, now };
+    let on_offer = catalog.offered.union(&newest.versions).chain(catalog.reasons.keys());
+    let first_seen = note_first_sights(manager, on_offer, guide, now)?;
+    let (rules, scheme, installed) = (&tools.settings.rules, manager.scheme(), &catalog.installed);
+    let chooser = Chooser { guide: guide.unwrap_or(&none), rules, scheme, installed, first_seen: &first_seen, now };
     let kept = Kept::all(tools);
     let mut surveyor =
         Surveyor { manager, chooser, catalog: &catalog, newest: &newest, only: &[], kept, download_problem: None };
@@ -155,7 +162,11 @@ impl Surveyor<'_> {
 
     async fn conclude(&mut self, plan: Option<Plan>, lead: &Plan, growth: u64) -> Result<Survey, Error> {
         let list = plan.as_ref().map(list_of).transpose()?;
-        let installed = &self.catalog.installed;
+        let Self { manager, chooser, catalog, newest, .. } = &*self;
+        let coming = lead.versions.iter().chain(list.iter().flat_map(|list| list.iter())).cloned().collect();
+        let kept = self.kept.iter().flat_map(|kept| &kept.list).flat_map(|list| list.iter()).cloned().collect();
+        let held =
+            Comparison { manager: *manager, chooser, catalog, newest: &newest.versions, coming, kept }.held().await?;
         let choice = Choice {
             seen: list
                 .iter()
@@ -163,14 +174,12 @@ impl Surveyor<'_> {
                 .filter_map(|it| self.chooser.first_seen.get(it))
                 .max()
                 .copied(),
-            held: [self.held(&lead.versions, list.as_ref()).await?, self.gone(), self.chooser.banned_among(installed)]
-                .concat(),
-            has: self.chooser.rounds_had(installed),
-            finished: self.chooser.rounds_finished(installed, |version| self.is_never_taken(version)),
-            not_offered: self
-                .chooser
-                .rounds_finished(installed, |version| self.is_never_taken(version) || !self.may_come(version)),
-            installed: installed.clone(),
+            held: [held, chooser.unwanted()].concat(),
+            has: chooser.rounds_had(),
+            finished: chooser.rounds_finished(|version| self.is_never_taken(version)),
+            not_offered: chooser.rounds_finished(|version| self.is_never_taken(version) || !self.may_come(version)),
+            installed: catalog.installed.clone(),
+            sources: catalog.sources.clone(),
             is_urgent: false,
             is_for_later: list.as_ref().is_some_and(|list| self.chooser.is_for_later(list)),
             list,
@@ -187,7 +196,7 @@ impl Surveyor<'_> {
         })
     }
 
-    fn lacking(&self, choice: &Choice, lead: &Versions) -> Vec<(Version, Option<Timestamp>, Option<&'static str>)> {
+    fn lacking(&self, choice: &Choice, lead: &Versions) -> Vec<(Version, Option<Timestamp>, Option<Reason>)> {
         let mut all: BTreeMap<Version, _> =
             choice.list.iter().flat_map(|list| list.iter()).chain(lead).map(|it| (it.clone(), None)).collect();
         let versions = self
@@ -196,11 +205,12 @@ impl Surveyor<'_> {
             .iter()
             .chain(self.catalog.reasons.keys())
             .chain(&self.newest.versions)
-            .chain(self.chooser.first_seen.keys());
+            .chain(self.chooser.first_seen.keys())
+            .chain(&self.catalog.installed);
         let known: BTreeMap<_, _> = versions.map(|version| ((version.name(), version.number()), version)).collect();
-        for held in choice.held.iter().filter(|held| !held.reason.is_installed()) {
+        for held in &choice.held {
             let version = held.version.as_deref().and_then(|number| known.get(&(held.name.as_str(), number)));
-            all.extend(version.map(|version| ((*version).clone(), Some(held.reason.kind()))));
+            all.extend(version.map(|version| ((*version).clone(), Some(held.reason.clone()))));
         }
         all.into_iter()
             .map(|(version, held)| {
@@ -234,6 +244,7 @@ impl Surveyor<'_> {
         let is_absent = |version: &&Version| within.is_some_and(|list| !list.contains(*version));
         let is_refused = |version: &&Version| is_absent(version) || !self.chooser.permits(aim, version);
         let mut refused: Versions = catalog.offered.iter().filter(is_refused).cloned().collect();
+        refused.extend(self.catalog.withdrawn.iter().cloned());
         let reach = if aim == Aim::Lead && self.chooser.guide.ring.is_none() { Reach::Usual } else { Reach::Unphased };
         for _ in 0..MOST_TRIES {
             let plan = self.manager.resolve(view, catalog, &refused, reach).await?;
@@ -319,71 +330,5 @@ impl Surveyor<'_> {
             }
         }
         Ok(())
-    }
-
-    /// The newest wanted version of each package, if neither this turn nor the next would install it.
-    async fn held(&self, lead: &Versions, offered: Option<&List>) -> Result<Vec<Held>, Error> {
-        let Self { catalog, chooser, manager, .. } = self;
-        let has_as_new = |set: &Versions, version: &Version| {
-            of_package(set, version).any(|it| !chooser.scheme.is_newer(version, it))
-        };
-        let is_newest =
-            |version: &&Version| !of_package(&catalog.wanted, version).any(|it| chooser.scheme.is_newer(it, version));
-        let is_coming =
-            |version: &&Version| has_as_new(lead, version) || offered.is_some_and(|list| has_as_new(list, version));
-        let failures: Vec<_> = chooser.guide.failures().collect();
-        let failure = |version: &Version| failures.iter().find(|(.., suspects)| suspects.contains(version));
-        let (mut held, mut unexplained) = (Vec::new(), Vec::new());
-        for version in catalog.wanted.iter().filter(is_newest).filter(|version| !is_coming(version)) {
-            let reason = (manager.tools().is_excluded(version.name()).then_some(Reason::Excluded))
-                .or_else(|| catalog.reasons.get(version).cloned())
-                .or_else(|| chooser.reason_to_hold(version))
-                .or_else(|| failure(version).map(|(_, node, _)| Reason::Failed((*node).clone())))
-                .or_else(|| has_as_new(&self.newest.versions, version).then_some(Reason::NeedsHeld));
-            match reason {
-                Some(reason) => held.push(Held::package(version, reason)),
-                None => unexplained.push(version),
-            }
-        }
-        if !unexplained.is_empty() {
-            let possible = manager.resolve(&View::Live, catalog, &Versions::new(), Reach::WithExcluded).await?.versions;
-            let reason =
-                |version| if has_as_new(&possible, version) { Reason::Excluded } else { Reason::CannotInstall };
-            held.extend(unexplained.into_iter().map(|version| Held::package(version, reason(version))));
-        }
-        // A new dependency is on no list of wanted versions, and must still wake the host when it comes of age.
-        let new =
-            self.newest.versions.iter().filter(|version| !catalog.offered.contains(*version) && !is_coming(version));
-        held.extend(new.filter_map(|version| Some(Held::package(version, chooser.rule_against(version)?))));
-        let locks = catalog.reasons.iter().filter(|(version, _)| !catalog.wanted.contains(*version));
-        held.extend(locks.map(|(version, reason)| Held::package(version, reason.clone())));
-        Ok(held)
-    }
-
-    /// Versions of a round that this host should have had, and can no longer get.
-    fn gone(&self) -> Vec<Held> {
-        let Self { catalog, chooser, .. } = self;
-        let is_at_hand = |version: &Version| catalog.offered.contains(version) || self.is_kept(version);
-        let is_gone = |version: &&Version| {
-            let mut later = of_package(&catalog.wanted, version).filter(|it| chooser.scheme.is_newer(it, version));
-            // Hosts with other sources never had it.
-            let was_offered = chooser.first_seen.contains_key(*version) || later.clone().next().is_some();
-            chooser.is_ahead(version, &catalog.installed)
-                && was_offered
-                && !is_at_hand(version)
-                && !catalog.foreign.contains(*version)
-                && !self.manager.tools().is_excluded(version.name())
-                && chooser.rules.against(version).is_none()
-                && !later.any(|later| chooser.guide.is_proven(later))
-        };
-        let passed = chooser.guide.ring.iter().flat_map(|ring| &ring.passed);
-        let proven: Versions = chooser
-            .guide
-            .rounds(Standing::Proven)
-            .chain(passed)
-            .flat_map(|list| list.iter().filter(is_gone))
-            .cloned()
-            .collect();
-        proven.iter().map(|version| Held::package(version, Reason::Gone)).collect()
     }
 }

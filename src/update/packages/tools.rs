@@ -6,10 +6,13 @@ use crate::{
         files, package_locks,
         systemd::{Ended, Output, Program},
     },
-    rollout::{text::matches_any, time::HOUR},
+    rollout::{names::Uid, time::HOUR},
     update::{Error, Host},
 };
-use std::path::{Path, PathBuf};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+};
 
 const ENVIRONMENT: [&str; 4] =
     ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
@@ -17,6 +20,8 @@ const ENVIRONMENT: [&str; 4] =
 pub struct Tools {
     pub host: Host,
     pub settings: UpdateSettings,
+    /// The pool's, for phased rollouts.
+    pub lot: RefCell<Option<Uid>>,
 }
 
 /// No output is not the same as no updates.
@@ -71,7 +76,7 @@ impl Tools {
     }
 
     pub fn is_excluded(&self, name: &str) -> bool {
-        matches_any(&self.settings.exclude, name)
+        self.settings.exclude.against(name).is_some()
     }
 
     /// What `write` has left in this boot.

@@ -10,7 +10,10 @@ use crate::{
     host::{files, systemd::unit_name},
     rollout::{
         node::inputs::JobResult,
-        round::versions::{Scheme, Version, Versions, of_package},
+        round::{
+            roles::Role,
+            versions::{Scheme, Version, Versions, of_package},
+        },
         text::few,
     },
     update::{Advice, Error},
@@ -99,9 +102,20 @@ impl Packages {
             )));
         }
         let is_added = |version: &&Version| is_side_by_side(version) || of_package(&before, version).next().is_none();
+        // A shim that has booted may have had the firmware revoke the old shim and the old GRUB.
+        let has_booted = !self.has_prepared_in_this_boot(turn);
+        let stays = |version: &&Version| has_booted && Role::SignedLoader.is(version.name());
+        let staying: Versions = now.intersection(&ours).filter(stays).cloned().collect();
+        if !staying.is_empty() {
+            tracing::warn!(
+                "Keeping {}: once a boot loader has booted, the firmware may refuse the old one",
+                few(&staying)
+            );
+        }
+        let ours = &ours - &staying;
         let added: Versions =
             now.intersection(&ours).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
-        let command = manager.restore_command(&directory, &added);
+        let command = manager.restore_command(&directory, &added, &staying);
         let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, command)).await?;
         let now = manager.inventory().await?.versions();
         let missing =

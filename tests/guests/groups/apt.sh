@@ -54,7 +54,11 @@ security_updates_are_downloaded_without_a_slot_and_installed_live_with_one() {
   says 'tool 1 -> 2' guest host-upgrader history
   shows 'Idle: waiting .* for a version that it may take: .apt-mark hold. holds back held 2'
   guest sh -c 'apt-mark unhold held && dpkg --purge held' >/dev/null
-  shows 'Idle: up to date; packages.exclude holds back kubelet'
+  shows 'Idle: waiting .* for a version that it may take: packages.exclude holds back kubelet$'
+  guest rm /srv/security/kubelet_2_all.deb
+  guest repository index security
+  look
+  shows 'Idle: up to date'
 }
 
 the_rival_timer_is_named_with_its_mend() {
@@ -151,6 +155,7 @@ scope_all_upgrades_the_daemon_itself_without_killing_dpkg() {
   guest host-upgrader pause >/dev/null
   put /srv/updates/host-upgrader.deb <"$(next_deb)"
   publish_deb updates extra 3 'sleep 5' 'host-upgrader'
+  publish_deb updates kubelet 2
   publish_deb updates tool 4 '' 'kubelet (>= 2)'
   look
   guest host-upgrader resume >/dev/null

@@ -51,7 +51,10 @@ security_updates_are_installed_live_and_the_rest_are_left() {
   has_rpm extra 1
   has_rpm kubelet 1
   has_rpm plugin 1
-  shows 'Idle: up to date; packages.exclude holds back kubelet, plugin'
+  shows 'Idle: waiting .*: packages.exclude holds back kubelet, plugin$'
+  retry 60 guest rpm --erase kubelet plugin
+  look
+  shows 'Idle: up to date'
 }
 
 a_dead_repository_and_a_missing_plugin_are_reported() {

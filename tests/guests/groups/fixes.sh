@@ -232,6 +232,7 @@ a_package_of_another_architecture_is_upgraded_and_excluded_like_any() {
   takes_a_turn
   has foreign:i386 2
   has kubelet-foreign:i386 1
+  retry 60 guest dpkg --purge kubelet-foreign:i386
 }
 
 publish_kernel() {

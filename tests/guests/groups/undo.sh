@@ -22,6 +22,45 @@ a_failed_install_is_undone_with_what_it_added() {
   has a 1
 }
 
+after_an_undo_dpkg_still_knows_an_edited_file_and_an_automatic_package() {
+  # shellcheck disable=SC2016
+  local files='mkdir etc && echo "$$" >"etc/an edited.conf" && echo "/etc/an edited.conf" >DEBIAN/conffiles' known
+  FILES=$files add edited
+  put '/etc/an edited.conf' <<<mine
+  retry 60 guest apt-mark auto edited
+  known=$(guest dpkg-query --status edited </dev/null | grep 'an edited')
+  guest repository drop edited 1
+  FILES=$files POSTINST=$(failing_script) publish edited 2
+  takes_a_turn
+  retry 60 is_in_service
+  has edited 1
+  [[ $(guest dpkg-query --status edited </dev/null | grep 'an edited') == "$known" ]]
+  says '^edited$' guest apt-mark showauto
+  guest repository drop edited 2
+  FILES=$files publish edited 3
+  retry 60 guest sh -c 'apt-get -qq update && apt-get -qq -o Dpkg::Options::=--force-confold install edited'
+  says '^mine$' guest cat '/etc/an edited.conf'
+  admin resume >/dev/null
+}
+
+a_boot_loader_that_has_booted_is_not_taken_back() {
+  local before
+  before=$(boot_id)
+  add grub-lab beside
+  kubectl annotate node "node$node" host-upgrader/pause=setup >/dev/null
+  publish grub-lab 2
+  publish beside 2
+  look
+  kubectl annotate node "node$node" host-upgrader/pause- >/dev/null
+  retry 120 has_rebooted "$before"
+  before=$(boot_id)
+  retry 120 has beside 1
+  comes_back "$before"
+  has grub-lab 2
+  says 'Keeping grub-lab 2' journal
+  admin resume >/dev/null
+}
+
 a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_old_one() {
   # Only dpkg can pack an installed package again.
   [[ $manager != apt ]] || guest repository drop libc6-lab 1
@@ -93,6 +132,8 @@ check_undo() {
   [[ $manager != apt ]] || check doctor_and_plan_say_where_a_kernel_cannot_boot_once
   check a_failed_install_is_undone_with_what_it_added
   check a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_old_one
+  [[ $manager != apt ]] || check after_an_undo_dpkg_still_knows_an_edited_file_and_an_automatic_package
+  check a_boot_loader_that_has_booted_is_not_taken_back
   check without_the_old_version_it_says_so_beforehand_and_stays_out
   [[ $manager != apt ]] || check removing_the_package_restores_the_loader_even_on_a_failed_node
 }

@@ -12,7 +12,8 @@ on_both!(crate::lab::flatcar::StandIn, crate::lab::flatcar::Real:
     a_dead_or_lying_server_is_named_and_causes_no_reboot,
     an_overwritten_release_is_no_longer_offered,
     a_banned_release_is_not_downloaded_again_at_each_check,
-    a_release_that_was_reset_is_still_what_the_next_boot_starts,
+    no_reboot_boots_a_banned_release_and_it_is_fetched_again_once_the_ban_ends,
+a_release_that_was_reset_is_still_what_the_next_boot_starts,
     the_version_is_found_again_after_both_daemons_restart,
     no_check_marks_a_young_boot_as_good,
 );
@@ -107,6 +108,24 @@ fn a_banned_release_is_not_downloaded_again_at_each_check<F: Flatcar>() {
     asks_for_a_check(host.start());
     assert_eq!(host.finishes(2).version(), BAD);
     assert!(!host.log().contains("check for updates failed"));
+}
+
+fn no_reboot_boots_a_banned_release_and_it_is_fetched_again_once_the_ban_ends<F: Flatcar>() {
+    let (omaha, _flatcar, host) = alone::<F>();
+    let is_set_aside = || host.status()["pending"]["needs_reboot"] == false && host.is_waiting_for("update.ban holds back");
+    omaha.offer(Payload::of(NEW));
+    host.configure(&format!("update.ban = ['{NEW}']"));
+    host.start();
+    eventually("the release to be set aside", is_set_aside);
+    // Each download puts it first again.
+    let downloads = omaha.state().downloads;
+    checks(&host);
+    eventually("the next download to be set aside", || omaha.state().downloads > downloads && is_set_aside());
+    host.cut_power();
+    assert_eq!(host.version(), OLD);
+    eventually("the release to be set aside", is_set_aside);
+    host.configure("");
+    assert_eq!(turns(host.start().finishes(1)), [format!("{NEW} upgraded")]);
 }
 
 fn a_release_that_was_reset_is_still_what_the_next_boot_starts<F: Flatcar>() {

@@ -72,7 +72,7 @@ impl ControlPlane {
         let tokens = TOKEN_NODES.map(|name| format!("secret-of-{name},system:node:{name},{name},system:nodes\n"));
         for (name, contents) in [
             ("ca.crt", plane.authority.pem()),
-            ("serving.pem", plane.authority.issue(API, "lab", &["127.0.0.1", "kubernetes"])),
+            ("serving.pem", plane.authority.issue(API, "lab", &["127.0.0.1", "kubernetes", "api.invalid"])),
             ("accounts.key", accounts.serialize_pem() + &accounts.public_key_pem()),
             ("audit-policy.yaml", AUDIT_POLICY.into()),
             ("tokens.csv", tokens.concat()),

@@ -1,6 +1,6 @@
 //! The CVE ids in the changelog of a package that has been downloaded. apt's lists have none.
 
-use super::Apt;
+use super::{Apt, qualified};
 use crate::{
     rollout::round::{
         lacking::Cve,
@@ -13,24 +13,52 @@ use crate::{
 };
 use std::{collections::BTreeSet, path::Path};
 
-/// For each `NAME_VERSION`, prints a mark, then the headings and the lines with an id.
-const READ: &str = r#"archives=$1; shift
+/// `entries FILE NAME_VERSION` prints the headings of a package's changelog, and the lines with an id.
+const ENTRIES: &str = r#"entries() {
+    case ${2#*_} in *-*) log=changelog.Debian.gz ;; *) log=changelog.gz ;; esac
+    dpkg-deb --fsys-tarfile "$1" | tar -xO "./usr/share/doc/${2%%_*}/$log" | gzip -d | grep -E '^[a-z0-9].* \(|CVE-' | head -n 3000
+} 2>/dev/null
+"#;
+/// For each `NAME_VERSION`, prints a mark and its entries.
+const READ: &str = r#"archives=$1 fetched=$2; shift 2
 [ -n "$archives" ] || eval "$(apt-config shell archives Dir::Cache::archives/d)"
 for name; do
-  echo "=> $name"
-  for file in "$archives/$name"_*.deb; do
-    [ -f "$file" ] || continue
-    case ${name#*_} in *-*) log=changelog.Debian.gz ;; *) log=changelog.gz ;; esac
-    dpkg-deb --fsys-tarfile "$file" | tar -xO "./usr/share/doc/${name%%_*}/$log" | gzip -d | grep -E '^[a-z0-9].* \(|CVE-' | head -n 3000
-    break
-  done 2>/dev/null
+    echo "=> $name"
+    cat "$fetched/$name" 2>/dev/null || for file in "$archives/$name"_*.deb; do
+        [ ! -f "$file" ] || { entries "$file" "$name"; break; }
+    done
 done"#;
+/// Takes pairs of `NAME_VERSION` and what apt calls it. Keeps their entries, and those of no other package.
+const FETCH: &str = r#"fetched=$1; shift
+rm -rf "$fetched.old"; mkdir -p "$fetched"; mv "$fetched" "$fetched.old"; mkdir "$fetched"; cd "$fetched.old"
+while [ $# -gt 0 ]; do
+    if [ ! -e "$1" ] && apt-get -qq -o APT::Sandbox::User=root -o Acquire::Retries=0 download "$2"; then
+        entries ./*.deb "$1" >"$1"; rm ./*.deb
+    fi
+    [ ! -e "$1" ] || mv "$1" "$fetched"; shift 2
+done; rm -rf "$fetched.old""#;
+/// Each costs a download of the whole package.
+const MOST_FETCHED: usize = 20;
 
 fn file_name(version: &Version) -> String {
     format!("{}_{}", version.name(), version.number().replace(':', "%3a"))
 }
 
 impl Apt<'_> {
+    fn changelogs(&self) -> std::path::PathBuf {
+        self.0.cache().join("changelogs")
+    }
+
+    pub async fn fetch_changelogs(&self, held: &Versions) -> Result<(), Error> {
+        if held.is_empty() && !self.changelogs().exists() {
+            return Ok(());
+        }
+        let pair = |version: &Version| [file_name(version), format!("{}={}", qualified(version), version.number())];
+        let pairs = held.iter().take(MOST_FETCHED).flat_map(pair).collect();
+        let command = [script(&[ENTRIES, FETCH].concat(), &[&self.changelogs()]), pairs].concat();
+        self.0.output("downloading changelogs", command).await.map(drop)
+    }
+
     pub async fn fixes(&self, view: &View, versions: &Versions, installed: &Versions) -> Result<Fixes, Error> {
         // The changelog of a new package has no place at which to stop.
         let upgrades: Vec<_> =
@@ -40,7 +68,13 @@ impl Apt<'_> {
             View::Kept(directory) => directory.join("archives"),
         };
         let names = upgrades.iter().map(|(new, _)| file_name(new)).collect();
-        let output = self.0.output("reading changelogs", [script(READ, &[&archives]), names].concat()).await?;
+        let output = self
+            .0
+            .output(
+                "reading changelogs",
+                [script(&[ENTRIES, READ].concat(), &[&archives, &self.changelogs()]), names].concat(),
+            )
+            .await?;
         let read = |(new, old): &(&Version, &Version)| {
             let log = output.split_once(&format!("=> {}\n", file_name(new)))?.1.split("\n=> ").next()?;
             Some(((*new).clone(), since(log, old.number())?))

@@ -3,6 +3,7 @@
 
 mod answers;
 mod changelog;
+mod classify;
 mod policy;
 mod scope;
 pub mod settings;
@@ -15,7 +16,7 @@ use super::{
     tools::{Tools, incomplete, words},
 };
 use crate::{
-    base::{secret::shorten_urls, settings::Scope as Wanted},
+    base::{secret::without_secrets, settings::Scope as Wanted},
     host::systemd::Ended,
     rollout::round::{
         held::Reason,
@@ -23,11 +24,23 @@ use crate::{
     },
     update::Error,
 };
+use classify::Judge;
 use policy::Releases;
 use scope::{Distribution, Scope, Unattended};
 
-const OPTIONS: &str = "-q -y -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 \
-    -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold";
+/// What is read must not depend on the host's own settings for output.
+macro_rules! plain {
+    () => {
+        "-o quiet=1 -o APT::Color=0 -o APT::Output-Version=0"
+    };
+}
+const PLAIN: &str = plain!();
+const WITHOUT_RECOMMENDS: &str = "--no-install-recommends";
+const OPTIONS: &str = concat!(
+    plain!(),
+    " -y -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=300 \
+    -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold"
+);
 const UNPHASED: &str = "-o APT::Get::Always-Include-Phased-Updates=true";
 const UPGRADE: &str = "--no-remove --with-new-pkgs upgrade";
 /// Below 1000, so that it never causes a downgrade.
@@ -40,13 +53,6 @@ pub const COPY_VIEW: &str = r#"eval "$(apt-config shell lists Dir::State::lists/
 
 #[derive(Clone, Copy)]
 pub struct Apt<'a>(pub &'a Tools);
-
-/// What the versions of any package are judged by.
-struct Judge {
-    native: String,
-    scope: Scope,
-    releases: Releases,
-}
 
 fn qualified(version: &Version) -> String {
     format!("{}:{}", version.name(), version.architecture())
@@ -76,10 +82,11 @@ fn options_for(view: &View) -> Vec<String> {
 
 impl Apt<'_> {
     pub async fn refresh(&self) -> Result<(), Error> {
-        let output = self.0.output("apt-get update", words("apt-get -q update -o APT::Update::Error-Mode=any")).await?;
+        let command = format!("apt-get {PLAIN} update -o APT::Update::Error-Mode=any");
+        let output = self.0.output("apt-get update", words(&command)).await?;
         // apt before 2.1.16 ignores the option and exits 0.
         match output.lines().find(|line| line.starts_with("W: Failed to fetch")) {
-            Some(line) => Err(format!("apt-get update: {}", shorten_urls(line)).into()),
+            Some(line) => Err(format!("apt-get update: {}", without_secrets(line, &output)).into()),
             None if self.releases(&View::Live).await?.is_empty() => {
                 Err("apt has no source of packages; check /etc/apt".into())
             }
@@ -89,7 +96,10 @@ impl Apt<'_> {
 
     async fn policy(&self, view: &View, names: Vec<String>) -> Result<String, Error> {
         self.0
-            .output("apt-cache policy", [words("apt-cache policy"), words(UNPHASED), options_for(view), names].concat())
+            .output(
+                "apt-cache policy",
+                [words("apt-cache policy"), words(PLAIN), words(UNPHASED), options_for(view), names].concat(),
+            )
             .await
     }
 
@@ -121,20 +131,23 @@ impl Apt<'_> {
                 Scope::Unattended(Unattended::new(&self.settings().await?, &Distribution { id, codename })?)
             }
         };
-        Ok(Judge { native: self.native().await?, scope, releases: self.releases(view).await? })
+        let codename = self.0.host.places.os_release().get("VERSION_CODENAME");
+        Ok(Judge { native: self.native().await?, scope, releases: self.releases(view).await?, codename })
     }
 
     pub async fn inventory(&self) -> Result<Inventory, Error> {
-        let format = "${binary:Package} ${Version}\\t${db:Status-Abbrev}\\t${Package} ${Architecture} ${Version}\\n";
+        let format = "${binary:Package} ${Version}\\t${db:Status-Abbrev}\\t${Package} ${Architecture} ${Version}\\t${source:Package}\\n";
         let command = ["dpkg-query", "--show", "--showformat", format].map(Into::into).into();
         let (output, native) =
             (self.0.output("listing packages", command).await?, format!(" {} ", self.native().await?));
         // What was removed and has left its configuration behind has no version that counts.
         let line = |line: &str| match line.split('\t').collect::<Vec<_>>()[..] {
-            [name, state, _] if state.get(1..2).is_some_and(|state| "nc".contains(state)) => {
+            [name, state, ..] if state.get(1..2).is_some_and(|state| "nc".contains(state)) => {
                 format!("{name}\t{state}\n")
             }
-            [name, state, version] => format!("{name}\t{state}\t{}\n", version.replace(" all ", &native)),
+            [name, state, version, source] => {
+                format!("{name}\t{state}\t{}\t{source}\n", version.replace(" all ", &native))
+            }
             _ => String::new(),
         };
         Ok(Inventory(output.lines().map(line).collect()))
@@ -150,13 +163,14 @@ impl Apt<'_> {
         let installed = inventory.versions();
         self.classify(view, &judge, &installed, &mut catalog).await?;
         let on_hold =
-            inventory.0.lines().filter_map(|line| Version::parse(line.split_once("\th")?.1.split_once('\t')?.1));
+            inventory.0.lines().filter_map(|line| Version::parse(line.split_once("\th")?.1.split('\t').nth(1)?));
+        let reported: Versions = catalog.reasons.keys().chain(&catalog.wanted).cloned().collect();
         for version in on_hold {
-            catalog
-                .reasons
-                .extend(of_package(&catalog.wanted, &version).map(|version| (version.clone(), Reason::OnHold)));
+            catalog.reasons.extend(of_package(&reported, &version).map(|version| (version.clone(), Reason::OnHold)));
         }
-        Ok(Catalog { installed, ..catalog })
+        let unlabelled = judge.releases.values().filter(|source| judge.is_unlabelled(source));
+        let unlabelled = unlabelled.map(|source| source.publisher().into()).collect();
+        Ok(Catalog { installed, sources: inventory.sources(), unlabelled, ..catalog })
     }
 
     /// Sorts every version that apt might choose for these packages into the catalog.
@@ -175,26 +189,7 @@ impl Apt<'_> {
         if tables.len() < packages.len() {
             return Err(incomplete("apt-cache policy"));
         }
-        for table in tables {
-            // As apt does, a version counts as a security update if any since the installed one is.
-            let mut includes_fix = false;
-            for (row, is_allowed) in table.choices().into_iter().rev() {
-                let Some(version) = answers::version_of(table.name, row.number, &judge.native) else { continue };
-                let mut sources = row.sources.iter().filter_map(|source| judge.releases.get(*source));
-                let counts = sources.any(|release| judge.scope.counts(release));
-                includes_fix |= counts && is_allowed;
-                if !is_allowed || !counts && !judge.scope.takes_other_sources() {
-                    catalog.foreign.insert(version);
-                    continue;
-                }
-                let is_wanted = includes_fix && judge.scope.wants(version.name());
-                let is_forbidden = judge.scope.forbids(version.name());
-                let reason = is_forbidden.then_some(Reason::Blacklisted).or(row.is_phased.then_some(Reason::Phased));
-                catalog.reasons.extend(reason.filter(|_| is_wanted).map(|reason| (version.clone(), reason)));
-                catalog.wanted.extend(is_wanted.then(|| version.clone()));
-                if is_forbidden { &mut catalog.foreign } else { &mut catalog.offered }.insert(version);
-            }
-        }
+        tables.iter().for_each(|table| judge.classify(table, catalog));
         Ok(())
     }
 
@@ -204,20 +199,38 @@ impl Apt<'_> {
         catalog: &Catalog,
         refused: &Versions,
         reach: Reach,
-    ) -> Result<Versions, Error> {
+    ) -> Result<Plan, Error> {
+        let nothing = Plan::of(Versions::new(), view);
         if catalog.wanted.is_subset(refused) {
-            return Ok(Versions::new());
+            return Ok(nothing);
         }
-        let mut refused = refused | &catalog.foreign;
+        let usual = self.resolve_as(nothing.clone(), catalog, refused, reach).await?;
+        let is_free =
+            |version: &&Version| !catalog.reasons.contains_key(*version) && !self.0.is_excluded(version.name());
+        let wanted: Vec<_> = catalog.wanted.difference(refused).filter(is_free).collect();
+        let left =
+            |plan: &Plan| wanted.iter().filter(|version| of_package(&plan.versions, version).next().is_none()).count();
+        if left(&usual) == 0 {
+            return Ok(usual);
+        }
+        // apt also keeps a fix back for a new recommendation that cannot be met.
+        let bare =
+            self.resolve_as(Plan { arguments: words(WITHOUT_RECOMMENDS), ..nothing }, catalog, refused, reach).await?;
+        Ok(if left(&bare) < left(&usual) { bare } else { usual })
+    }
+
+    /// Fills in the versions of a plan.
+    async fn resolve_as(&self, plan: Plan, catalog: &Catalog, refused: &Versions, reach: Reach) -> Result<Plan, Error> {
+        let (view, mut refused) = (&plan.view, refused | &catalog.foreign);
         for _ in 0..MOST_TRIES {
-            let chosen = self.choose(view, catalog, &refused, reach).await?;
+            let chosen = self.choose(&plan, catalog, &refused, reach).await?;
             // New dependencies must come from the same sources as upgrades.
             let (new, mut of_new) = (&chosen - &catalog.offered, Catalog::default());
             if !new.is_empty() {
                 self.classify(view, &self.judge(view).await?, &new, &mut of_new).await?;
             }
             if new.is_subset(&of_new.offered) {
-                return Ok(chosen);
+                return Ok(Plan { versions: chosen, ..plan });
             }
             refused.extend(new.difference(&of_new.offered).cloned().chain(of_new.foreign));
         }
@@ -226,19 +239,19 @@ impl Apt<'_> {
 
     async fn choose(
         &self,
-        view: &View,
+        plan: &Plan,
         catalog: &Catalog,
         refused: &Versions,
         reach: Reach,
     ) -> Result<Versions, Error> {
         // A pin also keeps back whatever would pull an excluded package in.
-        let excluded = self.0.settings.exclude.iter().filter(|_| reach != Reach::WithExcluded);
-        let mut left_out: Vec<_> = excluded.cloned().collect();
+        let excluded = self.0.settings.exclude.globs().filter(|_| reach != Reach::WithExcluded);
+        let mut left_out: Vec<_> = excluded.map(String::from).collect();
         let (command, possible) = loop {
             let left_out_pins: String = left_out.iter().map(|glob| pin(&format!("{glob}:any"), "*", NEVER)).collect();
             let preferences =
                 [pins(refused, NEVER), left_out_pins, self.0.host_file("etc/apt/preferences")?, "\n".into()].concat();
-            let mut command = self.apt_get(view, "apt-preferences", &preferences)?;
+            let mut command = self.apt_get(plan, "apt-preferences", &preferences)?;
             command.extend(if reach == Reach::Unphased { words(UNPHASED) } else { Vec::new() });
             let ended = self.0.run([command.clone(), words(UPGRADE), words("--simulate")].concat()).await?;
             // apt keeps back an upgrade that conflicts, but gives up on all of them if a new dependency does.
@@ -259,12 +272,14 @@ impl Apt<'_> {
         }
         let needed = self.simulated([command, words("--no-remove --only-upgrade install"), wanted].concat()).await?;
         // What `install` chooses and `upgrade` would not could never be installed.
-        self.simulate(&Plan::of(needed, view)).await
+        self.simulate(&Plan { versions: needed, ..plan.clone() }).await
     }
 
-    fn apt_get(&self, view: &View, file: &str, preferences: &str) -> Result<Vec<String>, Error> {
+    fn apt_get(&self, plan: &Plan, file: &str, preferences: &str) -> Result<Vec<String>, Error> {
         let preferences = format!("Dir::Etc::Preferences={}", self.0.write(file, preferences)?);
-        Ok([words("apt-get"), words(OPTIONS), options_for(view), vec!["-o".into(), preferences]].concat())
+        let lot = self.0.lot.borrow().as_ref().map(|lot| format!("APT::Machine-ID={lot}"));
+        let settings = [preferences].into_iter().chain(lot).flat_map(|setting| ["-o".into(), setting]).collect();
+        Ok([words("apt-get"), words(OPTIONS), options_for(&plan.view), settings, plan.arguments.clone()].concat())
     }
 
     /// It can install nothing else, whatever the lists say by then.
@@ -276,7 +291,7 @@ impl Apt<'_> {
             Purpose::Install => ("apt-install-preferences", Some("--no-download")),
         };
         let mode = mode.into_iter().map(Into::into).collect();
-        Ok([self.apt_get(&plan.view, file, &preferences)?, words(UNPHASED), mode, words(UPGRADE)].concat())
+        Ok([self.apt_get(plan, file, &preferences)?, words(UNPHASED), mode, words(UPGRADE)].concat())
     }
 
     pub async fn simulate(&self, plan: &Plan) -> Result<Versions, Error> {

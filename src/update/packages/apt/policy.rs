@@ -5,6 +5,11 @@ use std::collections::BTreeMap;
 /// The priority of a source that has no pin and is not marked "not automatic", as backports are.
 const USUAL_PRIORITY: i32 = 500;
 
+/// From here on, apt even goes back to an older version.
+const FORCING_PRIORITY: i32 = 1000;
+/// Ubuntu Pro's sources that replace the stock packages, and bring their fixes under no such name.
+const REPLACING_ORIGINS: [&str; 2] = ["UbuntuFIPS", "UbuntuRealtimeKernel"];
+
 /// One source: `v=12,o=Debian,a=stable,n=bookworm,l=Debian,c=main,b=amd64`, and its host.
 #[derive(Default)]
 pub struct Release {
@@ -16,6 +21,24 @@ pub struct Release {
 pub type Releases = BTreeMap<String, Release>;
 
 impl Release {
+    pub fn publisher(&self) -> &str {
+        Some(self.field("o")).filter(|origin| !origin.is_empty()).unwrap_or(&self.site)
+    }
+
+    /// `bookworm` of `bookworm-security`.
+    pub fn codename(&self) -> &str {
+        self.field("n").split(['-', '/']).next().unwrap_or_default()
+    }
+
+    pub fn replaces_stock_packages(&self) -> bool {
+        REPLACING_ORIGINS.iter().any(|origin| self.field("o").starts_with(origin))
+    }
+
+    pub fn is_security(&self) -> bool {
+        ["o", "l", "a", "n"].iter().any(|key| self.field(key).to_lowercase().contains("security"))
+            || self.replaces_stock_packages()
+    }
+
     pub fn field(&self, letter: &str) -> &str {
         // A value may have a comma of its own.
         let mut rest = self.fields.as_str();
@@ -63,10 +86,21 @@ pub struct Table<'a> {
 
 pub struct Row<'a> {
     pub number: &'a str,
-    priority: i32,
+    pub priority: i32,
+    /// The highest of its sources'.
+    source_priority: Option<i32>,
     is_installed: bool,
-    pub is_phased: bool,
+    /// The share of hosts, in percent, that a phased rollout has reached.
+    pub phase: Option<u8>,
     pub sources: Vec<&'a str>,
+}
+
+impl Row<'_> {
+    /// Its priority is an admin's word on this package, and no side effect of one on a whole release.
+    pub fn is_pinned(&self) -> bool {
+        !(0..FORCING_PRIORITY).contains(&self.priority)
+            || self.source_priority.is_some_and(|usual| usual != self.priority)
+    }
 }
 
 pub fn tables(output: &str) -> Vec<Table<'_>> {
@@ -79,16 +113,20 @@ pub fn tables(output: &str) -> Vec<Table<'_>> {
         if let Some(candidate) = line.strip_prefix("  Candidate: ") {
             table.candidate = candidate;
         } else if line.starts_with("       ") {
-            table.rows.last_mut().into_iter().for_each(|row| row.sources.extend(source_in(line)));
+            let Some(row) = table.rows.last_mut() else { continue };
+            row.sources.extend(source_in(line));
+            row.source_priority =
+                row.source_priority.max(line.split_whitespace().next().and_then(|it| it.parse().ok()));
         } else if let Some(row) = line.strip_prefix("     ").or(line.strip_prefix(" *** "))
             && let [number, priority, ..] = row.split(' ').collect::<Vec<_>>()[..]
         {
-            let (is_installed, is_phased) = (line.starts_with(" ***"), row.contains("(phased "));
+            let phase = row.split_once("(phased ").and_then(|(_, rest)| rest.split_once('%')?.0.parse().ok());
             table.rows.push(Row {
                 number,
                 priority: priority.parse().unwrap_or(-1),
-                is_installed,
-                is_phased,
+                source_priority: None,
+                is_installed: line.starts_with(" ***"),
+                phase,
                 sources: Vec::new(),
             });
         }
@@ -97,6 +135,18 @@ pub fn tables(output: &str) -> Vec<Table<'_>> {
 }
 
 impl<'a> Table<'a> {
+    pub fn candidate(&self) -> Option<&Row<'a>> {
+        self.rows.iter().find(|row| row.number == self.candidate)
+    }
+
+    pub fn installed(&self) -> Option<&Row<'a>> {
+        self.rows.iter().find(|row| row.is_installed)
+    }
+
+    pub fn is_upgrade(&self, row: &Row<'_>) -> bool {
+        self.rows.iter().take_while(|row| !row.is_installed).any(|newer| newer.number == row.number)
+    }
+
     /// The versions that apt might choose, newest first, and whether the host's own priorities allow each. Those are its
     /// candidate and what lies below that, without a source that the host uses only when it is named.
     pub fn choices(&self) -> Vec<(&Row<'a>, bool)> {
@@ -125,6 +175,6 @@ mod tests {
             |index: usize| tables[index].choices().iter().map(|(row, is)| (row.number, *is)).collect::<Vec<_>>();
         assert_eq!(choices(0), [("5", false), ("4", true), ("3", false), ("2", true)]);
         assert_eq!((tables[1].name, choices(1)), ("b:i386", vec![("1", false)]));
-        assert!(tables[0].rows[1].is_phased && tables[0].rows[3].sources == ["http://s ./ Packages"]);
+        assert!(tables[0].rows[1].phase == Some(10) && tables[0].rows[3].sources == ["http://s ./ Packages"]);
     }
 }

@@ -108,9 +108,8 @@ impl Scope {
     pub fn counts(&self, release: &Release) -> bool {
         match self {
             Self::All => true,
-            Self::Security => {
-                ["o", "l", "a", "n"].iter().any(|key| release.field(key).to_lowercase().contains("security"))
-            }
+            Self::Security => release.is_security(),
+            Self::Unattended(_) if release.replaces_stock_packages() => true,
             Self::Unattended(unattended) => unattended.origins.iter().any(|terms| {
                 terms.iter().all(|(key, pattern)| match key {
                     Key::Field(letter) => pattern.is_match(release.field(letter)),
@@ -136,11 +135,27 @@ impl Scope {
             || unattended.is_strict && !unattended.is_whitelisted(name)
     }
 
+    /// unattended-upgrades allows some sources by default that bring no fix for most packages, or only months late.
+    fn brings_fixes(&self, release: &Release) -> bool {
+        let (origin, suite) = (release.field("o"), release.field("a"));
+        let never_changes = origin == "Ubuntu" && suite == release.field("n");
+        let has_point_releases =
+            origin == "Debian" && !release.is_security() && !["unstable", "testing"].contains(&suite);
+        let is_an_extra = origin.starts_with("UbuntuESM") || release.replaces_stock_packages();
+        self.counts(release) && !never_changes && (matches!(self, Self::All) || !has_point_releases && !is_an_extra)
+    }
+
     /// Where no security update can arrive, "up to date" would be false. Before the first refresh there is nothing to judge.
     pub fn cut_off(&self, releases: &Releases) -> Option<String> {
         let problem = match self {
-            _ if releases.is_empty() || releases.values().any(|release| self.counts(release)) => return None,
-            Self::All | Self::Security => {
+            _ if releases.is_empty() || releases.values().any(|release| self.brings_fixes(release)) => return None,
+            Self::All => {
+                return Some("apt's only source is the release as it first came out; add its security source".into());
+            }
+            Self::Unattended(_) if releases.values().any(|release| self.counts(release)) => {
+                "no source that unattended-upgrades allows brings security updates; add the security source"
+            }
+            Self::Security => {
                 "no source of apt's is labelled as security, so no update counts as one; add such a source"
             }
             Self::Unattended(_) => {
@@ -154,6 +169,29 @@ impl Scope {
 #[cfg(test)]
 mod tests {
     use super::{super::policy::releases, *};
+
+    #[test]
+    fn a_source_that_brings_no_fixes_does_not_hide_that_none_can_come() {
+        let any = || {
+            let origins = vec![vec![(Key::Field("o"), glob("*").unwrap())]];
+            Scope::Unattended(Unattended { origins, blacklist: Vec::new(), whitelist: Vec::new(), is_strict: false })
+        };
+        for (fields, lifts) in [
+            ("o=Ubuntu,a=noble,n=noble", [false, false, false]),
+            ("o=Ubuntu,a=noble-updates,n=noble", [true, false, true]),
+            ("o=Ubuntu,a=noble-security,n=noble", [true, true, true]),
+            ("o=UbuntuESMApps,a=noble-apps-security,n=noble", [false, false, true]),
+            ("o=Debian,a=stable,n=bookworm", [false, false, true]),
+            ("o=Debian,a=unstable,n=sid", [true, false, true]),
+        ] {
+            let all = releases(&format!(" 500 http://a ./ Packages\n     release {fields}\n"));
+            assert_eq!(
+                [any(), Scope::Security, Scope::All].map(|scope| scope.cut_off(&all).is_none()),
+                lifts,
+                "{fields}"
+            );
+        }
+    }
 
     #[test]
     fn patterns_match_as_those_of_unattended_upgrades_do() {

@@ -6,6 +6,9 @@ use std::{io::Write, path::Path, time::Duration};
 /// Other settings may hold a password.
 const ASKED_FOR: [&str; 3] = ["APT::Architecture", "APT::Periodic", "Unattended-Upgrade"];
 
+/// The usual one, which the host's own settings can change.
+const FORMAT: &str = "%f \"%v\";%n";
+
 pub struct Settings(String);
 
 impl Settings {
@@ -19,7 +22,12 @@ impl Settings {
                 writeln!(file, "Dir::Etc \"{}\";", places.root.join("etc/apt").display())?;
                 command.env("APT_CONFIG", file.path());
             }
-            let output = command.arg("dump").args(ASKED_FOR).env("LC_ALL", "C").kill_on_drop(true).output();
+            let output = command
+                .args(["dump", "--format", FORMAT])
+                .args(ASKED_FOR)
+                .env("LC_ALL", "C")
+                .kill_on_drop(true)
+                .output();
             tokio::time::timeout(Duration::from_secs(30), output).await?
         };
         let output = dump.await.map_err(|error| format!("apt-config could not run: {error}"))?;

@@ -1,6 +1,6 @@
 //! Removing the kernels and the downloads that apt leaves behind.
 
-use super::{Apt, OPTIONS, answers::removed};
+use super::{Apt, OPTIONS, PLAIN, answers::removed};
 use crate::{
     host::systemd::unit_name,
     update::{
@@ -30,7 +30,8 @@ impl Apt<'_> {
         let is_unwanted =
             self.settings().await?.flag("Unattended-Upgrade::Remove-Unused-Kernel-Packages") == Some(false);
         let Some(running) = kernel::running(&self.0.host.places).filter(|_| !is_unwanted) else { return Ok(()) };
-        let output = self.0.output("apt-get autoremove", words("apt-get --simulate autoremove")).await?;
+        let output =
+            self.0.output("apt-get autoremove", words(&format!("apt-get {PLAIN} --simulate autoremove"))).await?;
         let unused = removed(&output);
         let own = format!("-{}-", Release::of(&running).version);
         let is_old =
@@ -39,8 +40,10 @@ impl Apt<'_> {
         if old.is_empty() {
             return Ok(());
         }
-        let output =
-            self.0.output("apt-get remove", [words("apt-get --simulate remove"), old.clone()].concat()).await?;
+        let output = self
+            .0
+            .output("apt-get remove", [words(&format!("apt-get {PLAIN} --simulate remove")), old.clone()].concat())
+            .await?;
         if let Some(needed) = removed(&output).into_iter().find(|name| !unused.contains(name) || name.contains(&own)) {
             return Err(format!("removing old kernels would also remove {needed}").into());
         }

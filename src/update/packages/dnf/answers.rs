@@ -22,6 +22,15 @@ pub fn marked(output: &str) -> Versions {
     output.lines().filter_map(read).collect()
 }
 
+/// The same, with a repository at the end of each.
+pub fn with_repositories(output: &str) -> Vec<(Version, String)> {
+    let read = |line: &str| {
+        let (version, repository) = line.rsplit_once(' ')?;
+        Some((marked(version).pop_first()?, repository.into()))
+    };
+    output.lines().filter_map(read).collect()
+}
+
 /// `name.architecture  number  repository`. dnf 4 wraps long rows, and ends with the packages that replace others.
 pub fn updates(output: &str, offered: &Versions) -> Versions {
     let words: Vec<_> = output.split("\nObsoleting").next().unwrap_or_default().split_whitespace().collect();
@@ -31,7 +40,7 @@ pub fn updates(output: &str, offered: &Versions) -> Versions {
 }
 
 /// Those on offer that are no older than a package which an advisory names, as in `openssl-1:3.2.2-6.el9.x86_64`.
-pub fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
+fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
     let fix = |word: &str| {
         let (rest, architecture) = word.rsplit_once('.')?;
         let (start, _) = rest.rmatch_indices('-').nth(1)?;

@@ -4,6 +4,7 @@
 
 mod amazon;
 mod answers;
+mod catalog;
 mod undo;
 
 use super::{
@@ -14,7 +15,13 @@ use super::{
 use crate::{
     base::settings::Scope,
     host::systemd::Exit,
-    rollout::{round::versions::Versions, text::few},
+    rollout::{
+        round::{
+            roles::Role,
+            versions::{Version, Versions},
+        },
+        text::few,
+    },
     update::{Error, packages::Fixes},
 };
 use std::{
@@ -53,7 +60,11 @@ impl Dnf<'_> {
     fn in_directory(&self, cache: &Path, arguments: &str) -> Vec<String> {
         let program = if self.0.host.places.has("usr/bin/dnf") { "dnf" } else { "dnf5" };
         let caches = ["cachedir", "system_cachedir"].map(|key| format!("--setopt={key}={}", cache.display()));
-        [words(program), caches.into(), words("--setopt=keepcache=True"), words(arguments)].concat()
+        // What is read must not depend on the host's own settings for output.
+        let is_level_set = self.is_fifth() || arguments.contains("--quiet");
+        let level = if is_level_set { Vec::new() } else { words("--setopt=debuglevel=2") };
+        [words(program), caches.into(), words("--setopt=keepcache=True --setopt=color=never"), level, words(arguments)]
+            .concat()
     }
 
     fn in_view(&self, view: &View, arguments: &str) -> Vec<String> {
@@ -75,16 +86,19 @@ impl Dnf<'_> {
 
     /// `None` if there is nothing to ask for.
     fn arguments(&self, catalog: &Catalog, refused: &Versions, reach: Reach) -> Option<Vec<String>> {
-        let excluded = self.0.settings.exclude.iter().filter(|_| reach != Reach::WithExcluded).cloned();
+        let excluded = self.0.settings.exclude.globs().filter(|_| reach != Reach::WithExcluded).map(String::from);
         let versions = refused.iter().map(|version| {
             let epoch = if version.number().contains(':') { "" } else { "0:" };
             format!("{}-{epoch}{}.{}", version.name(), version.number(), version.architecture())
         });
         let mut arguments: Vec<_> = excluded.chain(versions).map(|pattern| format!("--exclude={pattern}")).collect();
         let is_security = self.0.settings.scope == Scope::Security;
-        // With `--security`, dnf 5 takes a package's latest fix or none.
-        if catalog.is_narrowed || is_security && self.is_fifth() && !refused.is_empty() {
-            let wanted = catalog.wanted.difference(refused).filter(|version| !self.0.is_excluded(version.name()));
+        let is_left = |version: &&Version| reach == Reach::WithExcluded || !self.0.is_excluded(version.name());
+        let wanted = catalog.wanted.difference(refused).filter(is_left);
+        // With `--security`, dnf 5 takes a package's latest fix or none, and neither takes a runtime without an advisory.
+        let needs_names =
+            self.is_fifth() && !refused.is_empty() || wanted.clone().any(|it| Role::Runtime.is(it.name()));
+        if catalog.is_narrowed || is_security && needs_names {
             let names: BTreeSet<_> =
                 wanted.map(|version| format!("{}.{}", version.name(), version.architecture())).collect();
             arguments.extend(Some(names).filter(|names| !names.is_empty())?);
@@ -117,36 +131,9 @@ impl Dnf<'_> {
     }
 
     pub async fn inventory(&self) -> Result<Inventory, Error> {
-        let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\n";
+        let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\t%{SOURCERPM}\\n";
         let command = ["rpm", "-qa", "--queryformat", format].map(Into::into).into();
         Ok(Inventory(self.0.output("listing packages", command).await?.replace(" 0:", " ")))
-    }
-
-    pub async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
-        // An empty cache would look like one without updates.
-        let note = self.directory(view).join(REFRESHED);
-        let cut_off = match std::fs::read_to_string(note) {
-            Ok(problem) => Some(problem).filter(|problem| !problem.is_empty()),
-            Err(_) if *view == View::Live => self.refresh().await.err().map(|error| error.to_string()),
-            Err(_) => None,
-        };
-        let query =
-            [self.cached(view, "--quiet repoquery --upgrades --queryformat"), vec![QUERY_FORMAT.into()]].concat();
-        let mut offered = answers::marked(&self.0.output("dnf repoquery", query).await?);
-        offered.retain(|version| version.architecture() != "src");
-        let check = self.0.run(self.scoped(view, "--quiet check-update")).await?;
-        if !check.succeeded() && check.exit != UPDATES_EXIST {
-            return Err(self.0.failure("dnf check-update", &check));
-        }
-        let (mut wanted, installed) = (answers::updates(&check.output, &offered), self.inventory().await?.versions());
-        if self.is_fifth() && self.0.settings.scope == Scope::Security && !wanted.is_empty() {
-            let advisories =
-                self.0.output("dnf advisory list", self.scoped(view, "--quiet advisory list --available")).await?;
-            wanted.extend(answers::with_fixes(&advisories, &offered));
-        }
-        let mut catalog = Catalog { installed, offered, wanted, cut_off, ..Catalog::default() };
-        self.note_lock(view, &mut catalog);
-        Ok(catalog)
     }
 
     /// Asked even if nothing is wanted: dnf 5 does not count a package that obsoletes another as an update.
@@ -228,6 +215,6 @@ impl Dnf<'_> {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(output: &str) {
     let offered = answers::marked(output);
-    let _ = (answers::updates(output, &offered), answers::with_fixes(output, &offered));
+    let _ = (answers::updates(output, &offered), answers::with_repositories(output));
     let _ = (answers::fixes(output, &offered), answers::transaction(output));
 }

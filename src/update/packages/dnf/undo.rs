@@ -12,7 +12,8 @@ const SAVE: &str = r#"cd "$1"; count=$2; shift 2; "$@"
 [ "$(find . -name '*.rpm' | wc -l)" -ge "$count" ] || { echo 'Error: no repository has all of them'; exit 1; }"#;
 
 /// The added packages need the new versions, until they are removed in turn.
-const RESTORE: &str = r#"cd "$1"; shift
+const RESTORE: &str = r#"cd "$1"; staying=$2; shift 2
+for name in $staying; do find . -name "$name-[0-9]*.rpm" -delete; done
 find . -name '*.rpm' -exec rpm --upgrade --verbose --oldpackage --replacepkgs --nodeps {} +
 [ $# = 0 ] || rpm --erase --verbose "$@""#;
 
@@ -27,7 +28,8 @@ impl Dnf<'_> {
             .concat()
     }
 
-    pub fn restore_command(&self, directory: &Path, added: &Versions) -> Vec<String> {
-        [script(RESTORE, &[directory]), names(added)].concat()
+    pub fn restore_command(&self, directory: &Path, added: &Versions, staying: &Versions) -> Vec<String> {
+        let staying = staying.iter().map(|version| version.name()).collect::<Vec<_>>().join(" ");
+        [script(RESTORE, &[directory]), vec![staying], names(added)].concat()
     }
 }
