@@ -37,6 +37,7 @@ table=rollout::tests::field_cases
 rounds=rollout::tests::rounds
 rings=rollout::tests::rings
 emergencies=rollout::tests::emergencies
+runtime=rollout::tests::runtime
 machine=rollout/machine
 ostree=contract::ostree::stand_in
 engine=contract::engine::stand_in
@@ -69,7 +70,7 @@ mutate lost-parking $search::nodes_that_wait $machine/parking.rs 'return if is_s
 mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''
 mutate own-soak $search::no_version rollout/round/choice.rs '(round.is_own || !guide.is_proven(version))' '!guide.is_proven(version)'
 mutate soak-at-claim $search::no_version $machine/admission.rs ' || self.round_wait(&me.node)?.is_some()' ''
-mutate stale-replicas $search::a_pod_that_surges $machine/surging.rs 'now.version != first ||' 'now.version != surge.version ||'
+mutate stale-replicas $search::a_pod_that_surges $machine/surging.rs '*version != first ||' '*version != surge.version ||'
 mutate surge-first $search::a_pod_that_surges $machine/draining.rs 'self.surge(turn)?;' ''
 mutate maintenance-mark $search::a_node_in_maintenance $machine/slot.rs 'Progress::Draining if mark.holder.handed_over => Stage::Maintaining,' 'Progress::Draining if mark.holder.handed_over => Stage::Booted { cause: BootCause::Unasked },'
 mutate maintenance-cordon rollout::tests::maintenance::a_node_that_has_lost $machine/peers.rs 'node.cordoned_by_us() && node.maintenance().is_some()' 'false'
@@ -111,9 +112,18 @@ mutate followed-health $rings::a_halt_a_ban $machine/gates.rs '.or(self.ring_gat
 mutate followed-halt $rings::a_halt_there $machine/stops.rs '.or(ring)' '.or(ring.filter(|_| false))'
 mutate followed-trial $rings::a_round_that_no rollout/pool/ring.rs 'id.is_set() && !self.counted()' 'false && !self.counted()'
 mutate followed-last-look $rings::a_node_that_dies $machine/last_look.rs 'if turn.work.is_update() {' 'if false {'
+mutate unowned-pod rollout::tests::unowned rollout/node/drain.rs 'is_unowned && pod.life' 'false && is_unowned && pod.life'
+mutate test-container $runtime::a_runtime_is_proven $machine/runtime.rs 'if !turn.baseline.started_container {' 'if true {'
+mutate runtime-step $runtime::a_runtime_stays rollout/round/rules.rs 'digits.split('"'.'"').take(2)' 'digits.split('"'.'"').take(1)'
+mutate finish-install $runtime::the_reboot_that $machine/stops.rs '|| self.is_finishing_install(turn) &&' '|| false &&'
+mutate half-a-driver $runtime::a_node_whose_new $machine/leaving.rs 'if is_drained &&' 'if false && is_drained &&'
+mutate outranked-build update::packages::apt::classify update/packages/apt/classify.rs 'row.priority < candidate.priority &&' 'false && row.priority < candidate.priority &&'
 mutate edited-list rollout::tests::versions rollout/round/versions.rs 'list.id == *id' 'true'
 
 # By scenarios.
+mutate failed-check views::a_failed_check daemon/status.rs '.filter(|_| is_unanswered)' '.filter(|_| is_unanswered && false)'
+mutate refused-write views::a_cordon daemon/mod.rs 'if error.is_rejection()' 'if error.is_rejection() && false'
+mutate set-aside $engine::no_reboot_boots $machine/bans.rs '&& source.can_set_aside' '&& !source.can_set_aside'
 mutate policy-keys policy::nothing_wrong config/reader.rs '!takes(section, key)' '!takes(section, key) && false'
 mutate refusal-is-not-acceptance peers_failures::timeouts rollout/node/drain.rs 'if let Some(refusal) = refusal {' 'if let Some(refusal) = refusal.filter(|_| false) {'
 mutate full-disk daemon::a_full_disk daemon/mod.rs 'self.inputs.disk_fault = fault;' ''
@@ -131,7 +141,7 @@ mutate admins-change $ostree::an_admins_change update/ostree/staging.rs 'if !che
 mutate admins-rollback $ostree::an_admins_rollback update/ostree/staging.rs 'sysroot.has_left(release) &&' 'false &&'
 mutate same-release $ostree::a_change_that_fails update/ostree/sysroot.rs 'if deployment.release() == self.booted().release() {' 'if false {'
 mutate derived-image $graph::a_derived update/ostree/graph.rs 'Some(image.repository.as_str()) == self.nodes[position].repository()' 'true'
-mutate overwritten $engine::an_overwritten update/engine/partition.rs 'self.overwritten.exists() || self.has_unfinished_download()' 'false'
+mutate overwritten $engine::an_overwritten update/engine/partition.rs 'self.overwritten.exists() || self.is_set_aside() || self.has_unfinished_download()' 'false'
 mutate young-boot $engine::no_check $machine/checking.rs '!self.has_uptime(self.identity.source.earliest_check)' 'false'
 mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs 'ProvenBy::Set | ProvenBy::Round' 'ProvenBy::Set'
 mutate storage-last drain::rook rollout/node/drain.rs 'chosen(&self.last)' 'false'

@@ -56,7 +56,7 @@ pub async fn from_afar(context: &Context, name: &NodeName) -> Outcome {
     let node = accessible_node(&cluster, name).await?;
     let report = NodeReport::new(&node, Default::default(), cluster.now());
     if !report.takes_notes() {
-        output::complain("error", &format!("the daemon on {name} is silent, absent or too old to be asked from here"));
+        output::complain("error", &format!("the daemon on {name} is silent or absent"));
         return Ok(Exit::Unreachable);
     }
     audit::send(context, &cluster.in_pool_of(&node), CHECK, name).await?;

@@ -94,9 +94,6 @@ async fn begin(
     let until = until.map(|text| parse_until(text, &context.config.policy.windows.zone)).transpose()?;
     let summary = Summary::of(node)
         .ok_or(Failure::Other(format!("no daemon has ever run on {name}, so nothing would drain it")))?;
-    if summary.policy_level == 0 {
-        return Err(Failure::Other(format!("the daemon on {name} is too old to know maintenance; upgrade it")));
-    }
     let until = until.map(|until| until.instant(now)).or(old.as_ref().and_then(|old| old.until));
     let request = Maintenance { reason, until, since: old.map_or(Some(now), |old| old.since) };
     let node = cluster.edit_node(name, None, &Edit::default().maintain(Some(&request)), Effect::Real).await?;

@@ -11,7 +11,7 @@ use crate::{
     base::clock,
     host::requests::Mailbox,
     kube::{cluster::Cluster, error::Error},
-    report::{status::Status, summary::KEPT_ON_HOST},
+    report::status::Status,
     rollout::{
         names::NodeName,
         pool::pause::Pause,
@@ -19,6 +19,9 @@ use crate::{
     },
 };
 use jiff::Timestamp;
+
+/// In the reason of a pause that was made without the API.
+const KEPT_ON_HOST: &str = "kept on the host, so resume it there";
 
 pub enum Scope {
     Pools(Pools),

@@ -18,7 +18,7 @@ use crate::{
     report::pool::{NodeView, PoolView},
     rollout::{
         names::{NodeName, Pool},
-        policy::published::{POLICY_LEVEL, Published, policy_id},
+        policy::published::{Published, policy_id},
         pool::ring::Follows,
         text::{few, one_line},
     },
@@ -53,7 +53,6 @@ enum Standing {
     Refuses,
     Stopped,
     OldManifest,
-    OldDaemon,
 }
 
 /// Judged without any host's own files.
@@ -97,7 +96,6 @@ impl NodePolicy {
     fn new(NodeView { name, summary, .. }: &NodeView, id: Option<&String>) -> Self {
         let policy = &summary.policy;
         let state = match () {
-            () if summary.policy_level == 0 => Standing::OldDaemon,
             () if summary.is_stopped() => Standing::Stopped,
             () if policy.mistake.is_some() => Standing::Refuses,
             () if !policy.readable => Standing::OldManifest,
@@ -120,7 +118,6 @@ impl NodePolicy {
             Standing::Refuses => format!("refuse it {instead}: {}", self.mistake.as_deref().unwrap_or_default()),
             Standing::Stopped => "have a stopped daemon".into(),
             Standing::OldManifest => "may not read it".into(),
-            Standing::OldDaemon => "ignore it".into(),
         }
     }
 }
@@ -215,17 +212,6 @@ pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
 
 async fn warn_of_nodes(cluster: &Cluster, pool: &PoolView, policy: &Config) -> Result<(), Failure> {
     warn_of_lacks(pool);
-    let older = few(pool
-        .nodes
-        .iter()
-        .filter(|node| (1..POLICY_LEVEL).contains(&node.summary.policy_level))
-        .map(|node| &node.name));
-    if !older.is_empty() {
-        output::complain(
-            "warning",
-            &format!("{older}: an older host-upgrader, which refuses a policy with a key that it does not know"),
-        );
-    }
     if let Some(followed) = policy.policy.follows.as_ref().and_then(Follows::pool)
         && let Err(why) = super::rings::chain(cluster, followed).await?
     {

@@ -18,7 +18,7 @@ pub fn keep_in_step(places: &Places, state: &State, config: &Config) -> io::Resu
     }
 }
 
-/// What to finish a turn with, if one is under way. An older release kept no copy.
+/// What to finish a turn with, if one is under way. The copy may have found no room.
 pub fn for_turn_under_way(places: &Places, origin: &Origin) -> Option<Config> {
     let copy = files::read_text(&path(places)).ok().flatten().and_then(|copy| origin.load_copy(&copy));
     copy.or_else(|| Store::new(places).peek().ok()??.turn.map(|_| origin.load_what_is_valid().0))

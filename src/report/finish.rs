@@ -33,9 +33,9 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
         .copied()
         .or_else(|| pool.nodes.iter().find(|node| holders.iter().any(|it| it.node.name == node.name)))?;
     Some(obstacle(pool, record, &waiting, now).map_or(Ok(()), Err).and_then(|()| {
-        let too_old = || format!("the daemon on {} is too old to tell its windows", ruling.name);
-        let rules = ruling.rules.as_ref().ok_or_else(too_old)?;
-        let (windows, limit) = rules.windows().zip(rules.limit()).ok_or_else(too_old)?;
+        let unknown = || format!("the windows of {} cannot be read", ruling.name);
+        let rules = ruling.rules.as_ref().ok_or_else(unknown)?;
+        let (windows, limit) = rules.windows().zip(rules.limit()).ok_or_else(unknown)?;
         let slots =
             limit.of(pool.nodes.len()).clamp(1, MAX_HOLDERS).saturating_sub(record.holders.len() - holders.len());
         if slots == 0 {

@@ -1,7 +1,7 @@
 //! One Node as `report` and `status` judge it. Silence and ignorance are never taken for good news.
 
 use super::{
-    details::{DETAILS, Details},
+    details::Details,
     node::{PENDING, PHASE, RUNNING, STATUS},
     summary::Summary,
 };
@@ -88,11 +88,6 @@ pub enum Answer {
     NonePending,
 }
 
-/// The details of a daemon that has been replaced by an older one are left over, and say nothing.
-pub fn details_of<'a>(node: &'a Node, summary: &Summary) -> Option<&'a String> {
-    node.annotations.get(DETAILS).filter(|_| summary.daemon.is_some())
-}
-
 fn describe(package: &Lacking) -> String {
     let Lacking { name, version, held, .. } = package;
     match held.as_deref() {
@@ -109,7 +104,7 @@ impl NodeReport {
     pub fn new(node: &Node, system: System, now: Timestamp) -> Self {
         let text = |key| node.annotations.get(key).map(|text| one_line(text));
         let summary = Summary::of(node);
-        let details = summary.as_ref().and_then(|summary| Details::read(details_of(node, summary)?));
+        let details = Details::of(node);
         let phase = Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string()));
         let of_details = |field: fn(&Details) -> Option<Timestamp>| details.as_ref().and_then(field);
         let oldest = |it: &Details| {
@@ -154,7 +149,7 @@ impl NodeReport {
         }
     }
 
-    /// Its daemon is heard from, and is new enough to read a command's note.
+    /// Its daemon is heard from, and so will read a command's note.
     pub fn takes_notes(&self) -> bool {
         self.reported.is_some() && self.state != Standing::Silent
     }

@@ -4,7 +4,7 @@ use super::{
     commands::Command,
     details::{self, Details, Rules},
     finish,
-    fleet::{NodeReport, Standing, details_of},
+    fleet::{NodeReport, Standing},
 };
 use crate::{
     kube::{
@@ -21,6 +21,7 @@ use crate::{
         names::{NodeName, Pool, TargetId},
         node::{mark::POOL, state::Phase},
         observe::objects::{Labels, Node, Role},
+        policy::published::POLICY_LEVEL,
         pool::{emergency::Emergency, pause::Pause, ring::FOLLOWS},
         status::history::{Ending, Entry},
         target::MAINTENANCE,
@@ -39,7 +40,7 @@ pub struct PoolView {
     pub pause: Option<Pause>,
     pub halt: Option<HaltView>,
     pub emergency: Option<Emergency>,
-    /// The nodes whose daemon knows no policy, rings or emergencies.
+    /// The nodes whose daemon knows fewer keys of a policy than this program.
     pub older_daemons: Vec<NodeName>,
     pub refusing_policy: Vec<NodeName>,
     pub holders: Vec<HolderView>,
@@ -113,7 +114,7 @@ impl NodeView {
         let NodeReport { name, state, since, expected, phase, status, running, pending, .. } =
             NodeReport::new(&node, System::default(), now);
         let (summary, mut turns) = (Summary::of(&node).unwrap_or_default(), details::turns(&node));
-        let details = details_of(&node, &summary).and_then(|text| Details::read(text));
+        let details = Details::of(&node);
         let phase_since =
             details.as_ref().map(|details| details.phase_since).filter(|since| *since != Timestamp::default());
         let has_given_way = turns.last().is_some_and(|turn| turn.result == Ending::GaveWay);
@@ -194,7 +195,7 @@ impl PoolView {
             windows_needed: None,
             paused_by: None,
             emergency: cluster.orders().await?.emergency.filter(|emergency| cluster.now() < emergency.end()),
-            older_daemons: named(|summary| summary.policy_level == 0),
+            older_daemons: named(|summary| summary.daemon.is_some() && summary.policy_level < POLICY_LEVEL),
             refusing_policy: named(|summary| summary.policy.mistake.is_some()),
             name: cluster.pool.clone(),
             context: cluster.context.clone(),
@@ -232,13 +233,17 @@ impl PoolView {
 
     /// What this pool cannot promise, one sentence for each cause.
     pub fn lacks(&self) -> Vec<String> {
-        let is_blind = |node: &&NodeView| node.summary.policy_level > 0 && !node.summary.policy.readable;
+        let is_blind = |node: &&NodeView| node.summary.daemon.is_some() && !node.summary.policy.readable;
         let blind = few(self.nodes.iter().filter(is_blind).map(|node| &node.name));
         let older = few(&self.older_daemons);
         [
-(&older, "an older host-upgrader, which ignores the policy and its freezes, rollout.follows and `expedite`, keeps no rounds, pins or bans of packages, and gives no sign of life. Only `host-upgrader pause` stops it"),
-(&blind, "a manifest that is too old to show it the policy, approvals or `expedite`. Apply `host-upgrader manifest` again"),
-].into_iter().filter(|(nodes, _)| !nodes.is_empty()).map(|(nodes, cause)| format!("{nodes}: {cause}")).collect()
+            (&older, "an older host-upgrader, which refuses a policy with a key that it does not know"),
+            (&blind, "no right to read the policy, approvals or `expedite`. Apply `host-upgrader manifest` again"),
+        ]
+        .into_iter()
+        .filter(|(nodes, _)| !nodes.is_empty())
+        .map(|(nodes, cause)| format!("{nodes}: {cause}"))
+        .collect()
     }
 
     pub fn needs_admin(&self) -> bool {

@@ -15,13 +15,11 @@ use crate::rollout::{
 use serde::{Deserialize, Serialize};
 
 pub const SUMMARY: &str = "host-upgrader/summary";
-/// In the reason of a pause that was made without the API.
-pub const KEPT_ON_HOST: &str = "kept on the host, so resume it there";
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
-    /// The daemon's version. `None` for one that publishes no summary.
+    /// The daemon's version. `None` if its summary cannot be read.
     pub daemon: Option<String>,
     /// The kind of wait.
     pub waiting: Option<String>,
@@ -31,22 +29,18 @@ pub struct Summary {
     pub paused_on_host: bool,
     /// The pool's rounds of packages that it has.
     pub rounds: Vec<TargetId>,
-    /// What it knows of pool policies. 0 is a daemon that ignores them, and with them rings and emergencies.
+    /// Which keys of a pool policy it knows.
     pub policy_level: u32,
     pub policy: PolicyStatus,
     pub needs_reboot: bool,
     pub finished_rounds: Vec<TargetId>,
     pub has_banned: Vec<String>,
-    /// A hash of the status line. An older daemon that takes over changes the line and leaves the summary.
+    /// A hash of the status line, without which 0.1.0 ignores the summary.
     line: String,
 }
 
 impl Stored for Summary {
     const VERSION: u64 = 1;
-}
-
-fn hash(line: &str) -> String {
-    format!("{:x}", stable_hash(line))
 }
 
 impl Summary {
@@ -64,26 +58,14 @@ impl Summary {
             check_failing: status.check_error.is_some(),
             paused_on_host: status.paused_on_host,
             rounds: status.rounds.clone(),
-            line: hash(&status.line()),
+            line: format!("{:x}", stable_hash(&status.line())),
         }
     }
 
     /// `None` if no daemon has ever reported there.
     pub fn of(node: &Node) -> Option<Self> {
-        let line = node.annotations.get(STATUS)?;
-        let published = node.annotations.get(SUMMARY).and_then(|text| decode::<Self>(text).ok());
-        Some(published.filter(|summary| summary.line == hash(line)).unwrap_or_else(|| Self::from_line(line)))
-    }
-
-    /// The phrases of daemons that publish only the sentence.
-    fn from_line(line: &str) -> Self {
-        Self {
-            waiting: line.contains(&Wait::Stopped.to_string()).then(|| Wait::Stopped.kind().into()),
-            up_to_date: line.starts_with("Idle: up to date"),
-            check_failing: line.contains("; the check for updates failed: "),
-            paused_on_host: line.contains(KEPT_ON_HOST),
-            ..Self::default()
-        }
+        node.annotations.get(STATUS)?;
+        Some(node.annotations.get(SUMMARY).and_then(|text| decode(text).ok()).unwrap_or_default())
     }
 
     pub fn is_stopped(&self) -> bool {

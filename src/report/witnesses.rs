@@ -1,9 +1,6 @@
 //! The Nodes of a pool, as a pool that follows it needs them.
 
-use super::{
-    node::{PENDING, RUNNING},
-    summary::Summary,
-};
+use super::{node::RUNNING, summary::Summary};
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
@@ -27,9 +24,7 @@ fn witness(node: Node) -> Witness {
         None => Some(Trouble::Silent),
         Some(summary) => summary.check_failing.then_some(Trouble::CannotCheck),
     };
-    let Summary { needs_reboot, rounds, finished_rounds, has_banned, policy_level, .. } = summary.unwrap_or_default();
-    // The first release says only that something is pending.
-    let needs_reboot = needs_reboot || policy_level == 0 && node.annotations.contains_key(PENDING);
+    let Summary { needs_reboot, rounds, finished_rounds, has_banned, .. } = summary.unwrap_or_default();
     Witness {
         trouble,
         is_in_turn: node.mark().is_some(),

@@ -28,12 +28,11 @@ impl Pass<'_> {
         act(Action::WriteRecord { base: lease.revision.clone(), record: record.into(), notice, basis })
     }
 
-    /// For a change by an older release or by hand. One node does it, so that two can never undo each other.
+    /// For a change by hand. One node does it, so that two can never undo each other.
     pub(super) fn ring_for_others(&self, me: &NodeName) -> Flow<()> {
         let (lease, record) = (self.lease()?, self.record()?);
         let Some(bell) = record.bell.as_ref().filter(|_| lease.bell_in_step().is_none()) else { return Ok(()) };
-        let first = record.queue.iter().find(|place| place.rings);
-        if first.map_or(bell.will_call(), |first| first.node.name == *me) {
+        if record.queue.first().map_or(bell.will_call(), |first| first.node.name == *me) {
             self.write_record(record.clone(), None, Freshness::Fresh)
         } else {
             Ok(())

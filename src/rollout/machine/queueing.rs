@@ -48,8 +48,7 @@ impl Pass<'_> {
             return self.wait(held_up.unwrap_or(Wait::Queue));
         };
         self.memory.ticket = None;
-        if !queued.rings
-            || queued.node != place.node
+        if queued.node != place.node
             || queued.expects_refusal != place.expects_refusal
             || !is_same_opening(queued.opens.filter(|&opens| opens > now), opens)
         {
@@ -163,7 +162,7 @@ impl Pass<'_> {
             // Other bids do not put off one that was called for.
             Some(_) => known.is_called,
         };
-        // Without a call, as beside older daemons, a change in the Lease reaches every waiter at once.
+        // Without a call, a change in the Lease reaches every waiter at once.
         let stagger = after_call.unwrap_or_else(|| record.bid_delay(place, self.now.shared(), self.now.random));
         Ok(if still_holds { known } else { QueueSnapshot { stagger, ..new } })
     }

@@ -94,7 +94,7 @@ impl Bell {
 }
 
 impl Lease {
-    /// `None` after a write that did not ring it, by an older release or by hand.
+    /// `None` after a write that did not ring it, as by hand.
     pub fn bell_in_step(&self) -> Option<&Bell> {
         let record = self.record.as_ref().ok()?;
         record
@@ -128,7 +128,7 @@ impl Record {
     }
 
     fn ringers(&self) -> usize {
-        self.queue.iter().filter(|place| place.rings).count()
+        self.queue.len()
     }
 
     /// The shorter the queue, the more waiters are called. So it settles at the length where one comes for each that
@@ -142,7 +142,7 @@ impl Record {
     pub fn ring(&mut self, pause: Option<&Pause>, now: Timestamp) {
         let old = self.bell.take().unwrap_or_default();
         let (digest, ringers) = (self.digest(pause), self.ringers());
-        let next = self.queue.iter().filter(|place| place.rings && self.is_next(place, now)).count();
+        let next = self.queue.iter().filter(|place| self.is_next(place, now)).count();
         let shrunk = [(ringers, old.ringers), (next, old.next)].into_iter().filter(|(new, old)| new < old);
         let calls = old.calls.saturating_add(shrunk.map(|(left, _)| self.call_for(left)).max().unwrap_or(0));
         let is_used_up = calls >= NEWS - WHOLE_CALL;

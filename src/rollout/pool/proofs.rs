@@ -78,11 +78,8 @@ impl Record {
     /// Notes that a node has come through the update that it took its slot for.
     pub fn prove(&mut self, holder: &Holder, booted: bool, now: Timestamp, soak: Duration) {
         let node = &holder.node;
-        let began_without_rounds = holder.round.is_none() && self.is_first(node) && !node.target.is_release();
         let id = match (node.target.proof(), &node.proven_by) {
             (Proof::Needless, _) => return,
-            // An older daemon began this turn, and its peers know no other proof.
-            _ if began_without_rounds => None,
             (Proof::Set, Some(round)) if self.proof_of(round).is_none() => return,
             (Proof::Set, Some(round)) => Some(round.clone()),
             (Proof::Set | Proof::Version(_), _) => Some(node.target.id.clone()),

@@ -98,7 +98,7 @@ impl Record {
     pub fn next_start(&self, now: Timestamp) -> Timestamp {
         let slots = self.holders.iter().map(|holder| holder.node.limit).min().unwrap_or(0).min(MAX_HOLDERS);
         let spacing = START_SPACING * slots.saturating_sub(SLOTS_WITHOUT_SPACING) as u32;
-        // An older daemon goes by its own clock, which may be ahead.
+        // One that has not heard the API's time yet goes by its own clock, which may be ahead.
         let latest = self.holders.iter().map(|holder| holder.since).filter(|since| *since <= now).max();
         latest.map_or(now, |latest| after(latest, spacing))
     }

@@ -141,7 +141,7 @@ pub struct QueueEntry {
     /// A budget would refuse one of its pods, so the rest go first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expects_refusal: bool,
-    /// It rings the bell, which the first release does not.
+    /// Always set, since 0.1.0 calls no waiter for a place without it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rings: bool,
     #[serde(skip)]

@@ -35,7 +35,6 @@ impl Record {
         }
     }
 
-    /// An older daemon that takes over the turn goes on without clearing the flag.
     fn is_parked(&self, name: &NodeName) -> bool {
         self.holder(name).is_some_and(|holder| holder.parked && holder.progress == Progress::Draining)
     }

@@ -75,7 +75,7 @@ fn a_change_that_rang_no_bell_is_rung_by_the_queue() {
     let mut halted = paused.clone();
     paused.lease.pause = Some(Pause { reason: String::new(), until: None });
     let name = halted.hosts[1].node.name.clone();
-    halted.record_mut().halt(&name, "an older daemon has failed", START);
+    halted.record_mut().halt(&name, "it has failed", START);
     for mut world in [paused, halted] {
         assert!(!hears(&world, 0));
         run(&mut world, 2, "");
@@ -141,14 +141,6 @@ fn an_order_is_news() {
     world.record_mut().orders += 1;
     world.record_mut().ring(None, START);
     assert!(hears(&world, 0) && hears(&world, outsider));
-}
-
-#[test]
-fn behind_a_queue_of_older_daemons_a_waiter_hears_everything() {
-    let (mut world, outsider) = busy_pool();
-    world.record_mut().queue.iter_mut().for_each(|place| place.rings = false);
-    run(&mut world, outsider, "");
-    assert!(hears(&world, outsider) && !world.record().bell.as_ref().unwrap().will_call());
 }
 
 #[test]
