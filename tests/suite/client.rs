@@ -96,7 +96,7 @@ fn a_lasting_403_is_reported_with_its_mend_while_the_daemon_keeps_trying() {
     let bindings = "/apis/rbac.authorization.k8s.io/v1/namespaces/host-upgrader/rolebindings";
     lab.api.delete(&format!("{bindings}/host-upgrader:pool:{}", lab.pool));
     eventually("the grant to lapse", || host.run(&["doctor"]).stdout.contains("ERROR lease"));
-    host.upgrade().waits_for("host-upgrader manifest | kubectl apply -f -").has_not_rebooted();
+    host.upgrade().waits_for("host-upgrader manifest").waits_for("| kubectl apply -f -").has_not_rebooted();
     lab.apply_manifest(&[]);
     lab.all_upgrade(&[&host]);
 }

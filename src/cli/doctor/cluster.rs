@@ -31,12 +31,6 @@ impl Examination {
                 }
             }
         }
-        if let Err(error) = cluster.lease().await
-            && let why = cluster.explain(&error).await
-            && why != error.with_fix()
-        {
-            return self.fault("pool", why, "correct rollout.pool, or the label that names the pool");
-        }
         self.examine_lease(cluster, hints).await;
         self.tried("nodes", "can list the pool", cluster.members().await);
         let probe = Namespaced { namespace: "default".into(), name: "host-upgrader-doctor".into() };
@@ -98,8 +92,15 @@ impl Examination {
                 _ => Ok(lease),
             }
         };
-        let Some(lease) =
-            self.tried("lease", &format!("can watch and write that of pool {}", cluster.pool), lease.await)
+        let lease = lease.await;
+if let Err(error) = &lease
+    && let why = cluster.explain(error).await
+    && why != error.with_fix()
+{
+    return self.fault("lease", why, "correct rollout.pool or the label that names the pool, or apply the manifest");
+}
+let Some(lease) =
+self.tried("lease", &format!("can watch and write that of pool {}", cluster.pool), lease)
         else {
             return;
         };

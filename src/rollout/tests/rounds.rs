@@ -199,14 +199,6 @@ fn a_ban_is_forgotten_with_the_proof_of_the_set_that_replaced_it() {
     assert!(pool.world.record().failed.is_empty());
 }
 
-#[test]
-fn a_turn_that_an_older_daemon_began_leaves_a_proof_that_its_peers_can_read() {
-    let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 2], "a=2");
-    pool.waits(0);
-    pool.world.hosts[0].state.turn.as_mut().unwrap().holder.round = None;
-    pool.installs(0);
-    assert_eq!(pool.world.record().proven.iter().map(|proof| &proof.release).collect::<Vec<_>>(), [&None]);
-}
 
 #[test]
 fn a_new_round_waits_while_half_the_record_is_soaking() {

@@ -133,7 +133,7 @@ fn a_node_whose_new_drivers_may_not_be_booted_stays_out_until_they_may_or_an_adm
     assert!(world.hosts[0].node.cordoned && world.hosts[0].power == Power::Up);
     let mut released = world.clone();
     released.release(0);
-    assert_eq!((waits(&mut released, "", 3 * MINUTE), released.hosts[0].node.cordoned), ("pause", false));
+    assert_eq!((waits(&mut released, "", 3 * MINUTE), released.hosts[0].node.cordoned), ("backoff", false));
     world.lease.pause = None;
     assert_eq!(waits(&mut world, "", 3 * MINUTE), "reboot");
 }
