@@ -6,11 +6,7 @@ mod response;
 
 use super::{Error, Finding, Host};
 use crate::{
-    host::{
-        bus::Object,
-        files::setting,
-        systemd::{Output, Program},
-    },
+    host::{bus::Object, files::setting, systemd::Program},
     rollout::{
         names::TargetId,
         source::{Installed, Offer, Running, Withheld},
@@ -210,15 +206,9 @@ impl Engine {
     /// A reset would leave the installed release as the next to boot.
     pub async fn set_aside(&self) -> Result<(), Error> {
         let (_alone, install) = (self.checking.lock().await, self.partition.last_install());
-        let arguments = vec![self.host.places.root.join(SET_GOOD_ROOT).to_string_lossy().into()];
-        let program = Program {
-            name: "set-aside",
-            arguments,
-            environment: Vec::new(),
-            timeout: Some(MINUTE),
-            output: Output::Captured,
-        };
-        let ended = self.host.systemd.run(&program).await?;
+        let program = self.host.places.root.join(SET_GOOD_ROOT);
+        let command = shlex::try_quote(&program.to_string_lossy()).map_err(|error| error.to_string())?.into_owned();
+        let ended = self.host.systemd.run(&Program::shell("set-aside", &command, MINUTE)).await?;
         if !ended.succeeded() {
             return Err(format!("flatcar-setgoodroot {}", ended.complaint()).into());
         }
