@@ -75,7 +75,8 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
 
 /// Refuses a fix that no node may install, and returns warnings about the rest.
 async fn check_names(cluster: &Cluster, globs: &[String]) -> Result<Vec<String>, Failure> {
-    const NOT_WAIVED: [Reason; 4] = [Reason::Excluded, Reason::OnHold, Reason::OutOfScope, Reason::Outranked];
+    use Reason::{Banned, CannotInstall, Excluded, OnHold, OutOfScope, Outranked, Pinned, Step};
+    const NOT_WAIVED: [Reason; 8] = [Banned, CannotInstall, Excluded, OnHold, OutOfScope, Outranked, Pinned, Step];
     let (mut hosts, mut refusing, mut unmatched) = (0, Vec::new(), globs.to_vec());
     let each = |node| {
         let Some(Details { packages: Some(packages), rules, .. }) = Details::of(&node) else { return };
@@ -93,7 +94,7 @@ async fn check_names(cluster: &Cluster, globs: &[String]) -> Result<Vec<String>,
     cluster.each_pool_node(each).await?;
     let refusal = refusing.first().map(|(_, refused)| {
         format!(
-            "packages.exclude, packages.scope or a hold keeps {} from {}, which no emergency changes; \
+            "a rule such as packages.exclude, packages.scope, a pin or a hold keeps {} from {}, which no emergency changes; \
              `host-upgrader report --package NAME` says which",
             few(refused),
             few(refusing.iter().map(|(node, _)| node))

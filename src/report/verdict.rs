@@ -29,7 +29,17 @@ impl Verdict {
         let is_looking = matches!(wait, Some(Wait::Staging))
             && status.waiting.as_ref().is_some_and(|waiting| between(waiting.since, now) < LONGEST_LOOK);
         // Without its policy, a node may be looking for the wrong updates.
-        let is_in_doubt = matches!(wait, Some(Wait::Stopped | Wait::Staging | Wait::Policy(_) | Wait::PoolLabel(_)));
+        let is_in_doubt = matches!(
+            wait,
+            Some(
+                Wait::Stopped
+                    | Wait::Staging
+                    | Wait::Policy(_)
+                    | Wait::PoolLabel(_)
+                    | Wait::Access(_)
+                    | Wait::Credentials(_)
+            )
+        );
         if status.phase == Phase::Failed || status.check_error.is_some() {
             Self::Failing
         } else if lacks {

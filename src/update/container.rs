@@ -60,6 +60,7 @@ fn runtimes(places: &Places) -> Vec<(PathBuf, &'static str)> {
 
 async fn start_with_each(Host { places, systemd }: &Host) -> Result<(), Error> {
     let (bundle, runtimes) = (places.runtime.join(NAME), runtimes(places));
+    std::fs::remove_file(places.runtime.join(STARTED)).ok();
     if runtimes.is_empty() {
         return Err("this host has no runc, crun or containerd".into());
     }

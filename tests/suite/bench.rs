@@ -178,11 +178,7 @@ fn peak_memory() {
     let environment: Vec<_> =
         (0..40).map(|number| json!({ "name": format!("SETTING_{number}"), "value": "x".repeat(60) })).collect();
     let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab", "env": environment }] });
-    create_all(
-        &lab,
-        &lab.path("", "pods"),
-        (0..250).map(|number| json!({ "metadata": { "name": format!("p{number}") }, "spec": spec })),
-    );
+    create_all(&lab, &lab.path("", "pods"), (0..250).map(|number| evictable(&format!("p{number}"), &spec)));
     host.set(|machine| machine.logind = machine::Logind::AcceptsAndStaysUp).upgrade().waits_for("the host to go down");
     let size = |path: &str| lab.api.get(path).to_string().len() / 1000;
     println!("\npeak RSS with 5,000 Nodes of {} kB and 250 pods: {:.1} MiB", size("/api/v1/nodes/n1"), memory(&host));
@@ -206,7 +202,7 @@ fn peak_memory_with_large_pods() {
     }
     // Waiting for it starts a watch beside the lists.
     let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab" }] });
-    lab.api.create(&lab.path("", "pods"), json!({ "metadata": { "name": "last" }, "spec": spec }));
+    lab.api.create(&lab.path("", "pods"), evictable("last", &spec));
     host.set(|machine| machine.logind = machine::Logind::AcceptsAndStaysUp).upgrade().waits_for("evicted pods to end");
     pause(5.0);
     lab.api.delete(&lab.pod_path("last"));
@@ -268,4 +264,8 @@ fn estimate_of_the_end() {
             asked.elapsed().as_secs_f64()
         );
     }
+}
+
+fn evictable(name: &str, spec: &serde_json::Value) -> serde_json::Value {
+    json!({ "metadata": { "name": name, "labels": { "host-upgrader/drain": "evict" } }, "spec": spec })
 }

@@ -26,7 +26,8 @@ fn a_pause_stops_a_wave_of_evictions() {
     host.pod_runner = None;
     let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab" }] });
     for number in 0..200 {
-        lab.api.create(&lab.path("", "pods"), json!({ "metadata": { "name": format!("p{number}") }, "spec": spec }));
+        let metadata = json!({ "name": format!("p{number}"), "labels": { "host-upgrader/drain": "evict" } });
+        lab.api.create(&lab.path("", "pods"), json!({ "metadata": metadata, "spec": spec }));
     }
     let is_untouched = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null();
     let left = || lab.api.list(&lab.path("", "pods")).iter().filter(is_untouched).count();

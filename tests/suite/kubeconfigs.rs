@@ -15,7 +15,9 @@ fn admin_kubeconfig(lab: &Lab) -> Value {
 fn command(lab: &Lab, kubeconfig: &Value, arguments: &[&str]) -> Command {
     let mut command = Command::new(&*host::BINARY);
     command.env_clear().arg("--root").arg(lab.plane.file("laptop"));
-    command.args(["--kubeconfig", &lab.save("kubeconfig", &kubeconfig.to_string()), "--pool", &lab.pool]).args(arguments);
+    command
+        .args(["--kubeconfig", &lab.save("kubeconfig", &kubeconfig.to_string()), "--pool", &lab.pool])
+        .args(arguments);
     command
 }
 
@@ -112,8 +114,13 @@ fn only_the_entries_in_use_are_judged() {
     let mut kubeconfig = admin_kubeconfig(&lab);
     let users = kubeconfig["users"].as_array_mut().unwrap();
     users.push(json!({ "name": "bare", "user": { "exec": { "command": "login" } } }));
-    users.push(json!({ "name": "empty", "user": { "as-uid": "1", "exec": { "command": null, "env": [{ "value": "x" }] } } }));
-    kubeconfig["clusters"].as_array_mut().unwrap().push(json!({ "name": "plain", "cluster": { "server": "http://x" } }));
+    users.push(
+        json!({ "name": "empty", "user": { "as-uid": "1", "exec": { "command": null, "env": [{ "value": "x" }] } } }),
+    );
+    kubeconfig["clusters"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({ "name": "plain", "cluster": { "server": "http://x" } }));
     Output::of(&mut command(&lab, &kubeconfig, &["status"])).expect(0, "No node has joined yet");
     kubeconfig["contexts"][0]["context"]["user"] = "bare".into();
     Output::of(&mut command(&lab, &kubeconfig, &["status"])).says("needs a command and an apiVersion");

@@ -85,15 +85,15 @@ fn a_nodes_alerts_are_silenced_for_its_turn_and_no_longer_than_it_goes_well() {
         ("Down", "instance", format!("{}:9100", host.name)),
         ("HostUpgraderNeedsAdmin", "node", host.name.clone()),
         ("Neighbour", "node", format!("{}2", host.name)),
-("ByAddress", "instance", "192.0.2.7:9100".into()),
-("ByLongAddress", "instance", "[2001:db8::7]:9100".into()),
-("NextAddress", "instance", "192.0.2.70:9100".into()),
+        ("ByAddress", "instance", "192.0.2.7:9100".into()),
+        ("ByLongAddress", "instance", "[2001:db8::7]:9100".into()),
+        ("NextAddress", "instance", "192.0.2.70:9100".into()),
     ] {
         server.fire(json!({ "alertname": alert, label: value }));
     }
     let addresses = ["192.0.2.7", "2001:db8::7"].map(|address| json!({ "type": "InternalIP", "address": address }));
-lab.set_status(&host, json!({ "addresses": addresses }));
-let ours = ["ByAddress", "ByLongAddress", "Down", "NotReady"].map(String::from).into();
+    lab.set_status(&host, json!({ "addresses": addresses }));
+    let ours = ["ByAddress", "ByLongAddress", "Down", "NotReady"].map(String::from).into();
     lab.protected_pod(&host, "guarded");
     host.upgrade().waits_for("guarded-budget");
     eventually("the silences", || server.silenced() == ours);

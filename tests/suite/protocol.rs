@@ -180,8 +180,10 @@ fn metrics_and_alert_rules_satisfy_promtool() {
     Output::of(Command::new(&promtool).args(["test", "rules"]).arg(project().join("tests/alerts.yaml")))
         .expect(0, "SUCCESS");
     let rules = std::fs::read_to_string(project().join("config/alerts.yaml")).unwrap();
-    // It is there only with monthly windows.
-    let rules = rules.replace("host_upgrader_last_monthly_window_timestamp_seconds", "");
+    // These are there only with monthly windows, and with a fix that is held back.
+    let rules = rules
+        .replace("host_upgrader_last_monthly_window_timestamp_seconds", "")
+        .replace("host_upgrader_fix_needs_admin", "");
     let used = rules.split([' ', '(', ')', '[', '{', '\n']).filter(|word| word.starts_with("host_upgrader_"));
     assert!(used.into_iter().all(|metric| metrics.contains(&format!("# TYPE {metric} gauge"))));
 }

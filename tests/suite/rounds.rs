@@ -32,7 +32,7 @@ fn a_release_that_a_pin_holds_back_is_not_up_to_date_and_a_banned_one_that_runs_
     host.finishes(1).reload(&format!("update.ban = ['{NEW}']"));
     host.waits_for(&format!("already has {NEW}, which update.ban names"));
     eventually("the pool to show it", || lab.admin(&["status"]).stdout.contains("already has"));
-    lab.admin(&["status"]).expect(0, "0 of 1 up to date");
+    lab.admin(&["status"]).expect(4, "0 of 1 up to date");
     assert!(lab.node(&host)["status"]["conditions"].to_string().contains("UpgradeHeldBack"));
 }
 

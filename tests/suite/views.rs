@@ -34,12 +34,20 @@ fn a_cordon_that_admission_refuses_ends_the_turn_and_the_node_says_why() {
     for reason in ["Invalid", "Forbidden"] {
         let (host, path) = (lab.host("drain.timeout = '3s'"), "/apis/admissionregistration.k8s.io/v1");
         let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": [host.name] });
-        let validation = json!({ "expression": "!has(object.spec.unschedulable)", "message": "no cordons today", "reason": reason });
-        let (metadata, spec) = (json!({ "name": host.name }), json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] }));
+        let validation =
+            json!({ "expression": "!has(object.spec.unschedulable)", "message": "no cordons today", "reason": reason });
+        let (metadata, spec) = (
+            json!({ "name": host.name }),
+            json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] }),
+        );
         lab.api.create(&format!("{path}/validatingadmissionpolicies"), json!({ "metadata": metadata, "spec": spec }));
         let spec = json!({ "policyName": host.name, "validationActions": ["Deny"] });
-        lab.api.create(&format!("{path}/validatingadmissionpolicybindings"), json!({ "metadata": metadata, "spec": spec }));
-        let (trial, cordon) = (format!("{}?dryRun=All", node_path(&host)), json!({ "spec": { "unschedulable": true } }));
+        lab.api.create(
+            &format!("{path}/validatingadmissionpolicybindings"),
+            json!({ "metadata": metadata, "spec": spec }),
+        );
+        let (trial, cordon) =
+            (format!("{}?dryRun=All", node_path(&host)), json!({ "spec": { "unschedulable": true } }));
         eventually("the policy to load", || lab.api.attempt(reqwest::Method::PATCH, &trial, Some(&cordon)).0 != 200);
         host.upgrade().waits_for("its next try").waits_for("no cordons today").has_not_rebooted();
         lab.shows(&["status", "--node", &host.name], "no cordons today");
@@ -56,7 +64,8 @@ fn plan_from_afar_knows_the_window_of_a_node_and_check_reaches_the_whole_pool() 
     lab.admin(&["plan", "--node", &hosts[0].name]).expect(4, "it would wait for the window");
     lab.admin(&["check"]).expect(0, "2 nodes of pool");
     hosts.iter().for_each(|host| _ = host.waits_for("the window"));
-    lab.shows(&["plan", "--node", &hosts[0].name], "it is waiting for the window").expect(4, "something would hold it up");
+    lab.shows(&["plan", "--node", &hosts[0].name], "it is waiting for the window")
+        .expect(4, "something would hold it up");
 }
 
 #[test]

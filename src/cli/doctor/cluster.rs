@@ -93,14 +93,17 @@ impl Examination {
             }
         };
         let lease = lease.await;
-if let Err(error) = &lease
-    && let why = cluster.explain(error).await
-    && why != error.with_fix()
-{
-    return self.fault("lease", why, "correct rollout.pool or the label that names the pool, or apply the manifest");
-}
-let Some(lease) =
-self.tried("lease", &format!("can watch and write that of pool {}", cluster.pool), lease)
+        if let Err(error) = &lease
+            && let why = cluster.explain(error).await
+            && why != error.with_fix()
+        {
+            return self.fault(
+                "lease",
+                why,
+                "correct rollout.pool or the label that names the pool, or apply the manifest",
+            );
+        }
+        let Some(lease) = self.tried("lease", &format!("can watch and write that of pool {}", cluster.pool), lease)
         else {
             return;
         };

@@ -153,7 +153,7 @@ impl Pass<'_> {
         // Pods come and go while it is far from a turn. It looks at them again in the queue.
         if !self.memory.awaits_call()
             && let Some(wait) = self.blocking_pods(self.own_pods()?)
-            && (!matches!(wait, Wait::UnownedPods(_)) || *self.has_peers()?)
+            && (!matches!(wait, Wait::UnownedPods(_)) || target.kind.drains() && *self.has_peers()?)
         {
             return Ok(Some(wait));
         }

@@ -21,7 +21,8 @@ const SCALE_DOWN_DOUBT: Duration = Duration::from_secs(120);
 
 impl Pass<'_> {
     pub(super) fn applications_before(&self, pods: &[Pod]) -> Flow<Applications> {
-        let comes_back = |pod: &&Pod| self.policy.drain.evicts(pod) && pod.ready && pod.owner.is_some();
+        let comes_back =
+            |pod: &&Pod| self.policy.drain.evicts(pod) && pod.ready && pod.owner.is_some() && !pod.runs_to_completion;
         let leaving: Vec<_> = pods.iter().filter(comes_back).collect();
         let mut counts = Counts::default();
         let owners = workloads_of(&leaving);
@@ -45,7 +46,7 @@ impl Pass<'_> {
         if !owners.is_empty() {
             counts.workloads = self.workloads(owners)?.clone();
         }
-        let namespaces: BTreeSet<_> = before.budgets.iter().map(|(id, _)| id.namespace.clone()).collect();
+        let namespaces: BTreeSet<_> = before.budgets.iter().map(|budget| budget.id.namespace.clone()).collect();
         if !namespaces.is_empty() {
             counts.budgets = self.budgets(namespaces)?.to_vec();
         }

@@ -21,18 +21,18 @@ pub struct Counts {
 pub struct Applications {
     /// Each with its ready replicas.
     pub workloads: Vec<(Owner, u32)>,
-    /// Each with its healthy pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub budgets: Vec<(Namespaced, u32)>,
+    pub budgets: Vec<Group>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub services: Vec<Service>,
+    pub services: Vec<Group>,
     /// The owners that are not among `workloads`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<Here>,
 }
 
+/// The pods of one budget or Service.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Service {
+pub struct Group {
     pub id: Namespaced,
     ready: usize,
     unready: usize,
@@ -100,26 +100,31 @@ impl Counts {
 impl Applications {
     /// `leaving` are the ready pods that a drain evicts and that something will make again.
     pub fn new(leaving: &[&Pod], counts: &Counts) -> Self {
-        let mut budgets = BTreeMap::<Namespaced, u32>::new();
+        let mut budgets = BTreeMap::<&Namespaced, &Budget>::new();
         let mut services = BTreeMap::<&Namespaced, &Endpoints>::new();
         let mut owners = BTreeMap::<_, Here>::new();
         for pod in leaving.iter().filter(|pod| counts.workload_of(pod).is_none()) {
             let Some(owner) = &pod.owner else { continue };
             let has_budget = counts.budgets_of(pod).next().is_some();
-            budgets.extend(counts.budgets_of(pod).map(|budget| (budget.id.clone(), budget.healthy)));
+            budgets.extend(counts.budgets_of(pod).map(|budget| (&budget.id, budget)));
             services.extend(counts.services_of(pod).filter(|_| !has_budget));
             let here = owners.entry(owner).or_insert(Here { owner: owner.clone(), ready: 0, is_counted: true });
             here.ready += 1;
             here.is_counted &= has_budget || counts.services_of(pod).next().is_some();
         }
-        let service = |(id, now): (&Namespaced, &Endpoints)| Service {
+        let budget = |now: &Budget| Group {
+            id: now.id.clone(),
+            ready: now.healthy as usize,
+            unready: now.expected.saturating_sub(now.healthy) as usize,
+        };
+        let service = |(id, now): (&Namespaced, &Endpoints)| Group {
             id: id.clone(),
             ready: now.ready.len(),
             unready: now.unready.len(),
         };
         Self {
             workloads: counts.workloads.iter().map(|(owner, replicas)| (owner.clone(), replicas.ready)).collect(),
-            budgets: budgets.into_iter().collect(),
+            budgets: budgets.into_values().map(budget).collect(),
             services: services.into_iter().map(service).collect(),
             owners: owners.into_values().collect(),
         }
@@ -132,10 +137,11 @@ impl Applications {
             short(owner, replicas.ready as usize, replicas.wanted.min(*before) as usize)
                 .map(|text| (Lag::NotReady, text))
         });
-        let budgets = self.budgets.iter().filter_map(|(id, before)| {
-            let budget = now.budgets.iter().find(|budget| budget.id == *id)?;
-            let needed = budget.expected.min(*before) as usize;
-            short(format!("PodDisruptionBudget {id}"), budget.healthy as usize, needed)
+        let budgets = self.budgets.iter().filter_map(|before| {
+            let budget = now.budgets.iter().find(|budget| budget.id == before.id)?;
+            // A budget also expects pods that will never be ready, such as finished ones.
+            let needed = before.ready.min((budget.expected as usize).saturating_sub(before.unready));
+            short(format!("PodDisruptionBudget {}", before.id), budget.healthy as usize, needed)
                 .map(|text| (Lag::NotReady, text))
         });
         let services = self.services.iter().filter_map(|before| {

@@ -4,7 +4,7 @@
 use super::{
     guide::{Guide, Listed, Standing},
     held::{Held, Reason},
-    rules::Rules,
+    rules::{Exclusions, Rules},
     sources::Sources,
     versions::{List, Scheme, Version, Versions, of_package},
 };
@@ -58,6 +58,7 @@ pub type FirstSeen = BTreeMap<Version, Timestamp>;
 pub struct Chooser<'a> {
     pub guide: &'a Guide,
     pub rules: &'a Rules,
+    pub exclude: &'a Exclusions,
     pub scheme: Scheme,
     pub installed: &'a Versions,
     pub first_seen: &'a FirstSeen,

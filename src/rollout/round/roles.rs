@@ -8,6 +8,8 @@ pub const RUNTIME: &[&str] = &[
     "moby-engine", "moby-cli", "moby-containerd", "moby-runc",
 ];
 const DRIVERS: &[&str] = &["*nvidia*", "cuda-drivers*", "zfs*", "libzfs*", "kmod-*", "*-dkms"];
+/// Parts of the program kmod, whose names look like those of modules.
+const MODULE_TOOLS: &[&str] = &["kmod-libs", "kmod-devel"];
 const SIGNED_LOADERS: &[&str] = &["shim", "shim-*", "grub*"];
 #[rustfmt::skip]
 const BOOT_FILES: &[&str] = &[
@@ -31,11 +33,13 @@ impl Role {
     pub fn of(package: &str) -> Option<Self> {
         let roles = [
             (Self::Runtime, RUNTIME),
-            (Self::Driver, DRIVERS),
             (Self::SignedLoader, SIGNED_LOADERS),
+            // Firmware for a GPU is named like its driver.
             (Self::BootFile, BOOT_FILES),
+            (Self::Driver, DRIVERS),
         ];
-        roles.into_iter().find(|(_, globs)| matches_any(globs, package)).map(|(role, _)| role)
+        let found = roles.into_iter().find(|(_, globs)| matches_any(globs, package));
+        found.map(|(role, _)| role).filter(|_| !MODULE_TOOLS.contains(&package))
     }
 
     /// The names of those with this role, among lines of `name version`.
@@ -45,5 +49,24 @@ impl Role {
 
     pub fn is(self, package: &str) -> bool {
         Self::of(package) == Some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_package_that_is_only_named_like_a_driver_is_none() {
+        for (package, role) in [
+            ("kmod-nvidia-open", Some(Role::Driver)),
+            ("kmod-zfs", Some(Role::Driver)),
+            ("kmod", None),
+            ("kmod-libs", None),
+            ("nvidia-gpu-firmware", Some(Role::BootFile)),
+            ("firmware-nvidia-graphics", Some(Role::BootFile)),
+        ] {
+            assert_eq!(Role::of(package), role, "{package}");
+        }
     }
 }

@@ -87,6 +87,21 @@ fn a_budget_tells_a_pending_pod_from_a_smaller_application() {
 }
 
 #[test]
+fn a_pod_that_was_never_ready_or_that_has_finished_is_not_waited_for() {
+    for (healthy, expected, wait) in [(2, 3, "nothing"), (2, 4, "workloads")] {
+        let mut world = rebooted(|world| protect(world, 3, 4));
+        protect(&mut world, healthy, expected);
+        assert_eq!(waits(&mut world, "", BACK), wait);
+    }
+    let mut world = rebooted(|world| {
+        world.hosts[0].pods[0].runs_to_completion = true;
+        protect(world, 3, 3);
+    });
+    protect(&mut world, 2, 3);
+    assert_eq!(waits(&mut world, "", BACK), "nothing");
+}
+
+#[test]
 fn a_workload_needs_the_lesser_of_what_it_had_and_what_it_wants() {
     let owner = Owner { kind: OwnerKind::ReplicaSet, id: pod("web").id };
     let before = Applications { workloads: vec![(owner.clone(), 3)], ..Applications::default() };

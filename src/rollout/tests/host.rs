@@ -191,7 +191,7 @@ impl Host {
         let is_banned =
             Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
         match (job, &mut self.packages) {
-            (Job::Check, Some(packages)) => packages.lists = packages.mirror.clone(),
+            (Job::Check, Some(packages)) => packages.refresh(now.shared()),
             (Job::Boot(order), _) => self.boot_order = order,
             (Job::Undo, Some(packages)) => packages.installed = packages.before.clone(),
             (Job::Choose, _) => self.inputs.guide = Some(self.memory.guide.clone()),
@@ -205,8 +205,8 @@ impl Host {
         });
         self.inputs.requests.check &= job != Job::Check;
         let fails = job == Job::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
-let result = if fails { JobResult::Failed("runc exited with status 1".into()) } else { JobResult::Done };
-self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
+        let result = if fails { JobResult::Failed("runc exited with status 1".into()) } else { JobResult::Done };
+        self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
     }
 
     pub fn running_unit(&self) -> Option<Job> {
@@ -217,8 +217,8 @@ self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
     pub fn end_unit(&mut self, quality: Quality, now: Now) -> bool {
         let Some(job) = self.running_unit() else { return false };
         let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
-let changed: Vec<_> = list.map(ToString::to_string).collect();
-let installed = |reboot| JobResult::Installed { changed: changed.clone(), changes: Vec::new(), reboot };
+        let changed: Vec<_> = list.map(ToString::to_string).collect();
+        let installed = |reboot| JobResult::Installed { changed: changed.clone(), changes: Vec::new(), reboot };
         let (software, result) = match (job, self.software) {
             (Job::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, JobResult::Failed("a script failed".into()))

@@ -1,16 +1,21 @@
-//! The package manager of a host in memory. Its packages have no dependencies, and its mirror keeps one version of each.
+//! The package manager of a host in memory, under the product's own choice of versions. Its packages have no
+//! dependencies, and its downloads never fail.
 
 use crate::rollout::{
     round::{
-        choice::{Aim, Choice, Chooser},
-        guide::{Guide, Urgent},
-        rules::Rules,
+        catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
+        choice::{Choice, FirstSeen},
+        guide::Guide,
+        resolution::{Settings, resolve},
+        rules::{Exclusions, Kubernetes, Rules},
         versions::{List, Scheme, Version, Versions, of_package},
     },
     target::{Kind, Target},
-    text::{few, matches_any},
+    text::few,
 };
+use futures_util::FutureExt;
 use jiff::Timestamp;
+use std::{cell::RefCell, collections::BTreeMap};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Packages {
@@ -21,28 +26,28 @@ pub struct Packages {
     pub mirror: Versions,
     /// The mirror as of the last check.
     pub lists: Versions,
+    /// Of those that were not there from the start.
+    first_seen: FirstSeen,
     /// Downloaded for the pool's rounds.
-    pub kept: Versions,
+    kept: BTreeMap<String, List>,
     pub installing: Option<List>,
 }
 
-/// From "a=1 b=2".
+/// From "a=1 b=2", or "a:arm64=1".
 pub fn versions(text: &str) -> Versions {
-    text.split_whitespace().map(|word| Version::parse(&word.replace('=', " any ")).unwrap()).collect()
+    let version = |word: &str| {
+        let (package, number) = word.split_once('=')?;
+        let (name, architecture) = package.split_once(':').unwrap_or((package, "any"));
+        Version::new(name, architecture, number)
+    };
+    text.split_whitespace().map(|word| version(word).unwrap()).collect()
 }
 
 impl Packages {
     pub fn new(kind: Kind, installed: &str, mirror: &str) -> Self {
         let (installed, mirror) = (versions(installed), versions(mirror));
-        Self {
-            kind,
-            before: installed.clone(),
-            installed,
-            lists: mirror.clone(),
-            mirror,
-            kept: Versions::new(),
-            installing: None,
-        }
+        let (first_seen, kept, installing) = Default::default();
+        Self { kind, before: installed.clone(), installed, lists: mirror.clone(), mirror, first_seen, kept, installing }
     }
 
     pub fn target(&self, list: &List) -> Target {
@@ -50,59 +55,79 @@ impl Packages {
     }
 
     /// A version of runc that says so.
-pub fn has_broken_runtime(&self) -> bool {
-    self.installed.iter().any(|version| version.name() == "runc" && version.number().ends_with("broken"))
-}
+    pub fn has_broken_runtime(&self) -> bool {
+        self.installed.iter().any(|version| version.name() == "runc" && version.number().ends_with("broken"))
+    }
 
-pub fn finish_install(&mut self) {
+    pub fn refresh(&mut self, now: Timestamp) {
+        self.first_seen.retain(|version, _| self.mirror.contains(version));
+        self.first_seen.extend(self.mirror.difference(&self.lists).map(|version| (version.clone(), now)));
+        self.lists = self.mirror.clone();
+    }
+
+    pub fn finish_install(&mut self) {
         let list = self.installing.take();
+        self.before = self.installed.clone();
         for version in list.iter().flat_map(|list| list.iter()) {
             self.installed.retain(|old| old.name() != version.name());
             self.installed.insert(version.clone());
         }
     }
 
-    /// In the order of the real sources, and by the same rules.
+    /// It has none of the admin's rules, so that the decisions must keep them alone.
     pub fn choose(&mut self, guide: Option<&Guide>) -> Choice {
-        let (none, rules, first_seen) = (Guide::default(), Rules::default(), [].into());
-        let (scheme, now) = (Scheme::Dpkg, Timestamp::MIN);
-        let installed = &self.installed;
-        let chooser =
-            Chooser { guide: guide.unwrap_or(&none), rules: &rules, scheme, installed, first_seen: &first_seen, now };
-        let is_ahead = |version: &Version| chooser.is_ahead(version);
-        let offered: Versions = self.lists.iter().filter(|version| is_ahead(version)).cloned().collect();
-        let mut kept = &self.kept | &offered.iter().filter(|version| chooser.guide.is_live(version)).cloned().collect();
-        kept.retain(|version| is_ahead(version) && guide.is_none_or(|guide| guide.is_live(version)));
-        let resolve_by = |chooser: &Chooser<'_>, aim, from: &Versions| {
-            let permitted: Versions = from.iter().filter(|version| chooser.permits(aim, version)).cloned().collect();
-            let is_newest =
-                |version: &&Version| !of_package(&permitted, version).any(|it| scheme.is_newer(it, version));
-            let newest: Versions = permitted.iter().filter(is_newest).cloned().collect();
-            &newest - &chooser.objections(aim, &newest)
-        };
-        let resolve = |aim, from: &Versions| resolve_by(&chooser, aim, from);
-        let urgent = chooser.guide.urgent.as_deref().map(|Urgent { packages, guide }| {
-            let mut fixes = &offered | &kept;
-            fixes.retain(|version| packages.is_empty() || matches_any(packages, version.name()));
-            resolve_by(&Chooser { guide, ..chooser }, Aim::Lead, &fixes)
-        });
-        let urgent = urgent.filter(|set| !set.is_empty());
-        let is_urgent = urgent.is_some();
-        let passed = chooser.guide.ring.as_ref().map(|_| resolve(Aim::Lead, &kept));
-        let tries = urgent.into_iter().chain([resolve(Aim::Follow, &kept)]).chain(passed);
-        let stuck = if chooser.guide.ring.is_some() { Versions::new() } else { offered.clone() };
-        let mut tries = tries.chain([resolve(Aim::Lead, &offered), resolve(Aim::Prepare, &kept), stuck]);
-        let list = tries.find(|set| !set.is_empty()).map(|set| List::new(set).unwrap());
-        self.kept = kept;
-        let is_for_later = !is_urgent && list.as_ref().is_some_and(|list| chooser.is_for_later(list));
-        Choice {
-            list,
-            is_for_later,
-            is_urgent,
-            finished: chooser.rounds_finished(|_| false),
-            has: chooser.rounds_had(),
-            installed: self.installed.clone(),
-            ..Choice::default()
-        }
+        let exclude = Exclusions { named: Vec::new(), kubernetes: Kubernetes::Runtime };
+        let settings = Settings { rules: &Rules::default(), exclude: &exclude, scheme: Scheme::Dpkg };
+        let manager = Manager(RefCell::new(self));
+        let resolution = resolve(&manager, settings, guide, Timestamp::MIN).now_or_never().unwrap().unwrap();
+        std::sync::Arc::unwrap_or_clone(resolution.choice)
+    }
+}
+
+struct Manager<'a>(RefCell<&'a mut Packages>);
+
+fn is_newer(version: &Version, than: &Version) -> bool {
+    Scheme::Dpkg.is_newer(version, than)
+}
+
+impl PackageManager for Manager<'_> {
+    type Error = String;
+
+    async fn catalog(&self, view: &View) -> Result<Catalog, String> {
+        let host = self.0.borrow();
+        let lists = if let View::Kept(name) = view { &host.kept[name] } else { &host.lists };
+        let is_upgrade = |version: &&Version| of_package(&host.installed, version).any(|own| is_newer(version, own));
+        let offered: Versions = lists.iter().filter(is_upgrade).cloned().collect();
+        Ok(Catalog { installed: host.installed.clone(), wanted: offered.clone(), offered, ..Catalog::default() })
+    }
+
+    async fn resolve(&self, view: &View, catalog: &Catalog, refused: &Versions, _: Reach) -> Result<Plan, String> {
+        let left = &catalog.wanted - refused;
+        let is_newest = |version: &&Version| !of_package(&left, version).any(|other| is_newer(other, version));
+        Ok(Plan::of(left.iter().filter(is_newest).cloned().collect(), view))
+    }
+
+    async fn download(&self, _: &Plan) -> Result<Download, String> {
+        Ok(Download::Done { growth: 0 })
+    }
+
+    fn note_sights(&self, offered: Versions, _: impl Fn(&Version) -> bool) -> Result<FirstSeen, String> {
+        let seen = |version: &Version| self.0.borrow().first_seen.get(version).copied().unwrap_or_default();
+        Ok(offered.into_iter().map(|version| (version.clone(), seen(&version))).collect())
+    }
+
+    fn kept(&self) -> Vec<Kept> {
+        let kept = |(name, list): (&String, &List)| Kept { view: View::Kept(name.clone()), list: Some(list.clone()) };
+        self.0.borrow().kept.iter().map(kept).collect()
+    }
+
+    async fn keep(&self, list: &List) -> Result<Kept, String> {
+        self.0.borrow_mut().kept.insert(list.id().to_string(), list.clone());
+        Ok(Kept { view: View::Kept(list.id().to_string()), list: Some(list.clone()) })
+    }
+
+    async fn drop_kept(&self, kept: &Kept) -> Result<(), String> {
+        self.0.borrow_mut().kept.retain(|name, _| kept.view != View::Kept(name.clone()));
+        Ok(())
     }
 }

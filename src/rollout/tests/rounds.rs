@@ -199,7 +199,6 @@ fn a_ban_is_forgotten_with_the_proof_of_the_set_that_replaced_it() {
     assert!(pool.world.record().failed.is_empty());
 }
 
-
 #[test]
 fn a_new_round_waits_while_half_the_record_is_soaking() {
     let installed: Vec<_> = (0..=MOST_SOAKING).map(|index| format!("p{index}=1")).collect();

@@ -78,7 +78,11 @@ fn a_runtime_stays_in_its_series_until_a_pin_names_a_version() {
         ("openssl=3.0.1", "openssl=3.5.0", None, None),
     ] {
         let rules = Rules { pin: pin.map(|pin| pin.parse().unwrap()).into_iter().collect(), ..Rules::default() };
-        assert_eq!(rules.against_upgrade(versions(offered).first().unwrap(), &versions(installed)), expected, "{offered}");
+        assert_eq!(
+            rules.against_upgrade(versions(offered).first().unwrap(), &versions(installed)),
+            expected,
+            "{offered}"
+        );
     }
 }
 
@@ -93,9 +97,13 @@ fn a_runtime_that_the_admin_keeps_for_themselves_is_refused_whatever_the_source_
 
 #[test]
 fn only_a_pin_that_no_upgrade_can_meet_is_below_the_installed_version() {
-    for (installed, pin, is_above) in
-        [("a=1.27-1", "a=1.26*", true), ("a=1.24-1", "a=1.26*", false), ("a=2:1.24", "a=1.26*", false), ("a=1.26.3", "a=1.26*", false), ("a=3", "a=*ubuntu*", false)]
-    {
+    for (installed, pin, is_above) in [
+        ("a=1.27-1", "a=1.26*", true),
+        ("a=1.24-1", "a=1.26*", false),
+        ("a=2:1.24", "a=1.26*", false),
+        ("a=1.26.3", "a=1.26*", false),
+        ("a=3", "a=*ubuntu*", false),
+    ] {
         let rules = Rules { pin: vec![pin.parse().unwrap()], ..Rules::default() };
         assert_eq!(rules.is_above_pins(versions(installed).first().unwrap(), Scheme::Dpkg), is_above, "{installed}");
     }

@@ -5,15 +5,42 @@ use crate::{
         files::{self, Durability},
         places::Places,
     },
-    rollout::round::{choice::FirstSeen, versions::Version},
+    rollout::{
+        round::{
+            choice::FirstSeen,
+            versions::{Version, Versions},
+        },
+        time::between,
+    },
 };
-use std::{io, path::PathBuf};
+use jiff::Timestamp;
+use std::{io, path::PathBuf, time::Duration};
 
 fn path(places: &Places) -> PathBuf {
     places.state.join("first-seen")
 }
 
-pub fn read(places: &Places) -> FirstSeen {
+/// Also returns why it could not be saved.
+pub fn note(
+    places: &Places,
+    offered: Versions,
+    stays: impl Fn(&Version) -> bool,
+    min_age: Duration,
+    now: Timestamp,
+) -> (FirstSeen, io::Result<()>) {
+    let known = read(places);
+    let mut seen = known.clone();
+    // A failed refresh hides a source's versions for a while, and they must not start to age again.
+    seen.retain(|version, at| between(*at, now) < 2 * min_age || stays(version));
+    for version in offered {
+        let at = known.get(&version).map_or(now, |at| now.min(*at));
+        seen.insert(version, at);
+    }
+    let saved = if seen == known { Ok(()) } else { write(places, &seen) };
+    (seen, saved)
+}
+
+fn read(places: &Places) -> FirstSeen {
     let entry = |line: &str| {
         let (time, version) = line.split_once(' ')?;
         Some((Version::parse(version)?, time.parse().ok()?))
@@ -21,7 +48,7 @@ pub fn read(places: &Places) -> FirstSeen {
     files::read_text(&path(places)).ok().flatten().unwrap_or_default().lines().filter_map(entry).collect()
 }
 
-pub fn write(places: &Places, seen: &FirstSeen) -> io::Result<()> {
+fn write(places: &Places, seen: &FirstSeen) -> io::Result<()> {
     let text: String = seen.iter().map(|(version, time)| format!("{time:.0} {}\n", version.line())).collect();
     files::replace(&path(places), &text, Durability::Volatile)
 }

@@ -1,12 +1,11 @@
 //! Which CVE ids the versions that a host lacks would fix, from what it has on its disk already.
 
-use super::{
-    manager::{Manager, View},
-    survey::Survey,
-};
+use super::manager::Manager;
 use crate::rollout::round::{
+    catalog::View,
     held::Reason,
     lacking::{Cve, Lacking, MOST_LACKING},
+    resolution::Resolution,
     versions::{Version, Versions, of_package},
 };
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub type Fixes = BTreeMap<Version, BTreeSet<Cve>>;
 
 /// `known` is kept from one survey to the next, for as long as the same versions are installed.
-pub async fn describe(manager: Manager<'_>, survey: &Survey, known: &mut (Versions, Fixes)) -> Vec<Lacking> {
+pub async fn describe(manager: Manager<'_>, survey: &Resolution, known: &mut (Versions, Fixes)) -> Vec<Lacking> {
     let installed = &survey.choice.installed;
     let lacking = survey.lacking.iter().take(MOST_LACKING).map(|(version, ..)| version);
     let lacking: Versions = lacking.filter(|version| !installed.contains(*version)).cloned().collect();

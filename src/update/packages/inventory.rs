@@ -53,12 +53,12 @@ impl Inventory {
     }
 }
 
-
 #[cfg(test)]
 mod tests {
     #[test]
     fn both_package_managers_name_the_source() {
-        let lines = "a 1\tii \tssh-server amd64 1\topenssh\nb 1\t\tkernel-core x86_64 5-1\tkernel-5.14.0-1.el9.src.rpm\n";
+        let lines =
+            "a 1\tii \tssh-server amd64 1\topenssh\nb 1\t\tkernel-core x86_64 5-1\tkernel-5.14.0-1.el9.src.rpm\n";
         let sources = super::Inventory(lines.into()).sources();
         assert_eq!(["ssh-server", "kernel-core"].map(|name| sources.of(name)), [Some("openssh"), Some("kernel")]);
     }

@@ -1,83 +1,16 @@
-//! What apt and dnf are both asked, and answer with.
+//! What apt and dnf are both asked.
 
-use super::{apt::Apt, dnf::Dnf, inventory::Inventory, tools::Tools};
+use super::{apt::Apt, dnf::Dnf, first_seen, inventory::Inventory, kept, room, tools::Tools};
 use crate::{
+    base::clock,
     rollout::round::{
-        held::Reason,
-        sources::Sources,
-        versions::{Scheme, Version, Versions},
+        catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
+        choice::FirstSeen,
+        versions::{List, Scheme, Version, Versions},
     },
     update::{Error, packages::Fixes},
 };
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
-
-/// Whose word counts on what the sources offer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum View {
-    /// That of the last refresh.
-    Live,
-    /// A copy from when the mirror still had a round, with its downloads.
-    Kept(PathBuf),
-}
-
-#[derive(Clone, Default)]
-pub struct Catalog {
-    pub installed: Versions,
-    pub sources: Sources,
-    /// The newer versions of installed packages that the host's own settings would take.
-    pub offered: Versions,
-    /// Those of them that are in scope. The rest come only as dependencies.
-    pub wanted: Versions,
-    /// Other versions that the sources have, and that must never be chosen.
-    pub foreign: Versions,
-    /// A phased rollout of these has been stopped, which no older copy of the lists knows.
-    pub withdrawn: Versions,
-    /// Why the manager keeps a version back, where it says. One that is not wanted may be a fix, and is out of reach.
-    pub reasons: BTreeMap<Version, Reason>,
-    /// The sources that do not say which of their updates are fixes.
-    pub unlabelled: std::collections::BTreeSet<String>,
-    /// Why this host gets no security updates at all.
-    pub cut_off: Option<String>,
-    /// An emergency has left only its fix among the wanted.
-    pub is_narrowed: bool,
-}
-
-impl Catalog {
-    /// Without globs it stays whole.
-    pub fn narrowed_to(mut self, globs: &[String]) -> Self {
-        self.is_narrowed = !globs.is_empty();
-        self.wanted.retain(|version| globs.is_empty() || self.sources.is_named(globs, version.name()));
-        self
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    Usual,
-    /// Whatever the pool has taken is past its phased rollout.
-    Unphased,
-    /// To find out what `packages.exclude` keeps back.
-    WithExcluded,
-}
-
-/// An install that has been worked out and not begun.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    /// With new dependencies.
-    pub versions: Versions,
-    pub view: View,
-    /// What has the manager choose these.
-    pub arguments: Vec<String>,
-}
-
-impl Plan {
-    pub fn of(versions: Versions, view: &View) -> Self {
-        Self { versions, view: view.clone(), arguments: Vec::new() }
-    }
-}
+use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -113,35 +46,12 @@ impl<'a> Manager<'a> {
         either!(self, own => own.0)
     }
 
-    pub fn scheme(self) -> Scheme {
-        match self {
-            Self::Apt(_) => Scheme::Dpkg,
-            Self::Dnf(_) => Scheme::Rpm,
-        }
-    }
-
     pub async fn refresh(self) -> Result<(), Error> {
         either!(self, own => own.refresh().await)
     }
 
     pub async fn inventory(self) -> Result<Inventory, Error> {
         either!(self, own => own.inventory().await)
-    }
-
-    pub async fn catalog(self, view: &View) -> Result<Catalog, Error> {
-        self.tools().require_locks()?;
-        either!(self, own => own.catalog(view).await)
-    }
-
-    /// The newest versions that are wanted and can be installed without the refused ones, with all that they need.
-    pub async fn resolve(
-        self,
-        view: &View,
-        catalog: &Catalog,
-        refused: &Versions,
-        reach: Reach,
-    ) -> Result<Plan, Error> {
-        either!(self, own => own.resolve(view, catalog, refused, reach).await)
     }
 
     /// What the plan's install would do now.
@@ -204,5 +114,48 @@ impl<'a> Manager<'a> {
     pub async fn tidy(self) -> Result<(), Error> {
         self.tools().require_locks()?;
         either!(self, own => own.tidy().await)
+    }
+}
+
+impl PackageManager for Manager<'_> {
+    type Error = Error;
+
+    async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
+        self.tools().require_locks()?;
+        either!(self, own => own.catalog(view).await)
+    }
+
+    async fn resolve(&self, view: &View, catalog: &Catalog, refused: &Versions, reach: Reach) -> Result<Plan, Error> {
+        either!(self, own => own.resolve(view, catalog, refused, reach).await)
+    }
+
+    async fn download(&self, plan: &Plan) -> Result<Download, Error> {
+        match self.tools().output("downloading packages", self.command(plan, Purpose::Download)?).await {
+            Ok(output) => Ok(Download::Done { growth: room::growth(&output) }),
+            Err(Error::Failed(problem)) => Ok(Download::Failed(problem)),
+            Err(busy @ Error::Busy(_)) => Err(busy),
+        }
+    }
+
+    fn note_sights(&self, offered: Versions, stays: impl Fn(&Version) -> bool) -> Result<FirstSeen, Error> {
+        let min_age = self.tools().settings.rules.min_age;
+        match first_seen::note(&self.tools().host.places, offered, stays, min_age, clock::wall()) {
+            (_, Err(error)) if !min_age.is_zero() => {
+                Err(format!("update.min-age cannot keep track of versions: {error}").into())
+            }
+            (seen, _) => Ok(seen),
+        }
+    }
+
+    fn kept(&self) -> Vec<Kept> {
+        kept::all(self.tools())
+    }
+
+    async fn keep(&self, list: &List) -> Result<Kept, Error> {
+        kept::make(*self, list).await
+    }
+
+    async fn drop_kept(&self, kept: &Kept) -> Result<(), Error> {
+        kept::remove(self.tools(), kept).await
     }
 }

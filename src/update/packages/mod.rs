@@ -6,7 +6,6 @@ pub mod boot;
 mod dnf;
 mod first_seen;
 mod fixes;
-mod held;
 mod install;
 mod inventory;
 mod kept;
@@ -14,7 +13,6 @@ pub mod kernel;
 mod manager;
 mod reboot;
 mod room;
-mod survey;
 mod tools;
 mod undo;
 
@@ -26,10 +24,12 @@ use crate::{
     host::{file_watch, files},
     rollout::{
         round::{
+            catalog::{PackageManager, Reach, View},
             choice::Choice,
             guide::Guide,
             held::Reason,
             lacking::Lacking,
+            resolution::{self, Resolution, Settings},
             roles::Role,
             versions::{List, Scheme, Versions},
         },
@@ -39,13 +39,12 @@ use crate::{
 };
 use fixes::Fixes;
 use install::Prepared;
-use manager::{Manager, Reach, View};
+use manager::Manager;
 use std::{
     cell::{Cell, RefCell},
     sync::Arc,
     time::SystemTime,
 };
-use survey::Survey;
 use tokio::sync::{Mutex, Notify};
 use tools::Tools;
 
@@ -53,6 +52,8 @@ const CHANGED: &str = "the pending packages have changed";
 /// The list of the last survey, for commands.
 const PENDING: &str = "pending-list";
 
+/// Its sources without security labels, for `doctor`.
+const UNLABELLED: &str = "unlabelled-sources";
 /// When one of these changes, what was worked out no longer holds. dnf's lists are our own.
 const DATABASES: [&str; 5] = [
     "var/lib/dpkg/status",
@@ -64,7 +65,7 @@ const DATABASES: [&str; 5] = [
 
 /// A survey, and what it rests on.
 struct Surveyed {
-    survey: Survey,
+    survey: Resolution,
     /// The reboots that only a command can find.
     reboots: Vec<Target>,
     lacking: Arc<Vec<Lacking>>,
@@ -107,15 +108,18 @@ impl Packages {
     async fn take_survey(&self) -> Result<Surveyed, Error> {
         let guide = self.guide.borrow().clone();
         guide.iter().for_each(|guide| self.tools.lot.borrow_mut().clone_from(&guide.lot));
-        let (survey, reboots) =
-            (survey::take(self.manager(), guide.as_ref()).await?, reboot::ask(self.manager()).await?);
+        let UpdateSettings { rules, exclude, .. } = &self.tools.settings;
+        let settings = Settings { rules, exclude, scheme: self.scheme };
+        let survey = resolution::resolve(&self.manager(), settings, guide.as_ref(), clock::wall()).await?;
+        let reboots = reboot::ask(self.manager()).await?;
+        self.tools.write(UNLABELLED, &few(&survey.unlabelled)).ok();
         let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
         files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
         let lacking = self.describe(&survey).await;
         Ok(Surveyed { survey, reboots, lacking, guide, database_changed: self.database_changed() })
     }
 
-    async fn describe(&self, survey: &Survey) -> Arc<Vec<Lacking>> {
+    async fn describe(&self, survey: &Resolution) -> Arc<Vec<Lacking>> {
         let mut known = self.fixes.take();
         let lacking = fixes::describe(self.manager(), survey, &mut known).await;
         self.fixes.set(known);
@@ -181,7 +185,7 @@ impl Packages {
 
     /// By the daemon's last survey.
     pub fn advice(&self) -> Option<Advice> {
-        let sources = self.tools.note(survey::UNLABELLED).filter(|sources| !sources.is_empty())?;
+        let sources = self.tools.note(UNLABELLED).filter(|sources| !sources.is_empty())?;
         Some(Advice::Warning {
             detail: format!(
                 "no update counts as security in {sources}, so only the container runtime is taken from there"

@@ -187,6 +187,16 @@ a_token_in_the_address_of_a_source_reaches_no_status() {
   [[ $(unit StatusText)$(journal) != *hunter2* ]]
 }
 
+an_update_after_a_fix_that_the_host_has_is_no_fix() {
+  add patched
+  publish patched 2
+  takes_a_turn
+  guest repository rpm bugfix patched 3
+  look
+  shows 'Idle: up to date'
+  has patched 2
+}
+
 a_fix_that_dnf_hides_is_reported() {
   add locked excluded
   publish locked 2
@@ -222,6 +232,7 @@ check_lacking() {
     check a_phased_update_that_was_stopped_is_not_taken_and_the_pool_draws_one_lot
     check a_token_in_the_address_of_a_source_reaches_no_status
   else
+    check an_update_after_a_fix_that_the_host_has_is_no_fix
     check a_fix_that_dnf_hides_is_reported
     check without_advisories_for_its_own_packages_the_host_is_cut_off
   fi

@@ -112,7 +112,8 @@ fn a_banned_release_is_not_downloaded_again_at_each_check<F: Flatcar>() {
 
 fn no_reboot_boots_a_banned_release_and_it_is_fetched_again_once_the_ban_ends<F: Flatcar>() {
     let (omaha, _flatcar, host) = alone::<F>();
-    let is_set_aside = || host.status()["pending"]["needs_reboot"] == false && host.is_waiting_for("update.ban holds back");
+    let is_set_aside =
+        || host.status()["pending"]["needs_reboot"] == false && host.is_waiting_for("update.ban holds back");
     omaha.offer(Payload::of(NEW));
     host.configure(&format!("update.ban = ['{NEW}']"));
     host.start();

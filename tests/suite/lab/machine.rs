@@ -138,7 +138,7 @@ impl Machine {
 
     pub fn boot(&self) {
         self.lock().next_boot.take_if(|_| self.root.join(super::flatcar::SET_ASIDE).exists());
-fs::remove_dir_all(self.root.join("run")).ok();
+        fs::remove_dir_all(self.root.join("run")).ok();
         fs::create_dir_all(self.root.join("run")).unwrap();
         let mut inner = self.lock();
         if let Some(next) = inner.next_boot.take().filter(|next| Some(next) != inner.broken_release.as_ref()) {

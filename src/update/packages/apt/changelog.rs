@@ -3,12 +3,13 @@
 use super::{Apt, qualified};
 use crate::{
     rollout::round::{
+        catalog::View,
         lacking::Cve,
         versions::{Scheme, Version, Versions, of_package},
     },
     update::{
         Error,
-        packages::{fixes::Fixes, manager::View, tools::script},
+        packages::{fixes::Fixes, kept, tools::script},
     },
 };
 use std::{collections::BTreeSet, path::Path};
@@ -65,7 +66,7 @@ impl Apt<'_> {
             versions.iter().filter_map(|new| Some((new, of_package(installed, new).next()?))).collect();
         let archives = match view {
             View::Live => Path::new("").into(),
-            View::Kept(directory) => directory.join("archives"),
+            View::Kept(name) => kept::directory(self.0, name).join("archives"),
         };
         let names = upgrades.iter().map(|(new, _)| file_name(new)).collect();
         let output = self

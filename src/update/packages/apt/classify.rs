@@ -5,10 +5,7 @@ use super::{
     policy::{Release, Releases, Row, Table},
     scope::Scope,
 };
-use crate::{
-    rollout::round::{held::Reason, roles::Role},
-    update::packages::manager::Catalog,
-};
+use crate::rollout::round::{catalog::Catalog, held::Reason, roles::Role};
 use std::collections::BTreeSet;
 
 /// What the versions of any package are judged by.
@@ -37,7 +34,7 @@ impl Judge {
     }
 
     /// Its publisher has no source for security, so any of its updates may be a fix.
-    pub fn is_unlabelled(&self, source: &Release) -> bool {
+    fn is_unlabelled(&self, source: &Release) -> bool {
         let mut siblings = self.releases.values().filter(|other| other.publisher() == source.publisher());
         !siblings.any(|other| other.is_security() || self.scope.counts(other))
     }
@@ -49,38 +46,50 @@ impl Judge {
         })
     }
 
-    /// A runtime gets its patch releases from whoever it came from. If no source has the installed version any longer,
-    /// that is whoever apt would take it from.
-    fn is_runtime_update(&self, row: &Row<'_>, table: &Table<'_>) -> bool {
+    /// If no source has the installed version any longer, it may have come from anyone.
+    fn has_same_publisher(&self, row: &Row<'_>, table: &Table<'_>) -> bool {
         let own = table.installed().map(|installed| self.publishers_of(installed));
-        Role::Runtime.is(table.name)
-            && own.is_some_and(|own| own.is_empty() || !own.is_disjoint(&self.publishers_of(row)))
+        own.is_some_and(|own| own.is_empty() || !own.is_disjoint(&self.publishers_of(row)))
+    }
+
+    /// It is within the scope. A runtime gets its patch releases from whoever it came from.
+    fn counts(&self, row: &Row<'_>, table: &Table<'_>) -> bool {
+        self.sources_of(row).any(|source| self.scope.counts(source))
+            || Role::Runtime.is(table.name) && self.has_same_publisher(row, table)
     }
 
     /// Why a version that will not be taken should be reported all the same.
     fn reason_to_report(&self, row: &Row<'_>, table: &Table<'_>, is_allowed: bool) -> Option<Reason> {
+        let is_pinned = row.is_pinned() || table.candidate().is_some_and(Row::is_pinned);
+        let is_unlabelled = self.sources_of(row).all(|source| self.is_unlabelled(source));
         let is_fix = self.sources_of(row).any(|source| self.has_fixes_for_host(source));
         match (is_fix, is_allowed) {
-            (true, false) if row.is_pinned() || table.candidate().is_some_and(Row::is_pinned) => {
-                Some(Reason::Preferences)
-            }
+            (true, false) if is_pinned => Some(Reason::Preferences),
             (true, false) => Some(Reason::Outranked),
             (true, true) => Some(Reason::SourceNotAllowed),
-            (false, true) => {
-                self.sources_of(row).all(|source| self.is_unlabelled(source)).then_some(Reason::OutOfScope)
+            (false, true) => is_unlabelled.then_some(Reason::OutOfScope),
+            (false, false) => {
+                let may_be_fix = self.counts(row, table) || is_unlabelled && self.has_same_publisher(row, table);
+                (is_pinned && may_be_fix).then_some(Reason::Preferences)
             }
-            (false, false) => None,
         }
     }
 
+    /// The publishers of the installed version and of its updates that do not say which are fixes.
+    fn unlabelled_publishers(&self, table: &Table<'_>) -> Vec<String> {
+        let allowed = table.choices().into_iter().filter_map(|(row, is_allowed)| is_allowed.then_some(row));
+        let sources = table.installed().into_iter().chain(allowed).flat_map(|row| self.sources_of(row));
+        sources.filter(|source| self.is_unlabelled(source)).map(|source| source.publisher().into()).collect()
+    }
+
     pub fn classify(&self, table: &Table<'_>, catalog: &mut Catalog) {
+        catalog.unlabelled.extend(self.unlabelled_publishers(table));
         // As apt does, a version counts as a security update if any since the installed one is.
         let mut includes_fix = false;
         for (row, is_allowed) in table.choices().into_iter().rev() {
             let Some(version) = answers::version_of(table.name, row.number, &self.native) else { continue };
             let is_allowed = is_allowed && !self.is_outranked(row, table);
-            let counts =
-                self.sources_of(row).any(|source| self.scope.counts(source)) || self.is_runtime_update(row, table);
+            let counts = self.counts(row, table);
             includes_fix |= counts && is_allowed;
             let is_usable = is_allowed && (counts || self.scope.takes_other_sources());
             let is_fix = is_usable && includes_fix;
@@ -150,6 +159,9 @@ mod tests {
             ("a", "1", &["2 -1 security 500", "1 500 main"], "Preferences 2"),
             ("a", "1", &["2 500 security", "1 700 main 500"], "Preferences 2"),
             ("kubelet", "2", &["2 500 kubernetes", "1 500 kubernetes"], "OutOfScope 2"),
+            ("kubelet", "1", &["2 500 kubernetes", "1 1001 kubernetes 500"], "Preferences 2"),
+            ("containerd.io", "1", &["2 500 docker", "1 1001 docker 500"], "Preferences 2"),
+            ("a", "1", &["2 100 backports", "1 1001 main 500"], ""),
             ("containerd.io", "2", &["2 500 docker", "1 500 docker"], "take 2"),
             ("runc", "2", &["2 500 main", "1 500 main"], "take 2"),
             ("runc", "2", &["2 500 docker", "1 500 main"], "OutOfScope 2"),

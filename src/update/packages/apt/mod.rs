@@ -12,13 +12,15 @@ mod undo;
 
 use super::{
     inventory::Inventory,
-    manager::{Catalog, Plan, Purpose, Reach, View},
+    kept,
+    manager::Purpose,
     tools::{Tools, incomplete, words},
 };
 use crate::{
     base::{secret::without_secrets, settings::Scope as Wanted},
     host::systemd::Ended,
     rollout::round::{
+        catalog::{Catalog, Plan, Reach, View},
         held::Reason,
         versions::{Version, Versions, of_package},
     },
@@ -66,8 +68,9 @@ fn pins<'a>(versions: impl IntoIterator<Item = &'a Version>, priority: i32) -> S
     versions.into_iter().map(|version| pin(&qualified(version), version.number(), priority)).collect()
 }
 
-fn options_for(view: &View) -> Vec<String> {
-    let View::Kept(directory) = view else { return Vec::new() };
+fn options_for(tools: &Tools, view: &View) -> Vec<String> {
+    let View::Kept(name) = view else { return Vec::new() };
+    let directory = kept::directory(tools, name);
     let places = [
         ("Dir::State::lists", "lists"),
         ("Dir::Cache::archives", "archives"),
@@ -98,7 +101,7 @@ impl Apt<'_> {
         self.0
             .output(
                 "apt-cache policy",
-                [words("apt-cache policy"), words(PLAIN), words(UNPHASED), options_for(view), names].concat(),
+                [words("apt-cache policy"), words(PLAIN), words(UNPHASED), options_for(self.0, view), names].concat(),
             )
             .await
     }
@@ -168,9 +171,7 @@ impl Apt<'_> {
         for version in on_hold {
             catalog.reasons.extend(of_package(&reported, &version).map(|version| (version.clone(), Reason::OnHold)));
         }
-        let unlabelled = judge.releases.values().filter(|source| judge.is_unlabelled(source));
-        let unlabelled = unlabelled.map(|source| source.publisher().into()).collect();
-        Ok(Catalog { installed, sources: inventory.sources(), unlabelled, ..catalog })
+        Ok(Catalog { installed, sources: inventory.sources(), ..catalog })
     }
 
     /// Sorts every version that apt might choose for these packages into the catalog.
@@ -279,7 +280,8 @@ impl Apt<'_> {
         let preferences = format!("Dir::Etc::Preferences={}", self.0.write(file, preferences)?);
         let lot = self.0.lot.borrow().as_ref().map(|lot| format!("APT::Machine-ID={lot}"));
         let settings = [preferences].into_iter().chain(lot).flat_map(|setting| ["-o".into(), setting]).collect();
-        Ok([words("apt-get"), words(OPTIONS), options_for(&plan.view), settings, plan.arguments.clone()].concat())
+        Ok([words("apt-get"), words(OPTIONS), options_for(self.0, &plan.view), settings, plan.arguments.clone()]
+            .concat())
     }
 
     /// It can install nothing else, whatever the lists say by then.

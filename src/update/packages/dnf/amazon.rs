@@ -4,15 +4,13 @@
 use super::{Dnf, QUERY_FORMAT, answers};
 use crate::{
     rollout::round::{
+        catalog::{Catalog, View},
         held::Reason,
         versions::{Scheme, Version, Versions},
     },
     update::{
         Error,
-        packages::{
-            manager::{Catalog, View},
-            tools::{script, words},
-        },
+        packages::tools::{script, words},
     },
 };
 use std::path::Path;

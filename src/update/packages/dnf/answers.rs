@@ -40,7 +40,7 @@ pub fn updates(output: &str, offered: &Versions) -> Versions {
 }
 
 /// Those on offer that are no older than a package which an advisory names, as in `openssl-1:3.2.2-6.el9.x86_64`.
-fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
+pub fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
     let fix = |word: &str| {
         let (rest, architecture) = word.rsplit_once('.')?;
         let (start, _) = rest.rmatch_indices('-').nth(1)?;

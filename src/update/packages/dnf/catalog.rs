@@ -4,19 +4,19 @@ use super::{Dnf, QUERY_FORMAT, REFRESHED, UPDATES_EXIST, answers};
 use crate::{
     base::settings::Scope,
     rollout::round::{
+        catalog::{Catalog, View},
         held::Reason,
         roles::Role,
         versions::{Scheme, Version, Versions, of_package},
     },
-    update::{
-        Error,
-        packages::manager::{Catalog, View},
-    },
+    update::Error,
 };
 use std::collections::BTreeSet;
 
 /// Only a distribution's own repositories have it.
 const CORE_PACKAGE: &str = "glibc";
+/// It has only what has changed since the release, which need not be the core package.
+const FEDORA_UPDATES: &str = "updates";
 const NO_ADVISORIES: &str = "the distribution's repositories are missing or have no advisories, so no update counts as security; \
                              use a mirror that has updateinfo, or set packages.scope = \"all\"";
 
@@ -26,15 +26,32 @@ impl Dnf<'_> {
         self.0.output("dnf repoquery", command.concat()).await
     }
 
-    /// With what versionlock and `excludepkgs` hide. Each version comes with its repository.
-    async fn query_all(&self, view: &View, arguments: &str) -> Result<Vec<(Version, String)>, Error> {
-        let unhidden = if self.is_fifth() {
+    /// The options that show what versionlock and `excludepkgs` hide.
+    fn unhidden(&self) -> &'static str {
+        if self.is_fifth() {
             "--setopt=disable_excludes=*"
         } else {
             "--disableplugin=versionlock --disableexcludes=all"
-        };
+        }
+    }
+
+    /// Each version, hidden or not, with its repository.
+    async fn query_all(&self, view: &View, arguments: &str) -> Result<Vec<(Version, String)>, Error> {
         let format = "=> %{name} %{arch} %{evr} %{repoid}\\n";
-        Ok(answers::with_repositories(&self.query(view, &format!("{unhidden} {arguments}"), format).await?))
+        Ok(answers::with_repositories(&self.query(view, &format!("{} {arguments}", self.unhidden()), format).await?))
+    }
+
+    /// The updates within the scope, hidden or not.
+    async fn all_fixes(&self, view: &View) -> Result<Versions, Error> {
+        let is_security = self.0.settings.scope == Scope::Security;
+        let scope = if is_security { "--upgrades --security" } else { "--upgrades" };
+        let fixes: Versions = self.query_all(view, scope).await?.into_iter().map(|(version, _)| version).collect();
+        if fixes.is_empty() || !is_security || !self.is_fifth() {
+            return Ok(fixes);
+        }
+        // dnf 5 also lists what came after a fix that the host has already.
+        let command = self.cached(view, &format!("--quiet {} advisory list --available --security", self.unhidden()));
+        Ok(answers::with_fixes(&self.0.output("dnf advisory", command).await?, &fixes))
     }
 
     /// Whether each repository in the cache has advisories. Its directory is `ID-HASH`.
@@ -62,8 +79,7 @@ impl Dnf<'_> {
         let (wanted, inventory) = (answers::updates(&check.output, &offered), self.inventory().await?);
         let (installed, sources) = (inventory.versions(), inventory.sources());
         let mut catalog = Catalog { installed, sources, offered, wanted, cut_off, ..Catalog::default() };
-        let scope = if self.0.settings.scope == Scope::Security { "--upgrades --security" } else { "--upgrades" };
-        let fixes: Versions = self.query_all(view, scope).await?.into_iter().map(|(version, _)| version).collect();
+        let fixes = self.all_fixes(view).await?;
         add_earlier_versions(&mut catalog, &fixes);
         if *view == View::Live {
             self.note_out_of_reach(&mut catalog, &fixes).await?;
@@ -85,7 +101,10 @@ impl Dnf<'_> {
                 catalog.unlabelled.extend(is_unlabelled.then_some(repository));
             }
             let mut is_advised = !advised.is_empty();
-            if is_advised && catalog.installed.iter().any(|version| version.name() == CORE_PACKAGE) {
+            if is_advised
+                && !advised.contains(FEDORA_UPDATES)
+                && catalog.installed.iter().any(|version| version.name() == CORE_PACKAGE)
+            {
                 let core = self.query_all(&View::Live, &format!("--available {CORE_PACKAGE}")).await?;
                 is_advised = core.iter().any(|(_, repository)| advised.contains(repository));
             }

@@ -9,7 +9,8 @@ mod undo;
 
 use super::{
     inventory::Inventory,
-    manager::{Catalog, Plan, Purpose, Reach, View},
+    kept,
+    manager::Purpose,
     tools::{Tools, incomplete, script, words},
 };
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
     host::systemd::Exit,
     rollout::{
         round::{
+            catalog::{Catalog, Plan, Reach, View},
             roles::Role,
             versions::{Version, Versions},
         },
@@ -53,7 +55,7 @@ impl Dnf<'_> {
     fn directory(&self, view: &View) -> PathBuf {
         match view {
             View::Live => self.0.cache().join("dnf"),
-            View::Kept(directory) => directory.join("dnf"),
+            View::Kept(name) => kept::directory(self.0, name).join("dnf"),
         }
     }
 

@@ -2,8 +2,11 @@
 
 use super::Dnf;
 use crate::{
-    rollout::round::versions::{Version, Versions},
-    update::packages::{manager::View, tools::script},
+    rollout::round::{
+        catalog::View,
+        versions::{Version, Versions},
+    },
+    update::packages::tools::script,
 };
 use std::path::Path;
 

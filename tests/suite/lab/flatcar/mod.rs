@@ -37,9 +37,9 @@ impl Flatcar for StandIn {
     fn install(&self, lab: Option<&Lab>) -> Host {
         let host = lab.map_or_else(|| Host::alone(""), |lab| lab.host(""));
         host.set(|machine| machine.omaha = Some(self.0.clone()));
-let script = "usr/sbin/flatcar-setgoodroot";
-host.write(script, &format!("#!/bin/sh\ntouch {}\n", host.root.join(SET_ASIDE).display()));
-std::fs::set_permissions(host.root.join(script), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        let script = "usr/sbin/flatcar-setgoodroot";
+        host.write(script, &format!("#!/bin/sh\ntouch {}\n", host.root.join(SET_ASIDE).display()));
+        std::fs::set_permissions(host.root.join(script), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         host
     }
 

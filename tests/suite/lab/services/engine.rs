@@ -56,7 +56,7 @@ fn check(machine: &Machine) -> Vec<(&'static str, String)> {
     prefer("update-check-response-hash", "");
     machine.lock().next_boot = Some(payload.version.clone()).filter(|_| payload.flaw != Some(Flaw::DoesNotBoot));
     std::fs::remove_file(machine.root.join(crate::lab::flatcar::SET_ASIDE)).ok();
-machine.write("run/reboot-required", "");
+    machine.write("run/reboot-required", "");
     machine.write(MARKER, "");
     steps(&["UPDATE_AVAILABLE", "DOWNLOADING", "FINALIZING", "UPDATED_NEED_REBOOT"])
 }

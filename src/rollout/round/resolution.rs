@@ -1,36 +1,31 @@
 //! Working out what to offer: what the pool has proven, or else what this host would be the first on.
 
 use super::{
-    first_seen,
-    held::Comparison,
-    kept::Kept,
-    manager::{Catalog, Manager, Plan, Purpose, Reach, View},
-    room,
-};
-use crate::{
-    base::clock,
-    rollout::{
-        round::{
-            choice::{Aim, Choice, Chooser, FirstSeen},
-            guide::{Guide, Urgent},
-            held::Reason,
-            versions::{List, Version, Versions, of_package},
-        },
-        text::few,
-        time::between,
-    },
-    update::Error,
+    catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
+    choice::{Aim, Choice, Chooser},
+    comparison::Comparison,
+    guide::{Guide, Urgent},
+    held::Reason,
+    rules::{Exclusions, Rules},
+    versions::{List, Scheme, Version, Versions, of_package},
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// Each one uncovers at least one dependency that may not be installed.
 const MOST_TRIES: usize = 30;
 
-/// A note for `doctor`.
-pub const UNLABELLED: &str = "unlabelled-sources";
+/// What this host chooses by, beside its pool's rounds.
+pub struct Settings<'a> {
+    pub rules: &'a Rules,
+    pub exclude: &'a Exclusions,
+    pub scheme: Scheme,
+}
 
-pub struct Survey {
+pub struct Resolution {
     pub plan: Option<Plan>,
     pub choice: Arc<Choice>,
 
@@ -41,10 +36,12 @@ pub struct Survey {
     /// What is not downloaded is not offered, so that no slot is held for a download.
     pub download_problem: Option<String>,
     pub cut_off: Option<String>,
+    /// The sources that do not say which of their updates are fixes.
+    pub unlabelled: BTreeSet<String>,
 }
 
-struct Surveyor<'a> {
-    manager: Manager<'a>,
+struct Resolver<'a, M> {
+    manager: &'a M,
     chooser: Chooser<'a>,
     catalog: &'a Catalog,
     /// What the manager would install if nothing held it back.
@@ -56,57 +53,47 @@ struct Surveyor<'a> {
 }
 
 /// Without a guide it only looks: the node may hold a slot, or the pool has not been heard yet.
-pub async fn take(manager: Manager<'_>, guide: Option<&Guide>) -> Result<Survey, Error> {
-    let (tools, now, none) = (manager.tools(), clock::wall(), Guide::default());
-    let catalog = manager.catalog(&View::Live).await?;
-    tools.write(UNLABELLED, &few(&catalog.unlabelled)).ok();
-    let newest = manager.resolve(&View::Live, &catalog, &Versions::new(), Reach::Usual).await?;
-    let on_offer = catalog.offered.union(&newest.versions).chain(catalog.reasons.keys());
-    let first_seen = note_first_sights(manager, on_offer, guide, now)?;
-    let (rules, scheme, installed) = (&tools.settings.rules, manager.scheme(), &catalog.installed);
-    let chooser = Chooser { guide: guide.unwrap_or(&none), rules, scheme, installed, first_seen: &first_seen, now };
-    let kept = Kept::all(tools);
-    let mut surveyor =
-        Surveyor { manager, chooser, catalog: &catalog, newest: &newest, only: &[], kept, download_problem: None };
-    if guide.is_none() {
-        let lead = surveyor.lead().await?;
-        let plan = Some(lead.clone()).filter(|lead| !lead.versions.is_empty());
-        return surveyor.conclude(plan, &lead, 0).await;
-    }
-    surveyor.drop_unneeded().await?;
-    surveyor.survey().await
-}
-
-fn note_first_sights<'a>(
-    manager: Manager<'_>,
-    offered: impl Iterator<Item = &'a Version>,
+pub async fn resolve<M: PackageManager>(
+    manager: &M,
+    Settings { rules, exclude, scheme }: Settings<'_>,
     guide: Option<&Guide>,
     now: Timestamp,
-) -> Result<FirstSeen, Error> {
-    let tools = manager.tools();
-    let known = first_seen::read(&tools.host.places);
-    let mut seen = known.clone();
-    // A failed refresh hides a source's versions for a while, and they must not start to age again.
-    let is_recent = |at: &Timestamp| between(*at, now) < 2 * tools.settings.rules.min_age;
-    seen.retain(|version, at| is_recent(at) || guide.is_none_or(|guide| guide.is_live(version)));
-    seen.extend(offered.map(|version| (version.clone(), known.get(version).map_or(now, |at| now.min(*at)))));
-    match (seen != known).then(|| first_seen::write(&tools.host.places, &seen)) {
-        Some(Err(error)) if !tools.settings.rules.min_age.is_zero() => {
-            Err(format!("update.min-age cannot keep track of versions: {error}").into())
-        }
-        _ => Ok(seen),
+) -> Result<Resolution, M::Error> {
+    let catalog = manager.catalog(&View::Live).await?;
+    let newest = manager.resolve(&View::Live, &catalog, &Versions::new(), Reach::Usual).await?;
+    let on_offer = catalog.offered.union(&newest.versions).chain(catalog.reasons.keys()).cloned().collect();
+    let first_seen = &manager.note_sights(on_offer, |version| guide.is_none_or(|guide| guide.is_live(version)))?;
+    let none = Guide::default();
+    let chooser = Chooser {
+        guide: guide.unwrap_or(&none),
+        rules,
+        exclude,
+        scheme,
+        installed: &catalog.installed,
+        first_seen,
+        now,
+    };
+    let kept = manager.kept();
+    let mut resolver =
+        Resolver { manager, chooser, catalog: &catalog, newest: &newest, only: &[], kept, download_problem: None };
+    if guide.is_none() {
+        let lead = resolver.lead().await?;
+        let plan = Some(lead.clone()).filter(|lead| !lead.versions.is_empty());
+        return resolver.conclude(plan, &lead, 0).await;
     }
+    resolver.drop_unneeded().await?;
+    resolver.survey().await
 }
 
-fn list_of(plan: &Plan) -> Result<List, Error> {
+fn list_of(plan: &Plan) -> Result<List, String> {
     let count = plan.versions.len();
     let too_long =
         |why| format!("{count} packages are pending, and {why}; install some by hand, or exclude them for now");
-    Ok(List::new(plan.versions.clone()).map_err(too_long)?)
+    List::new(plan.versions.clone()).map_err(too_long)
 }
 
-impl Surveyor<'_> {
-    async fn survey(&mut self) -> Result<Survey, Error> {
+impl<M: PackageManager> Resolver<'_, M> {
+    async fn survey(&mut self) -> Result<Resolution, M::Error> {
         // First, since the mirror may move at any moment.
         self.fetch(Aim::Follow).await?;
         if self.chooser.guide.ring.is_some() {
@@ -144,11 +131,11 @@ impl Surveyor<'_> {
     }
 
     /// `None` unless an emergency has something for this aim. The newest goes before what is proven, to save a turn.
-    async fn urgent_survey(&mut self, aim: Aim, lead: &Plan) -> Result<Option<Survey>, Error> {
+    async fn urgent_survey(&mut self, aim: Aim, lead: &Plan) -> Result<Option<Resolution>, M::Error> {
         let Some(Urgent { packages, guide }) = self.chooser.guide.urgent.as_deref() else { return Ok(None) };
         let catalog = self.catalog.clone().narrowed_to(packages);
-        let (chooser, kept) = (Chooser { guide, ..self.chooser }, Kept::all(self.manager.tools()));
-        let mut urgent = Surveyor { chooser, catalog: &catalog, only: packages, kept, download_problem: None, ..*self };
+        let (chooser, kept) = (Chooser { guide, ..self.chooser }, self.manager.kept());
+        let mut urgent = Resolver { chooser, catalog: &catalog, only: packages, kept, download_problem: None, ..*self };
         let newest = urgent.resolve(aim, &View::Live, &catalog, None).await?;
         let growth = if newest.versions.is_empty() { None } else { urgent.download(&newest).await? };
         let plan = if growth.is_some() { Some(newest) } else { urgent.best_kept(aim).await? };
@@ -160,7 +147,7 @@ impl Surveyor<'_> {
         Ok(Some(survey))
     }
 
-    async fn conclude(&mut self, plan: Option<Plan>, lead: &Plan, growth: u64) -> Result<Survey, Error> {
+    async fn conclude(&mut self, plan: Option<Plan>, lead: &Plan, growth: u64) -> Result<Resolution, M::Error> {
         let list = plan.as_ref().map(list_of).transpose()?;
         let Self { manager, chooser, catalog, newest, .. } = &*self;
         let coming = lead.versions.iter().chain(list.iter().flat_map(|list| list.iter())).cloned().collect();
@@ -186,13 +173,14 @@ impl Surveyor<'_> {
         };
         let (download_problem, cut_off) = (self.download_problem.take(), self.catalog.cut_off.clone());
 
-        Ok(Survey {
+        Ok(Resolution {
             plan,
             lacking: self.lacking(&choice, &lead.versions),
             choice: choice.into(),
             growth,
             download_problem,
             cut_off,
+            unlabelled: self.catalog.unlabelled.clone(),
         })
     }
 
@@ -229,10 +217,12 @@ impl Surveyor<'_> {
 
     fn is_never_taken(&self, version: &Version) -> bool {
         let reason = self.catalog.reasons.get(version).filter(|reason| **reason != Reason::Phased);
-        self.manager.tools().is_excluded(version.name()) || self.catalog.foreign.contains(version) || reason.is_some()
+        self.chooser.exclude.against(version.name()).is_some()
+            || self.catalog.foreign.contains(version)
+            || reason.is_some()
     }
 
-    async fn lead(&self) -> Result<Plan, Error> {
+    async fn lead(&self) -> Result<Plan, M::Error> {
         if self.chooser.objections(Aim::Lead, &self.newest.versions).is_empty() {
             return Ok(self.newest.clone());
         }
@@ -240,7 +230,7 @@ impl Surveyor<'_> {
     }
 
     /// `within` is what has been downloaded.
-    async fn resolve(&self, aim: Aim, view: &View, catalog: &Catalog, within: Option<&List>) -> Result<Plan, Error> {
+    async fn resolve(&self, aim: Aim, view: &View, catalog: &Catalog, within: Option<&List>) -> Result<Plan, M::Error> {
         let is_absent = |version: &&Version| within.is_some_and(|list| !list.contains(*version));
         let is_refused = |version: &&Version| is_absent(version) || !self.chooser.permits(aim, version);
         let mut refused: Versions = catalog.offered.iter().filter(is_refused).cloned().collect();
@@ -255,7 +245,8 @@ impl Surveyor<'_> {
             }
             refused.extend(objections);
         }
-        Err("the package manager keeps choosing versions that may not be installed; check its own pins".into())
+        Err(String::from("the package manager keeps choosing versions that may not be installed; check its own pins")
+            .into())
     }
 
     fn is_kept(&self, version: &Version) -> bool {
@@ -267,7 +258,7 @@ impl Surveyor<'_> {
     }
 
     /// Downloads what the live view has of the pool's rounds, and keeps it.
-    async fn fetch(&mut self, aim: Aim) -> Result<(), Error> {
+    async fn fetch(&mut self, aim: Aim) -> Result<(), M::Error> {
         let guide = self.chooser.guide;
         // A package that replaces another is not among those on offer.
         let mut on_offer = self.catalog.offered.union(&self.newest.versions).filter(|it| self.is_needed(aim, it));
@@ -279,7 +270,7 @@ impl Surveyor<'_> {
         if plan.versions.is_empty() || self.kept.iter().any(has_all) || self.download(&plan).await?.is_none() {
             return Ok(());
         }
-        match Kept::make(self.manager, &list_of(&plan)?).await {
+        match self.manager.keep(&list_of(&plan)?).await {
             Ok(kept) => self.kept.push(kept),
             Err(problem) => self.download_problem = Some(problem.to_string()),
         }
@@ -287,12 +278,10 @@ impl Surveyor<'_> {
     }
 
     /// Returns how much more of the disk the install takes, unless the download fails.
-    async fn download(&mut self, plan: &Plan) -> Result<Option<u64>, Error> {
-        let command = self.manager.command(plan, Purpose::Download)?;
-        match self.manager.tools().output("downloading packages", command).await {
-            Ok(output) => Ok(Some(room::growth(&output))),
-            Err(busy @ Error::Busy(_)) => Err(busy),
-            Err(Error::Failed(problem)) => {
+    async fn download(&mut self, plan: &Plan) -> Result<Option<u64>, M::Error> {
+        match self.manager.download(plan).await? {
+            Download::Done { growth } => Ok(Some(growth)),
+            Download::Failed(problem) => {
                 self.download_problem = Some(problem);
                 Ok(None)
             }
@@ -300,14 +289,14 @@ impl Surveyor<'_> {
     }
 
     /// The largest install that needs no download.
-    async fn best_kept(&self, aim: Aim) -> Result<Option<Plan>, Error> {
+    async fn best_kept(&self, aim: Aim) -> Result<Option<Plan>, M::Error> {
         let mut plans = Vec::new();
         for kept in &self.kept {
             let Some(list) = kept.list.as_ref().filter(|list| list.iter().any(|it| self.is_needed(aim, it))) else {
                 continue;
             };
-            let catalog = self.manager.catalog(&kept.view()).await?.narrowed_to(self.only);
-            plans.push(self.resolve(aim, &kept.view(), &catalog, Some(list)).await?);
+            let catalog = self.manager.catalog(&kept.view).await?.narrowed_to(self.only);
+            plans.push(self.resolve(aim, &kept.view, &catalog, Some(list)).await?);
         }
         // Of two rounds with the same packages, the later makes the earlier needless.
         let is_behind = |plan: &Plan| {
@@ -318,7 +307,7 @@ impl Surveyor<'_> {
         Ok(usable.max_by_key(|plan| (!is_behind(plan), plan.versions.len())).cloned())
     }
 
-    async fn drop_unneeded(&mut self) -> Result<(), Error> {
+    async fn drop_unneeded(&mut self) -> Result<(), M::Error> {
         for kept in std::mem::take(&mut self.kept) {
             let is_wanted = |version: &Version| {
                 let mut own = of_package(&self.catalog.installed, version);
@@ -326,7 +315,7 @@ impl Surveyor<'_> {
             };
             match kept.list.as_ref().is_some_and(|list| list.iter().any(is_wanted)) {
                 true => self.kept.push(kept),
-                false => kept.remove(self.manager.tools()).await?,
+                false => self.manager.drop_kept(&kept).await?,
             }
         }
         Ok(())

@@ -1,18 +1,15 @@
 //! What is on offer and not taken. It is found by comparing the two, and only then given a reason.
 
-use super::manager::{Catalog, Manager, Reach, View};
-use crate::{
-    rollout::round::{
-        choice::Chooser,
-        guide::Standing,
-        held::{Held, Reason},
-        versions::{Version, Versions, of_package},
-    },
-    update::Error,
+use super::{
+    catalog::{Catalog, PackageManager, Reach, View},
+    choice::Chooser,
+    guide::Standing,
+    held::{Held, Reason},
+    versions::{Version, Versions, of_package},
 };
 
-pub struct Comparison<'a> {
-    pub manager: Manager<'a>,
+pub struct Comparison<'a, M> {
+    pub manager: &'a M,
     pub chooser: &'a Chooser<'a>,
     pub catalog: &'a Catalog,
     /// What the manager would install if nothing held it back.
@@ -23,7 +20,7 @@ pub struct Comparison<'a> {
     pub kept: Versions,
 }
 
-impl Comparison<'_> {
+impl<M: PackageManager> Comparison<'_, M> {
     fn has_as_new(&self, set: &Versions, version: &Version) -> bool {
         of_package(set, version).any(|it| !self.chooser.scheme.is_newer(version, it))
     }
@@ -35,15 +32,15 @@ impl Comparison<'_> {
     }
 
     fn exclusion(&self, version: &Version) -> Option<Reason> {
-        self.manager.tools().settings.exclude.against(version.name())
+        self.chooser.exclude.against(version.name())
     }
 
-    pub async fn held(&self) -> Result<Vec<Held>, Error> {
+    pub async fn held(&self) -> Result<Vec<Held>, M::Error> {
         Ok([self.among_wanted().await?, self.new_dependencies(), self.out_of_reach(), self.gone()].concat())
     }
 
     /// The newest wanted version of each package, and the newest that the admin's rules allow.
-    async fn among_wanted(&self) -> Result<Vec<Held>, Error> {
+    async fn among_wanted(&self) -> Result<Vec<Held>, M::Error> {
         let Self { catalog, chooser, manager, .. } = self;
         let is_allowed =
             |version: &&Version| chooser.lasting_rule_against(version).is_none() && self.exclusion(version).is_none();
