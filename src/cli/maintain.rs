@@ -14,6 +14,7 @@ use crate::{
         error::Error,
     },
     report::{
+        details::Details,
         hints::about_node,
         node::{PENDING, STATUS},
         summary::Summary,
@@ -57,7 +58,8 @@ pub async fn run(context: &Context, named: Option<NodeName>, order: Order, wait:
         Order::End => {
             cluster.edit_node(name, None, &Edit::default().maintain(None), Effect::Real).await?;
             // If it does not come back by itself now, someone has to hear of that.
-            let due = Some(after(cluster.now(), context.config.policy.health.timeout));
+            let timeout = Details::of(&node).and_then(|details| details.rules.health_timeout());
+            let due = Some(after(cluster.now(), timeout.unwrap_or(context.config.policy.health.timeout)));
             change_record(&cluster, |record| {
                 if let Some(entry) = record.holder_mut(name).filter(|entry| entry.handed_over) {
                     entry.handed_over = false;

@@ -12,7 +12,7 @@ use crate::{
     base::clock,
     host::requests::{Mailbox, OneShotRequest},
     kube::{cluster::Cluster, error::Error},
-    report::summary::Summary,
+    report::{status::Status, summary::Summary},
     rollout::{
         names::NodeName,
         node::edit::Edit,
@@ -27,6 +27,9 @@ use crate::{
 use jiff::Timestamp;
 use std::io::IsTerminal;
 
+/// The kind of wait.
+const PAUSED: &str = "pause";
+
 #[derive(Clone, Copy)]
 pub struct Options {
     pub retry: bool,
@@ -36,7 +39,12 @@ pub struct Options {
 
 impl Options {
     fn command(self) -> &'static str {
-        if self.retry { "resume --retry" } else { "resume" }
+        match (self.retry, self.keep_pause) {
+            (false, false) => "resume",
+            (true, false) => "resume --retry",
+            (false, true) => "resume --keep-pause",
+            (true, true) => "resume --retry --keep-pause",
+        }
     }
 }
 
@@ -83,8 +91,14 @@ pub async fn pools(context: &Context, pools: Pools, options: Options) -> Outcome
 fn lone_host(context: &Context, options: Options) -> Outcome {
     let mailbox = Mailbox(context.places());
     let kept = mailbox.paused().filter(|pause| options.keep_pause && pause.is_in_force(clock::wall()));
+    let status = Status::read(context.places()).filter(|status| status.turn.is_some_and(|turn| turn.failed));
+    let is_going_back = status.and_then(|status| status.waiting).is_some_and(|waiting| waiting.kind == PAUSED);
     if kept.is_none() {
         mailbox.unpause()?;
+        if is_going_back {
+            audit::record_on_host(context, "resume");
+            return done("This host is no longer paused, and goes back to what it had.");
+        }
     }
     mailbox.request(OneShotRequest::Resume)?;
     audit::record_on_host(context, options.command());
@@ -95,6 +109,14 @@ fn lone_host(context: &Context, options: Options) -> Outcome {
 async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome {
     let say = |line: String| context.say_of(&cluster.pool, &line);
     let (seen, marked) = (cluster.lease().await?, marked_as_failed(cluster).await?);
+    if let (Ok(record), Some(pause), false) = (&seen.record, &seen.pause, options.keep_pause)
+        && let Some(name) = going_back(cluster, record, &marked).await?
+    {
+        let lifted = change_pause(cluster, None, |now| now.filter(|now| *now != pause).cloned()).await?;
+        audit::record(context, cluster, "resume", None).await;
+        say(ended(&format!("pool {}", cluster.pool), lifted, cluster.now()));
+        return done(&format!("{name} now goes back to what it had. The halt stays: when it is back, run this again."));
+    }
     let asks = !options.yes && std::io::stdin().is_terminal();
     if let Some(record) = seen.record.as_ref().ok().filter(|_| asks)
         && !is_meant(cluster, record, &marked, options).await?
@@ -133,6 +155,17 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
         Some(pause) => done(&format!("Pool {} is still {pause}.", cluster.pool)),
         None => done(&ended(&format!("pool {}", cluster.pool), pause, cluster.now())),
     }
+}
+
+/// A failed node whose way back waits for the pause to end. To release it would leave it on the bad version.
+async fn going_back(cluster: &Cluster, record: &Record, marked: &[Holder]) -> Result<Option<NodeName>, Error> {
+    for name in record.failed_holders(marked).into_keys() {
+        let summary = cluster.node_if_any(&name).await?.and_then(|node| Summary::of(&node));
+        if summary.is_some_and(|summary| summary.waiting.as_deref() == Some(PAUSED)) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }
 
 /// Asks, if a failed node still shows a fault.

@@ -23,7 +23,6 @@ use crate::{
             orders::{Approval, FinishedRound},
             ring::{self, Broken, Census},
         },
-        round::versions::List,
         status::ring_wait::RingWait,
         text::few,
         time::show_instant,
@@ -60,7 +59,7 @@ pub async fn export(context: &Context) -> Outcome {
     for (proof, id) in proofs {
         let (name, list) = (proof.label().to_owned(), lists.get(id).cloned().transpose());
         let versions = list.iter().flatten().flat_map(|list| list.iter());
-        let mut names = versions.map(ToString::to_string).chain([name.clone()]);
+        let mut names = versions.map(ToString::to_string).chain([name.clone(), id.to_string()]);
         let banned = names.find(|name| nodes.iter().any(|node| node.banned.contains(name)));
         let soak = proof.soak_end(Duration::ZERO).filter(|end| now < *end);
         let why = match (census.finished(proof), &list, banned, soak) {
@@ -69,7 +68,8 @@ pub async fn export(context: &Context) -> Outcome {
             (Err(behind), ..) => format!("it is not finished on {}", few(behind)),
             (.., Some(end)) => format!("its soak ends {}", show_instant(end)),
             (Ok(finished), Ok(list), None, None) => {
-                let packages = list.as_ref().map(List::text).unwrap_or_default().lines().map(Into::into).collect();
+                let versions = list.iter().flat_map(|list| list.iter()).filter(|it| !census.has_abandoned(id, it));
+                let packages = versions.map(|version| version.line().into()).collect();
                 rounds.push(FinishedRound { name, finished, release: list.is_none().then(|| id.clone()), packages });
                 continue;
             }

@@ -217,7 +217,11 @@ pub async fn pool_to_steer(cluster: &Cluster) -> Result<PoolView, Failure> {
 /// `None` removes an order that is there.
 pub async fn give_order(cluster: &Cluster, key: &str, order: Option<&str>) -> Result<(), Failure> {
     written(cluster.set_order(key, order).await)?;
-    if let Err(failure) = change_record(cluster, |record| record.orders = record.orders.wrapping_add(1)).await {
+    // A Lease that was made again must not count up to a number that nodes have seen.
+    let least = u32::try_from(cluster.now().as_second()).unwrap_or_default();
+    if let Err(failure) =
+        change_record(cluster, |record| record.orders = record.orders.wrapping_add(1).max(least)).await
+    {
         output::complain("warning", &format!("nodes may take 10 minutes to hear of this: {failure}"));
     }
     Ok(())

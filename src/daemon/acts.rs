@@ -23,7 +23,6 @@ use crate::{
         },
         policy::Hook,
         pool::record::Lease,
-        round::versions::List,
         source::Check,
         status::notice::Topic,
         text::one_line,
@@ -186,10 +185,11 @@ impl Daemon {
 
     fn publish_list(&self) -> impl Future<Output = JobResult> + use<> {
         let cluster = self.link.as_ref().map(|link| link.cluster.clone());
-        let is_the_turns = |list: &List| self.state.turn.as_ref().is_some_and(|turn| turn.work.id == *list.id());
-        let list = self.inputs.choice.list.clone().filter(is_the_turns);
+        let turn = self.state.turn.as_ref();
+        let chosen = self.inputs.choice.list.clone().filter(|list| turn.is_some_and(|turn| turn.work.id == *list.id()));
+        let list = turn.and_then(|turn| turn.list.clone()).or(chosen);
         let keep = match self.facts.get(&Query::Lease) {
-            Some(Fact::Lease(Lease { record: Ok(record), .. })) => Some(record.listed_sets()),
+            Some(Fact::Lease(Lease { record: Ok(record), .. })) => Some(record.sets_to_keep()),
             _ => None,
         };
         async move {

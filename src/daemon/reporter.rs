@@ -178,7 +178,7 @@ impl Daemon {
         if let Some((silencer, name)) = self.reporter.silencer.as_ref().zip(name) {
             let now = self.now();
             let addresses = self.link.as_ref().and_then(Link::node).map(|node| node.addresses).unwrap_or_default();
-            silencer.follow(&status, name, addresses, now.shared().duration_since(now.wall));
+            silencer.follow(&status, name, self.identity.hash as u32, addresses, now.shared().duration_since(now.wall));
         }
         let reporter = &mut self.reporter;
         if let Moment::Resting(wait) = moment {

@@ -36,11 +36,15 @@ const HEARTBEAT_STEP: i64 = 300;
 impl Daemon {
     /// A source knows them only between turns. Until it does again, what the node last said stands.
     fn rounds_had(&self, old: &Status) -> Vec<TargetId> {
-        if self.inputs.guide.is_some() && self.inputs.offer != Offer::Unknown && !self.inputs.is_running(Job::Choose) {
+        if self.has_chosen() {
             return self.inputs.choice.has.clone();
         }
         let published = self.link.as_ref().and_then(Link::node).and_then(|node| Summary::of(&node));
         published.filter(|_| old.rounds.is_empty()).map_or_else(|| old.rounds.clone(), |summary| summary.rounds)
+    }
+
+    fn has_chosen(&self) -> bool {
+        self.inputs.guide.is_some() && self.inputs.offer != Offer::Unknown && !self.inputs.is_running(Job::Choose)
     }
 
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
@@ -118,7 +122,7 @@ impl Daemon {
         let kept = self.state.policy.as_ref().filter(|kept| Some(&kept.pool) == pool.as_ref());
         let banned = held.iter().filter(|held| held.reason == Reason::HasBanned);
         let ForFollowers { banned: in_rounds, finished } = self.memory.for_followers.clone();
-        let banned: BTreeSet<_> = banned.map(|held| held.to_string()).chain(in_rounds).collect();
+        let banned: BTreeSet<_> = banned.take(MOST_BANNED).map(|held| held.to_string()).chain(in_rounds).collect();
         let finished: BTreeSet<_> = report.finding.choice.finished.iter().cloned().chain(finished).collect();
         let is_owed =
             |target: &Target| !target.is_install() && !is_unstaged(target) && !self.state.handled.contains(&target.id);
@@ -137,11 +141,15 @@ impl Daemon {
                 mistake: kept.and_then(|kept| kept.mistake.as_deref()).map(one_line),
                 readable: self.link.as_ref().and_then(|link| link.policy.is_granted()).unwrap_or(old.policy.readable),
             },
+            is_expedited: (emergency.as_ref().zip(self.state.pending.as_ref()))
+                .is_some_and(|(it, pending)| it.request_for(&pending.target, &self.inputs.choice).is_some()),
             emergency: emergency.filter(|emergency| self.now().shared() < emergency.end()),
             follows: policy.follows.as_ref().filter(|_| pool.is_some()).map(ToString::to_string),
             finished_rounds: finished.into_iter().collect(),
             owes_reboot: self.inputs.offer.targets().iter().any(is_owed),
-            has_banned: banned.into_iter().take(MOST_BANNED).collect(),
+            has_banned: banned.into_iter().collect(),
+            choice: (self.has_chosen() && !self.inputs.choice.installed.is_empty()).then(|| self.inputs.choice.clone()),
+            release: report.release.clone(),
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool,
             phase,

@@ -28,6 +28,7 @@ use tokio::sync::{Mutex, Notify};
 pub struct Report {
     pub finding: Finding,
     pub running: Option<String>,
+    pub release: Option<TargetId>,
     pub kernels: Kernels,
     /// How many checks in a row have failed.
     pub failed_checks: u32,
@@ -209,6 +210,7 @@ impl Shared {
             Arc::make_mut(&mut report.finding.choice).held.push(held);
         }
         report.kernels = self.source.kernels();
+        report.release = running.as_ref().map_or(report.release.take(), |running| running.release.clone());
         report.running = running.ok().map(|running| running.label).or(report.running.take());
         self.wake.notify_one();
         answered

@@ -57,6 +57,8 @@ pub struct Details {
 pub struct Rules {
     max_unavailable: String,
     soak_seconds: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    health_timeout_seconds: Option<u64>,
     pub zone_label: String,
     timezone: Option<String>,
     /// For a time zone without a name.
@@ -72,10 +74,14 @@ impl Stored for Details {
 }
 
 impl Rules {
-    pub fn new(Policy { windows, max_unavailable, soak, zone_label, exclude, .. }: &Policy, now: Timestamp) -> Self {
+    pub fn new(
+        Policy { windows, max_unavailable, soak, zone_label, exclude, health, .. }: &Policy,
+        now: Timestamp,
+    ) -> Self {
         Self {
             max_unavailable: max_unavailable.to_string(),
             soak_seconds: soak.as_secs(),
+            health_timeout_seconds: Some(health.timeout.as_secs()),
             zone_label: zone_label.clone(),
             exclude: exclude
                 .globs()
@@ -92,6 +98,11 @@ impl Rules {
 
     pub fn limit(&self) -> Option<Share> {
         self.max_unavailable.parse().ok()
+    }
+
+    /// `None` under 0.1.0.
+    pub fn health_timeout(&self) -> Option<Duration> {
+        self.health_timeout_seconds.map(Duration::from_secs)
     }
 
     pub fn soak(&self) -> Duration {

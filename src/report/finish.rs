@@ -7,7 +7,10 @@ use super::{
 use crate::rollout::{
     node::state::Phase,
     observe::objects::Role,
-    pool::record::{MAX_HOLDERS, Record},
+    pool::{
+        emergency::Emergency,
+        record::{MAX_HOLDERS, Record},
+    },
     status::{
         estimate::{Estimate, Outlook},
         history::Entry,
@@ -49,6 +52,9 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
         }
         let mut next = holders.iter().map(|holder| &holder.node).chain(record.queue.iter().map(|place| &place.node));
         let opens = record.queue.iter().map(|place| place.opens).min().flatten();
+        let covers_all =
+            |emergency: &Emergency| emergency.packages.is_empty() || waiting.iter().all(|node| node.summary.expedited);
+        let is_expedited = pool.emergency.as_ref().is_some_and(covers_all);
         let outlook = Outlook {
             now,
             resumes: opens.max(pool.pause.as_ref().and_then(|pause| pause.until)).unwrap_or(now),
@@ -59,10 +65,10 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
                 .collect(),
             soak: next
                 .any(|node| record.is_first(node))
-                .then(|| if pool.emergency.is_some() { Duration::ZERO } else { rules.soak() }),
+                .then(|| if is_expedited { Duration::ZERO } else { rules.soak() }),
             turn,
             in_window,
-            windows: &if pool.emergency.is_some() { windows.always() } else { windows },
+            windows: &if is_expedited { windows.always() } else { windows },
         };
         let in_window = Duration::from_secs(in_window.as_secs());
         outlook.estimate().ok_or(format!("no window is open for the {} that a drain takes", show_duration(in_window)))

@@ -22,7 +22,10 @@ use crate::{
             state::Phase,
         },
         observe::objects::{Condition, Node, Truth},
-        pool::ring::FOLLOWS,
+        pool::{
+            ring::FOLLOWS,
+            runs::{RUNS, Runs},
+        },
         status::history::Entry,
         text::one_line,
     },
@@ -44,6 +47,7 @@ pub fn edit(status: Option<&Status>) -> Edit {
             .label(BEING_DELETED, None)
             .annotate(DETAILS, None)
             .annotate(HISTORY, None)
+            .annotate(RUNS, None)
             .annotate(STATIC_PODS, None)
     };
     edit.label(POOL, status.and_then(|status| status.pool.as_deref()))
@@ -98,6 +102,10 @@ impl Publication<'_> {
         let mut edit = without_notes(edit(Some(self.status)), node).annotate(DETAILS, Some(&encode(&details)));
         if let Some(history) = details::history(node, self.turns) {
             edit = edit.annotate(HISTORY, Some(&history));
+        }
+        if let Some(choice) = &self.status.choice {
+            let second = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
+            edit = edit.annotate(RUNS, Some(&encode(&Runs::renewed(Runs::of(node), choice, second))));
         }
         edit.against(node)
     }

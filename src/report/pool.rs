@@ -225,7 +225,7 @@ impl PoolView {
                 .filter_map(|text| decode::<Command>(text).ok())
                 .filter(|it| it.pool.as_ref() == Some(&view.name) && it.node.is_none());
             view.paused_by = own
-                .find(|it| it.command == "pause" || it.command.starts_with("resume"))
+                .find(|it| it.command == "pause" || ["resume", "resume --retry"].contains(&it.command.as_str()))
                 .filter(|it| it.command == "pause");
         }
         Ok(view)

@@ -82,7 +82,10 @@ impl RoundView {
             Step::Failed { .. } => (RoundState::Banned, None, false),
         };
         let runs_it = |running: &String| running.split(", ").any(|part| part == entry.label());
-        let has_it = |node: &&NodeView| node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it);
+        let has_it = |node: &&NodeView| match &node.summary.release {
+            Some(release) if !entry.id.is_reboot() && !entry.id.is_deployment() => release == entry.id,
+            _ => node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it),
+        };
         Self {
             id: entry.id.clone(),
             target: one_line(entry.label()),

@@ -21,6 +21,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 #[derive(Clone, PartialEq)]
 struct Wish {
     node: String,
+    /// Tells apart two clusters that have equal node names and one Alertmanager.
+    host: u32,
     addresses: BTreeSet<String>,
     is_silent: bool,
 }
@@ -57,10 +59,17 @@ impl Silencer {
         Self { settings, wish, tried, skew, _task: task }
     }
 
-    pub fn follow(&self, status: &Status, node: String, mut addresses: BTreeSet<String>, skew: SignedDuration) {
+    pub fn follow(
+        &self,
+        status: &Status,
+        node: String,
+        host: u32,
+        mut addresses: BTreeSet<String>,
+        skew: SignedDuration,
+    ) {
         addresses.remove(&node);
         let is_silent = status.turn.is_some_and(|turn| !turn.failed) && !status.needs_admin_to_go_on();
-        let wish = Some(Wish { node, addresses, is_silent });
+        let wish = Some(Wish { node, host, addresses, is_silent });
         self.skew.set(skew);
         self.wish.send_if_modified(|old| std::mem::replace(old, wish.clone()) != wish);
     }
@@ -131,7 +140,7 @@ async fn reconcile(
     let found = http::get(&all, &[("filter", &format!("{label}=~\"{pattern}\""))], DEADLINE).await?;
     let found: Vec<Silence> =
         serde_json::from_slice(&found).map_err(|_| format!("{server} did not answer as Alertmanager does"))?;
-    let author = format!("{AUTHOR} on {}", wish.node);
+    let author = format!("{AUTHOR} on {} ({:08x})", wish.node, wish.host);
     let mut ours =
         found.into_iter().filter(|silence| silence.created_by == author && silence.status.state != "expired");
     if wish.is_silent {

@@ -11,7 +11,7 @@ use crate::{
             state::{DrainMode, DrainStep, Phase, Stage, Turn},
         },
         pool::{emergency::Emergency, pause::Pause},
-        round::lacking::Lacking,
+        round::{choice::Choice, lacking::Lacking},
         source::Kernels,
         target::{Kind, MAINTENANCE},
         text::one_line,
@@ -56,6 +56,15 @@ pub struct Status {
     pub heartbeat: Timestamp,
     #[serde(skip)]
     pub lacking: Option<Arc<Vec<Lacking>>>,
+    /// `None` while a package source is choosing, and for any other source.
+    #[serde(skip)]
+    pub choice: Option<Arc<Choice>>,
+    /// An emergency covers what is pending.
+    #[serde(skip)]
+    pub is_expedited: bool,
+    /// The id of the release that it runs.
+    #[serde(skip)]
+    pub release: Option<TargetId>,
     /// `None` while the window is open.
     pub next_window: Option<Timestamp>,
     /// The start of the last one that has closed, if all windows are monthly.

@@ -35,6 +35,11 @@ pub struct Summary {
     pub needs_reboot: bool,
     pub finished_rounds: Vec<TargetId>,
     pub has_banned: Vec<String>,
+    /// An emergency covers what it has pending.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub expedited: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<TargetId>,
     /// A hash of the status line, without which 0.1.0 ignores the summary.
     line: String,
 }
@@ -53,6 +58,8 @@ impl Summary {
             policy: status.policy.clone(),
             needs_reboot: status.owes_reboot || status.pending.as_ref().is_some_and(|pending| pending.needs_reboot),
             finished_rounds: status.finished_rounds.clone(),
+            release: status.release.clone(),
+            expedited: status.is_expedited,
             has_banned: status.has_banned.clone(),
             up_to_date: status.is_up_to_date(),
             check_failing: status.check_error.is_some(),

@@ -3,34 +3,42 @@
 use super::{node::RUNNING, summary::Summary};
 use crate::{
     kube::{cluster::Cluster, error::Error},
+    report::details::Details,
     rollout::{
         observe::objects::Node,
-        pool::ring::{Trouble, Witness},
+        pool::{
+            ring::{Trouble, Witness},
+            runs::Runs,
+        },
         text::one_line,
     },
 };
+use jiff::Timestamp;
 
 pub async fn read(cluster: &Cluster) -> Result<Vec<Witness>, Error> {
     let mut all = Vec::new();
     // An autoscaler removes a node for reasons of its own.
-    cluster.each_pool_node(|node| all.extend((!node.is_being_deleted).then(|| witness(node)))).await?;
+    cluster.each_pool_node(|node| all.extend((!node.is_being_deleted).then(|| witness(node, cluster.now())))).await?;
     Ok(all)
 }
 
-fn witness(node: Node) -> Witness {
-    let summary = Summary::of(&node).filter(|summary| !summary.is_stopped());
+fn witness(node: Node, now: Timestamp) -> Witness {
+    let is_silent = Details::of(&node).is_some_and(|details| details.is_silent(now));
+    let summary = Summary::of(&node).filter(|summary| !summary.is_stopped() && !is_silent);
     let trouble = match &summary {
         _ if !node.is_ready() => Some(Trouble::NotReady),
         None => Some(Trouble::Silent),
         Some(summary) => summary.check_failing.then_some(Trouble::CannotCheck),
     };
-    let Summary { needs_reboot, rounds, finished_rounds, has_banned, .. } = summary.unwrap_or_default();
+    let Summary { needs_reboot, rounds, finished_rounds, has_banned, release, .. } = summary.unwrap_or_default();
     Witness {
         trouble,
         is_in_turn: node.mark().is_some(),
         needs_reboot,
         running: node.annotations.get(RUNNING).cloned(),
         rounds,
+        release,
+        runs: Runs::of(&node),
         finished_rounds,
         banned: has_banned.iter().map(|name| one_line(name).chars().take(200).collect()).collect(),
         name: node.name,

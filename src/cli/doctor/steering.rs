@@ -44,7 +44,10 @@ impl Examination {
             let cluster = cluster.with_pool(pool.clone());
             let (record, nodes) = (cluster.lease().await?.record.unwrap_or_default(), witnesses::read(&cluster).await?);
             let census = Census { record: &record, nodes: &nodes };
-            match RingWait::for_record(&pool, &record, cluster.now()).or(RingWait::for_nodes(&pool, &census)) {
+            match RingWait::for_record(&pool, &record, cluster.now())
+                .or(RingWait::for_nodes(&pool, &census))
+                .or(RingWait::for_checks(&pool, &census))
+            {
                 Some(stop) => self.fault(
                     "follows",
                     format!("it waits for {stop}"),

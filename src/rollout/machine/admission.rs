@@ -52,7 +52,7 @@ impl Pass<'_> {
             (running.replaced_by(&pending.target), Some(running.label.clone()).filter(|label| !label.is_empty()));
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
         let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some()).cloned();
-        self.enter(&Turn { ran, emergency, ..turn }, Stage::Claiming)
+        self.enter(&Turn { ran, emergency, list: self.list_of(&pending.target).cloned(), ..turn }, Stage::Claiming)
     }
 
     pub(super) fn claiming(&mut self, turn: &Turn) -> Flow {
@@ -138,6 +138,7 @@ impl Pass<'_> {
             .follow_policy()?
             .or(self.node_pause()?)
             .or(self.ban_on(target)?)
+            .or(self.full_list_of_bans(target)?)
             .or(withheld)
             .or(self.too_young(pending)?)
             .or_else(|| self.rest_period(target))

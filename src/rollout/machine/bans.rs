@@ -2,23 +2,44 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
+    names::NodeName,
     node::{
         inputs::{Job, Run, Used},
-        state::{Fallback, State, Turn},
+        state::{Fallback, PoolBans, State, Turn},
     },
-    source::{Offer, Withheld},
+    pool::record::Record,
+    round::{
+        guide::{Blame, Listed, Standing},
+        versions::of_package,
+    },
+    source::{Offer, Offers, Withheld},
     status::wait::Wait,
     target::{Kind, Target},
     time::MINUTE,
 };
 
+const THIS_HOST: &str = "this host";
+
 impl Pass<'_> {
+    /// A node that was not the first has not published its packages, and a ban on them needs their list.
+    pub(super) fn publish_failed_list(&mut self, turn: &Turn) -> Flow<()> {
+        let is_due = turn.pool.is_some() && turn.list.is_some() && turn.holder.round.is_none();
+        if is_due && self.job(Job::Publish)?.is_none() { self.wait(Wait::Install) } else { Ok(()) }
+    }
+
     /// A reboot without a version is blamed on the install that called for it.
     pub(super) fn ban_work(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
         let id = if turn.work.is_kernel() { &turn.work.id } else { &turn.holder.node.target.id };
         self.edit_record(|record| record.ban(id, &turn.holder.node.name, reason))?;
         let retries = self.pool_record()?.map_or(0, |record| record.retries);
-        let fallback = Some(Fallback { release: id.clone(), retries, reason: reason.map(Into::into) });
+        let fallback = Some(Fallback {
+            release: id.clone(),
+            retries,
+            pool: turn.pool.clone(),
+            reason: reason.map(Into::into),
+            // A kernel that failed by itself leaves its packages installed.
+            list: turn.list.clone().filter(|list| list.id() == id),
+        });
         if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
     }
 
@@ -32,7 +53,7 @@ impl Pass<'_> {
         }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
-        let ban = by_pool.or(here.map(|fallback| ("this host".into(), fallback.reason.clone())));
+        let ban = by_pool.or(here.map(|fallback| (THIS_HOST.into(), fallback.reason.clone())));
         let ban = ban.map(|(by, reason)| {
             let boots_anyway = target.kind == Kind::Release && !self.inputs.offer.is_unstaged();
             Wait::Banned { target: target.clone(), by, reason, boots_anyway }
@@ -40,10 +61,55 @@ impl Pass<'_> {
         Ok(ban.or(self.rule_against(target)).or(self.ban_on_versions(target)?))
     }
 
+    /// A failure could not be remembered. It stops no turn that has begun.
+    pub(super) fn full_list_of_bans(&self, target: &Target) -> Flow<Option<Wait>> {
+        let is_full = self.pool_record()?.is_some_and(|record| !record.has_room_for_ban());
+        Ok((is_full && target.is_update()).then_some(Wait::TooManyBans))
+    }
+
+    /// The packages that failed here, for a host without a pool and for one whose pool does not know them.
+    pub(super) fn own_failed_round(&self) -> Option<Listed> {
+        let list = self.state.fallback.as_ref()?.list.clone()?;
+        let standing = Standing::Failed(NodeName::new(THIS_HOST), Blame::All);
+        Some(Listed { list, standing, is_own: true, seen: None })
+    }
+
+    /// Every node remembers them, since the one that failed may be gone when the Lease is made again.
+    pub(super) fn keep_pool_bans(&self) -> Flow<()> {
+        let (Some(pool), Some(record)) = (self.pool(), self.pool_record()?) else { return Ok(()) };
+        let lease = self.lease()?.revision.uid.clone();
+        if let Some(known) = self.state.pool_bans.as_ref().filter(|known| known.pool == *pool && known.lease != lease) {
+            self.edit_record(|record| record.restore_bans(&known.bans, known.retries))?;
+        }
+        // A ban that its node may yet lift is kept by that node's mark.
+        let lasting = record.failed.iter().filter(|ban| !ban.until_verified || record.is_exempt(&ban.node));
+        let bans: Vec<_> = lasting.cloned().collect();
+        let pool_bans =
+            (!bans.is_empty()).then(|| PoolBans { pool: pool.clone(), lease, retries: record.retries, bans });
+        if pool_bans == self.state.pool_bans { Ok(()) } else { save(State { pool_bans, ..self.state.clone() }) }
+    }
+
+    /// Counts what is lifted by this pool's record, and drops the versions once the host is past one of them.
+    fn updated(&self, fallback: &Fallback, record: Option<&Record>) -> Fallback {
+        let (mut updated, installed) = (fallback.clone(), &self.inputs.choice.installed);
+        if let Some(record) = record.filter(|_| fallback.pool.is_some() && fallback.pool.as_ref() != self.pool()) {
+            (updated.pool, updated.retries) = (self.pool().cloned(), record.retries);
+        }
+        if let Offers::Packages(scheme) = self.identity.source.offers {
+            let is_past = |failed| of_package(installed, failed).any(|own| scheme.is_newer(own, failed));
+            updated.list = updated.list.filter(|_| !fallback.list.iter().flat_map(|list| list.iter()).any(is_past));
+        }
+        updated
+    }
+
     /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
     pub(super) fn keep_own_ban(&mut self) -> Flow<()> {
         self.used.insert(Used::Retry);
         let Some(fallback) = &self.state.fallback else { return Ok(()) };
+        let updated = self.updated(fallback, self.pool_record()?);
+        if updated != *fallback && !self.inputs.requests.retry {
+            return save(State { fallback: Some(updated), ..self.state.clone() });
+        }
         if self.inputs.requests.retry || self.pool_record()?.is_some_and(|record| record.retries > fallback.retries) {
             let last_check = self.state.last_check.filter(|_| self.inputs.offer.has_ready(&fallback.release));
             let retry = Some(fallback.release.clone());
@@ -53,7 +119,9 @@ impl Pass<'_> {
             return Ok(());
         };
         self.edit_record(|record| {
-            record.ban(&fallback.release, &node.name, fallback.reason.as_deref());
+            if record.has_room_for_ban() {
+                record.ban(&fallback.release, &node.name, fallback.reason.as_deref());
+            }
             record.retries = fallback.retries;
         })
     }

@@ -22,6 +22,7 @@ impl Pass<'_> {
         if !has_way_back {
             return self.fail(turn, reason);
         }
+        self.publish_failed_list(turn)?;
         // First, since the node may not come back from the rollback either.
         self.ban_work(turn, (!turn.work.is_release()).then_some(&reason))?;
         if self.can_undo(turn) {

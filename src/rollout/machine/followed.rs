@@ -1,5 +1,5 @@
-//! Finding out about the pools that this one follows. Every node hears their Leases. Only the queue reads their Nodes,
-//! and it writes what it finds in its own pool's record.
+//! Finding out about the pools that this one follows. Every node hears their Leases. The queue reads their Nodes, and
+//! writes what it finds in its own pool's record.
 
 use super::{Flow, POLL, Pass, SLOW_POLL};
 use crate::rollout::{
@@ -7,7 +7,7 @@ use crate::rollout::{
     node::memory::{Chain, LastCensus},
     pool::{
         record::Record,
-        ring::{self, Broken, Census, Follows, Heard, MOST_BANNED},
+        ring::{self, Broken, Census, Follows, Heard},
     },
     status::{ring_wait::RingWait, wait::Wait},
     time::{MINUTE, SECOND, between},
@@ -128,14 +128,20 @@ impl<'a> Pass<'a> {
                 Err(nodes) => _ = behind.insert(id, nodes),
             }
         }
-        let heard = Heard { finished, banned: banned.into_iter().take(MOST_BANNED).collect(), ..known };
+        self.read_lists()?;
+        let heard = Heard { finished, banned: ring::shortened(banned, self.memory.lists.values().flatten()), ..known };
         self.edit_record(|record| {
             record.followed.insert(pool.clone(), heard);
             if record.followed.len() > MOST_HEARD {
                 record.followed.retain(|other, _| other == pool);
             }
         })?;
-        self.memory.census = Some(LastCensus { taken: self.now.uptime, behind, trouble: trouble.clone() });
+        self.memory.census = Some(LastCensus {
+            taken: self.now.uptime,
+            behind,
+            trouble: trouble.clone().or(RingWait::for_checks(pool, &census)),
+            answers: self.answers_of(&census),
+        });
         Ok(trouble.map(Wait::Ring))
     }
 }

@@ -29,6 +29,7 @@ impl Pass<'_> {
             self.publish_static_pods()?;
             self.tidy_up()?;
             self.report_overdue_peers()?;
+            self.keep_pool_bans()?;
             self.give_up_unbooted()?;
             self.follow_own_soak()?;
         }
@@ -38,6 +39,7 @@ impl Pass<'_> {
         let late_check = late_check.or(self.check_for_news()?);
         self.end_backoff_in_emergency()?;
         self.end_backoff_on_new_budget()?;
+        self.ask_about_lost_rounds()?;
         self.guide_source()?;
         self.note_rounds_for_followers()?;
         self.keep_own_ban()?;
@@ -167,6 +169,7 @@ impl Pass<'_> {
             Kind::Request | Kind::Packages | Kind::LivePackages => false,
         };
         let request = Pending::new(Target::requested(), since);
-        Ok(Some(staged.filter(rides_along).unwrap_or(request)))
+        let kernel = self.kernel_of_next_boot().map(|kernel| Pending::new(kernel.clone(), since));
+        Ok(Some(staged.filter(rides_along).or(kernel).unwrap_or(request)))
     }
 }

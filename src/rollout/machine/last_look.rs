@@ -119,7 +119,8 @@ impl Pass<'_> {
         } else if turn.work.kind == Kind::Request {
             // A release staged since would ride along unannounced and unverified.
             let offer = &self.inputs.offer;
-            let stowaway = !offer.is_unstaged() && offer.targets().iter().any(|target| target.kind == Kind::Release);
+            let stowaway = !offer.is_unstaged() && offer.targets().iter().any(|target| target.kind == Kind::Release)
+                || !self.policy.health.rollback && self.kernel_of_next_boot().is_some();
             self.reboot_request()?.is_some() && !stowaway
         } else if self.inputs.is_running(Job::Choose) || *self.staged_now()? == Offer::Unknown {
             self.wake_within(POLL);

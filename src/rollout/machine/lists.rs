@@ -32,7 +32,7 @@ impl<'a> Pass<'a> {
             Step::AwaitingBoot { until } => (!self.has_reached(until)).then_some(Standing::UnderWay),
             Step::Verified { soaked, .. } if self.soaks_until(soaked, waivers).is_some() => Some(Standing::UnderWay),
             Step::Verified { .. } => Some(Standing::Proven),
-            Step::Failed { node } => Some(Standing::Failed(node.clone())),
+            Step::Failed(ban) => Some(ban.standing()),
         }
     }
 
@@ -41,7 +41,7 @@ impl<'a> Pass<'a> {
         end.filter(|&end| !waivers.cover(Safeguard::Soak) && !self.has_reached(end))
     }
 
-    /// All but the one that this node holds a slot for.
+    /// The pool's rounds, but for the one that this node holds a slot for.
     pub(super) fn rounds(&self) -> Flow<Vec<Entry<'a>>> {
         let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(Vec::new()) };
         let is_own = |entry: &Entry<'_>| entry.step == Step::Trying && entry.first_node() == Some(&node.name);
@@ -90,6 +90,8 @@ impl<'a> Pass<'a> {
             Some(Listed { list: list.ok()?, standing, is_own, seen })
         };
         let mut rounds: Vec<_> = self.package_rounds(waivers)?.into_iter().filter_map(listed).collect();
+        let is_unknown = |own: &Listed| !rounds.iter().any(|round| round.list == own.list);
+        rounds.extend(self.own_failed_round().filter(is_unknown));
         // The record's order changes whenever a proof is used, and that is no reason to choose again.
         rounds.sort_by(|left, right| left.list.id().cmp(right.list.id()));
         let lot = self.pool().map(|_| self.lease()).transpose()?.map(|lease| lease.revision.uid.clone());

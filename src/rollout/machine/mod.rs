@@ -21,6 +21,7 @@ mod last_look;
 mod leaving;
 mod listening;
 mod lists;
+mod lost_rounds;
 mod maintaining;
 mod parking;
 mod peers;

@@ -5,12 +5,12 @@ use crate::rollout::{
     names::TargetId,
     policy::waivers::{Safeguard, Waivers},
     pool::{
-        ring::Follows,
+        ring::{Census, Follows},
         rounds::{Entry, Step},
     },
     round::{
-        guide::Ring,
-        versions::{List, Version},
+        guide::{Guide, Listed, Ring, Standing},
+        versions::{List, Version, Versions},
     },
     source::Offers,
     status::{ring_wait::RingWait, wait::Wait},
@@ -18,20 +18,25 @@ use crate::rollout::{
     time::after,
 };
 use jiff::Timestamp;
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// In order of progress.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Passage {
+    Abandoned,
     Unfinished,
     /// Sooner is further.
     DelayedUntil(Reverse<Timestamp>),
     Passed,
 }
 
-/// A round of the followed pool, or an approved one.
-pub(super) struct FollowedRound<'a> {
-    pub id: &'a TargetId,
+/// A round of the followed pool, an approved one, or what that pool has run since one moment.
+pub(super) struct FollowedRound {
+    pub id: TargetId,
     list: Option<List>,
     passage: Passage,
 }
@@ -56,7 +61,7 @@ impl<'a> Pass<'a> {
         Ok(entries.filter(is_followed).filter(|entry| !matches!(entry.step, Step::Failed { .. })).collect())
     }
 
-    pub(super) fn followed_rounds(&mut self, waivers: Waivers) -> Flow<Vec<FollowedRound<'a>>> {
+    pub(super) fn followed_rounds(&mut self, waivers: Waivers) -> Flow<Vec<FollowedRound>> {
         if self.follows().is_none() {
             return Ok(Vec::new());
         }
@@ -66,14 +71,34 @@ impl<'a> Pass<'a> {
             let proof = followed.first().and_then(|(_, record)| record.proof_of(entry.id));
             let finished = heard.zip(proof).and_then(|(heard, proof)| heard.finish_of(proof));
             let passage = self.passage(finished, proof.and_then(|proof| proof.soak_end(Duration::ZERO)), waivers);
-            rounds.push(FollowedRound { id: entry.id, list: self.known_list(entry.id), passage });
+            let (id, mut list) = (entry.id, self.known_list(entry.id));
+            let abandoned = self.answers().zip(list.as_ref()).map(|(answers, list)| &answers.abandoned & list);
+            if let Some(abandoned) = abandoned.filter(|it| !it.is_empty() && passage != Passage::Unfinished) {
+                list = list.and_then(|list| List::new(&*list - &abandoned).ok());
+                rounds.push(FollowedRound {
+                    id: id.clone(),
+                    list: List::new(abandoned).ok(),
+                    passage: Passage::Abandoned,
+                });
+            }
+            rounds.push(FollowedRound { id: id.clone(), list, passage });
+        }
+        let mut running = BTreeMap::<_, Versions>::new();
+        for (version, since) in self.answers().iter().flat_map(|answers| &answers.running) {
+            running.entry(*since).or_default().insert(version.clone());
+        }
+        for (since, list) in
+            running.into_iter().filter_map(|(since, versions)| Some((since, List::new(versions).ok()?)))
+        {
+            let passage = self.passage(Some(since), None, waivers);
+            rounds.push(FollowedRound { id: list.id().clone(), list: Some(list), passage });
         }
         for round in self.pool_orders()?.iter().flat_map(|orders| &orders.approved) {
             let passage = self.passage(Some(round.finished), None, waivers);
-            rounds.push(FollowedRound { id: &round.id, list: round.list.clone(), passage });
+            rounds.push(FollowedRound { id: round.id.clone(), list: round.list.clone(), passage });
         }
         // The order of a record changes whenever a proof is used.
-        rounds.sort_by_key(|round| round.id);
+        rounds.sort_by(|left, right| left.id.cmp(&right.id));
         Ok(rounds)
     }
 
@@ -82,20 +107,27 @@ impl<'a> Pass<'a> {
         Ok(self.followed_rounds(Waivers::EXPEDITE)?.iter().any(|round| round.passage == Passage::Unfinished))
     }
 
-    fn known_list(&self, id: &TargetId) -> Option<List> {
+    pub(super) fn known_list(&self, id: &TargetId) -> Option<List> {
         self.memory.lists.get(id)?.clone().ok()
     }
 
-    /// What the admins of the followed pools have banned, and the versions of a failed set that its pool has not proven.
+    /// What the admins of the followed pools have banned, and what has failed there.
     fn banned_by(&self, followed: &Followed<'_>) -> Flow<BTreeSet<String>> {
         let mut banned = self.heard()?.map(|heard| heard.banned.clone()).unwrap_or_default();
-        for (_, record) in followed {
-            let proven: Vec<_> =
-                record.proven.iter().filter_map(|proof| self.known_list(proof.release.as_ref()?)).collect();
-            for failed in record.failed.iter().filter_map(|ban| self.known_list(&ban.release)) {
-                let suspects = failed.iter().filter(|version| !proven.iter().any(|list| list.contains(*version)));
-                banned.extend(suspects.map(Version::to_string));
-            }
+        let whole: Vec<_> = self.memory.lists.values().flatten().filter(|list| banned.contains(&**list.id())).collect();
+        banned.extend(whole.iter().flat_map(|list| list.iter()).map(Version::to_string));
+        for (_, record) in followed.iter().filter(|(_, record)| !record.failed.is_empty()) {
+            let listed = |entry: Entry<'_>| {
+                let standing = match entry.step {
+                    Step::Verified { .. } => Standing::Proven,
+                    Step::Failed(ban) => ban.standing(),
+                    Step::Trying | Step::AwaitingBoot { .. } => Standing::UnderWay,
+                };
+                Some(Listed { list: self.known_list(entry.id)?, standing, is_own: false, seen: None })
+            };
+            let there =
+                Guide { rounds: record.rounds(Duration::ZERO).filter_map(listed).collect(), ..Guide::default() };
+            banned.extend(there.failures().flat_map(|failure| failure.suspects).map(|version| version.to_string()));
         }
         Ok(banned)
     }
@@ -106,8 +138,13 @@ impl<'a> Pass<'a> {
         }
         let (rounds, followed) = (self.followed_rounds(waivers)?, self.followed()?.unwrap_or_default());
         let (passed, coming) = rounds.into_iter().partition(|round| round.passage == Passage::Passed);
-        let lists = |rounds: Vec<FollowedRound<'_>>| rounds.into_iter().filter_map(|round| round.list).collect();
-        Ok(Some(Ring { passed: lists(passed), coming: lists(coming), banned: self.banned_by(&followed)? }))
+        let lists = |rounds: Vec<FollowedRound>| rounds.into_iter().filter_map(|round| round.list).collect();
+        Ok(Some(Ring {
+            passed: lists(passed),
+            coming: lists(coming),
+            absent: self.answers().map(|answers| answers.absent.clone()).unwrap_or_default(),
+            banned: self.banned_by(&followed)?,
+        }))
     }
 
     /// What the followed pools have against this update for now.
@@ -133,13 +170,22 @@ impl<'a> Pass<'a> {
     /// Before each turn, the followed pools must still be well.
     pub(super) fn ring_gate(&mut self, target: &Target) -> Flow<Option<Wait>> {
         let Some(follows) = self.follows().filter(|_| target.is_update()) else { return Ok(None) };
-        let trouble = self.take_census()?;
+        let trouble = match self.take_census()? {
+            // Its Nodes may have said something new of this update.
+            None => self.ring_wait(target)?.map(|(wait, _)| wait).filter(|wait| wait.needs_admin()),
+            trouble => trouble,
+        };
         let Some(pool) = follows.pool().filter(|_| trouble.is_none() && self.identity.source.offers == Offers::Reboots)
         else {
             return Ok(trouble);
         };
         let record = self.followed()?.ok().and_then(|followed| Some(followed.first()?.1));
-        let nodes = self.witnesses(pool)?.iter().filter(|node| node.needs_reboot || node.is_in_turn);
+        // Without a version, a node that cannot check may have tried nothing.
+        let nodes = self.witnesses(pool)?;
+        if let Some(trouble) = record.and_then(|record| RingWait::for_checks(pool, &Census { record, nodes })) {
+            return Ok(Some(Wait::Ring(trouble)));
+        }
+        let nodes = nodes.iter().filter(|node| node.needs_reboot || node.is_in_turn);
         let behind: Vec<_> =
             nodes.map(|node| node.name.clone()).filter(|name| !record.is_some_and(|it| it.is_exempt(name))).collect();
         let update = "its reboots".into();
@@ -157,19 +203,19 @@ impl<'a> Pass<'a> {
     fn wait_to_pass(
         &mut self,
         follows: &Follows,
-        rounds: &[FollowedRound<'_>],
+        rounds: &[FollowedRound],
         target: &Target,
         waivers: Waivers,
     ) -> Option<RingWait> {
-        let furthest = |has_it: &dyn Fn(&FollowedRound<'_>) -> bool| {
-            rounds.iter().filter(|round| has_it(round)).map(|round| (round.passage, Some(round.id))).max()
+        let furthest = |has_it: &dyn Fn(&FollowedRound) -> bool| {
+            rounds.iter().filter(|round| has_it(round)).map(|round| (round.passage, Some(&round.id))).max()
         };
         let slowest = if target.is_install() {
             let of_version =
                 |version| furthest(&|round| round.list.as_ref().is_some_and(|list| list.contains(version)));
             self.list_of(target)?.iter().map(of_version).min()?
         } else if target.is_release() {
-            furthest(&|round| *round.id == target.id)
+            furthest(&|round| round.id == target.id)
         } else if self.identity.source.offers == Offers::Reboots {
             // Without a version, all that can be given is a head start.
             Some((self.passage(self.state.pending.as_ref().map(|pending| pending.since), None, waivers), None))
@@ -187,7 +233,12 @@ impl<'a> Pass<'a> {
                 let trouble = census.and_then(|census| census.trouble.clone());
                 trouble.or(Some(RingWait::Unfinished { pool: pool.clone(), update, behind }))
             }
-            (Some((Passage::Unfinished, _)) | None, _) => Some(RingWait::Untried { follows: follows.clone(), update }),
+            (Some((Passage::Abandoned, _)), Follows::Pool(pool)) => {
+                Some(RingWait::Abandoned { pool: pool.clone(), update })
+            }
+            (Some((Passage::Unfinished | Passage::Abandoned, _)) | None, _) => {
+                Some(RingWait::Untried { follows: follows.clone(), update })
+            }
         }
     }
 }

@@ -10,13 +10,20 @@ use crate::rollout::{
         record::{Candidate, Unknown},
         rounds::{Entry, Round, Step},
     },
-    round::{choice::blocking_round, guide::Standing, versions::List},
+    round::{
+        choice::blocking_round,
+        guide::{Lineage, Standing},
+        versions::List,
+    },
     source::Offers,
     status::wait::Wait,
     target::{Proof, Target},
 };
 use jiff::Timestamp;
 use std::collections::BTreeSet;
+
+/// The record names no more of a round's new tries. A ban is then lifted from the rest, which have newer versions too.
+const MOST_RENEWED: usize = 16;
 
 /// A wait for a round, with its end if that is known.
 pub(super) type RoundWait = (Wait, Option<Timestamp>);
@@ -117,10 +124,12 @@ impl<'a> Pass<'a> {
             return Ok(None);
         };
         let waivers = self.waivers(target)?;
-        let (guide, Some(record)) = (self.guide(waivers)?, self.pool_record()?) else { return Ok(None) };
-        if let Some((failed, node, _)) = guide.repeated_by(list, scheme).first() {
-            let reason =
-                record.failed.iter().find(|ban| ban.release == *failed.id()).and_then(|ban| ban.reason.clone());
+        let (guide, record) = (self.guide(waivers)?, self.pool_record()?);
+        let host = Lineage { installed: &self.inputs.choice.installed, scheme };
+        if let Some((failure, _)) = guide.repeated_by(list, host).first() {
+            let ban = record.iter().flat_map(|record| &record.failed).find(|ban| ban.release == *failure.list.id());
+            let reason = ban.map_or(self.state.fallback.as_ref().map(|own| &own.reason), |ban| Some(&ban.reason));
+            let (node, reason) = (failure.node, reason.cloned().flatten());
             return Ok(Some(Wait::Banned {
                 target: target.clone(),
                 by: node.to_string(),
@@ -130,8 +139,8 @@ impl<'a> Pass<'a> {
         }
         let is_proven = guide.proves(list);
         let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, standing, list)| {
-            // The set of an older daemon never had a list.
-            let binds = !is_proven && matches!(standing, Standing::Failed(_)) && entry.round.is_some();
+            // Under 0.1.0, only a first node published its list.
+            let binds = !is_proven && matches!(standing, Standing::Failed(..)) && entry.round.is_some();
             let why = list.err().filter(|_| binds)?;
             Some(Wait::List { update: entry.label().into(), why, until: None })
         });
@@ -144,12 +153,17 @@ impl<'a> Pass<'a> {
         if !has_version || !self.pool_record()?.is_some_and(|record| record.is_first(candidate)) {
             return Ok(None);
         }
-        let replaces = match (self.list_of(&candidate.target), self.identity.source.offers) {
-            (Some(list), Offers::Packages(scheme)) => self.guide(Waivers::NONE)?.replaced_by(list, scheme),
+        let replaced = match (self.list_of(&candidate.target), self.identity.source.offers) {
+            (Some(list), Offers::Packages(scheme)) => {
+                let host = Lineage { installed: &self.inputs.choice.installed, scheme };
+                self.guide(Waivers::NONE)?.replaced_by(list, host)
+            }
             _ => Vec::new(),
         };
+        let renewed = replaced.iter().flat_map(|(_, versions)| versions.iter().take(MOST_RENEWED));
         Ok(Some(Round {
-            replaces,
+            renews: renewed.map(|version| version.name().into()).collect(),
+            replaces: replaced.into_iter().map(|(id, _)| id).collect(),
             node: candidate.name.clone(),
             label: candidate.target.label.clone(),
             began: self.now.shared(),

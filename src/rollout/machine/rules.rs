@@ -7,7 +7,10 @@ use crate::rollout::{
         state::{Pending, State},
     },
     policy::waivers::{Safeguard, Waivers},
-    pool::rounds::{Entry, Step},
+    pool::{
+        ring,
+        rounds::{Entry, Step},
+    },
     round::{
         held::{Held, Reason},
         versions::Version,
@@ -49,7 +52,7 @@ impl Pass<'_> {
     /// If each newer release replaced the staged one, daily releases would never outlast a soak or come of age.
     pub(super) fn keep_staged_release(&mut self) -> Flow<()> {
         let followed = self.followed_rounds(Waivers::NONE)?.into_iter().map(|round| round.id);
-        self.memory.followed_releases = followed.filter(|id| !id.is_set()).cloned().collect();
+        self.memory.followed_releases = followed.filter(|id| !id.is_set()).collect();
         let Some(pending) = self.state.pending.as_ref().filter(|pending| pending.target.is_new_release()) else {
             self.memory.outdated_offer = Outdated::No;
             return Ok(());
@@ -94,7 +97,8 @@ impl Pass<'_> {
                 noted.finished.push(entry.id.clone());
             }
         }
-        self.memory.for_followers = noted;
+        let banned = ring::shortened(noted.banned.into_iter().collect(), self.memory.lists.values().flatten());
+        self.memory.for_followers = ForFollowers { banned: banned.into_iter().collect(), ..noted };
         Ok(())
     }
 

@@ -20,6 +20,17 @@ impl Pass<'_> {
         matches!(self.identity.source.offers, Offers::Packages(_))
     }
 
+    fn is_kernel_kept_out(&self) -> bool {
+        let ended = self.inputs.jobs.get(&Job::Boot(BootOrder::Running));
+        matches!(ended, Some(Run::Ended { result: JobResult::Done, .. }))
+    }
+
+    /// Between turns: a new kernel that any reboot would start.
+    pub(super) fn kernel_of_next_boot(&self) -> Option<&Target> {
+        let is_new = |target: &&Target| target.is_kernel() && !self.state.handled.contains(&target.id);
+        self.inputs.offer.targets().iter().find(is_new).filter(|_| !self.is_kernel_kept_out())
+    }
+
     /// Between turns. A newer kernel is untried or banned, and a power cut must not boot it.
     pub(super) fn keep_boot_default(&mut self) -> Flow<()> {
         let (true, Offer::Known(targets)) = (self.has_packages(), &self.inputs.offer) else { return Ok(()) };
@@ -28,10 +39,7 @@ impl Pass<'_> {
             false => (BootOrder::Usual, BootOrder::Running),
         };
         self.used.insert(Used::Result(Job::Boot(other)));
-        let is_kept_out = matches!(
-            self.inputs.jobs.get(&Job::Boot(BootOrder::Running)),
-            Some(Run::Ended { result: JobResult::Done, .. })
-        );
+        let is_kept_out = self.is_kernel_kept_out();
         let kernel = targets.iter().find(|target| target.is_kernel() && is_kept_out && order == BootOrder::Running);
         let is_banned = kernel
             .map_or(Ok(None), |kernel| self.ban_on(kernel))?
@@ -53,6 +61,11 @@ impl Pass<'_> {
         if !(self.policy.health.rollback && self.has_packages() && turn.work.is_kernel()) {
             return Ok(());
         }
+        // Whatever kept the running kernel before the trial does not call the trial off.
+        if self.inputs.is_running(Job::Boot(BootOrder::Running)) {
+            return self.wait(Wait::Install);
+        }
+        self.used.insert(Used::Result(Job::Boot(BootOrder::Running)));
         let (trial, running) = (Job::Boot(BootOrder::NewOnce), self.running()?.kernel.clone());
         // Saved first, since a power cut starts the trial as soon as the boot loader has it.
         if !self.inputs.jobs.contains_key(&trial) && turn.previous != running {
@@ -70,14 +83,17 @@ impl Pass<'_> {
     /// The turn has stopped short of its reboot, and its kernel may yet be banned or removed.
     pub(super) fn call_off_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
         let may_be_arranged = self.inputs.jobs.contains_key(&Job::Boot(BootOrder::NewOnce)) || turn.previous.is_some();
-        if may_be_arranged
-            && turn.work.is_kernel()
-            && turn.boot == self.identity.boot
-            && self.job(Job::Boot(BootOrder::Running))?.is_none()
-        {
-            return self.wait(Wait::Install);
+        if !(may_be_arranged && turn.work.is_kernel() && turn.boot == self.identity.boot) {
+            return Ok(());
         }
-        Ok(())
+        let job = Job::Boot(BootOrder::Running);
+        match self.inputs.jobs.get(&job) {
+            Some(Run::Running) => self.wait(Wait::Install),
+            // The way back does not wait for a boot loader that is broken.
+            Some(&Run::Ended { result: JobResult::Failed(_), at }) if !self.has_uptime(at + MINUTE) => Ok(()),
+            None | Some(Run::Ended { result: JobResult::Failed(_), .. }) => act(Action::Start(job)),
+            Some(Run::Ended { .. }) => Ok(()),
+        }
     }
 
     pub(super) fn can_undo(&self, turn: &Turn) -> bool {

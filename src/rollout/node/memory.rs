@@ -11,7 +11,7 @@ use crate::rollout::{
     },
     round::{
         guide::Guide,
-        versions::{List, NoList},
+        versions::{List, NoList, Version, Versions},
     },
     status::ring_wait::RingWait,
 };
@@ -38,6 +38,7 @@ pub struct Memory {
     pub for_followers: ForFollowers,
     pub chain: Option<Chain>,
     pub census: Option<LastCensus>,
+    pub question: Option<Question>,
     pub gate_verdict: Option<String>,
     /// Why the last test container did not start, to be shown while the next is tried.
     pub container_fault: Option<String>,
@@ -105,6 +106,29 @@ pub struct LastCensus {
     /// The nodes that had not finished each round.
     pub behind: BTreeMap<TargetId, Vec<NodeName>>,
     pub trouble: Option<RingWait>,
+    pub answers: Answers,
+}
+
+/// What the Nodes of the followed pool have said of the versions that this host could install.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Answers {
+    /// In no round, but run there since then.
+    pub running: BTreeMap<Version, Timestamp>,
+    /// In a round, but run there no longer.
+    pub abandoned: Versions,
+    /// Of a package that no node there has.
+    pub absent: Versions,
+}
+
+/// Updates that the record of the followed pool does not account for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub about: Versions,
+    /// The start of the emergency, if there is one.
+    pub emergency: Option<Timestamp>,
+    /// The uptimes at which it came up, and was last put.
+    pub since: Duration,
+    pub asked: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

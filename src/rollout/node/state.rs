@@ -3,11 +3,15 @@
 use super::health::Baseline;
 use crate::rollout::{
     format::Stored,
-    names::{BootId, Pool, TargetId},
+    names::{BootId, Pool, TargetId, Uid},
     node::{departing::Departing, reboots::Reboots, surge::Surge},
     observe::objects::Namespaced,
     policy::published::KeptPolicy,
-    pool::{emergency::Emergency, record::Holder},
+    pool::{
+        emergency::Emergency,
+        record::{Ban, Holder},
+    },
+    round::versions::List,
     status::history::Change,
     target::Target,
 };
@@ -33,6 +37,9 @@ pub struct State {
     pub handled: BTreeSet<TargetId>,
     /// A release that failed here, remembered in case the Lease forgets.
     pub fallback: Option<Fallback>,
+    /// The pool's bans as last seen, for the same reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_bans: Option<PoolBans>,
     /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<TargetId>,
@@ -76,8 +83,22 @@ pub struct Fallback {
     pub release: TargetId,
     /// The record's count of lifted bans at the time.
     pub retries: u32,
+    /// Whose record that was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The packages that failed, until the host has a newer one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list: Option<List>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PoolBans {
+    pub pool: Pool,
+    pub lease: Uid,
+    pub retries: u32,
+    pub bans: Vec<Ban>,
 }
 
 /// One turn, from asking for a slot to giving it back.
@@ -109,6 +130,9 @@ pub struct Turn {
     /// Part of verification was missed or could not be made, so the turn proves nothing and lifts no ban.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unverified: bool,
+    /// The packages that it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub list: Option<List>,
     /// `Some` once packages may have changed.
     pub installed: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -384,6 +408,7 @@ impl Turn {
             surges: Vec::new(),
             parked: false,
             unverified: false,
+            list: None,
             installed: None,
             changes: Vec::new(),
             ran: None,

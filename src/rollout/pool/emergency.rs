@@ -3,7 +3,7 @@
 use crate::rollout::{
     format::Stored,
     policy::waivers::Request,
-    round::{choice::Choice, held::Held},
+    round::{choice::Choice, held::Held, roles::is_kernel},
     target::Target,
     text::{few, matches_any},
     time::{DAY, after, show_instant},
@@ -14,7 +14,6 @@ use std::{fmt, time::Duration};
 
 /// One that is forgotten must not become the way the pool works.
 pub const LONGEST_EMERGENCY: Duration = Duration::from_secs(7 * DAY.as_secs());
-const KERNEL_PACKAGES: [&str; 2] = ["linux-image", "kernel"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Emergency {
@@ -58,7 +57,6 @@ impl Emergency {
         } else if target.is_release() {
             is_named(&target.label)
         } else if target.is_kernel() {
-            let is_kernel = |name: &str| KERNEL_PACKAGES.iter().any(|start| name.starts_with(start));
             let kernels = installed.map(is_kernel).reduce(|one, other| one || other);
             return kernels.map(|is_the_fix| if is_the_fix { Request::Expedite } else { Request::RebootForFix });
         } else {

@@ -10,5 +10,6 @@ pub mod queue;
 pub mod record;
 pub mod ring;
 pub mod rounds;
+pub mod runs;
 pub mod slots;
 pub mod survey;

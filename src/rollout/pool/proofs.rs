@@ -7,13 +7,15 @@ use super::{
 };
 use crate::rollout::{
     names::{NodeName, TargetId},
+    round::guide::{Blame, Standing},
     target::{Proof, Target},
     time::after,
 };
 use jiff::Timestamp;
 use std::time::Duration;
 
-const MOST_BANS: usize = 8;
+/// Of those that nothing has replaced. None is ever forgotten, so a pool that has this many takes no update.
+pub const MOST_BANS: usize = 32;
 const MOST_UNBOOTED: usize = 4;
 const MOST_PROOFS: usize = 16;
 /// Half of them, so that a proof outlives its soak by at least as long again, and the rest have time to use it.
@@ -24,8 +26,17 @@ const LONGEST_BAN_REASON: usize = 200;
 impl Ban {
     fn new(release: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
-        let (until_verified, round, unknown) = Default::default();
-        Self { release: release.clone(), node: node.clone(), reason, until_verified, round, unknown }
+        let (until_verified, replaced, round, unknown) = Default::default();
+        Self { release: release.clone(), node: node.clone(), reason, until_verified, replaced, round, unknown }
+    }
+
+    pub fn standing(&self) -> Standing {
+        let blame = match self.round {
+            _ if !self.replaced.is_empty() => Blame::Packages(self.replaced.clone()),
+            Some(_) => Blame::Unproven,
+            None => Blame::All,
+        };
+        Standing::Failed(self.node.clone(), blame)
     }
 }
 
@@ -93,6 +104,10 @@ impl Record {
 
     /// A proof that is there already only counts as used, so that it is forgotten last.
     pub fn add_proof(&mut self, Passed { id, round, booted }: Passed, now: Timestamp, soak: Duration) {
+        if let Some(round) = &round {
+            let is_replaced = |ban: &&mut Ban| ban.replaced.is_empty() && round.replaces.contains(&ban.release);
+            self.failed.iter_mut().filter(is_replaced).for_each(|ban| ban.replaced = round.renews.clone());
+        }
         let known = self.proven.iter().position(|proven| proven.release == id).map(|index| self.proven.remove(index));
         let (first, latest, soaked, unknown) = (now, now, after(now, soak), Unknown::new());
         let new = Proven { release: id, first, latest, soaked, round, booted, unknown };
@@ -100,8 +115,9 @@ impl Record {
         while self.proven.len() > MOST_PROOFS {
             let older = &self.proven[..self.proven.len() - 1];
             let forgotten = self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
-            // Without this proof, such a ban would again cover the versions that the two sets share.
-            self.failed.retain(|ban| forgotten.round.iter().all(|round| !round.replaces.contains(&ban.release)));
+            // 0.1.0 did not say what it replaced. Without this proof, its ban would again cover what the two sets share.
+            let has_replaced = |ban: &Ban| forgotten.round.iter().any(|round| round.replaces.contains(&ban.release));
+            self.failed.retain(|ban| !ban.replaced.is_empty() || !has_replaced(ban));
         }
     }
 
@@ -125,8 +141,34 @@ impl Record {
         self.failed.retain(|ban| ban.release != *release || !ban.until_verified);
         if !self.failed.iter().any(|ban| ban.release == *release) {
             let ban = Ban { round: self.round_tried_by(node, release), ..Ban::new(release, node, reason) };
-            push_bounded(&mut self.failed, ban, MOST_BANS);
-            self.proven.retain(|proven| proven.release.as_ref() != Some(release));
+            self.add_ban(ban);
+        }
+    }
+
+    /// Only a ban whose versions have been replaced makes room for it.
+    fn add_ban(&mut self, ban: Ban) {
+        let oldest_replaced = self.failed.iter().position(|ban| !ban.replaced.is_empty());
+        if let Some(index) = oldest_replaced.filter(|_| self.failed.len() >= MOST_BANS) {
+            self.failed.remove(index);
+        }
+        self.proven.retain(|proven| proven.release.as_ref() != Some(&ban.release));
+        self.failed.push(ban);
+    }
+
+    pub fn has_room_for_ban(&self) -> bool {
+        self.failed.iter().filter(|ban| ban.replaced.is_empty()).count() < MOST_BANS
+    }
+
+    /// Takes in the bans of a Lease that is gone, unless an admin has lifted them since.
+    pub fn restore_bans(&mut self, bans: &[Ban], retries: u32) {
+        if self.retries > retries {
+            return;
+        }
+        self.retries = retries;
+        for ban in bans {
+            if self.has_room_for_ban() && !self.failed.iter().any(|known| known.release == ban.release) {
+                self.add_ban(ban.clone());
+            }
         }
     }
 
@@ -142,11 +184,7 @@ impl Record {
 
     pub fn ban_unbooted(&mut self, node: &NodeName, reason: &str) {
         for Unbooted { release, round, .. } in self.take_unbooted(node) {
-            push_bounded(
-                &mut self.failed,
-                Ban { round: Some(round), ..Ban::new(&release, node, Some(reason)) },
-                MOST_BANS,
-            );
+            self.add_ban(Ban { round: Some(round), ..Ban::new(&release, node, Some(reason)) });
         }
     }
 
@@ -157,7 +195,7 @@ impl Record {
         if self.is_first(first) && self.ban_on(&first.target).is_none() {
             let (id, round) = (&first.target.id, holder.round.clone());
             let ban = Ban { until_verified: true, round, ..Ban::new(id, &first.name, Some(reason)) };
-            push_bounded(&mut self.failed, ban, MOST_BANS);
+            self.add_ban(ban);
         }
     }
 

@@ -17,7 +17,11 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 pub const RECORD: &str = "host-upgrader/record";
 pub const MAX_HOLDERS: usize = 64;
@@ -55,7 +59,7 @@ pub struct Record {
     pub followed: BTreeMap<Pool, Heard>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
     pub retries: u32,
-    /// How many orders admins have given. Nodes read the orders again when this changes.
+    /// Grows with each order that an admin gives. Nodes read the orders again when this changes.
     #[serde(skip_serializing_if = "is_zero")]
     pub orders: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -185,6 +189,9 @@ pub struct Ban {
     /// Its first node failed or vanished, and lifts this by passing verification after all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub until_verified: bool,
+    /// The packages of which a newer version has been proven since. The ban is then on these alone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub replaced: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<Round>,
     #[serde(flatten)]

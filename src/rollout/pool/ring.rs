@@ -2,7 +2,11 @@
 //! what it has said itself, so silence never passes.
 
 use super::record::{Proven, Record, Unknown};
-use crate::rollout::names::{NodeName, Pool, TargetId};
+use crate::rollout::{
+    names::{NodeName, Pool, TargetId},
+    pool::runs::Runs,
+    round::versions::{List, Version},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -82,6 +86,9 @@ pub struct Witness {
     pub is_in_turn: bool,
     pub needs_reboot: bool,
     pub running: Option<String>,
+    /// Tells apart two images with one label. `None` under 0.1.0.
+    pub release: Option<TargetId>,
+    pub runs: Option<Runs>,
     /// The rounds of packages that it has.
     pub rounds: Vec<TargetId>,
     /// The rounds of packages of which it has nothing more to take.
@@ -110,6 +117,37 @@ pub struct Heard {
     pub banned: BTreeSet<String>,
     #[serde(flatten)]
     pub unknown: Unknown,
+}
+
+/// What is banned, in few enough words for a Node or a record. If there are too many, whole rounds are named by their ids.
+pub fn shortened<'a>(banned: BTreeSet<String>, lists: impl Iterator<Item = &'a List>) -> BTreeSet<String> {
+    if banned.len() <= MOST_BANNED {
+        return banned;
+    }
+    let lists = lists.filter(|list| list.iter().any(|version| banned.contains(&version.to_string())));
+    let rounds: Vec<_> = lists.map(|list| list.id().to_string()).collect();
+    // 0.1.0 knows only the versions.
+    let (versions, others): (Vec<_>, Vec<_>) = banned.into_iter().partition(|name| name.contains(' '));
+    let others = others.into_iter().take(MOST_BANNED * 4);
+    rounds.into_iter().chain(others).chain(versions.into_iter().take(MOST_BANNED)).collect()
+}
+
+impl Witness {
+    /// One that cannot check still runs what it has.
+    fn is_up(&self) -> bool {
+        matches!(self.trouble, None | Some(Trouble::CannotCheck))
+    }
+
+    fn is_on(&self, proof: &Proven) -> bool {
+        match &self.release {
+            Some(release) => proof.release.as_ref() == Some(release),
+            None => self.running.as_deref() == Some(proof.label()),
+        }
+    }
+
+    fn since(&self, version: &Version) -> Option<Timestamp> {
+        self.runs.as_ref()?.since(version)
+    }
 }
 
 impl Heard {
@@ -143,12 +181,40 @@ impl Census<'_> {
     }
 
     fn has_finished(&self, node: &Witness, proof: &Proven, id: &TargetId) -> bool {
-        let runs = |later: &Proven| later.first >= proof.first && node.running.as_deref() == Some(later.label());
+        let runs = |later: &Proven| later.first >= proof.first && node.is_on(later);
         let has_it = match id.is_set() {
             true => node.finished_rounds.contains(id) && !node.needs_reboot,
             false => self.record.proven.iter().any(runs),
         };
-        has_it && !node.is_in_turn && node.trouble.is_none()
+        has_it && !node.is_in_turn && node.is_up()
+    }
+
+    pub fn is_run(&self, version: &Version) -> bool {
+        self.counted().any(|node| node.since(version).is_some())
+    }
+
+    /// For a version in no round: when the last node got it, if none has yet to get it or to boot it.
+    pub fn run_since(&self, version: &Version) -> Option<Timestamp> {
+        let is_done = |node: &Witness| match node.since(version) {
+            Some(_) => node.is_up() && !node.is_in_turn && !node.needs_reboot,
+            None => node.runs.as_ref().is_some_and(|runs| !runs.awaits(version)),
+        };
+        self.counted().filter_map(|node| node.since(version)).max().filter(|_| self.counted().all(is_done))
+    }
+
+    /// No node has the package. One that does not say what it has may have it.
+    pub fn lacks_package(&self, version: &Version) -> bool {
+        self.counted().all(|node| node.runs.as_ref().is_some_and(|runs| !runs.has_package(version)))
+    }
+
+    /// No node runs this version of a round, or has gone on from it.
+    pub fn has_abandoned(&self, round: &TargetId, version: &Version) -> bool {
+        let vouches = |node: &Witness| {
+            node.runs.as_ref().is_none_or(|runs| {
+                runs.since(version).is_some() || node.rounds.contains(round) && runs.has_package(version)
+            })
+        };
+        !self.counted().any(vouches)
     }
 
     /// When the pool finished this round at the latest, or else the nodes that have not.

@@ -1,13 +1,13 @@
 //! The rounds in the record: who goes first on what, and how far each has come.
 
-use super::record::{Holder, Record, Unknown};
+use super::record::{Ban, Holder, Record, Unknown};
 use crate::rollout::{
     names::{NodeName, TargetId},
     time::DAY,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 /// Long enough for a weekly window.
 pub const LONGEST_WAIT_FOR_BOOT: Duration = Duration::from_secs(8 * DAY.as_secs());
@@ -26,6 +26,9 @@ pub struct Round {
     /// The failed sets of which it has a newer package.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<TargetId>,
+    /// The names of those packages.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub renews: BTreeSet<String>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -53,9 +56,7 @@ pub enum Step<'a> {
         soaked: Option<Timestamp>,
         booted: bool,
     },
-    Failed {
-        node: &'a NodeName,
-    },
+    Failed(&'a Ban),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +73,7 @@ impl Entry<'_> {
     }
 
     pub fn first_node(&self) -> Option<&NodeName> {
-        if let Step::Failed { node } = self.step { Some(node) } else { self.round.map(|round| &round.node) }
+        if let Step::Failed(ban) = self.step { Some(&ban.node) } else { self.round.map(|round| &round.node) }
     }
 }
 
@@ -102,12 +103,19 @@ impl Record {
         let failed = self.failed.iter().map(|ban| Entry {
             id: &ban.release,
             round: ban.round.as_ref(),
-            step: Step::Failed { node: &ban.node },
+            step: Step::Failed(ban),
         });
         verified.chain(unbooted).chain(trying).chain(failed)
     }
 
-    /// The sets whose lists are worth keeping, the one that is least missed first.
+    /// Those of `listed_sets`, and any that a holder may have published in order to ban it.
+    pub fn sets_to_keep(&self) -> Vec<TargetId> {
+        let listed = self.listed_sets();
+        let held = self.holders.iter().map(|holder| &holder.node.target.id).filter(|id| !listed.contains(id));
+        listed.iter().chain(held).cloned().collect()
+    }
+
+    /// The sets whose lists are worth reading, the one that is least missed first.
     pub fn listed_sets(&self) -> Vec<TargetId> {
         let parked = self.holders.iter().filter(|holder| holder.parked).map(|holder| &holder.node.target.id);
         let all = self.rounds(Duration::ZERO).map(|entry| entry.id).chain(parked);

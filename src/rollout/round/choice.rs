@@ -2,7 +2,7 @@
 //! versions refused until nothing speaks against its answer. So the pool can only narrow what the host's sources offer.
 
 use super::{
-    guide::{Guide, Listed, Standing},
+    guide::{Guide, Lineage, Listed, Standing},
     held::{Held, Reason},
     rules::{Exclusions, Rules},
     sources::Sources,
@@ -27,6 +27,10 @@ pub struct Choice {
     /// The same, if what its sources do not offer now will not come.
     pub not_offered: Vec<TargetId>,
     pub installed: Versions,
+    /// What it will install unless something fails, sooner or later.
+    pub awaited: Versions,
+    /// In a pool that follows another: every version that it could install.
+    pub on_offer: Versions,
     pub sources: Sources,
     /// The list is the fix that an emergency names, with what that depends on.
     pub is_urgent: bool,
@@ -74,6 +78,10 @@ pub fn blocking_round<'a>(guide: &'a Guide, rules: &Rules, version: &Version) ->
 }
 
 impl Chooser<'_> {
+    pub fn lineage(&self) -> Lineage<'_> {
+        Lineage { installed: self.installed, scheme: self.scheme }
+    }
+
     fn too_young(&self, version: &Version) -> Option<Reason> {
         let by_pool = self.guide.live().filter(|round| round.list.contains(version)).filter_map(|round| round.seen);
         let seen = by_pool.fold(self.first_seen.get(version).copied().unwrap_or(self.now), Timestamp::min);
@@ -93,6 +101,7 @@ impl Chooser<'_> {
 
     fn round_against(&self, version: &Version) -> Option<Reason> {
         match &self.guide.ring {
+            Some(ring) if !ring.has(version) && ring.absent.contains(version) => Some(Reason::NotRunInFollowedPool),
             Some(ring) if !ring.has(version) => Some(Reason::NotInFollowedPool),
             Some(ring) if !ring.has_passed(version) => Some(Reason::NotPassed),
             Some(_) | None => blocking_round(self.guide, self.rules, version).map(|_| Reason::RoundUnderWay),
@@ -115,7 +124,7 @@ impl Chooser<'_> {
         if aim != Aim::Lead || !forbidden.is_empty() {
             return forbidden;
         }
-        self.guide.repeated_by(set, self.scheme).into_iter().flat_map(|(.., shared)| shared).collect()
+        self.guide.repeated_by(set, self.lineage()).into_iter().flat_map(|(.., shared)| shared).collect()
     }
 
     pub fn is_for_later(&self, set: &Versions) -> bool {
@@ -158,7 +167,7 @@ impl Chooser<'_> {
         let installed = self.installed;
         let above = installed.iter().filter(|version| self.rules.is_above_pins(version, self.scheme));
         let by_rule = installed.iter().filter(|version| self.rules.against(version) == Some(Reason::Banned));
-        let failed = self.guide.failures().flat_map(|(.., suspects)| suspects);
+        let failed = self.guide.failures().flat_map(|failure| failure.suspects);
         let failed = failed.filter(|version| installed.contains(version) && !self.guide.is_live(version));
         let by_rule = by_rule.map(|version| Held::package(version, Reason::HasBanned));
         let above = above.map(|version| Held::package(version, Reason::AbovePin));

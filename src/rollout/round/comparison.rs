@@ -48,13 +48,13 @@ impl<M: PackageManager> Comparison<'_, M> {
         let left: Versions =
             self.newest_of(&catalog.wanted).into_iter().chain(self.newest_of(&allowed)).cloned().collect();
         let failures: Vec<_> = chooser.guide.failures().collect();
-        let failure = |version: &Version| failures.iter().find(|(.., suspects)| suspects.contains(version));
+        let failure = |version: &Version| failures.iter().find(|failure| failure.covers(version));
         let (mut held, mut unexplained) = (Vec::new(), Vec::new());
         for version in &left {
             let reason = (self.exclusion(version))
                 .or_else(|| catalog.reasons.get(version).cloned())
                 .or_else(|| chooser.reason_to_hold(version))
-                .or_else(|| failure(version).map(|(_, node, _)| Reason::Failed((*node).clone())))
+                .or_else(|| failure(version).map(|failure| Reason::Failed(failure.node.clone())))
                 .or_else(|| self.newest.contains(version).then_some(Reason::NeedsHeld));
             match reason {
                 Some(reason) => held.push(Held::package(version, reason)),

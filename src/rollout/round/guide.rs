@@ -1,6 +1,6 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
-use super::versions::{List, Scheme, Version, Versions, of_package};
+use super::versions::{List, Scheme, Version, Versions, of_name, of_package};
 use crate::rollout::names::{NodeName, TargetId, Uid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -23,6 +23,8 @@ pub struct Guide {
 pub struct Ring {
     pub passed: Vec<List>,
     pub coming: Vec<List>,
+    /// On offer here, and of a package that no node there has.
+    pub absent: Versions,
     /// Each as `name version`.
     pub banned: BTreeSet<String>,
 }
@@ -61,11 +63,50 @@ pub enum Standing {
     /// Its first node is still at it, or the soak is not over.
     UnderWay,
     Proven,
-    Failed(NodeName),
+    Failed(NodeName, Blame),
 }
 
-fn is_replaced(failed: &Versions, by: &Versions, scheme: Scheme) -> bool {
-    failed.iter().any(|failed| of_package(by, failed).any(|version| scheme.is_newer(version, failed)))
+/// Which versions of a failed set are banned.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Blame {
+    /// It failed on its first node, so what the pool had proven is not the cause.
+    Unproven,
+    /// It failed although it was proven.
+    All,
+    /// Newer versions of these packages have been proven since.
+    Packages(BTreeSet<String>),
+}
+
+/// A failed round.
+pub struct Failure<'a> {
+    pub list: &'a List,
+    pub node: &'a NodeName,
+    pub suspects: Versions,
+}
+
+/// A host's own versions, and the order that they are in.
+#[derive(Clone, Copy)]
+pub struct Lineage<'a> {
+    pub installed: &'a Versions,
+    pub scheme: Scheme,
+}
+
+impl Failure<'_> {
+    /// One source is built for every architecture, so its fault is too.
+    pub fn covers(&self, version: &Version) -> bool {
+        of_name(&self.suspects, version.name()).any(|suspect| suspect.number() == version.number())
+    }
+
+    /// Those of a set that were published after a suspect. On a host that is past the suspect already, as on the next
+    /// release of its distribution, a higher number says nothing of that.
+    fn renewed_in<'s>(&self, set: &'s Versions, host: Lineage<'_>) -> Vec<&'s Version> {
+        let renews = |version: &Version, suspect: &Version| {
+            host.scheme.is_newer(version, suspect)
+                && !of_package(host.installed, version).any(|own| host.scheme.is_newer(own, suspect))
+        };
+        let pairs = self.suspects.iter().flat_map(|suspect| of_name(set, suspect.name()).map(move |it| (it, suspect)));
+        pairs.filter(|(version, suspect)| renews(version, suspect)).map(|(version, _)| version).collect()
+    }
 }
 
 impl Guide {
@@ -75,11 +116,31 @@ impl Guide {
 
     /// Those that have not failed.
     pub fn live(&self) -> impl Iterator<Item = &Listed> {
-        self.rounds.iter().filter(|round| !matches!(round.standing, Standing::Failed(_)))
+        self.rounds.iter().filter(|round| !matches!(round.standing, Standing::Failed(..)))
     }
 
-    pub fn is_proven(&self, version: &Version) -> bool {
+    fn was_proven(&self, version: &Version) -> bool {
         self.rounds(Standing::Proven).any(|list| list.contains(version))
+    }
+
+    fn is_blamed(&self, version: &Version, blame: &Blame) -> bool {
+        match blame {
+            Blame::Unproven => !self.was_proven(version),
+            Blame::All => true,
+            Blame::Packages(names) => names.contains(version.name()),
+        }
+    }
+
+    /// A round has proven it, and it has not failed since.
+    pub fn is_proven(&self, version: &Version) -> bool {
+        let bans_it = |round: &Listed| match &round.standing {
+            Standing::Failed(_, blame) => {
+                of_name(&round.list, version.name()).any(|it| it.number() == version.number())
+                    && self.is_blamed(version, blame)
+            }
+            Standing::UnderWay | Standing::Proven => false,
+        };
+        self.was_proven(version) && !self.rounds.iter().any(bans_it)
     }
 
     pub fn proves(&self, set: &Versions) -> bool {
@@ -92,24 +153,26 @@ impl Guide {
             || self.ring.as_ref().is_some_and(|ring| ring.has(version))
     }
 
-    /// The unproven versions of a failed round, with its first node.
-    pub fn failures(&self) -> impl Iterator<Item = (&List, &NodeName, Versions)> {
-        self.rounds.iter().filter_map(|round| {
-            let Standing::Failed(node) = &round.standing else { return None };
-            Some((&round.list, node, round.list.iter().filter(|version| !self.is_proven(version)).cloned().collect()))
+    pub fn failures(&self) -> impl Iterator<Item = Failure<'_>> {
+        self.rounds.iter().filter_map(|Listed { list, standing, .. }| {
+            let Standing::Failed(node, blame) = standing else { return None };
+            let suspects = list.iter().filter(|version| self.is_blamed(version, blame)).cloned().collect();
+            Some(Failure { list, node, suspects })
         })
     }
 
-    pub fn replaced_by(&self, set: &Versions, scheme: Scheme) -> Vec<TargetId> {
-        let replaced = self.failures().filter(|(.., suspects)| is_replaced(suspects, set, scheme));
-        replaced.map(|(list, ..)| list.id().clone()).collect()
+    /// The failed rounds on which this set is a new try, each with the versions that make it one.
+    pub fn replaced_by<'s>(&self, set: &'s Versions, host: Lineage<'_>) -> Vec<(TargetId, Vec<&'s Version>)> {
+        let tries = self.failures().map(|failure| (failure.list.id().clone(), failure.renewed_in(set, host)));
+        tries.filter(|(_, renewed)| !renewed.is_empty()).collect()
     }
 
-    /// The failed rounds that this set would repeat, with the versions it shares. One newer package makes it a new try.
-    pub fn repeated_by(&self, set: &Versions, scheme: Scheme) -> Vec<(&List, &NodeName, Versions)> {
-        let repeats = self.failures().filter_map(|(list, node, suspects)| {
-            let shared: Versions = suspects.intersection(set).cloned().collect();
-            (!shared.is_empty() && !is_replaced(&suspects, set, scheme)).then_some((list, node, shared))
+    /// The failed rounds that this set would repeat, with the versions that it shares. One newer package makes it a new try.
+    pub fn repeated_by(&self, set: &Versions, host: Lineage<'_>) -> Vec<(Failure<'_>, Versions)> {
+        let repeats = self.failures().filter_map(|failure| {
+            let is_shared = |version: &&Version| failure.covers(version) && !self.is_proven(version);
+            let shared: Versions = set.iter().filter(is_shared).cloned().collect();
+            (!shared.is_empty() && failure.renewed_in(set, host).is_empty()).then_some((failure, shared))
         });
         repeats.collect()
     }

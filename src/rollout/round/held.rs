@@ -46,6 +46,8 @@ pub enum Reason {
     Hidden,
     Locked,
     Phased,
+    /// No node of the followed pool has the package, so none will ever try it.
+    NotRunInFollowedPool,
     NotInFollowedPool,
     NeedsHeld,
     /// The followed pool has a round with it, which has not finished or is banned.
@@ -79,7 +81,7 @@ impl Reason {
             | Self::Locked => "hold",
             Self::Phased => "phased",
             Self::NeedsHeld => "dependency",
-            Self::NotInFollowedPool | Self::NotPassed => "follows",
+            Self::NotRunInFollowedPool | Self::NotInFollowedPool | Self::NotPassed => "follows",
             Self::RoundUnderWay => "round",
             Self::OutOfScope => "scope",
             Self::Excluded | Self::RuntimeLeft => "exclude",
@@ -118,6 +120,7 @@ impl Reason {
             | Self::Outranked
             | Self::SourceNotAllowed
             | Self::Step
+            | Self::NotRunInFollowedPool
             | Self::Failed(_) => true,
             Self::Gone
             | Self::Banned
@@ -170,6 +173,9 @@ impl Reason {
             Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
             Self::Phased => format!("a phased rollout holds back {what}"),
             Self::NeedsHeld => format!("a dependency that may not be installed holds back {what}"),
+            Self::NotRunInFollowedPool => format!(
+                "rollout.follows holds back {what}, which no node of the followed pool has; install it there, or approve it"
+            ),
             Self::NotInFollowedPool => {
                 format!("rollout.follows holds back {what}, which is in no followed or approved round")
             }

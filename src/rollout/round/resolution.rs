@@ -123,7 +123,7 @@ impl<M: PackageManager> Resolver<'_, M> {
             return Ok(survey);
         }
         // It gets no turn, but the wait then names the ban.
-        let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.scheme).is_empty();
+        let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.lineage()).is_empty();
         if plan.is_none() && self.download_problem.is_none() && failed() {
             plan = Some(self.newest.clone());
         }
@@ -154,7 +154,11 @@ impl<M: PackageManager> Resolver<'_, M> {
         let kept = self.kept.iter().flat_map(|kept| &kept.list).flat_map(|list| list.iter()).cloned().collect();
         let held =
             Comparison { manager: *manager, chooser, catalog, newest: &newest.versions, coming, kept }.held().await?;
+        let awaited = newest.versions.iter().chain(&lead.versions).chain(list.iter().flat_map(|list| list.iter()));
+        let on_offer = chooser.guide.ring.as_ref().map(|_| &catalog.offered | &newest.versions);
         let choice = Choice {
+            awaited: awaited.filter(|version| chooser.lasting_rule_against(version).is_none()).cloned().collect(),
+            on_offer: on_offer.unwrap_or_default(),
             seen: list
                 .iter()
                 .flat_map(|list| list.iter())

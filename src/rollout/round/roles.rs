@@ -17,6 +17,29 @@ const BOOT_FILES: &[&str] = &[
     "*-firmware", "linux-firmware*",
 ];
 
+const KERNELS: &[&str] = &["linux-image*", "proxmox-kernel*", "pve-kernel*", "*-kernel-*", "kernel*"];
+/// They come with a kernel, and have its release in their names.
+const KERNEL_PARTS: &[&str] = &["linux-*", "proxmox-*", "pve-kernel-*", "pve-headers-*"];
+/// What rpm has one version of, though it is built with the kernel.
+const KERNEL_TOOLS: &[&str] = &["*-headers", "*-tools*", "*-libbpf*", "*-macros", "*-doc", "*-matched", "*-abi-*"];
+
+/// It may bring a kernel.
+pub fn is_kernel(package: &str) -> bool {
+    matches_any(KERNELS, package)
+}
+
+/// dpkg has one such package for each kernel: `linux-modules-6.8.0-50-generic`, and not `linux-base`.
+pub fn is_named_after_kernel(package: &str) -> bool {
+    let is_release = |part: &str| part.starts_with(|c: char| c.is_ascii_digit()) && part.contains('.');
+    package.split('-').any(is_release) && matches_any(KERNEL_PARTS, package)
+}
+
+/// rpm keeps several versions of it side by side, so an install replaces none.
+pub fn is_side_by_side(package: &str) -> bool {
+    let is_family = |rest: &str| rest.is_empty() || rest.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+    package.strip_prefix("kernel").is_some_and(is_family) && !matches_any(KERNEL_TOOLS, package)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// It starts containers. A broken one shows only when the next container starts.
@@ -55,6 +78,29 @@ impl Role {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_family_of_kernels_is_known() {
+        for (package, expected) in [
+            ("linux-image-6.8.0-50-generic", [true, true, false]),
+            ("linux-modules-6.8.0-50-generic", [false, true, false]),
+            ("proxmox-kernel-6.8.12-4-pve-signed", [true, true, false]),
+            ("pve-kernel-5.15.158-2-pve", [true, true, false]),
+            ("linux-base", [false; 3]),
+            ("kernel", [true, false, true]),
+            ("kernel6.12", [true, false, true]),
+            ("kernel-64k-core", [true, false, true]),
+            ("kernel-debug-modules", [true, false, true]),
+            ("kernel-tools-libs", [true, false, false]),
+            ("kernel-headers", [true, false, false]),
+        ] {
+            assert_eq!(
+                [is_kernel, is_named_after_kernel, is_side_by_side].map(|is| is(package)),
+                expected,
+                "{package}"
+            );
+        }
+    }
 
     #[test]
     fn a_package_that_is_only_named_like_a_driver_is_none() {

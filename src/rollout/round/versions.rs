@@ -1,6 +1,7 @@
 //! Package versions, and the list of them that makes a round.
 
 use crate::rollout::{names::TargetId, text::stable_hash};
+use serde::{Deserialize, Serialize};
 use std::{cmp::Ordering, collections::BTreeSet, fmt, sync::Arc};
 
 pub const MOST_VERSIONS: usize = 5000;
@@ -83,8 +84,15 @@ pub fn of_package<'a>(all: &'a Versions, like: &Version) -> impl Iterator<Item =
     all.range(&start..).take_while(move |version| version.package() == start.line())
 }
 
+/// Those among `all` that have this name, for any architecture.
+pub fn of_name<'a>(all: &'a Versions, name: &str) -> impl Iterator<Item = &'a Version> + use<'a> {
+    let start = Version(format!("{name} ").into());
+    all.range(&start..).take_while(move |version| version.line().starts_with(start.line()))
+}
+
 /// The versions that one turn installs. Its id is the same on every host that has the same ones pending.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct List {
     id: TargetId,
     versions: Arc<Versions>,
@@ -130,6 +138,20 @@ impl List {
 
     pub fn text(&self) -> String {
         lines(&self.versions)
+    }
+}
+
+impl From<List> for String {
+    fn from(list: List) -> Self {
+        list.text()
+    }
+}
+
+impl TryFrom<String> for List {
+    type Error = NoList;
+
+    fn try_from(text: String) -> Result<Self, NoList> {
+        Self::parse(&text)
     }
 }
 

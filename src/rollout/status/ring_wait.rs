@@ -22,6 +22,7 @@ pub enum RingWait {
     Banned { what: String },
     Untried { follows: Follows, update: String },
     Unfinished { pool: Pool, update: String, behind: Vec<NodeName> },
+    Abandoned { pool: Pool, update: String },
     Delay(Timestamp),
 }
 
@@ -38,9 +39,19 @@ impl RingWait {
         if census.counted().next().is_none() {
             return Some(Self::Broken(Broken::Empty(pool.clone())));
         }
+        Self::for_trouble(pool, census, |trouble| trouble != Trouble::CannotCheck)
+    }
+
+    /// It holds up only what its node has not finished.
+    pub fn for_checks(pool: &Pool, census: &Census<'_>) -> Option<Self> {
+        Self::for_trouble(pool, census, |trouble| trouble == Trouble::CannotCheck)
+    }
+
+    fn for_trouble(pool: &Pool, census: &Census<'_>, counts: fn(Trouble) -> bool) -> Option<Self> {
         let mut idle = census.counted().filter(|node| census.record.holder(&node.name).is_none());
         idle.find_map(|node| {
-            Some(Self::Trouble { pool: pool.clone(), node: node.name.clone(), trouble: node.trouble? })
+            let trouble = node.trouble.filter(|trouble| counts(*trouble))?;
+            Some(Self::Trouble { pool: pool.clone(), node: node.name.clone(), trouble })
         })
     }
 
@@ -50,6 +61,7 @@ impl RingWait {
             | Self::Halted { .. }
             | Self::Overdue { .. }
             | Self::Trouble { .. }
+            | Self::Abandoned { .. }
             | Self::Banned { .. } => true,
             Self::Untried { .. } | Self::Unfinished { .. } | Self::Delay(_) => false,
         }
@@ -74,6 +86,9 @@ impl fmt::Display for RingWait {
                 write!(f, "pool {pool} to finish {update}")
             }
             Self::Unfinished { pool, update, behind } => write!(f, "pool {pool} to finish {update} on {}", few(behind)),
+            Self::Abandoned { pool, update } => {
+                write!(f, "a node of pool {pool} to run {update}, which none does now; add one, or approve it")
+            }
             Self::Delay(end) => write!(f, "rollout.follow-delay to end at {}", show_instant(*end)),
         }
     }

@@ -5,7 +5,7 @@ use crate::rollout::{
     names::NodeName,
     node::maintenance::Maintenance,
     policy::{Checkpoint, Hook},
-    pool::{pause::Pause, record::Halt, slots::Conflict},
+    pool::{pause::Pause, proofs::MOST_BANS, record::Halt, slots::Conflict},
     round::{
         held::{Held, sentences},
         versions::NoList,
@@ -50,6 +50,7 @@ pub enum Wait {
         reason: Option<String>,
         boots_anyway: bool,
     },
+    TooManyBans,
     Withheld(Target, Withheld),
     RebootLimit(Timestamp),
     Backoff {
@@ -143,7 +144,7 @@ impl Wait {
             Self::Staging | Self::EarliestCheck | Self::Withheld(_, Withheld::Discarded) => "staging",
             Self::Source => "source",
             Self::StuckTrigger(_) => "stuck-trigger",
-            Self::Banned { .. } => "banned",
+            Self::Banned { .. } | Self::TooManyBans => "banned",
             Self::Withheld(_, Withheld::RolledBack) => "rolled-back",
             Self::Withheld(_, Withheld::ByServer(_)) => "update-server",
             Self::Withheld(_, Withheld::Doubtful(_)) => "doubtful-boot",
@@ -231,6 +232,7 @@ impl Wait {
                 | Self::Record(_)
                 | Self::StuckTrigger(_)
                 | Self::Banned { .. }
+                | Self::TooManyBans
                 | Self::List { until: None, .. }
                 | Self::Withheld(_, Withheld::Doubtful(_))
                 | Self::RebootLimit(_)
@@ -273,6 +275,11 @@ impl fmt::Display for Wait {
             }
             Self::Source => write!(f, "the update source to answer"),
             Self::StuckTrigger(target) => write!(f, "a trigger to clear that is still set after its turn: {target}"),
+            Self::TooManyBans => write!(
+                f,
+                "`host-upgrader resume --retry`: the pool has {MOST_BANS} bans and can keep no more, so move those that \
+                 still matter to update.ban"
+            ),
             Self::Banned { target, by, reason, boots_anyway } => {
                 let newer = if target.is_install() { "version" } else { "OS version" };
                 write!(f, "a newer {newer} or `host-upgrader resume --retry`: {target} failed on {by}")?;

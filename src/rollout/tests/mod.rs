@@ -1,6 +1,7 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
 mod applications;
+mod bans;
 mod bell;
 mod budgets;
 mod control_plane;
@@ -10,6 +11,7 @@ mod estimates;
 mod field_cases;
 mod formats;
 mod host;
+mod long_rings;
 mod long_rollout;
 mod machine;
 mod maintenance;

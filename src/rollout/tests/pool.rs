@@ -8,6 +8,7 @@ use super::{
 use crate::rollout::{
     observe::freshness::Facts,
     round::versions::List,
+    status::wait::Wait,
     target::Kind,
     text::few,
     time::{MINUTE, SECOND, after},
@@ -33,14 +34,18 @@ impl Pool {
         Self { world, time: MINUTE, settings: SOAK }
     }
 
+    pub fn wait(&mut self, index: usize) -> Option<Wait> {
+        self.time += 20 * SECOND;
+        let wait = self.world.run(index, &policy(self.settings), at(after(START, self.time), self.time));
+        assert_eq!(self.world.broken, None);
+        wait
+    }
+
     /// The kind of wait that it comes to, once any head start has passed.
     pub fn waits(&mut self, index: usize) -> &'static str {
         let mut kind = "slot";
         for _ in 0..4 {
-            self.time += 20 * SECOND;
-            let wait = self.world.run(index, &policy(self.settings), at(after(START, self.time), self.time));
-            assert_eq!(self.world.broken, None);
-            kind = wait.map_or("nothing", |wait| wait.kind());
+            kind = self.wait(index).map_or("nothing", |wait| wait.kind());
             if kind != "slot" {
                 break;
             }

@@ -1,13 +1,16 @@
 //! Tables for rings: one pool in memory follows another.
 
 use super::{
-    host::Quality,
+    host::{Host, Quality},
     pool::Pool,
     world::{World, bump},
 };
 use crate::rollout::{
-    names::Pool as Name,
-    pool::ring::{self, Broken, Link, Trouble, Witness},
+    names::{Pool as Name, TargetId},
+    pool::{
+        ring::{self, Broken, Link, Trouble, Witness},
+        runs::Runs,
+    },
     target::Kind,
     time::{DAY, HOUR, MINUTE},
 };
@@ -15,9 +18,9 @@ use std::time::Duration;
 
 const FOLLOWS: &str = "rollout.follows = 'staging'\nrollout.follow-delay = '2d'";
 
-struct Rings {
-    staging: Pool,
-    production: Pool,
+pub struct Rings {
+    pub staging: Pool,
+    pub production: Pool,
 }
 
 impl Rings {
@@ -33,11 +36,17 @@ impl Rings {
     }
 
     /// Shows production what staging has become, a while later.
-    fn after(&mut self, time: Duration) -> &mut Pool {
+    pub fn after(&mut self, time: Duration) -> &mut Pool {
         let Self { staging, production } = self;
+        let before = production.world.followed.take().map(|(_, nodes)| nodes).unwrap_or_default();
+        let runs = |host: &Host| {
+            let before = before.iter().find(|node| node.name == host.node.name).and_then(|node| node.runs.clone());
+            host.packages.as_ref().map(|_| Runs::renewed(before, &host.inputs.choice, staging.now()))
+        };
         let witnesses = staging.world.hosts.iter().map(|host| Witness {
             name: host.node.name.clone(),
             trouble: (!host.node.is_ready()).then_some(Trouble::NotReady),
+            runs: runs(host),
             is_in_turn: host.state.turn.is_some(),
             running: host.running().release.map(|release| release.to_string()),
             finished_rounds: host.inputs.choice.finished.clone(),
@@ -62,7 +71,7 @@ impl Rings {
 #[test]
 fn a_pool_takes_exactly_what_the_other_has_finished_and_then_run_for_the_delay() {
     let mut rings = Rings::of_packages(&["a=1"; 2]);
-    assert_eq!(rings.after(HOUR).waits(0), "nothing");
+    assert_eq!(rings.after(HOUR).waits(0), "held-back");
     rings.staging.installs(0);
     assert_eq!([0, 1].map(|index| rings.after(3 * DAY).waits(index)), ["follows"; 2]);
     rings.staging.installs(1);
@@ -83,7 +92,7 @@ fn a_package_that_the_other_pool_lacks_is_never_taken_even_if_the_source_offers_
     (0..2).for_each(|index| _ = rings.staging.installs(index));
     rings.after(MINUTE).waits(0);
     let production = rings.after(2 * DAY);
-    assert_eq!((production.installs(0), production.has(0)), ("nothing", "a 2, rare 1".into()));
+    assert_eq!((production.installs(0), production.has(0)), ("held-back", "a 2, rare 1".into()));
     production.offers(0, "rare=2");
     assert_eq!(production.waits(0), "follows");
 }
@@ -196,6 +205,76 @@ fn an_emergency_waives_the_delay_and_not_the_other_pool() {
     rings.finish_release();
     rings.after(10 * MINUTE).waits(0);
     assert_eq!(rings.production.waits(0), "reboot");
+}
+
+fn of_packages(staging: &[&str], production: &[&str], mirror: &str) -> Rings {
+    let pool = |installed, settings| Pool { settings, ..Pool::new(Kind::LivePackages, installed, mirror) };
+    Rings { staging: pool(staging, ""), production: pool(production, FOLLOWS) }
+}
+
+#[test]
+fn a_version_whose_only_node_there_is_deleted_is_not_taken_and_the_rest_of_its_round_is() {
+    let mut rings = of_packages(&["a=1 db=1", "a=1"], &["a=1 db=1"], "a=2 db=2");
+    (0..2).for_each(|index| _ = rings.staging.installs(index));
+    assert_eq!(rings.after(MINUTE).waits(0), "follows");
+    rings.staging.world.hosts.remove(0);
+    rings.after(3 * DAY).waits(0);
+    assert_eq!((rings.production.installs(0), rings.production.has(0)), ("follows", "a 2, db 1".into()));
+    assert!(rings.production.wait(0).unwrap().needs_admin());
+}
+
+#[test]
+fn what_the_other_pool_runs_passes_after_the_delay_although_its_record_is_lost() {
+    let mut rings = of_packages(&["a=1"; 2], &["a=1"], "a=2");
+    rings.staging.installs(0);
+    rings.staging.world.recreate_lease();
+    assert_eq!(rings.after(3 * DAY).waits(0), "held-back", "one node there has yet to take it");
+    rings.staging.installs(1);
+    rings.staging.world.recreate_lease();
+    assert_eq!(rings.after(DAY).waits(0), "follows");
+    assert_eq!((rings.after(DAY).installs(0), rings.production.has(0)), ("nothing", "a 2".into()));
+}
+
+#[test]
+fn a_package_that_no_node_there_has_needs_an_admin_and_one_that_is_only_late_does_not() {
+    for (staging, needs_admin) in [("a=1", true), ("a=1 rare=1", false)] {
+        let mut rings = of_packages(&[staging], &["rare=1"], "rare=2");
+        assert_eq!(rings.after(HOUR).waits(0), "held-back");
+        assert_eq!(rings.production.world.hosts[0].inputs.choice.held[0].reason.needs_admin(), needs_admin);
+    }
+}
+
+#[test]
+fn a_ban_there_on_more_versions_than_a_node_can_name_holds_for_all_of_them() {
+    let all = |number: u32| (0..40).map(|index| format!("lab{index}={number} ")).collect::<String>();
+    let mut rings = of_packages(&[&all(1)], &[&all(1)], &all(2));
+    rings.staging.installs(0);
+    rings.after(MINUTE).waits(0);
+    rings.staging.settings = "update.ban = ['lab*=2']";
+    rings.staging.waits(0);
+    assert_eq!([rings.after(3 * DAY).waits(0), rings.production.waits(0)], ["follows"; 2]);
+}
+
+#[test]
+fn a_node_there_that_cannot_check_holds_up_only_what_it_has_not_finished() {
+    for (finished, wait) in [(2, "install"), (1, "follows")] {
+        let mut rings = Rings::of_packages(&["a=1"]);
+        (0..finished).for_each(|index| _ = rings.staging.installs(index));
+        for time in [MINUTE, 3 * DAY] {
+            rings.after(time).world.followed.as_mut().unwrap().1[1].trouble = Some(Trouble::CannotCheck);
+            rings.production.waits(0);
+        }
+        let waiting = rings.production.wait(0).unwrap();
+        assert_eq!((waiting.kind(), waiting.needs_admin()), (wait, finished == 1));
+    }
+}
+
+#[test]
+fn a_node_there_on_another_image_with_the_same_label_has_not_finished() {
+    let mut rings = Rings::of_releases();
+    rings.finish_release();
+    rings.after(3 * DAY).world.followed.as_mut().unwrap().1[1].release = Some(TargetId::new("sha256:old"));
+    assert_eq!([rings.production.waits(0), rings.production.waits(0)], ["follows"; 2]);
 }
 
 #[test]

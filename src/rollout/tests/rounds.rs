@@ -7,6 +7,7 @@ use super::{
     world::World,
 };
 use crate::rollout::{
+    names::{NodeName, TargetId},
     pool::{pause::Pause, proofs::MOST_SOAKING},
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE},
@@ -17,7 +18,7 @@ fn a_version_that_appears_during_the_soak_waits_for_its_own_first_node() {
     let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 3], "a=2");
     assert_eq!([pool.installs(0), pool.waits(1), pool.waits(2)], ["nothing", "soak", "soak"]);
     pool.world.publish("a=3");
-    assert_eq!([0, 1, 2].map(|index| pool.waits(index)), ["soak"; 3]);
+    assert_eq!([0, 1, 2].map(|index| pool.waits(index)), ["held-back", "soak", "soak"]);
     pool.time += HOUR;
     assert_eq!([pool.waits(1), pool.waits(2), pool.waits(0)], ["install", "install", "slot"]);
     assert_eq!([pool.installs(1), pool.installs(2)], ["slot", "install"]);
@@ -184,7 +185,7 @@ fn a_reboot_does_not_wait_behind_packages_that_soak() {
 }
 
 #[test]
-fn a_ban_is_forgotten_with_the_proof_of_the_set_that_replaced_it() {
+fn a_ban_whose_versions_are_replaced_is_the_only_one_to_make_room() {
     let mut pool = Pool::new(Kind::LivePackages, &["a=1 b=1", "a=1 b=1 c=1"], "a=2 b=2");
     pool.world.quality = Quality::FailsToInstall;
     pool.installs(0);
@@ -196,7 +197,10 @@ fn a_ban_is_forgotten_with_the_proof_of_the_set_that_replaced_it() {
         assert_eq!(pool.installs(1), "nothing");
         pool.time += HOUR;
     }
-    assert!(pool.world.record().failed.is_empty());
+    let record = pool.world.record_mut();
+    assert_eq!(record.failed[0].replaced, ["a".into()].into());
+    (0..32).for_each(|number| record.ban(&TargetId::new(number.to_string()), &NodeName::new("n"), None));
+    assert!(record.failed.iter().map(|ban| ban.release.parse::<u8>().unwrap()).eq(0..32));
 }
 
 #[test]

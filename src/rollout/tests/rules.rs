@@ -106,13 +106,15 @@ fn the_record_stays_bounded() {
     for number in 0..1000 {
         let node = with(&format!("n{number}"), |it| it.target.id = TargetId::new(number.to_string()));
         record.release(&node.name, None);
-        record.ban(&node.target.id, &node.name, None);
+        if record.has_room_for_ban() {
+            record.ban(&node.target.id, &node.name, None);
+        }
         record.prove(&holding(node.clone()), true, START, HOUR);
         record.enqueue(place(node), START);
     }
     assert_eq!(
         [record.exemptions.len(), record.failed.len(), record.proven.len(), record.queue.len()],
-        [64, 8, 16, PLACES + 2]
+        [64, 32, 16, PLACES + 2]
     );
 }
 

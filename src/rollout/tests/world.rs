@@ -212,6 +212,13 @@ impl World {
         });
     }
 
+    pub fn recreate_lease(&mut self) {
+        self.may_lose_proofs = true;
+        let uid = Uid::new(format!("{}+", self.lease.revision.uid));
+        self.lease = Lease::new(Revision { uid, ..self.lease.revision.clone() }, &Default::default());
+        bump(&mut self.lease.revision);
+    }
+
     /// As `host-upgrader resume` does.
     pub fn resume(&mut self) {
         let marks = self.hosts.iter().filter(|host| !host.is_deleted).filter_map(|host| host.node.mark()?.ok());
@@ -366,8 +373,9 @@ impl World {
                         if !matches!(job, Job::Install | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)) =>
                     {
                         let host = &mut self.hosts[index];
+                        let of_turn = host.state.turn.as_ref().and_then(|turn| turn.list.as_ref());
                         if let (Job::Publish, Some(lists), Some(list)) =
-                            (job, &mut self.lists, &host.inputs.choice.list)
+                            (job, &mut self.lists, of_turn.or(host.inputs.choice.list.as_ref()))
                         {
                             lists.insert(list.id().clone(), list.clone());
                         }

@@ -1,6 +1,6 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
-use super::{CHANGED, Packages, boot, inventory::Inventory, kernel, manager::Purpose, reboot, room, tools::Tools};
+use super::{CHANGED, Packages, boot, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
 use crate::{
     base::secret::without_secrets,
     host::{
@@ -9,7 +9,7 @@ use crate::{
     },
     rollout::{
         node::inputs::JobResult,
-        round::versions::List,
+        round::{roles::is_kernel, versions::List},
         source::BootOrder,
         target::Target,
         text::{few, one_line},
@@ -59,7 +59,7 @@ impl Packages {
                 self.forget_old_versions().await?;
             }
             // A kernel package makes itself the default.
-            if plan.versions.iter().any(|version| kernel::is_package(version.name())) {
+            if plan.versions.iter().any(|version| is_kernel(version.name())) {
                 boot::order(&self.tools.host, BootOrder::Running).await?;
             }
         }

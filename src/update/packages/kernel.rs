@@ -11,11 +11,6 @@ pub fn running(places: &Places) -> Option<String> {
     places.read("proc/sys/kernel/osrelease")
 }
 
-/// It may bring a kernel.
-pub fn is_package(name: &str) -> bool {
-    name.starts_with("linux-image-") || name.contains("-kernel-") || name.starts_with("kernel")
-}
-
 pub fn newer_installed(places: &Places) -> Option<String> {
     let names = std::fs::read_dir(places.root.join("boot"))
         .ok()?

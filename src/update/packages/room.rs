@@ -1,6 +1,9 @@
 //! dpkg finds a full disk half-way through an install, and so do the scripts that fill `/boot`. This finds it before.
 
-use crate::{host::places::Places, rollout::round::versions::Versions};
+use crate::{
+    host::places::Places,
+    rollout::round::{roles::is_kernel, versions::Versions},
+};
 
 const MIB: u64 = 1 << 20;
 /// For the package database, logs and files that exist twice for a moment.
@@ -26,7 +29,7 @@ fn kernel_size(places: &Places) -> u64 {
 }
 
 pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<String> {
-    let has_kernel = versions.iter().any(|version| super::kernel::is_package(version.name()));
+    let has_kernel = versions.iter().any(|version| is_kernel(version.name()));
     let boot = has_kernel.then(|| ("boot", kernel_size(places), "remove old kernels"));
     [("usr", growth, "free some space"), ("var", 0, "free some space")].into_iter().chain(boot).find_map(
         |(place, size, fix)| {

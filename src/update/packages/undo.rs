@@ -11,6 +11,7 @@ use crate::{
     rollout::{
         node::inputs::JobResult,
         round::{
+            roles,
             roles::Role,
             versions::{Scheme, Version, Versions, of_package},
         },
@@ -24,11 +25,9 @@ use std::path::PathBuf;
 const UNDO: &str = "undo";
 /// The turn, the versions that it installs, and what was installed before. It is written last, so it says that every file is there.
 const BEFORE: &str = "before";
-/// rpm keeps several versions of these side by side, so an install replaces none.
-const SIDE_BY_SIDE: [&str; 5] = ["kernel-core", "kernel-modules", "kernel-devel", "kernel-uek", "kernel-rt"];
 
 fn is_side_by_side(version: &Version) -> bool {
-    version.name() == "kernel" || SIDE_BY_SIDE.iter().any(|name| version.name().starts_with(name))
+    roles::is_side_by_side(version.name())
 }
 
 impl Packages {
@@ -91,7 +90,7 @@ impl Packages {
         let is_running = |version: &Version| {
             let own = Release::of(&running).version;
             is_side_by_side(version) && version.number() == own
-                || version.name().starts_with("linux-") && version.name().contains(own)
+                || roles::is_named_after_kernel(version.name()) && version.name().contains(own)
         };
         self.tools.host.systemd.outwait(UNDO).await?;
         let now = manager.inventory().await?.versions();

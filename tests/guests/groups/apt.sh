@@ -109,7 +109,7 @@ a_full_run_directory_fails_the_check() {
 is_cut_off() {
   guest sh -c 'cp /etc/apt/sources.list /root/ && sed -i /security/d /etc/apt/sources.list'
   guest host-upgrader check >/dev/null
-  shows "Idle; the check for updates failed: $1"
+  shows "Idle.*; the check for updates failed: $1"
   guest cp /root/sources.list /etc/apt/
   look
   shows 'Idle: up to date'

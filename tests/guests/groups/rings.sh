@@ -23,7 +23,7 @@ followers_download_what_staging_has_finished_and_wait_for_the_delay() {
   publish rare 2
   on "$one" takes_a_turn
   on_followers shows 'Waiting \(packages a, helper\).*rollout.follow-delay to end'
-  on "$three" shows 'holds back rare 2(-1)?, which is in no followed or approved round'
+  on "$three" shows 'holds back rare 2(-1)?, which no node of the followed pool has'
   retry 30 says '"a [^ ]+ 2(-1)?",' admin export --pool staging
 }
 

@@ -3,6 +3,7 @@
 use super::{Apt, OPTIONS, PLAIN, answers::removed};
 use crate::{
     host::systemd::unit_name,
+    rollout::round::roles::is_named_after_kernel,
     update::{
         Error,
         packages::{
@@ -13,12 +14,6 @@ use crate::{
 };
 
 const TIDY: &str = "tidy";
-
-/// `linux-modules-6.8.0-50-generic`, and not `linux-base`.
-fn is_part_of_a_kernel(name: &str) -> bool {
-    let has_release = name.split('-').any(|part| part.starts_with(|c: char| c.is_ascii_digit()) && part.contains('.'));
-    has_release && ["linux-", "proxmox-kernel-", "pve-kernel-"].iter().any(|prefix| name.starts_with(prefix))
-}
 
 impl Apt<'_> {
     pub async fn tidy(&self) -> Result<(), Error> {
@@ -34,8 +29,9 @@ impl Apt<'_> {
             self.0.output("apt-get autoremove", words(&format!("apt-get {PLAIN} --simulate autoremove"))).await?;
         let unused = removed(&output);
         let own = format!("-{}-", Release::of(&running).version);
-        let is_old =
-            |name: &&&str| is_part_of_a_kernel(name) && !format!("{name}-").contains(&own) && !self.0.is_excluded(name);
+        let is_old = |name: &&&str| {
+            is_named_after_kernel(name) && !format!("{name}-").contains(&own) && !self.0.is_excluded(name)
+        };
         let old: Vec<String> = unused.iter().filter(is_old).map(|name| (*name).into()).collect();
         if old.is_empty() {
             return Ok(());

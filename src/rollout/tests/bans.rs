@@ -1,0 +1,100 @@
+//! Tables for bans on versions of packages.
+
+use super::{
+    host::Quality,
+    pool::Pool,
+    world::{START, at},
+};
+use crate::rollout::{
+    names::{NodeName, TargetId},
+    node::state::Fallback,
+    pool::proofs::MOST_BANS,
+    status::wait::Wait,
+    target::Kind,
+};
+
+fn pool(installed: &[&str], mirror: &str) -> Pool {
+    let mut pool = Pool { settings: "health.rollback = true", ..Pool::new(Kind::LivePackages, installed, mirror) };
+    pool.world.may_lose_proofs = true;
+    pool
+}
+
+impl Pool {
+    /// Its install fails, and an admin resumes the pool.
+    fn fails(&mut self, index: usize) {
+        assert_eq!(self.waits(index), "install");
+        self.world.hosts[index].end_unit(Quality::FailsToInstall, at(START, self.time));
+        let wait = self.waits(index);
+        assert!(self.world.record().halt.is_some(), "{wait}");
+        self.world.resume();
+    }
+}
+
+#[test]
+fn a_version_that_fails_after_it_was_proven_is_banned_and_other_fixes_go_on() {
+    let mut pool = pool(&["lab=1 extra=1 c=1", "lab=1 c=1", "lab=1 extra=1"], "lab=2 extra=2");
+    pool.installs(0);
+    pool.fails(1);
+    pool.world.publish("lab=2 extra=2 c=2");
+    pool.installs(0);
+    assert_eq!((pool.installs(1), pool.has(1)), ("banned", "c 2, lab 1".into()));
+    assert_eq!((pool.installs(2), pool.has(2)), ("banned", "extra 2, lab 1".into()));
+    pool.world.publish("lab=3");
+    assert_eq!([pool.installs(2), pool.installs(1)], ["nothing"; 2]);
+}
+
+#[test]
+fn a_ban_holds_on_another_architecture_and_on_another_release_of_the_distribution() {
+    let mut pool =
+        pool(&["agent=1 ssl=3.0.1", "agent:arm64=1", "agent=1 ssl=3.5.1"], "agent=2 agent:arm64=2 ssl=3.0.2");
+    pool.fails(0);
+    assert_eq!(pool.waits(1), "banned");
+    pool.world.publish("agent=2 ssl=3.5.2");
+    assert_eq!((pool.installs(2), pool.has(2)), ("banned", "agent 1, ssl 3.5.2".into()));
+}
+
+#[test]
+fn a_proven_replacement_frees_the_rest_of_the_set_and_its_culprit_stays_banned_for_good() {
+    let mut pool = pool(&["a=1 b=1", "a=1 c=1", "b=1", "a=1"], "a=2 b=2");
+    pool.fails(0);
+    pool.world.publish("a=3 b=2");
+    pool.installs(1);
+    assert_eq!((pool.installs(2), pool.has(2)), ("nothing", "b 2".into()));
+    for number in 2..20 {
+        pool.world.publish(&format!("a=2 c={number}"));
+        pool.installs(1);
+    }
+    assert_eq!((pool.waits(3), pool.has(3)), ("banned", "a 1".into()));
+}
+
+#[test]
+fn a_ban_outlasts_the_lease_and_the_node_that_failed() {
+    let mut pool = pool(&["a=1"; 2], "a=2");
+    pool.fails(0);
+    assert_eq!(pool.waits(1), "banned");
+    pool.world.hosts.remove(0);
+    pool.world.recreate_lease();
+    assert_eq!(pool.waits(0), "banned");
+    pool.world.record_mut().lift_bans();
+    assert_eq!(pool.waits(0), "install");
+}
+
+#[test]
+fn a_full_list_of_bans_forgets_none_and_stops_updates() {
+    let mut pool = pool(&["a=1"], "a=2");
+    for number in 0..MOST_BANS {
+        pool.world.record_mut().ban(&TargetId::new(format!("release {number}")), &NodeName::new("gone"), None);
+    }
+    assert_eq!(pool.wait(0), Some(Wait::TooManyBans));
+    assert_eq!(pool.world.record().failed.len(), MOST_BANS);
+}
+
+#[test]
+fn a_node_takes_its_ban_to_another_pool_and_not_the_count_of_lifted_ones() {
+    let mut pool = pool(&["a=1"], "a=2");
+    let release = pool.world.hosts[0].inputs.choice.list.as_ref().unwrap().id().clone();
+    let old_pool = Some("old".parse().unwrap());
+    pool.world.hosts[0].state.fallback =
+        Some(Fallback { release, retries: 7, pool: old_pool, reason: None, list: None });
+    assert_eq!((pool.waits(0), pool.world.record().retries), ("banned", 0));
+}
