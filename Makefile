@@ -1,6 +1,8 @@
 PREFIX ?= /usr/local
 CARGO ?= cargo
 SUITE = $(CARGO) test --locked --test suite
+# Those that cannot be fetched come first, so that a missing one is named at once.
+LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 
 .PHONY: build install test test-page demo picture lint packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
 
@@ -16,6 +18,7 @@ target/release/host-upgrader:
 
 # The scenarios mostly wait, so more of them run at once than there are cores.
 test:
+	tests/tools.sh apt-config $(LAB_TOOLS) libfaketime promtool alertmanager >/dev/null
 	tests/released.sh >/dev/null
 	$(CARGO) test --locked -- --test-threads 6 $(T)
 
@@ -23,6 +26,7 @@ test-page:
 	$(SUITE) -- --ignored report::the_page
 
 demo:
+	@tests/tools.sh $(LAB_TOOLS) >/dev/null
 	@$(SUITE) --quiet -- --ignored --nocapture demo::three
 
 picture:

@@ -16,42 +16,50 @@ case $(uname -m) in
 esac
 
 installed() {
+  if [[ $1 == libfaketime ]]; then
+    command -v faketime >/dev/null || return 1
+    # The loader expands $LIB, so the path is taken from a process that has loaded it.
+    faketime -m -f +0 grep --only-matching --max-count 1 '/.*libfaketime.*' /proc/self/maps
+    return
+  fi
   [[ -z ${KUBERNETES_VERSION:-} || $1 != kube* ]] || return 1
   PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH command -v "$1"
 }
 
 from_conda() {
-  local conda package
+  local conda package file=bin/$1
   case $1 in
     etcd | etcdctl) package=etcd ;;
     kubectl) package=kubernetes-client=$version ;;
     kube*) package=kubernetes-server=$version ;;
     dbus-daemon) package=dbus ;;
+    libfaketime) package=libfaketime file=lib/faketime/libfaketimeMT.so.1 ;;
     *) return 1 ;;
   esac
   local prefix=$cache/conda-${package%%=*}
-  if [[ ! -x $prefix/bin/$1 ]]; then
+  if [[ ! -e $prefix/$file ]]; then
     conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
     echo "Fetching $package from conda-forge" >&2
     "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
   fi
-  echo "$prefix/bin/$1"
+  [[ -e $prefix/$file ]] && echo "$prefix/$file"
 }
 
 # Unpacked, not installed: the package would start a server.
 from_debian() {
-  local program=$1 packages
+  local file=usr/bin/$1 packages
   case $1 in
     promtool) packages=(promtool prometheus) ;;
-    alertmanager) program=prometheus-alertmanager packages=(prometheus-alertmanager) ;;
+    alertmanager) file=usr/bin/prometheus-alertmanager packages=(prometheus-alertmanager) ;;
+    libfaketime) file=usr/lib/$(uname -m)-linux-gnu/faketime/libfaketimeMT.so.1 packages=(libfaketime) ;;
     *) return 1 ;;
   esac
   command -v apt-get >/dev/null || return 1
-  if [[ ! -x $cache/debian/usr/bin/$program ]]; then
+  if [[ ! -e $cache/debian/$file ]]; then
     (cd "$work" && { apt-get download "${packages[0]}" || apt-get download "${packages[-1]}"; } &&
-      dpkg-deb -x ./prom*.deb "$cache/debian" && rm ./prom*.deb) >/dev/null 2>&1 || return 1
+      dpkg-deb -x ./*.deb "$cache/debian" && rm ./*.deb) >/dev/null 2>&1 || return 1
   fi
-  echo "$cache/debian/usr/bin/$program"
+  echo "$cache/debian/$file"
 }
 
 # verified URL CHECKSUMS_URL: prints the downloaded file's path.

@@ -8,6 +8,7 @@ use super::{
     output::{self, say},
     steer::{give_order, pool_to_steer, warn_of_lacks},
 };
+use crate::rollout::round::{roles::is_named_after_kernel, versions::Version};
 use crate::{
     base::clock,
     config::{read_approval, write_approval},
@@ -68,8 +69,14 @@ pub async fn export(context: &Context) -> Outcome {
             (Err(behind), ..) => format!("it is not finished on {}", few(behind)),
             (.., Some(end)) => format!("its soak ends {}", show_instant(end)),
             (Ok(finished), Ok(list), None, None) => {
-                let versions = list.iter().flat_map(|list| list.iter()).filter(|it| !census.has_abandoned(id, it));
-                let packages = versions.map(|version| version.line().into()).collect();
+                // An old kernel's packages are removed, though the pool has gone on from them.
+                let is_run = |it: &&Version| !census.has_abandoned(id, it) || is_named_after_kernel(it.name());
+                let versions: Vec<_> = list.iter().flat_map(|list| list.iter()).filter(is_run).collect();
+                if versions.is_empty() && list.is_some() {
+                    output::complain("warning", &format!("{name} is left out, since no node runs it"));
+                    continue;
+                }
+                let packages = versions.iter().map(|version| version.line().into()).collect();
                 rounds.push(FinishedRound { name, finished, release: list.is_none().then(|| id.clone()), packages });
                 continue;
             }

@@ -4,6 +4,7 @@ use super::{
     Daemon,
     link::{self, Link},
 };
+use crate::rollout::source::Offers;
 use crate::{
     base::clock,
     report::{
@@ -148,7 +149,10 @@ impl Daemon {
             finished_rounds: finished.into_iter().collect(),
             owes_reboot: self.inputs.offer.targets().iter().any(is_owed),
             has_banned: banned.into_iter().collect(),
-            choice: (self.has_chosen() && !self.inputs.choice.installed.is_empty()).then(|| self.inputs.choice.clone()),
+            choice: match self.identity.source.offers {
+                Offers::Packages(_) if !self.has_chosen() || self.inputs.choice.installed.is_empty() => None,
+                _ => Some(self.inputs.choice.clone()),
+            },
             release: report.release.clone(),
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool,

@@ -66,6 +66,7 @@ pub struct Rules {
     allow: Vec<String>,
     deny: Vec<String>,
     /// Globs of the packages that it never upgrades.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<String>,
 }
 

@@ -105,7 +105,8 @@ impl Publication<'_> {
         }
         if let Some(choice) = &self.status.choice {
             let second = Timestamp::from_second(self.now.as_second()).unwrap_or(self.now);
-            edit = edit.annotate(RUNS, Some(&encode(&Runs::renewed(Runs::of(node), choice, second))));
+            let runs = (!choice.installed.is_empty()).then(|| encode(&Runs::renewed(Runs::of(node), choice, second)));
+            edit = edit.annotate(RUNS, runs.as_deref());
         }
         edit.against(node)
     }

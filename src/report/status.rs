@@ -56,7 +56,7 @@ pub struct Status {
     pub heartbeat: Timestamp,
     #[serde(skip)]
     pub lacking: Option<Arc<Vec<Lacking>>>,
-    /// `None` while a package source is choosing, and for any other source.
+    /// `None` while a package source is choosing.
     #[serde(skip)]
     pub choice: Option<Arc<Choice>>,
     /// An emergency covers what is pending.

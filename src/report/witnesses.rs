@@ -30,6 +30,8 @@ fn witness(node: Node, now: Timestamp) -> Witness {
         None => Some(Trouble::Silent),
         Some(summary) => summary.check_failing.then_some(Trouble::CannotCheck),
     };
+    // After a downgrade, nothing keeps the annotation true.
+    let runs = Runs::of(&node).filter(|_| Summary::of(&node).is_some_and(|it| it.daemon.as_deref() != Some("0.1.0")));
     let Summary { needs_reboot, rounds, finished_rounds, has_banned, release, .. } = summary.unwrap_or_default();
     Witness {
         trouble,
@@ -38,7 +40,7 @@ fn witness(node: Node, now: Timestamp) -> Witness {
         running: node.annotations.get(RUNNING).cloned(),
         rounds,
         release,
-        runs: Runs::of(&node),
+        runs,
         finished_rounds,
         banned: has_banned.iter().map(|name| one_line(name).chars().take(200).collect()).collect(),
         name: node.name,

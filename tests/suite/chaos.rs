@@ -12,7 +12,6 @@ use nix::sys::signal::Signal;
 use std::{
     collections::BTreeMap,
     fs,
-    process::Command,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -155,12 +154,12 @@ fn the_promises_hold_under_faults() {
     let hosts = lab.hosts::<10>(&format!(
         "rollout.max-unavailable = {SLOTS}\nreboot.max-per-day = 1000\ndrain.retry-after = '1s'"
     ));
-    let faketime = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).stdout;
+    let faketime = crate::lab::process::tool("libfaketime").display().to_string();
     for host in &hosts {
         host.write("clock", "+0");
         let file = host.root.join("clock").display().to_string();
         let flags = [("FAKETIME_NO_CACHE", "1".into()), ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into())];
-        let environment = [[("LD_PRELOAD", faketime.trim().into()), ("FAKETIME_TIMESTAMP_FILE", file)], flags].concat();
+        let environment = [[("LD_PRELOAD", faketime.clone()), ("FAKETIME_TIMESTAMP_FILE", file)], flags].concat();
         host.set(|machine| machine.environment = environment).start();
     }
     lab.workload("deployments", "web", 10, json!({ "metadata": { "annotations": { kubelet::ENDS_AFTER: "0.2" } } }));

@@ -133,11 +133,11 @@ fn a_pause_that_has_ended_does_not_void_the_next() {
 
 #[test]
 fn a_wrong_clock_neither_skips_the_soak_nor_stretches_it() {
-    let library = Output::of(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).stdout;
+    let library = process::tool("libfaketime").display().to_string();
     for (error, soak) in [("-1h", "30m"), ("+9h", "2s")] {
         let lab = Lab::new();
         let [first, second] = lab.hosts(&format!("rollout.soak = '{soak}'"));
-        let faked = [("LD_PRELOAD", library.trim()), ("FAKETIME", error), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+        let faked = [("LD_PRELOAD", library.as_str()), ("FAKETIME", error), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
         goes_down(&first).set(|machine| machine.environment = faked.map(|(name, value)| (name, value.into())).into());
         second.upgrade().waits_for("held by");
         let checked = comes_up(&first).finishes(1).status()["last_check"].clone();

@@ -112,3 +112,16 @@ fn a_reboot_without_a_version_waits_for_the_reboots_there() {
     staging.admin(&["resume"]);
     assert!(first.finishes(1).reboots()[0].at < host.finishes(1).reboots()[0].at);
 }
+
+#[test]
+fn a_daemon_there_that_died_without_a_word_is_waited_for_by_name() {
+    let (staging, production) = (Lab::new(), Lab::new());
+    let sentinel = "update.source = 'sentinel'\n";
+    let (dead, host) = (staging.host(sentinel), production.host(&format!("{sentinel}{}", follows(&staging, "0s"))));
+    dead.start().becomes_idle();
+    staging.shows(&["status"], "1 of 1 up to date");
+    dead.kill();
+    staging.edit_details(&dead, |details| details["written"] = json!("2020-01-01T00:00:00Z"));
+    host.write("run/reboot-required", "");
+    host.start().waits_for(&format!("{} has no running daemon", dead.name)).has_not_rebooted();
+}

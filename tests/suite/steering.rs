@@ -146,3 +146,28 @@ fn a_reason_from_the_cluster_is_bounded_and_cannot_steer_a_terminal_even_as_json
         assert!(printed.len() < 10_000 && !printed.contains(['\u{9b}', '\u{202e}']), "{printed:.300}");
     }
 }
+
+#[test]
+fn an_order_is_heard_at_once_after_the_lease_is_made_again() {
+    let lab = Lab::private();
+    let host = lab.host("");
+    host.start().becomes_idle();
+    let expedite = |reason: &str| {
+        lab.admin(&["expedite", "--until", "1h", "--reason", reason]).expect(0, "");
+        eventually(reason, || host.status()["emergency"]["reason"] == reason);
+    };
+    expedite("first");
+    lab.api.delete(&lab.lease_path());
+    lab.apply_manifest(&[]);
+    pause(1.0);
+    expedite("second");
+}
+
+#[test]
+fn status_still_says_who_paused_after_a_resume_that_keeps_the_pause() {
+    let lab = Lab::new();
+    lab.is_joined_by(lab.host("").start());
+    lab.admin(&["pause"]).expect(0, "paused");
+    lab.admin(&["resume", "--keep-pause"]).expect(0, "still paused");
+    assert!(lab.admin(&["status", "--json"]).json()["pool"]["paused_by"].is_object());
+}

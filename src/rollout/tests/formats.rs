@@ -5,6 +5,19 @@ use super::{
     world::{START, World, at, policy},
 };
 use crate::{
+    config::{check_policy, read_approval},
+    report::{commands::Command, details::Details, summary::Summary},
+    rollout::{
+        names::TargetId,
+        observe::objects::Labels,
+        pool::{
+            emergency::Emergency,
+            orders::{Approval, EMERGENCY, Orders},
+        },
+        round::versions::List,
+    },
+};
+use crate::{
     fuzz::{is_stable, is_stable_document},
     rollout::{
         format::{Stored, Unreadable, decode, encode},
@@ -47,6 +60,27 @@ fn format_1_opens_whole_with_the_fields_of_later_releases() {
     opens_whole::<Record>(ROUNDS);
     opens_whole::<Mark>(MARK);
     opens_whole::<History>(HISTORY);
+}
+
+#[test]
+fn what_0_1_0_kept_in_the_cluster_opens_whole() {
+    let map = |text| serde_json::from_str::<Labels>(text).unwrap();
+    let pretty = |text: &str| serde_json::to_string_pretty(&serde_json::from_str::<Value>(text).unwrap()).unwrap();
+    opens_whole::<Details>(include_str!("../../../tests/formats/details-1.json"));
+    opens_whole::<Summary>(include_str!("../../../tests/formats/summary-1.json"));
+    opens_whole::<History>(include_str!("../../../tests/formats/history-1-versions.json"));
+    map(include_str!("../../../tests/formats/commands-1.json"))
+        .values()
+        .for_each(|it| opens_whole::<Command>(&pretty(it)));
+    let stored = map(include_str!("../../../tests/formats/orders-1.json"));
+    opens_whole::<Emergency>(&pretty(&stored[EMERGENCY]));
+    opens_whole::<Approval>(&pretty(&stored["approved-from.old"]));
+    let file = read_approval(include_bytes!("../../../tests/formats/approval-1.toml").into(), START).unwrap();
+    assert_eq!(file.rounds, decode::<Approval>(&stored["approved-from.old"]).unwrap().rounds);
+    let (id, text) = map(include_str!("../../../tests/formats/rounds-1.json")).pop_first().unwrap();
+    assert_eq!(List::parse_as(&TargetId::new(id), &text).ok(), Orders::read(&stored).approved[1].list);
+    let policy = check_policy("policy", include_str!("../../../tests/formats/policy-1.toml")).ok().unwrap().policy;
+    assert_eq!((policy.soak, policy.windows.allow.len(), policy.rules.ban.len()), (2 * HOUR, 1, 1));
 }
 
 #[test]

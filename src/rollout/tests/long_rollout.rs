@@ -48,7 +48,7 @@ fn every_node_moves_forward(nodes: usize) {
             } else if dice.u16(..2000) == 0 {
                 host.restart_daemon();
             }
-            is_busy |= world.run(index, &policy, now).is_some_and(|wait| wait.kind() != "soak");
+            is_busy |= world.run(index, &policy, now).is_some_and(|wait| !matches!(wait.kind(), "soak" | "held-back"));
             assert_eq!(world.broken, None, "n{index} at {time:?}");
         }
         largest_record = largest_record.max(encode(world.record()).len());

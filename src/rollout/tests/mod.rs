@@ -29,6 +29,7 @@ mod runtime;
 mod searches;
 mod simulation;
 mod sources;
+mod staging;
 mod surge;
 mod time;
 mod undo;

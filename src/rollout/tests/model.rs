@@ -1,5 +1,6 @@
 //! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
 
+use super::staging::Staging;
 use super::{
     host::{Host, Power, Quality, Software},
     maintenance::request,
@@ -50,6 +51,8 @@ pub enum Order {
     RevokeGrant,
     Expedite(&'static [&'static str]),
     Cancel,
+    /// No order, but as free to come at any moment.
+    Followed(Staging),
     /// For the first host, as are the rest.
     Maintain,
     /// Sees that it is safe, and begins the work.
@@ -132,6 +135,10 @@ impl Rollout {
         let quality = world.quality;
         world.policy = Published::Absent;
         end_maintenance(&mut world);
+        if world.followed.is_some() {
+            let is_lost = self.search.orders.contains(&Order::Followed(Staging::LeaseLost));
+            if is_lost { Staging::LeaseLost } else { Staging::Finished }.show_to(&mut world);
+        }
         if let Some(set) = &mut world.set {
             set.is_unplaceable = false;
         }
@@ -216,6 +223,7 @@ impl Rollout {
                     Order::Typo => world.policy = Published::Mistaken("a typo".into()),
                     Order::RevokeGrant => world.policy = Published::Forbidden,
                     Order::Expedite(packages) => world.expedite(START, packages),
+                    Order::Followed(staging) => staging.show_to(world),
                     Order::Cancel => world.orders = Default::default(),
                     Order::Maintain => world.maintain(0, Some(request(None))),
                     Order::BeginWork => {

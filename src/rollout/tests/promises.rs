@@ -4,6 +4,7 @@ use super::{
     host::{Host, Power, Quality},
     world::{START, World, later},
 };
+use crate::rollout::status::ring_wait::RingWait;
 use crate::rollout::{
     machine::{Action, Reboot},
     node::{
@@ -19,6 +20,10 @@ use crate::rollout::{
     tests::replica_set::Replacement,
     text::matches_any,
     time::{DAY, Now, SECOND, after},
+};
+use crate::rollout::{
+    names::Pool,
+    pool::ring::{Trouble, Witness},
 };
 
 impl World {
@@ -134,6 +139,10 @@ impl World {
     fn judge_disruption(&mut self, host: &Host, now: Now) {
         self.require(has_had_last_look(host, now), "no install or reboot without a last look");
         self.require(!host.is_in_hands, "a node in maintenance is left alone");
+        self.require(
+            self.followed.as_ref().is_none_or(|(_, nodes)| has_run_well(nodes, host)),
+            "a follower takes only what runs well there",
+        );
         self.require(!host.has_seen_freeze || seen_emergency(host, now).is_some(), "only an emergency lifts a freeze");
         let is_alone = self.hosts.iter().all(|other| !other.has_tried || other.node.name == host.node.name);
         self.require(self.quality == Quality::Good || is_alone, "a bad update stops at one node");
@@ -187,6 +196,22 @@ fn seen_record(host: &Host) -> Option<&Record> {
 fn seen_emergency(host: &Host, now: Now) -> Option<&Emergency> {
     let Fact::Orders(orders) = host.facts.get(&Query::Orders)? else { return None };
     orders.emergency.as_ref().filter(|emergency| now.shared() < emergency.until)
+}
+
+/// The other pool's Lease is read at the last look, and its Nodes at the end of the drain, which a restart forgets.
+fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
+    let Some(Fact::FollowedLease(Some(lease))) = host.facts.get(&Query::FollowedLease(Pool::new("staging"))) else {
+        return false;
+    };
+    let is_well =
+        host.memory.census.as_ref().is_some_and(|census| {
+            !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. }))
+        });
+    let has_upgraded = |node: &Witness| match (&node.runs, &host.inputs.choice.list) {
+        (Some(runs), Some(list)) => list.iter().any(|it| runs.since(it).is_some()) || !node.rounds.is_empty(),
+        _ => node.running.as_deref() == Some("new"),
+    };
+    lease.record.as_ref().is_ok_and(|record| record.halt.is_none()) && is_well && nodes.iter().any(has_upgraded)
 }
 
 /// Judged on what the daemon has read since it last waited, since no read can see what happens after it.

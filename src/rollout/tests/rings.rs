@@ -5,6 +5,7 @@ use super::{
     pool::Pool,
     world::{World, bump},
 };
+use crate::rollout::pool::record::Lease;
 use crate::rollout::{
     names::{Pool as Name, TargetId},
     pool::{
@@ -14,6 +15,7 @@ use crate::rollout::{
     target::Kind,
     time::{DAY, HOUR, MINUTE},
 };
+use jiff::Timestamp;
 use std::time::Duration;
 
 const FOLLOWS: &str = "rollout.follows = 'staging'\nrollout.follow-delay = '2d'";
@@ -21,6 +23,28 @@ const FOLLOWS: &str = "rollout.follows = 'staging'\nrollout.follow-delay = '2d'"
 pub struct Rings {
     pub staging: Pool,
     pub production: Pool,
+}
+
+impl World {
+    /// What a pool that follows this one reads. `before` is what its nodes had published.
+    pub fn as_followed(&self, before: &[Witness], now: Timestamp) -> (Lease, Vec<Witness>) {
+        let runs = |host: &Host| {
+            let before = before.iter().find(|node| node.name == host.node.name).and_then(|node| node.runs.clone());
+            host.packages.as_ref().map(|_| Runs::renewed(before, &host.inputs.choice, now))
+        };
+        let witnesses = self.hosts.iter().map(|host| Witness {
+            name: host.node.name.clone(),
+            trouble: (!host.node.is_ready()).then_some(Trouble::NotReady),
+            runs: runs(host),
+            is_in_turn: host.state.turn.is_some(),
+            running: host.running().release.map(|release| release.to_string()),
+            finished_rounds: host.inputs.choice.finished.clone(),
+            rounds: host.inputs.choice.has.clone(),
+            banned: host.memory.for_followers.banned.clone(),
+            ..Witness::default()
+        });
+        (self.lease.clone(), witnesses.collect())
+    }
 }
 
 impl Rings {
@@ -39,22 +63,7 @@ impl Rings {
     pub fn after(&mut self, time: Duration) -> &mut Pool {
         let Self { staging, production } = self;
         let before = production.world.followed.take().map(|(_, nodes)| nodes).unwrap_or_default();
-        let runs = |host: &Host| {
-            let before = before.iter().find(|node| node.name == host.node.name).and_then(|node| node.runs.clone());
-            host.packages.as_ref().map(|_| Runs::renewed(before, &host.inputs.choice, staging.now()))
-        };
-        let witnesses = staging.world.hosts.iter().map(|host| Witness {
-            name: host.node.name.clone(),
-            trouble: (!host.node.is_ready()).then_some(Trouble::NotReady),
-            runs: runs(host),
-            is_in_turn: host.state.turn.is_some(),
-            running: host.running().release.map(|release| release.to_string()),
-            finished_rounds: host.inputs.choice.finished.clone(),
-            rounds: host.inputs.choice.has.clone(),
-            banned: host.memory.for_followers.banned.clone(),
-            ..Witness::default()
-        });
-        production.world.followed = Some((staging.world.lease.clone(), witnesses.collect()));
+        production.world.followed = Some(staging.world.as_followed(&before, staging.now()));
         production.world.lists.as_mut().unwrap().extend(staging.world.lists.clone().unwrap());
         production.time = production.time.max(staging.time) + time;
         staging.time = production.time;

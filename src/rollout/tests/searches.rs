@@ -1,5 +1,6 @@
 //! What the model checker is asked to search.
 
+use super::staging::Staging;
 use super::{
     host::{Quality, Software},
     machine::{give_volume, labelled},
@@ -53,6 +54,21 @@ pub fn walk(mut see: impl FnMut(&Moment)) {
 fn three_nodes_keep_the_promises() {
     Search { nodes: 3, faults: 0, ..SEARCH }.check();
     Search { nodes: 3, slots: 2, faults: 0, quality: Quality::FallsBack, ..SEARCH }.check();
+}
+
+#[test]
+fn a_follower_takes_only_what_runs_well_in_the_other_pool_whenever_that_changes() {
+    use {Order::Followed, Staging::*};
+    let follower = Search {
+        settings: &["rollout.follows = 'staging'"],
+        prepare: |world| Untried.show_to(world),
+        faults: 0,
+        ..SEARCH
+    };
+    Search { orders: &[Followed(Finished), Followed(Halted)], ..follower.clone() }.check();
+    Search { nodes: 1, faults: 1, orders: &[Followed(Finished), Followed(NodeDown)], ..follower.clone() }.check();
+    Search { nodes: 1, kind: Kind::LivePackages, orders: &[Followed(Finished), Followed(LeaseLost)], ..follower }
+        .check();
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::{
     host::{Power, Quality},
     world::{START, World, at, policy},
 };
+use crate::rollout::node::inputs::{self, Job, JobResult};
 use crate::rollout::{
     format::{decode, encode},
     node::{
@@ -98,6 +99,34 @@ fn a_kernel_that_does_not_boot_is_banned_and_stays_out_of_the_default() {
         ("banned", true, false, 3),
         "a banned kernel that is not the default holds back no other reboot"
     );
+}
+
+#[test]
+fn a_requested_reboot_is_judged_by_the_kernel_that_it_would_start() {
+    let mut run = Run::new(Quality::FallsBack, Some("2"));
+    run.end();
+    run.world.resume();
+    let host = &mut run.world.hosts[0];
+    host.reboots = 0;
+    host.node.annotations.insert(REBOOT.into(), "true".into());
+    let packages = host.packages.as_mut().unwrap();
+    packages.lists = super::packages::versions("a=9");
+    packages.mirror = packages.lists.clone();
+    host.restart_daemon();
+    assert!(host.inputs.offer.targets().iter().any(Target::is_install));
+    let wait = run.world.run(0, &policy("health.rollback = false"), at(after(START, 99 * MINUTE), 99 * MINUTE));
+    assert_eq!((wait.map(|wait| wait.kind()), run.world.hosts[0].power), (Some("banned"), Power::Up));
+}
+
+#[test]
+fn a_trial_is_called_off_again_if_the_boot_loader_has_refused() {
+    let mut run = Run::with_trial_set();
+    let host = &mut run.world.hosts[0];
+    host.state.turn.as_mut().unwrap().stage = Stage::Failed;
+    let refused = inputs::Run::Ended { result: JobResult::Failed("no room".into()), at: MINUTE };
+    host.inputs.jobs.insert(Job::Boot(BootOrder::Running), refused);
+    run.minutes += 1;
+    assert_eq!((run.step(), run.world.hosts[0].boot_order), ("failed", BootOrder::Running));
 }
 
 #[test]

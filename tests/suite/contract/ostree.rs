@@ -19,6 +19,7 @@ on_both!(crate::lab::ostree::StandIn, crate::lab::ostree::Real:
     a_change_that_fails_to_finalize_is_not_called_upgraded,
     an_admins_rollback_is_booted_and_not_undone,
     an_unhealthy_release_is_rolled_back_if_asked_and_the_pool_still_halts,
+    ending_a_pause_lets_a_failed_node_go_back,
     a_dead_server_is_named_and_changes_nothing,
     the_daemon_can_take_its_idle_exit,
 );
@@ -162,6 +163,25 @@ fn an_unhealthy_release_is_rolled_back_if_asked_and_the_pool_still_halts<O: Ostr
     assert_eq!(O::deployments(&host), ["1.0 booted", "2.0"]);
     lab.admin(&["resume", "--retry"]);
     assert_eq!(host.finishes(3).version(), "2.0");
+}
+
+fn ending_a_pause_lets_a_failed_node_go_back<O: Ostree>() {
+    let (lab, servers) = (Lab::new(), O::new());
+    servers.publish(&Place::STOCK.release("1.0"));
+    let host = servers.install(Place::STOCK, Some(&lab));
+    servers.publish(&Place::STOCK.release("2.0"));
+    let settings = |timeout| format!("health.timeout = '{timeout}'\nhealth.rollback = true\nreboot.max-per-day = 9");
+    host.configure(&settings("1h"));
+    host.lock().kubelet = Kubelet::NotReadyAfterBoot;
+    host.start().waits_for("the node to be healthy");
+    lab.admin(&["pause"]).expect(0, "paused");
+    host.configure(&settings("1s"));
+    host.kill();
+    host.start().waits_for("the pool is paused");
+    eventually("its Node to say so", || lab.node(&host).to_string().contains("the pool is paused"));
+    lab.admin(&["resume"]).expect(0, "now goes back");
+    host.waits_for("it was rolled back");
+    assert!(host.version() == "1.0" && lab.record()["halt"].is_object());
 }
 
 fn a_dead_server_is_named_and_changes_nothing<O: Ostree>() {
