@@ -204,7 +204,7 @@ fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
         return false;
     };
     let is_well =
-        host.memory.census.as_ref().is_some_and(|census| {
+        host.memory.census.as_ref().is_none_or(|census| {
             !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. }))
         });
     let has_upgraded = |node: &Witness| match (&node.runs, &host.inputs.choice.list) {

@@ -157,11 +157,10 @@ a_proof_gives_no_host_what_its_own_sources_and_scope_would_not() {
   retry 90 says 'a 6.*(soak ends|proven by)' guest host-upgrader status
   end_soaks
   on "$three" retry 90 has b 5
-  for node in "$two" "$three"; do
-    look
-    shows 'Idle: up to date'
-    has a 3
-  done
+  for node in "$two" "$three"; do look; done
+  on "$three" shows 'Idle: up to date'
+  on "$two" shows "Idle: waiting .*: a pin in apt's preferences holds back b 5\$"
+  for node in "$two" "$three"; do has a 3; done
   on "$two" has b 3
 }
 
