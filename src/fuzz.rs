@@ -3,12 +3,10 @@
 use crate::{
     config, kube,
     rollout::{
+        cluster::selector::Selector,
         format::{Stored, decode, encode},
         node::{mark::Mark, state::State},
-        policy::{
-            selector::Selector,
-            window::{Freeze, Window},
-        },
+        policy::window::{Freeze, Window},
         pool::record::Record,
         round::versions::List,
         time::parse_duration,

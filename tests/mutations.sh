@@ -64,7 +64,7 @@ mutate release-in-rollback $search::a_rollback $machine/rebooting.rs 'self.resum
 mutate saved-departures $search::volumes $machine/volumes.rs 'for mount in self.mounts()? {' 'for mount in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.slot_free.is_some()) {'
 mutate forced-volume $search::volumes $machine/volumes.rs 'let why = if' 'self.memory.drain = Default::default(); let why = if'
 mutate earlier-hook $search::hooks $machine/checkpoint.rs 'self.policy.hooks.is_empty() ||' 'true ||'
-mutate hook-after-resume $search::a_standalone rollout/node/inputs.rs 'old.stage() == Some(&Stage::Failed) &&' 'false &&'
+mutate hook-after-resume $search::a_standalone rollout/observe/inputs.rs 'old.stage() == Some(&Stage::Failed) &&' 'false &&'
 mutate typo $search::a_standalone $machine/stops.rs '.or(self.broken_configuration()?)' ''
 mutate lost-parking $search::nodes_that_wait $machine/parking.rs 'return if is_shown_parked {' 'return if false {'
 mutate unpark $search::nodes_that_wait $machine/draining.rs 'self.unpark(turn)?;' ''

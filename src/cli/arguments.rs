@@ -5,9 +5,9 @@ use crate::{
     config::Glob,
     kube::manifest::{Extra, Grant},
     rollout::{
+        cluster::selector::Selector,
         names::{NodeName, Pool},
-        node::edit::Timing,
-        policy::selector::Selector,
+        policy::waivers::Timing,
         round::lacking::Cve,
         time::parse_duration,
     },

@@ -3,10 +3,7 @@
 use super::{context::Context, output};
 use crate::{
     base::clock,
-    host::{
-        files::{self, Durability},
-        places::Places,
-    },
+    host::{files, files::Durability, places::Places},
     kube::{
         cluster::{Cluster, Effect},
         error::Error,
@@ -18,10 +15,10 @@ use crate::{
         messages,
     },
     rollout::{
+        cluster::objects::Node,
         format::{decode, encode},
         names::NodeName,
         node::edit::Edit,
-        observe::objects::Node,
         text::one_line,
     },
 };

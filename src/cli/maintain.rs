@@ -20,9 +20,9 @@ use crate::{
         summary::Summary,
     },
     rollout::{
+        cluster::objects::Node,
         names::NodeName,
         node::{edit::Edit, maintenance::Maintenance},
-        observe::objects::Node,
         pool::record::{Holder, Progress},
         time::{SECOND, after},
     },

@@ -18,8 +18,10 @@ use crate::{
     report::pool::{NodeView, PoolView},
     rollout::{
         names::{NodeName, Pool},
-        policy::published::{Published, policy_id},
-        pool::ring::Follows,
+        policy::{
+            follows::Follows,
+            published::{Published, policy_id},
+        },
         text::{few, one_line},
     },
 };

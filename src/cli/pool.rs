@@ -11,9 +11,9 @@ use crate::{
         rounds::RoundView,
     },
     rollout::{
+        cluster::selector::Selector,
         names::TargetId,
         node::state::Phase,
-        policy::selector::Selector,
         status::wait::Wait,
         text::{few, one_line},
         time::{between, show_instant},

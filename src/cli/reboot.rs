@@ -13,7 +13,8 @@ use crate::{
     report::fleet::{NodeReport, Standing},
     rollout::{
         names::NodeName,
-        node::edit::{Edit, REBOOT, Timing},
+        node::edit::{Edit, REBOOT},
+        policy::waivers::Timing,
     },
 };
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cli::steer::return_strays,
-    rollout::{names::NodeName, node::edit::Edit, observe::objects::Node},
+    rollout::{cluster::objects::Node, names::NodeName, node::edit::Edit},
 };
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {

@@ -14,9 +14,9 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{status::Status, summary::Summary},
     rollout::{
+        cluster::objects::Life,
         names::NodeName,
         node::edit::Edit,
-        observe::objects::Life,
         pool::{
             pause::Pause,
             record::{Holder, Progress, Record},

@@ -10,8 +10,8 @@ use crate::{
     kube::cluster::Cluster,
     report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
+        cluster::selector::Selector,
         format::encode_output,
-        policy::selector::Selector,
         round::held::Reason,
         text::{few, one_line},
         time::{SECOND, show_instant},

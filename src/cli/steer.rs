@@ -12,15 +12,16 @@ use crate::{
     },
     report::{hints::about_node, pool::PoolView},
     rollout::{
+        cluster::objects::Node,
         names::NodeName,
         node::{
             drain::{Eviction, Removal},
             edit::Edit,
             surge::{Direction, REPLACED},
         },
-        observe::objects::Node,
         pool::{
-            pause::{self, Pause},
+            pause,
+            pause::Pause,
             record::{Progress, Record},
             ring::Broken,
         },

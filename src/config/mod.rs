@@ -21,8 +21,8 @@ use crate::{
         settings::{Access, Candidates, SilenceSettings, SourceName, UpdateSettings},
     },
     rollout::{
+        cluster::neighbours::{KuredPlace, USUAL_KURED},
         names::Pool,
-        node::neighbours::{KuredPlace, USUAL_KURED},
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
         round::rules::{Exclusions, Rules},
     },

@@ -6,15 +6,15 @@ use crate::{
         settings::{Scope, SourceName},
     },
     rollout::{
+        cluster::{neighbours::DaemonSet, selector::Selector},
         names::{Pool, is_label_key},
-        node::neighbours::DaemonSet,
         policy::{
             Compatibility, Share,
+            follows::Follows,
             schedule::Schedule,
-            selector::Selector,
             window::{Freeze, Window},
         },
-        pool::{record::MAX_HOLDERS, ring::Follows},
+        pool::record::MAX_HOLDERS,
         round::rules::{Kubernetes, Rule},
         text::{one_line, suggestion},
         time::{parse_duration, show_duration},

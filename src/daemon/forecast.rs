@@ -14,13 +14,13 @@ use crate::{
         machine::{Action, Situation, Step, decide},
         node::{
             control_plane::STATIC_PODS,
-            inputs::{Inputs, Job, JobResult, Run},
-            memory::Memory,
             state::{Phase, State},
         },
         observe::{
             facts::{Fact, Query},
             freshness::{Facts, Freshness},
+            inputs::{Inputs, Job, JobResult, Run},
+            memory::Memory,
         },
         pool::record::Lease,
         status::wait::Wait,

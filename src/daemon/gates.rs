@@ -9,7 +9,7 @@ use crate::{
     },
     report::metrics::OUR_ALERTS,
     rollout::{
-        node::inputs::JobResult,
+        observe::inputs::JobResult,
         text::{few, one_line},
     },
 };

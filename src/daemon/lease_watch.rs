@@ -7,8 +7,7 @@ use crate::{
         watch::{Mirror, Repair},
     },
     rollout::{
-        node::memory::Distance,
-        observe::{facts::Query, freshness::Facts},
+        observe::{facts::Query, freshness::Facts, memory::Distance},
         pool::{bell::Level, record::Lease},
     },
 };

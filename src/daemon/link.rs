@@ -13,12 +13,13 @@ use crate::{
         watch::{Mirror, Repair},
     },
     rollout::{
+        cluster::objects::{Budget, Namespaced, Node, Pod, Revision, Role},
         names::{NodeName, Pool},
-        node::{memory::Memory, state::State},
+        node::state::State,
         observe::{
             facts::{Fact, Query},
             freshness::Facts,
-            objects::{Budget, Namespaced, Node, Pod, Revision, Role},
+            memory::Memory,
         },
         pool::record::Lease,
     },

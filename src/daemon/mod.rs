@@ -23,21 +23,23 @@ use crate::{
     base::clock,
     config::{Config, Origin},
     host::{places::Places, requests::Mailbox, store::Store},
-    kube::{self, backoff::Backoff, steering::StoredPolicy},
+    kube,
+    kube::{backoff::Backoff, steering::StoredPolicy},
     report::{journal, messages},
     rollout::{
         machine::{Decision, Identity, Situation, Step, decide},
-        node::{
+        node::state::{Outcome, Retry, Stage, State, Turn},
+        observe::{
+            freshness::{Facts, Freshness},
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
-            state::{Outcome, Retry, Stage, State, Turn},
         },
-        observe::freshness::{Facts, Freshness},
         policy::published::Published,
         status::{history::Entry, notice, notice::Topic, wait::Wait},
         time::{Now, SECOND, after},
     },
-    update::{self, Finding, Host},
+    update,
+    update::{Finding, Host},
 };
 use jiff::Timestamp;
 use link::Link;

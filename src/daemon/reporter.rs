@@ -4,11 +4,11 @@ use super::{Daemon, link::Link, reads::since};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Metrics},
-    host::files::{self, Durability},
+    host::{files, files::Durability},
     kube::error::Error,
     report::{
-        commands,
-        details::{self, Rules},
+        commands, details,
+        details::Rules,
         journal,
         lifecycle::Lifecycle,
         messages, metrics, metrics_server,
@@ -18,13 +18,11 @@ use crate::{
         unit,
     },
     rollout::{
+        cluster::objects::Node,
         format::encode,
         names::Pool,
         node::{mark::POOL, state::Phase},
-        observe::{
-            facts::{Fact, Query},
-            objects::Node,
-        },
+        observe::facts::{Fact, Query},
         status::{history::Entry, notice::Topic, wait::Wait},
         time::SECOND,
     },

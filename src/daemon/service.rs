@@ -8,7 +8,7 @@ use crate::{
     host::{file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
-        node::{
+        observe::{
             inputs::{Inputs, Job, JobResult, Run},
             memory::Memory,
         },

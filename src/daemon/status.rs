@@ -4,7 +4,6 @@ use super::{
     Daemon,
     link::{self, Link},
 };
-use crate::rollout::source::Offers;
 use crate::{
     base::clock,
     report::{
@@ -14,15 +13,15 @@ use crate::{
     },
     rollout::{
         names::TargetId,
-        node::{
+        node::state::Phase,
+        observe::{
             inputs::{Job, JobResult, Run},
             memory::ForFollowers,
-            state::Phase,
         },
         policy::{published::policy_id, schedule},
         pool::{pause::Pause, ring::MOST_BANNED},
         round::held::{Reason, sentences},
-        source::Offer,
+        source::{Offer, Offers},
         status::wait::Wait,
         target::Target,
         text::one_line,

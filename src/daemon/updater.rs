@@ -4,13 +4,14 @@ use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
     rollout::{
         names::TargetId,
-        node::{inputs::JobResult, state::State},
+        node::state::State,
+        observe::{check::Check, inputs::JobResult},
         round::{
             guide::Guide,
             held::{Held, Reason},
             rules::Rules,
         },
-        source::{BootOrder, Check, Kernels, Offer, Running},
+        source::{BootOrder, Kernels, Offer, Running},
         target::Target,
         time::{MINUTE, SECOND},
     },

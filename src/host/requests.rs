@@ -7,10 +7,8 @@ use super::{
 };
 use crate::rollout::{
     names::BootId,
-    node::{
-        edit::Timing,
-        inputs::{Inputs, Job, Requests},
-    },
+    observe::inputs::{Inputs, Job, Requests},
+    policy::waivers::Timing,
     pool::pause::Pause,
     text::one_line,
 };

@@ -9,13 +9,15 @@ use super::{
 use crate::{
     base::{clock, settings::Access},
     rollout::{
-        format::{self, Unreadable},
+        cluster::objects::{Budget, Changes, Condition, Namespaced, Node, Pod, Revision},
+        format,
+        format::Unreadable,
         names::{NodeName, Pool},
-        node::edit::{Changes, Edit},
-        observe::objects::{Budget, Condition, Namespaced, Node, Pod, Revision},
+        node::edit::Edit,
         pool::{
             bell::{BELL, Level},
-            record::{self, Lease, Record},
+            record,
+            record::{Lease, Record},
         },
     },
 };

@@ -7,16 +7,19 @@ use super::{
     wire,
 };
 use crate::rollout::{
+    cluster::{
+        neighbours::{KuredLock, KuredPlace},
+        objects::{Member, Node, Pod, ROLE_LABELS, Role},
+    },
     names::{NodeName, Pool},
     node::{
         control_plane::SYSTEM_NAMESPACE,
         mark::{BEING_DELETED, CLAIM, POOL},
-        neighbours::{KuredLock, KuredPlace},
     },
-    observe::objects::{Member, Node, Pod, ROLE_LABELS, Role},
+    policy::follows::Follows,
     pool::{
         record::Lease,
-        ring::{FOLLOWS, Follows, Link},
+        ring::{FOLLOWS, Link},
     },
 };
 use serde::de::DeserializeOwned;

@@ -6,8 +6,8 @@ use super::{
     error::Error,
 };
 use crate::rollout::{
+    cluster::objects::Namespaced,
     names::{NodeName, Pool, Uid},
-    observe::objects::Namespaced,
 };
 use jiff::Timestamp;
 use serde_json::json;

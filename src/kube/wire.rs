@@ -2,13 +2,14 @@
 
 use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::{
-    names::{BootId, NodeName, Pool, Uid},
-    node::{
+    cluster::{
         neighbours::do_not_disrupt,
-        surge::{DRAIN, REPLACED},
+        objects,
+        objects::{Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
+        selector::Selector,
     },
-    observe::objects::{self, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
-    policy::selector::Selector,
+    names::{BootId, NodeName, Pool, Uid},
+    node::surge::{DRAIN, REPLACED},
     pool::record,
     time::LONGEST,
 };

@@ -2,9 +2,9 @@
 //! the journal and the webhooks, which a laptop does not know.
 
 use crate::rollout::{
+    cluster::objects::Node,
     format::{Stored, decode},
     names::{NodeName, Pool},
-    observe::objects::Node,
     text::one_line,
 };
 use jiff::Timestamp;

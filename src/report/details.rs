@@ -3,8 +3,8 @@
 
 use super::status::Status;
 use crate::rollout::{
+    cluster::objects::Node,
     format::{Stored, decode, encode},
-    observe::objects::Node,
     policy::{Policy, Share, window::Windows},
     round::lacking::{Lacking, MOST_LACKING},
     source::Kernels,

@@ -5,8 +5,8 @@ use super::{
     pool::{NodeView, PoolView},
 };
 use crate::rollout::{
+    cluster::objects::Role,
     node::state::Phase,
-    observe::objects::Role,
     pool::{
         emergency::Emergency,
         record::{MAX_HOLDERS, Record},

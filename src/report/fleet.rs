@@ -8,9 +8,9 @@ use super::{
 use crate::{
     kube::survey::{IGNORE, System},
     rollout::{
+        cluster::objects::Node,
         names::{NodeName, Pool},
         node::state::Phase,
-        observe::objects::Node,
         round::{
             held::Reason,
             lacking::{Cve, Lacking},

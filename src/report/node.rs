@@ -14,6 +14,7 @@ use crate::{
         error::Error,
     },
     rollout::{
+        cluster::objects::{Condition, Node, Truth},
         format::encode,
         node::{
             control_plane::STATIC_PODS,
@@ -21,7 +22,6 @@ use crate::{
             mark::{BEING_DELETED, POOL},
             state::Phase,
         },
-        observe::objects::{Condition, Node, Truth},
         pool::{
             ring::FOLLOWS,
             runs::{RUNS, Runs},

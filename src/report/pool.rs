@@ -12,15 +12,12 @@ use crate::{
         error::Error,
         survey::System,
     },
-    report::{
-        rounds::{self, RoundView},
-        summary::Summary,
-    },
+    report::{rounds, rounds::RoundView, summary::Summary},
     rollout::{
+        cluster::objects::{Labels, Node, Role},
         format::decode,
         names::{NodeName, Pool, TargetId},
         node::{mark::POOL, state::Phase},
-        observe::objects::{Labels, Node, Role},
         policy::published::POLICY_LEVEL,
         pool::{emergency::Emergency, pause::Pause, ring::FOLLOWS},
         status::history::{Ending, Entry},

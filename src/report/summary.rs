@@ -5,9 +5,9 @@ use super::{
     status::{PolicyStatus, Status},
 };
 use crate::rollout::{
+    cluster::objects::Node,
     format::{Stored, decode},
     names::TargetId,
-    observe::objects::Node,
     policy::published::POLICY_LEVEL,
     status::wait::Wait,
     text::stable_hash,

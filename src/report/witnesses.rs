@@ -5,7 +5,7 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::details::Details,
     rollout::{
-        observe::objects::Node,
+        cluster::objects::Node,
         pool::{
             ring::{Trouble, Witness},
             runs::Runs,

@@ -1,6 +1,7 @@
 //! Every decision the daemon makes. Nothing here does I/O, reads a clock or draws a random number, so the model
 //! checker and the simulation run exactly the code that production runs.
 
+pub mod cluster;
 pub mod format;
 pub mod machine;
 pub mod names;

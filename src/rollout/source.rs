@@ -1,17 +1,6 @@
 //! What the decisions know of an update source, and what they tell it.
 
-use super::{
-    names::TargetId,
-    node::{
-        inputs::Inputs,
-        memory::{Memory, Outdated},
-        state::State,
-    },
-    round::versions::Scheme,
-    target::Target,
-    time::{DAY, between},
-};
-use jiff::Timestamp;
+use super::{names::TargetId, round::versions::Scheme, target::Target};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -114,53 +103,6 @@ pub struct Kernels {
     pub running: Option<String>,
     /// The newest on the disk.
     pub installed: Option<String>,
-}
-
-/// What one check may and may not do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Check {
-    /// Must not be left staged.
-    pub banned: Vec<TargetId>,
-    /// May be staged although this host has gone back from it.
-    pub retry: Option<TargetId>,
-    /// Stays staged although there is a newer one, since the pool is rolling it out or it is coming of age.
-    pub keep: Option<TargetId>,
-    /// Goes before a newer one, since the pool that this one follows has a round of it.
-    pub preferred: Vec<TargetId>,
-    pub installed: Installed,
-}
-
-/// What to do about an installed release, where the source looks no further while it has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Installed {
-    Keep,
-    Reset,
-}
-
-impl Check {
-    pub fn new(state: &State, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Self {
-        let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
-        // Just after a start, the offer has not been judged yet.
-        let is_unwanted = memory.banned_offer.is_some()
-            || state.pending.as_ref().is_some_and(|pending| failed_here == Some(&pending.target.id))
-            || memory.outdated_offer == Outdated::ByFollowedPool
-            || matches!(inputs.offer, Offer::Withheld(_, Withheld::Doubtful(_)));
-        // A reset costs a whole download, and the update server counts it as a failed update.
-        let is_first_of_its_day = state.pending.as_ref().zip(state.last_check).is_some_and(|(pending, last)| {
-            let day = |at| between(pending.since, at).as_secs() / DAY.as_secs();
-            day(last) < day(now)
-        });
-        let resets = is_unwanted && (inputs.requests.check || is_first_of_its_day)
-            || memory.outdated_offer == Outdated::ByEmergency
-            || !is_unwanted && matches!(inputs.offer, Offer::Withheld(_, Withheld::Discarded));
-        Self {
-            banned: memory.banned_offer.iter().chain(failed_here).cloned().collect(),
-            retry: state.retry.clone(),
-            keep: state.pending.as_ref().filter(|pending| pending.is_kept).map(|pending| pending.target.id.clone()),
-            preferred: memory.followed_releases.clone(),
-            installed: if resets { Installed::Reset } else { Installed::Keep },
-        }
-    }
 }
 
 /// What the boot loader of a package host should start.

@@ -7,7 +7,7 @@ use crate::{
         places::Places,
         systemd::{Output, Program},
     },
-    rollout::{node::inputs::JobResult, time::MINUTE},
+    rollout::{observe::inputs::JobResult, time::MINUTE},
 };
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};

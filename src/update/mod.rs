@@ -11,20 +11,14 @@ mod sentinel;
 
 use crate::{
     base::settings::{SourceName, UpdateSettings},
-    host::{
-        bus::Bus,
-        logind::{self, Answer},
-        package_locks,
-        places::Places,
-        systemd::Systemd,
-    },
+    host::{bus::Bus, logind, logind::Answer, package_locks, places::Places, systemd::Systemd},
     rollout::{
         machine::Reboot,
         names::TargetId,
-        node::inputs::JobResult,
+        observe::{check::Check, inputs::JobResult},
         policy::{Hook, Policy},
         round::{choice::Choice, guide::Guide, lacking::Lacking, versions::Scheme},
-        source::{BootOrder, Capabilities, Check, Kernels, Offer, Offers, Running},
+        source::{BootOrder, Capabilities, Kernels, Offer, Offers, Running},
         target::{Kind, Target},
     },
 };

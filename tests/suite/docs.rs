@@ -150,3 +150,23 @@ fn each_module_imports_only_what_the_architecture_allows() {
         }
     }
 }
+
+#[test]
+fn the_parts_of_the_core_import_each_other_one_way_only() {
+    let page = read("docs/architecture.md");
+    let table = page.split_once("| In `src/rollout/`").unwrap().1.lines().skip(2);
+    let parts: Vec<_> = table.map_while(|row| Some(row.strip_prefix("| `")?.split_once('`')?.0)).collect();
+    let folders = fs::read_dir(project().join("src/rollout")).unwrap().map(|entry| entry.unwrap().path());
+    for folder in folders.filter(|path| path.is_dir() && !path.ends_with("tests")) {
+        assert!(parts.iter().any(|part| folder.ends_with(part)), "{folder:?} is not in the table");
+    }
+    for (position, part) in parts.iter().enumerate() {
+        let path = format!("rollout/{part}");
+        let code = sources(&if project().join("src").join(&path).is_dir() { path } else { path + ".rs" });
+        let words: BTreeSet<_> = code.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).collect();
+        for below in &parts[position + 1..] {
+            let names_it = |word: &&str| word.split("::").collect::<Vec<_>>().windows(2).any(|pair| pair[0] == *below);
+            assert!(!words.iter().any(names_it), "{part} imports {below}");
+        }
+    }
+}

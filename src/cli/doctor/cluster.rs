@@ -9,13 +9,13 @@ use crate::{
     },
     report::{hints::Hints, node::CONDITIONS},
     rollout::{
+        cluster::objects::{Condition, Namespaced, Node},
         names::{NodeName, Uid},
         node::{
             drain::{Eviction, Removal},
             edit::Edit,
             mark::CLAIM,
         },
-        observe::objects::{Condition, Namespaced, Node},
     },
 };
 

@@ -3,9 +3,9 @@
 use super::Examination;
 use crate::{
     kube::{cluster::Cluster, error::Error},
-    rollout::{
-        node::neighbours::{KuredLock, KuredPlace},
-        observe::objects::OwnerKind,
+    rollout::cluster::{
+        neighbours::{KuredLock, KuredPlace},
+        objects::OwnerKind,
     },
 };
 

@@ -7,8 +7,11 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{pool::PoolView, witnesses},
     rollout::{
-        policy::published::{Published, policy_id},
-        pool::ring::{Census, Follows},
+        policy::{
+            follows::Follows,
+            published::{Published, policy_id},
+        },
+        pool::ring::Census,
         status::ring_wait::RingWait,
     },
 };

@@ -21,9 +21,9 @@ use crate::{
         status::Status,
     },
     rollout::{
+        cluster::objects::Node,
         names::NodeName,
         node::state::Phase,
-        observe::objects::Node,
         source::{Offer, Withheld},
         status::wait::Wait,
         target::{Kind, Target},

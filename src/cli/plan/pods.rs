@@ -3,14 +3,16 @@
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
+        cluster::{
+            neighbours::DO_NOT_DISRUPT,
+            objects::{Life, Namespaced, Owner, OwnerKind, Pod},
+        },
         names::Uid,
         node::{
             applications::{Counts, workloads_of},
             drain::{Eviction, Removal, Treatment},
-            neighbours::DO_NOT_DISRUPT,
             surge::{DRAIN, Obstacle, Obstacles},
         },
-        observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod},
         policy::DrainPolicy,
         text::few,
     },

@@ -3,13 +3,13 @@
 
 use super::{Flow, POLL, Pass, slot::SlotStatus};
 use crate::rollout::{
+    cluster::objects::{Node, Role},
     names::Zone,
     node::{
         applications::Applications,
         health::Baseline,
         state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
     },
-    observe::objects::{Node, Role},
     policy::{Share, waivers::Waivers},
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,

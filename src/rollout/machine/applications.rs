@@ -2,13 +2,13 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
+    cluster::objects::{Pod, Role},
     format,
     node::{
         applications::{Applications, Counts, Lag, workloads_of},
         control_plane::{STATIC_PODS, StaticPods},
         state::Turn,
     },
-    observe::objects::{Pod, Role},
     status::{notice::Topic, wait::Wait},
     text::few,
 };

@@ -3,10 +3,8 @@
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
     names::NodeName,
-    node::{
-        inputs::{Job, Run, Used},
-        state::{Fallback, PoolBans, State, Turn},
-    },
+    node::state::{Fallback, PoolBans, State, Turn},
+    observe::inputs::{Job, Run, Used},
     pool::record::Record,
     round::{
         guide::{Blame, Listed, Standing},

@@ -2,8 +2,8 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
+    cluster::objects::{Budget, Pod},
     node::state::Backoff,
-    observe::objects::{Budget, Pod},
     target::Target,
     time::{MINUTE, between},
 };

@@ -3,10 +3,8 @@
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
     names::TargetId,
-    node::{
-        inputs::{Job, JobResult, Run, Used},
-        state::State,
-    },
+    node::state::State,
+    observe::inputs::{Job, JobResult, Run, Used},
     policy::schedule,
     pool::rounds::{Entry, Step},
     source::{Offer, Offers},

@@ -2,11 +2,8 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
-    node::{
-        edit::CHECKPOINT,
-        inputs::{Job, JobResult},
-        state::Turn,
-    },
+    node::{edit::CHECKPOINT, state::Turn},
+    observe::inputs::{Job, JobResult},
     policy::{Checkpoint, Hook},
     status::wait::Wait,
 };

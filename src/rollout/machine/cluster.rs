@@ -2,12 +2,10 @@
 
 use super::{Action, Flow, Pass, act};
 use crate::rollout::{
+    cluster::objects::{Node, Pod},
     names::Pool,
     node::edit::Edit,
-    observe::{
-        freshness::Freshness,
-        objects::{Node, Pod},
-    },
+    observe::freshness::Freshness,
     pool::record::Record,
     status::notice::Notice,
 };

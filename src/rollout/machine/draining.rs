@@ -3,15 +3,15 @@
 
 use super::{Action, Flow, Pass, Step, act, checkpoint::Verdict};
 use crate::rollout::{
-    node::{
-        drain::{Eviction, ROUND, Removal, Treatment},
+    cluster::{
         neighbours::DO_NOT_DISRUPT,
-        state::{DrainMode, DrainStep, Retry, Stage, Turn},
-    },
-    observe::{
-        facts::Query,
         objects::{Life, Pod},
     },
+    node::{
+        drain::{Eviction, ROUND, Removal, Treatment},
+        state::{DrainMode, DrainStep, Retry, Stage, Turn},
+    },
+    observe::facts::Query,
     policy::Checkpoint,
     status::{notice::Topic, wait::Wait},
     text::few,

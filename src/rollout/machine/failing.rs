@@ -2,10 +2,8 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    node::{
-        memory::Attempt,
-        state::{Outcome, Stage, Turn, Undo},
-    },
+    node::state::{Outcome, Stage, Turn, Undo},
+    observe::memory::Attempt,
     pool::record::Progress,
     status::wait::Wait,
     text::one_line,

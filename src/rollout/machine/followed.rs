@@ -4,10 +4,12 @@
 use super::{Flow, POLL, Pass, SLOW_POLL};
 use crate::rollout::{
     names::Pool,
-    node::memory::{Chain, LastCensus},
+    observe::memory::{Chain, LastCensus},
+    policy::follows::Follows,
     pool::{
         record::Record,
-        ring::{self, Broken, Census, Follows, Heard},
+        ring,
+        ring::{Broken, Census, Heard},
     },
     status::{ring_wait::RingWait, wait::Wait},
     time::{MINUTE, SECOND, between},

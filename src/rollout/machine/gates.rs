@@ -2,13 +2,14 @@
 
 use super::{Action, Flow, Pass, SLOW_POLL, act};
 use crate::rollout::{
+    cluster::objects::Role,
     names::NodeName,
-    node::{
-        control_plane,
+    node::control_plane,
+    observe::{
+        facts::Query,
         inputs::{Job, JobResult, Run},
         memory::GateHistory,
     },
-    observe::{facts::Query, objects::Role},
     pool::{
         queue::{HEAD_START, PLACES},
         record::{Candidate, Unknown},

@@ -2,10 +2,10 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
-    node::{
+    node::state::{DrainStep, Outcome, Retry, Stage, State, Turn},
+    observe::{
         inputs::{Job, JobResult, Run},
         memory::Attempt,
-        state::{DrainStep, Outcome, Retry, Stage, State, Turn},
     },
     status::wait::Wait,
     text::one_line,

@@ -4,14 +4,17 @@ use super::{Flow, POLL, Pass, Step};
 use crate::rollout::{
     node::{
         edit::Edit,
-        inputs::{Job, Used},
-        memory::Attempt,
         state::{DrainMode, DrainStep, Retry, Stage, Turn},
     },
-    observe::facts::Query,
+    observe::{
+        facts::Query,
+        inputs::{Job, Used},
+        memory::Attempt,
+    },
     pool::record::Progress,
+    round::change::Change,
     source::Offer,
-    status::{history::Change, wait::Wait},
+    status::wait::Wait,
     target::Kind,
 };
 use std::time::Duration;

@@ -4,9 +4,9 @@ use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
     node::{
         edit::Edit,
-        inputs::{Job, JobResult},
         state::{Backoff, Outcome, Retry, Stage, State, Turn},
     },
+    observe::inputs::{Job, JobResult},
     policy::{Hook, waivers::Waivers},
     source::Offer,
     status::wait::Wait,

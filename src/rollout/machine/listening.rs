@@ -3,10 +3,10 @@
 use super::{Action, Flow, Pass, act};
 use crate::rollout::{
     names::NodeName,
-    node::memory::{Distance, Listening},
     observe::{
         facts::{Fact, Query},
         freshness::Freshness,
+        memory::{Distance, Listening},
     },
     pool::record::Record,
     status::notice::Notice,

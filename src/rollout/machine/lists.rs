@@ -3,10 +3,8 @@
 use super::{Action, Flow, Pass, act};
 use crate::rollout::{
     names::{Pool, TargetId},
-    node::{
-        inputs::{Job, JobResult},
-        state::{Retry, Turn},
-    },
+    node::state::{Retry, Turn},
+    observe::inputs::{Job, JobResult},
     policy::waivers::{Safeguard, Waivers},
     pool::rounds::{Entry, Step},
     round::{

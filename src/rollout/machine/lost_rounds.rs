@@ -2,11 +2,9 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    node::memory::{Answers, Question},
-    pool::{
-        ring::{Census, Follows},
-        rounds::Step,
-    },
+    observe::memory::{Answers, Question},
+    policy::follows::Follows,
+    pool::{ring::Census, rounds::Step},
     round::{
         held::Reason,
         versions::{Version, Versions, of_package},

@@ -2,12 +2,12 @@
 
 use super::{Flow, Pass, slot::SlotStatus};
 use crate::rollout::{
+    cluster::objects::{Life, Node, Pod},
     node::{
         drain::Treatment,
         maintenance::Maintenance,
         state::{BootCause, DrainMode, Stage, Turn},
     },
-    observe::objects::{Life, Node, Pod},
     pool::record::{Holder, Progress},
     status::wait::Wait,
 };

@@ -46,14 +46,11 @@ use super::{
     node::{
         drain::{Eviction, Removal},
         edit::Edit,
-        inputs::{Inputs, Job, JobResult, Run, Used},
-        memory::Memory,
         state::{BootCause, Outcome, Retry, Stage, State, Turn},
     },
     observe::{
         facts::Query,
         freshness::{Facts, Freshness},
-        objects::Revision,
     },
     policy::Policy,
     pool::record::Record,
@@ -63,7 +60,12 @@ use super::{
     time::{Now, SECOND, between},
 };
 use crate::rollout::{
-    node::{edit::Changes, state::Undo, surge::Relabel},
+    cluster::objects::{Changes, Revision},
+    node::{state::Undo, surge::Relabel},
+    observe::{
+        inputs::{Inputs, Job, JobResult, Run, Used},
+        memory::Memory,
+    },
     source::BootOrder,
 };
 use jiff::Timestamp;

@@ -2,8 +2,7 @@
 
 use super::{Flow, Pass, SLOW_POLL};
 use crate::rollout::{
-    node::memory::QueueSnapshot,
-    observe::freshness::Freshness,
+    observe::{freshness::Freshness, memory::QueueSnapshot},
     policy::waivers::Waivers,
     pool::{
         newer::NewerWords,

@@ -2,16 +2,16 @@
 
 use super::{Flow, Pass, Step};
 use crate::rollout::{
+    cluster::{
+        neighbours::{KuredLock, KuredPlace},
+        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
+    },
     names::{NodeName, Pool, TargetId, Uid},
     node::{
         control_plane::Sight,
-        neighbours::{KuredLock, KuredPlace},
         surge::{Obstacles, Question},
     },
-    observe::{
-        facts::{Fact, Lists, Mount, Query},
-        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
-    },
+    observe::facts::{Fact, Lists, Mount, Query},
     policy::{Hook, published::Published},
     pool::{
         orders::Orders,

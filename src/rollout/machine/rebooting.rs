@@ -2,10 +2,8 @@
 
 use super::{Action, Flow, POLL, Pass, Reboot, act, slot::SlotStatus};
 use crate::rollout::{
-    node::{
-        memory::Attempt,
-        state::{DrainStep, Retry, Stage, Turn},
-    },
+    node::state::{DrainStep, Retry, Stage, Turn},
+    observe::memory::Attempt,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
     time::show_duration,

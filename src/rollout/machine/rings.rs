@@ -3,9 +3,12 @@
 use super::{Flow, Pass, followed::Followed, rounds::RoundWait};
 use crate::rollout::{
     names::TargetId,
-    policy::waivers::{Safeguard, Waivers},
+    policy::{
+        follows::Follows,
+        waivers::{Safeguard, Waivers},
+    },
     pool::{
-        ring::{Census, Follows},
+        ring::Census,
         rounds::{Entry, Step},
     },
     round::{

@@ -2,10 +2,8 @@
 
 use super::{Flow, Pass, save};
 use crate::rollout::{
-    node::{
-        memory::{ForFollowers, Outdated},
-        state::{Pending, State},
-    },
+    node::state::{Pending, State},
+    observe::memory::{ForFollowers, Outdated},
     policy::waivers::{Safeguard, Waivers},
     pool::{
         ring,

@@ -2,11 +2,8 @@
 
 use super::{Action, Flow, Pass, act, slot::SlotStatus};
 use crate::rollout::{
-    node::{
-        health::Baseline,
-        inputs::{Job, JobResult, Run},
-        state::Turn,
-    },
+    node::{health::Baseline, state::Turn},
+    observe::inputs::{Job, JobResult, Run},
     round::roles::Role,
     status::wait::Wait,
 };

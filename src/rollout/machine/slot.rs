@@ -2,13 +2,13 @@
 
 use super::{Flow, Pass, Step, save};
 use crate::rollout::{
+    cluster::objects::Node,
     format::Unreadable,
     node::{
         edit::Edit,
         mark::Mark,
         state::{BootCause, DrainStep, Stage, State, Turn, Undo},
     },
-    observe::objects::Node,
     policy::Policy,
     pool::record::{Holder, Progress},
     status::{notice::Topic, wait::Wait},

@@ -2,16 +2,13 @@
 
 use super::{Action, Flow, POLL, Pass, act, slot::SlotStatus};
 use crate::rollout::{
+    cluster::objects::Node,
     node::{
-        edit::{Edit, Timing},
+        edit::Edit,
         state::{Retry, Stage, Turn},
     },
-    observe::objects::Node,
-    policy::waivers::{Safeguard, Waivers},
-    pool::{
-        pause::{self, Pause},
-        queue::stagger,
-    },
+    policy::waivers::{Safeguard, Timing, Waivers},
+    pool::{pause, pause::Pause, queue::stagger},
     round::roles::Role,
     status::wait::Wait,
     time::after,

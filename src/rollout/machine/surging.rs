@@ -2,15 +2,13 @@
 
 use super::{Action, Flow, Pass, Step, act};
 use crate::rollout::{
+    cluster::objects::{Owner, Pod},
     node::{
         drain::{Eviction, Removal},
         state::{DrainStep, Retry, Turn},
         surge::{Direction, Obstacle, REPLACED, Relabel, StrayCheck, Surge},
     },
-    observe::{
-        facts::Query,
-        objects::{Owner, Pod},
-    },
+    observe::facts::Query,
     status::{notice::Topic, wait::Wait},
     text::few,
     time::{MINUTE, SECOND},

@@ -2,10 +2,8 @@
 
 use super::{Action, Flow, POLL, Pass, act};
 use crate::rollout::{
-    node::{
-        inputs::{Job, JobResult, Run, Used},
-        state::{Outcome, Retry, Stage, Turn, Undo},
-    },
+    node::state::{Outcome, Retry, Stage, Turn, Undo},
+    observe::inputs::{Job, JobResult, Run, Used},
     pool::record::Progress,
     source::{BootOrder, Offer, Offers},
     status::wait::Wait,

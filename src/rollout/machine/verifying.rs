@@ -5,9 +5,9 @@ use crate::rollout::{
     node::{
         edit::{Edit, REBOOT},
         health::{HealthSnapshot, ready_in},
-        inputs::Job,
         state::{BootCause, Outcome, Stage, Turn},
     },
+    observe::inputs::Job,
     policy::Checkpoint,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},

@@ -2,15 +2,13 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
+    cluster::objects::{Life, Pod},
     node::{
         departing::{Departing, is_staged_as, is_volume},
         drain::Treatment,
         state::{Retry, Turn},
     },
-    observe::{
-        facts::Mount,
-        objects::{Life, Pod},
-    },
+    observe::facts::Mount,
     status::{notice::Topic, wait::Wait},
     text::few,
 };

@@ -2,8 +2,8 @@
 //! own. Each pod is followed by the most exact count there is: its workload's, its budgets', or its Services'.
 
 use crate::rollout::{
+    cluster::objects::{Budget, Endpoints, Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
-    observe::objects::{Budget, Endpoints, Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

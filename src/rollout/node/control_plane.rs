@@ -1,9 +1,9 @@
 //! Whether the control plane can spare another node. Each of its nodes publishes how its own static pods are.
 
 use crate::rollout::{
+    cluster::objects::{Life, Node, OwnerKind, Pod, Truth},
     format::{Stored, decode},
     names::BootId,
-    observe::objects::{Life, Node, OwnerKind, Pod, Truth},
     time::between,
 };
 use jiff::Timestamp;

@@ -1,10 +1,13 @@
 //! Which pods leave, in which order, and what has been tried on each.
 
 use crate::rollout::{
+    cluster::{
+        objects::{Life, Namespaced, Owner, Pod},
+        selector::any_matches,
+    },
     names::Uid,
     node::surge::{DRAIN, REPLACED},
-    observe::objects::{Life, Namespaced, Owner, Pod},
-    policy::{DrainPolicy, selector::any_matches},
+    policy::DrainPolicy,
     time::MINUTE,
 };
 use jiff::Timestamp;

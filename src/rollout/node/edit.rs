@@ -2,13 +2,13 @@
 
 use super::mark::{CLAIM, HOLD, Mark};
 use crate::rollout::{
+    cluster::{
+        neighbours::DO_NOT_DISRUPT,
+        objects::{Changes, Labels, Node},
+    },
     format,
-    node::neighbours::DO_NOT_DISRUPT,
-    observe::objects::{Labels, Node},
-    policy::{Checkpoint, Compatibility, Protocol},
+    policy::{Checkpoint, Compatibility, Protocol, waivers::Timing},
 };
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 pub const CHECKPOINT: &str = "host-upgrader/checkpoint";
 pub const REBOOT: &str = "host-upgrader/reboot";
@@ -34,27 +34,10 @@ const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 const FLUO: &str = "flatcar-linux-update.v1.flatcar-linux.net";
 const CLUO: &str = "container-linux-update.v1.coreos.com";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Timing {
-    InWindow,
-    IgnoreWindow,
-}
-
 #[derive(Clone, Copy)]
 enum Place {
     Label,
     Annotation,
-}
-
-impl Timing {
-    /// The value of the annotation that asks for a reboot.
-    pub fn request(self) -> &'static str {
-        match self {
-            Self::InWindow => "true",
-            Self::IgnoreWindow => "ignore-window",
-        }
-    }
 }
 
 impl Node {
@@ -79,9 +62,6 @@ impl Node {
         [Timing::InWindow, Timing::IgnoreWindow].into_iter().find(|timing| value.eq_ignore_ascii_case(timing.request()))
     }
 }
-
-/// `None` removes a key.
-pub type Changes = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Edit {

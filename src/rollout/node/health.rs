@@ -2,10 +2,12 @@
 //! what the cluster does not have.
 
 use crate::rollout::{
+    cluster::{
+        objects::{Life, Node, Owner, OwnerKind, Pod},
+        selector::{Selector, any_matches},
+    },
     names::{BootId, Uid},
     node::applications::Applications,
-    observe::objects::{Life, Node, Owner, OwnerKind, Pod},
-    policy::selector::{Selector, any_matches},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! An admin's request to take a node out for work by hand.
 
-use crate::rollout::{node::edit::Edit, observe::objects::Node, pool::record::Holder, target::Target, text::one_line};
+use crate::rollout::{cluster::objects::Node, node::edit::Edit, pool::record::Holder, target::Target, text::one_line};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;

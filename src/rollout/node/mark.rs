@@ -1,9 +1,10 @@
 //! The mark: a turn as its Node shows it.
 
 use crate::rollout::{
-    format::{self, Stored, Unreadable},
+    cluster::objects::Node,
+    format,
+    format::{Stored, Unreadable},
     names::{BootId, Pool, TargetId},
-    observe::objects::Node,
     pool::record::Holder,
 };
 use serde::{Deserialize, Serialize};

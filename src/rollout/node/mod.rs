@@ -1,4 +1,4 @@
-//! What one node keeps: on its disk, in memory and on its Node.
+//! What one node keeps: on its disk and on its Node.
 
 pub mod applications;
 pub mod control_plane;
@@ -6,11 +6,8 @@ pub mod departing;
 pub mod drain;
 pub mod edit;
 pub mod health;
-pub mod inputs;
 pub mod maintenance;
 pub mod mark;
-pub mod memory;
-pub mod neighbours;
 pub mod reboots;
 pub mod state;
 pub mod surge;

@@ -2,17 +2,16 @@
 
 use super::health::Baseline;
 use crate::rollout::{
+    cluster::objects::Namespaced,
     format::Stored,
     names::{BootId, Pool, TargetId, Uid},
     node::{departing::Departing, reboots::Reboots, surge::Surge},
-    observe::objects::Namespaced,
     policy::published::KeptPolicy,
     pool::{
         emergency::Emergency,
         record::{Ban, Holder},
     },
-    round::versions::List,
-    status::history::Change,
+    round::{change::Change, versions::List},
     target::Target,
 };
 use jiff::Timestamp;

@@ -2,8 +2,8 @@
 //! serving, and the ReplicaSet starts another. The pod itself shows what was done, so undoing it needs no disk.
 
 use crate::rollout::{
+    cluster::objects::{Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
-    observe::objects::{Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     time::SECOND,
 };
 use serde::{Deserialize, Serialize};

@@ -1,14 +1,15 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
-use super::objects::{Member, Namespaced, Node, Owner, Pod, Replicas};
 use crate::rollout::{
+    cluster::{
+        neighbours::{KuredLock, KuredPlace},
+        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
+    },
     names::{NodeName, Pool, TargetId, Uid},
     node::{
         control_plane::Sight,
-        neighbours::{KuredLock, KuredPlace},
         surge::{Obstacles, Question},
     },
-    observe::objects::{Budget, Endpoints},
     policy::{Hook, published::Published},
     pool::{
         orders::Orders,

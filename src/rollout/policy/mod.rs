@@ -2,20 +2,21 @@
 
 mod calendar;
 mod days;
+pub mod follows;
 pub mod published;
 pub mod schedule;
-pub mod selector;
 pub mod waivers;
 pub mod window;
 
 use super::{
     names::Pool,
-    pool::ring::Follows,
     round::rules::{Exclusions, Rules},
 };
-use crate::rollout::node::neighbours::KuredPlace;
+use crate::rollout::{
+    cluster::{neighbours::KuredPlace, selector::Selector},
+    policy::follows::Follows,
+};
 use schedule::Schedule;
-use selector::Selector;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,

@@ -1,6 +1,6 @@
 //! What each kind of request may waive. No decision skips a safeguard without asking this table.
 
-use crate::rollout::node::edit::Timing;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,5 +92,23 @@ impl fmt::Display for Safeguard {
             Self::Budgets => "PodDisruptionBudgets",
             Self::Gates => "gates and verification",
         })
+    }
+}
+
+/// Whether a requested reboot waits for the window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    InWindow,
+    IgnoreWindow,
+}
+
+impl Timing {
+    /// The value of the annotation that asks for a reboot.
+    pub fn request(self) -> &'static str {
+        match self {
+            Self::InWindow => "true",
+            Self::IgnoreWindow => "ignore-window",
+        }
     }
 }

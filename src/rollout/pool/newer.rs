@@ -2,7 +2,7 @@
 //! alone, and its words are written back unchanged.
 
 use super::record::{Holder, Progress, QueueEntry};
-use crate::rollout::{observe::objects::Role, target::Kind};
+use crate::rollout::{cluster::objects::Role, target::Kind};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

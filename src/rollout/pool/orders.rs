@@ -2,9 +2,9 @@
 
 use super::emergency::Emergency;
 use crate::rollout::{
+    cluster::objects::Labels,
     format::{Stored, decode},
     names::{Pool, TargetId},
-    observe::objects::Labels,
     round::versions::{List, NoList, Version},
     text::one_line,
 };

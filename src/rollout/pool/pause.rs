@@ -1,8 +1,7 @@
 //! An admin's pause of a pool or a node.
 
 use crate::rollout::{
-    node::edit::Changes,
-    observe::objects::Labels,
+    cluster::objects::{Changes, Labels},
     text::{one_line, stable_hash},
     time::show_instant,
 };

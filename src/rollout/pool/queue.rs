@@ -3,8 +3,8 @@
 
 use super::record::{MAX_HOLDERS, QueueEntry, Record};
 use crate::rollout::{
+    cluster::objects::Role,
     names::NodeName,
-    observe::objects::Role,
     pool::{record::Candidate, survey::LARGEST_POOL},
     time::{HOUR, after, fraction},
 };

@@ -8,9 +8,9 @@ use super::{
     rounds::{Round, Unbooted},
 };
 use crate::rollout::{
+    cluster::objects::{Labels, Revision, Role},
     format::{Stored, Unreadable, decode},
     names::{NodeName, Pool, TargetId, Uid, Zone},
-    observe::objects::{Labels, Revision, Role},
     pool::{bell::Bell, survey::Survey},
     target::Target,
     text::one_line,

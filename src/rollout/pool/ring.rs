@@ -9,24 +9,12 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    str::FromStr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const FOLLOWS: &str = "host-upgrader/follows";
-const APPROVAL: &str = "approval";
 const LONGEST_CHAIN: usize = 8;
 /// For what a node says that it has and bans, and for what a record keeps of that.
 pub const MOST_BANNED: usize = 32;
-
-/// `rollout.follows`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Follows {
-    Pool(Pool),
-    Approval,
-}
 
 /// What the Nodes of a pool say that it follows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -232,29 +220,5 @@ impl Census<'_> {
         // A turn may install from several rounds, and the reboot may have had a turn of its own.
         let last_turn = self.record.proven.iter().map(|proof| proof.latest).max().filter(|_| id.is_set());
         Ok(last_turn.unwrap_or(proof.latest))
-    }
-}
-
-impl Follows {
-    pub fn pool(&self) -> Option<&Pool> {
-        match self {
-            Self::Pool(pool) => Some(pool),
-            Self::Approval => None,
-        }
-    }
-}
-
-impl FromStr for Follows {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.to_lowercase();
-        if name == APPROVAL { Ok(Self::Approval) } else { name.parse().map(Self::Pool) }
-    }
-}
-
-impl fmt::Display for Follows {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.pool().map_or(APPROVAL, |pool| pool))
     }
 }

@@ -2,8 +2,8 @@
 //! record of rounds has lost a round, or says more than is still true.
 
 use crate::rollout::{
+    cluster::objects::Node,
     format::{Stored, decode},
-    observe::objects::Node,
     round::{choice::Choice, versions::Version},
     text::stable_hash,
 };

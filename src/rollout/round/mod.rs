@@ -1,6 +1,7 @@
 //! Which versions a host may take: the admin's rules, and what the pool's rounds have proven or banned.
 
 pub mod catalog;
+pub mod change;
 pub mod choice;
 mod comparison;
 pub mod guide;

@@ -4,7 +4,7 @@ use crate::rollout::{
     format::Stored,
     names::NodeName,
     node::state::{Outcome, Phase, Turn},
-    round::versions::{Version, Versions, of_package},
+    round::change::Change,
     text::few,
     time::between,
 };
@@ -40,15 +40,6 @@ pub struct Entry {
     pub expedited: Option<String>,
 }
 
-/// One package that was upgraded, added or removed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Change {
-    pub name: String,
-    pub architecture: String,
-    pub before: Option<String>,
-    pub after: Option<String>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
@@ -61,19 +52,6 @@ pub enum Ending {
 
 impl Stored for History {
     const VERSION: u64 = 1;
-}
-
-impl Change {
-    /// What installing these would change.
-    pub fn planned(list: &Versions, installed: &Versions) -> Vec<Self> {
-        let change = |new: &Version| Self {
-            name: new.name().into(),
-            architecture: new.architecture().into(),
-            before: of_package(installed, new).next().map(|old| old.number().into()),
-            after: Some(new.number().into()),
-        };
-        list.iter().map(change).collect()
-    }
 }
 
 impl Ending {

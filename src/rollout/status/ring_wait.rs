@@ -2,9 +2,10 @@
 
 use crate::rollout::{
     names::{NodeName, Pool},
+    policy::follows::Follows,
     pool::{
         record::Record,
-        ring::{Broken, Census, Follows, Trouble},
+        ring::{Broken, Census, Trouble},
     },
     text::few,
     time::show_instant,

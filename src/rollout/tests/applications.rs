@@ -6,9 +6,9 @@ use super::{
     world::{World, pod},
 };
 use crate::rollout::{
+    cluster::objects::{Budget, Endpoints, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
     node::applications::{Applications, Counts},
-    observe::objects::{Budget, Endpoints, Owner, OwnerKind, Pod, Replicas},
     time::{HOUR, MINUTE, SECOND},
 };
 

@@ -7,10 +7,9 @@ use super::{
     world::{FREEZE, World},
 };
 use crate::rollout::{
-    node::edit::Timing,
     policy::{
         published::Published,
-        waivers::{Request, Safeguard},
+        waivers::{Request, Safeguard, Timing},
     },
     pool::pause::Pause,
     target::{Kind, Target},

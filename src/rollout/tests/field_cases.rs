@@ -6,10 +6,11 @@ use super::{
     world::{Next, START, World, at, pod, policy},
 };
 use crate::rollout::{
+    cluster::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
     machine::Action,
-    node::{inputs::Job, state::State},
-    observe::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
-    pool::pause::{self, Pause},
+    node::state::State,
+    observe::inputs::Job,
+    pool::{pause, pause::Pause},
     source::Offer,
     status::wait::Wait,
     target::{Kind, Target},

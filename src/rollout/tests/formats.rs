@@ -6,21 +6,12 @@ use super::{
 };
 use crate::{
     config::{check_policy, read_approval},
+    fuzz::{is_stable, is_stable_document},
     report::{commands::Command, details::Details, summary::Summary},
     rollout::{
-        names::TargetId,
-        observe::objects::Labels,
-        pool::{
-            emergency::Emergency,
-            orders::{Approval, EMERGENCY, Orders},
-        },
-        round::versions::List,
-    },
-};
-use crate::{
-    fuzz::{is_stable, is_stable_document},
-    rollout::{
+        cluster::{objects::Labels, selector::Selector},
         format::{Stored, Unreadable, decode, encode},
+        names::TargetId,
         node::{
             mark::{CLAIM, HOLD, Mark},
             state::State,
@@ -28,10 +19,14 @@ use crate::{
         policy::{
             Policy,
             schedule::Schedule,
-            selector::Selector,
             window::{Freeze, Window},
         },
-        pool::record::Record,
+        pool::{
+            emergency::Emergency,
+            orders::{Approval, EMERGENCY, Orders},
+            record::Record,
+        },
+        round::versions::List,
         status::history::History,
         time::{HOUR, parse_duration},
     },

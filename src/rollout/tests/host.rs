@@ -5,20 +5,19 @@ use super::{
     world::{pod, ready_node},
 };
 use crate::rollout::{
+    cluster::objects::{Node, Pod, Truth},
     machine::Identity,
     names::{BootId, TargetId},
-    node::{
-        inputs::{Inputs, Job, JobResult, Run},
-        memory::Memory,
-        state::State,
-    },
+    node::state::State,
     observe::{
+        check::Check,
         facts::{Fact, Mount, Query},
         freshness::Facts,
-        objects::{Node, Pod, Truth},
+        inputs::{Inputs, Job, JobResult, Run},
+        memory::Memory,
     },
     round::versions::Scheme,
-    source::{BootOrder, Capabilities, Check, Offer, Offers, Running, Withheld},
+    source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,
 };

@@ -5,9 +5,9 @@ use super::{
     world::{START, World, at, pod, policy},
 };
 use crate::rollout::{
+    cluster::objects::{Life, Pod, ROLE_LABELS},
     names::TargetId,
-    node::inputs::{Job, JobResult, Run},
-    observe::objects::{Life, Pod, ROLE_LABELS},
+    observe::inputs::{Job, JobResult, Run},
     pool::{pause::Pause, record::Record},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };

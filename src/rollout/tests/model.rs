@@ -1,16 +1,17 @@
 //! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
 
-use super::staging::Staging;
 use super::{
     host::{Host, Power, Quality, Software},
     maintenance::request,
     moment::{Fault, Moment, now},
     packages::versions,
+    staging::Staging,
     world::{FREEZE, START, World, policy},
 };
 use crate::rollout::{
+    cluster::objects::Pod,
     node::{state::Stage, surge::REPLACED},
-    observe::{freshness::Facts, objects::Pod},
+    observe::freshness::Facts,
     policy::{Policy, published::Published},
     target::Kind,
 };

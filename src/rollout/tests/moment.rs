@@ -5,16 +5,16 @@ use super::{
     world::{Next, START, World, at, bump},
 };
 use crate::rollout::{
+    cluster::objects::Revision,
     machine::Action,
     node::{
-        inputs::{Job, JobResult},
         state::{DrainStep, Stage, State, Turn},
         surge::StrayCheck,
     },
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness},
-        objects::Revision,
+        inputs::{Job, JobResult},
     },
     policy::Policy,
     pool::{

@@ -6,11 +6,11 @@ use super::{
     world::{START, World},
 };
 use crate::rollout::{
-    node::{
-        edit::Edit,
+    cluster::{
         neighbours::{DO_NOT_DISRUPT, KuredLock, do_not_disrupt},
+        objects::Pod,
     },
-    observe::objects::Pod,
+    node::edit::Edit,
     time::{HOUR, MINUTE},
 };
 

@@ -4,26 +4,26 @@ use super::{
     host::{Host, Power, Quality},
     world::{START, World, later},
 };
-use crate::rollout::status::ring_wait::RingWait;
 use crate::rollout::{
     machine::{Action, Reboot},
-    node::{
+    names::Pool,
+    node::state::{Outcome, Stage, Turn},
+    observe::{
+        facts::{Fact, Query},
         inputs::Job,
-        state::{Outcome, Stage, Turn},
     },
-    observe::facts::{Fact, Query},
     policy::Policy,
-    pool::{emergency::Emergency, record::Record},
+    pool::{
+        emergency::Emergency,
+        record::Record,
+        ring::{Trouble, Witness},
+    },
     round::versions::{Version, of_package},
     source::BootOrder,
-    status::wait::Wait,
+    status::{ring_wait::RingWait, wait::Wait},
     tests::replica_set::Replacement,
     text::matches_any,
     time::{DAY, Now, SECOND, after},
-};
-use crate::rollout::{
-    names::Pool,
-    pool::ring::{Trouble, Witness},
 };
 
 impl World {
@@ -203,10 +203,11 @@ fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
     let Some(Fact::FollowedLease(Some(lease))) = host.facts.get(&Query::FollowedLease(Pool::new("staging"))) else {
         return false;
     };
-    let is_well =
-        host.memory.census.as_ref().is_none_or(|census| {
-            !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. }))
-        });
+    let is_well = host
+        .memory
+        .census
+        .as_ref()
+        .is_none_or(|census| !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. })));
     let has_upgraded = |node: &Witness| match (&node.runs, &host.inputs.choice.list) {
         (Some(runs), Some(list)) => list.iter().any(|it| runs.since(it).is_some()) || !node.rounds.is_empty(),
         _ => node.running.as_deref() == Some("new"),

@@ -2,6 +2,7 @@
 
 use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
+    cluster::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Role, Truth},
     names::{BootId, NodeName, TargetId, Zone},
     node::{
         departing::is_volume,
@@ -9,7 +10,6 @@ use crate::rollout::{
         edit::Edit,
         health::Baseline,
     },
-    observe::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Role, Truth},
     policy::Share,
     pool::{
         queue::{Footing, PLACES, stagger},

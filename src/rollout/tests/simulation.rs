@@ -6,11 +6,11 @@ use super::{
     world::{Next, World, ZONE, at, policy},
 };
 use crate::rollout::{
+    cluster::objects::{ROLE_LABELS, Role},
     machine::Action,
     observe::{
         facts::{Fact, Query},
         freshness::Facts,
-        objects::{ROLE_LABELS, Role},
     },
     pool::bell::{Bell, Level},
     time::{DAY, Now, SECOND, after},

@@ -7,13 +7,14 @@ use super::{
 };
 use crate::rollout::{
     names::TargetId,
-    node::{
-        edit::Timing,
+    node::state::{Pending, State},
+    observe::{
+        check::{Check, Installed},
         inputs::Inputs,
         memory::Memory,
-        state::{Pending, State},
     },
-    source::{Check, Installed, Offer, Withheld},
+    policy::waivers::Timing,
+    source::{Offer, Withheld},
     target::{Kind, Target},
     time::{HOUR, MINUTE, SECOND, after},
 };

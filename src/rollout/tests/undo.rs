@@ -4,12 +4,15 @@ use super::{
     host::{Power, Quality},
     world::{START, World, at, policy},
 };
-use crate::rollout::node::inputs::{self, Job, JobResult};
 use crate::rollout::{
     format::{decode, encode},
     node::{
         edit::REBOOT,
         state::{Stage, State, Undo},
+    },
+    observe::{
+        inputs,
+        inputs::{Job, JobResult},
     },
     pool::pause::Pause,
     source::BootOrder,

@@ -6,7 +6,7 @@ use super::{
     world::{START, World, at, pod, policy},
 };
 use crate::rollout::{
-    observe::objects::{Life, Pod},
+    cluster::objects::{Life, Pod},
     time::{HOUR, MINUTE},
 };
 

@@ -7,25 +7,27 @@ use super::{
     replica_set::{self, ReplicaSet},
 };
 use crate::rollout::{
+    cluster::{
+        neighbours::KuredLock,
+        objects::{
+            Budget, Changes, Condition, Endpoints, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod, Replicas,
+            Revision, Role, Truth,
+        },
+    },
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
         control_plane::Sight,
-        edit::{Changes, Edit},
-        inputs::{Job, Run},
+        edit::Edit,
         maintenance::Maintenance,
         mark::CLAIM,
-        neighbours::KuredLock,
         state::{Stage, State},
         surge::REPLACED,
     },
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness, ReadTime},
-        objects::{
-            Budget, Condition, Endpoints, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod, Replicas, Revision,
-            Role, Truth,
-        },
+        inputs::{Job, Run},
     },
     policy::{Hook, Policy, published::Published, window::Windows},
     pool::{

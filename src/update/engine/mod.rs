@@ -9,7 +9,8 @@ use crate::{
     host::{bus::Object, files::setting, systemd::Program},
     rollout::{
         names::TargetId,
-        source::{Installed, Offer, Running, Withheld},
+        observe::check::Installed,
+        source::{Offer, Running, Withheld},
         target::{Kind, Target},
         time::{HOUR, MINUTE, SECOND},
     },

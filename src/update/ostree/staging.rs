@@ -11,7 +11,7 @@ use super::{
 use crate::{
     rollout::{
         names::TargetId,
-        source::Check,
+        observe::check::Check,
         target::{Kind, Target},
         time::{HOUR, SECOND},
     },

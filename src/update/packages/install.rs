@@ -8,7 +8,7 @@ use crate::{
         systemd::{Exit, Systemd, unit_name},
     },
     rollout::{
-        node::inputs::JobResult,
+        observe::inputs::JobResult,
         round::{roles::is_kernel, versions::List},
         source::BootOrder,
         target::Target,

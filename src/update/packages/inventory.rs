@@ -1,11 +1,9 @@
 //! What is installed, and what an install has changed.
 
-use crate::rollout::{
-    round::{
-        sources::Sources,
-        versions::{Version, Versions, of_package},
-    },
-    status::history::Change,
+use crate::rollout::round::{
+    change::Change,
+    sources::Sources,
+    versions::{Version, Versions, of_package},
 };
 use std::collections::BTreeSet;
 

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     host::{files, systemd::unit_name},
     rollout::{
-        node::inputs::JobResult,
+        observe::inputs::JobResult,
         round::{
             roles,
             roles::Role,

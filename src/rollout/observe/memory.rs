@@ -1,10 +1,10 @@
 //! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
-use super::{drain::DrainMemory, health::HealthSnapshot, state::State};
 use crate::rollout::{
+    cluster::objects::Namespaced,
     names::{NodeName, Pool, TargetId},
-    node::{maintenance::Maintenance, surge::SurgeMemory},
-    observe::{facts::Query, objects::Namespaced},
+    node::{drain::DrainMemory, health::HealthSnapshot, maintenance::Maintenance, state::State, surge::SurgeMemory},
+    observe::facts::Query,
     pool::{
         bell::{Level, Ticket},
         ring::Broken,

@@ -1,15 +1,12 @@
 //! What the daemon tells the decisions about this host without being asked. They only read it.
 
-use super::{
-    edit::Timing,
-    state::{Stage, State},
-};
 use crate::rollout::{
-    policy::Hook,
+    node::state::{Stage, State},
+    policy::{Hook, waivers::Timing},
     pool::pause::Pause,
-    round::{choice::Choice, guide::Guide},
+    round::{change::Change, choice::Choice, guide::Guide},
     source::{BootOrder, Offer},
-    status::{history::Change, wait::Wait},
+    status::wait::Wait,
     target::Target,
 };
 use std::{

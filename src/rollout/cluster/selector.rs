@@ -1,8 +1,8 @@
 //! Label selectors, in the syntax of `kubectl --selector`.
 
 use crate::rollout::{
+    cluster::objects::Labels,
     names::{is_label_key, is_label_value},
-    observe::objects::Labels,
 };
 use std::{fmt, str::FromStr};
 

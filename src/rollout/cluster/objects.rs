@@ -1,8 +1,8 @@
 //! Cluster objects, reduced to what decisions need.
 
 use crate::rollout::{
+    cluster::selector::Selector,
     names::{BootId, NodeName, Uid},
-    policy::selector::Selector,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -237,3 +237,6 @@ impl Budget {
         self.expected > 0 && self.required >= self.expected
     }
 }
+
+/// `None` removes a key.
+pub type Changes = BTreeMap<String, Option<String>>;

@@ -1,8 +1,8 @@
 //! What other programs write on the same objects: kured's lock, and Karpenter's annotation.
 
 use crate::rollout::{
+    cluster::objects::Namespaced,
     names::is_object_name,
-    observe::objects::Namespaced,
     text::{few, one_line},
     time::after,
 };
