@@ -16,11 +16,12 @@ install: target/release/host-upgrader
 target/release/host-upgrader:
 	$(MAKE) build
 
-# The scenarios mostly wait, so more of them run at once than there are cores.
+# The searches are worth optimising. The scenarios mostly wait, so more of them run at once than there are cores.
 test:
 	tests/tools.sh apt-config $(LAB_TOOLS) libfaketime promtool alertmanager >/dev/null
 	tests/released.sh >/dev/null
-	$(CARGO) test --locked -- --test-threads 6 $(T)
+	$(CARGO) test --locked --lib --config 'profile.test.package.host-upgrader.opt-level=1' -- $(T)
+	$(SUITE) -- --test-threads 6 $(T)
 
 test-page:
 	$(SUITE) -- --ignored report::the_page
