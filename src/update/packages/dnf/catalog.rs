@@ -46,11 +46,12 @@ impl Dnf<'_> {
         let is_security = self.0.settings.scope == Scope::Security;
         let scope = if is_security { "--upgrades --security" } else { "--upgrades" };
         let fixes: Versions = self.query_all(view, scope).await?.into_iter().map(|(version, _)| version).collect();
-        if fixes.is_empty() || !is_security || !self.is_fifth() {
+        if fixes.is_empty() || !is_security {
             return Ok(fixes);
         }
-        // dnf 5 also lists what came after a fix that the host has already.
-        let command = self.cached(view, &format!("--quiet {} advisory list --available --security", self.unhidden()));
+        // That also has what came after a fix that the host has already.
+        let list = if self.is_fifth() { "advisory list --available" } else { "updateinfo list --updates" };
+        let command = self.cached(view, &format!("--quiet {} {list} --security", self.unhidden()));
         Ok(answers::with_fixes(&self.0.output("dnf advisory", command).await?, &fixes))
     }
 
