@@ -70,10 +70,11 @@ says() {
 
 kubectl() { "$LAB_TOOLS/kubectl" --kubeconfig "$run/admin.conf" --cache-dir "$run/cache" "$@"; }
 
-# Runs a command on guest number $node.
+# Runs a command on guest number $node. Commands share a connection, which ends when the guest goes down.
 guest() {
   ssh -F none -i "$LAB_IMAGE/key" -o IdentitiesOnly=yes -o IdentityAgent=none -o BatchMode=yes -o LogLevel=ERROR \
     -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o KexAlgorithms=curve25519-sha256 -o ConnectTimeout=10 \
+    -o ControlMaster=auto -o "ControlPath=$run/ssh$node" -o ControlPersist=20 \
     -o ServerAliveInterval=3 -o ServerAliveCountMax=5 "root@$network.1$node" "${*@Q}"
 }
 
@@ -83,6 +84,8 @@ boot_id() { guest cat /proc/sys/kernel/random/boot_id </dev/null; }
 has_rebooted() { local now && now=$(boot_id) && [[ $now != "$1" ]]; }
 
 await_guest() {
+  # After a power cut, nothing tells the old connection that it is dead.
+  rm -f "$run/ssh$node"
   retry 400 guest true </dev/null
   [[ $(boot_id) != "$(cat /proc/sys/kernel/random/boot_id)" ]] || { echo 'That is no guest' >&2 && exit 1; }
   guest systemctl is-system-running --wait </dev/null >/dev/null || true

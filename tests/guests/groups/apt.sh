@@ -8,7 +8,8 @@ has_deb() { [[ $(deb_version "$1") == "$2" ]]; }
 turns() { guest sh -c 'host-upgrader history --json | jq ".entries | length"' </dev/null; }
 has_had_turns() { (($(turns) >= $1)); }
 checked() { guest jq -r .last_check /run/host-upgrader/status.json </dev/null; }
-has_checked_since() { [[ $(checked) != "$1" ]]; }
+# A check that was already under way does not answer the request.
+has_checked_since() { guest sh -c '! ls /run/host-upgrader/check*' </dev/null && [[ $(checked) != "$1" ]]; }
 
 # Returns when the look is over.
 look() {
