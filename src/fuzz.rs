@@ -48,7 +48,7 @@ pub fn run(target: &str, bytes: &[u8]) {
         "watch" => drop(kube::watch::read_in_chunks(bytes, 1 + bytes.len() % 97)),
         "record" => {
             assert!(is_stable_document::<Record>(text));
-            decode::<Record>(text).into_iter().for_each(|mut record| record.ring(None, Timestamp::UNIX_EPOCH))
+            decode::<Record>(text).into_iter().for_each(|mut record| record.update_bell(None, Timestamp::UNIX_EPOCH))
         }
         "mark" => assert!(is_stable_document::<Mark>(text)),
         "state" => assert!(is_stable_document::<State>(text)),

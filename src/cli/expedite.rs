@@ -18,7 +18,7 @@ use crate::{
         pool::{
             emergency::{Emergency, LONGEST_EMERGENCY},
             orders::EMERGENCY,
-            ring::Link,
+            ring::FollowsLabel,
         },
         round::held::Reason,
         status::wait::Wait,
@@ -131,7 +131,7 @@ async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency:
     let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));
     stops.for_each(|stop| warn(format!("no node starts, since they wait for {stop}")));
     if pools == Pools::One
-        && let Ok(Link::To(followed)) = cluster.link(&pool.name).await
+        && let Ok(FollowsLabel::To(followed)) = cluster.link(&pool.name).await
     {
         warn(format!("it takes only what pool {followed} has finished, so expedite that too; --all-pools does both"));
     }

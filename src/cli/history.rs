@@ -3,14 +3,14 @@
 use super::{
     Exit, Outcome, audit,
     context::Context,
-    done,
-    output::{self, Format, rounded},
+    done, output,
+    output::{Format, rounded},
 };
 use crate::{
     cli::{Failure, context::visible_node},
     host::{places::Places, store::Store},
     report::{commands::Command, details},
-    rollout::{format::decode, names::NodeName, node::state::Phase, status::history::Entry, time::show_instant},
+    rollout::{format::decode, names::NodeName, node::stage::Phase, status::history::Entry, time::show_instant},
 };
 use serde_json::json;
 use std::time::Duration;
@@ -68,18 +68,18 @@ fn print(entries: &[Entry], format: Format, nothing: &str) -> Outcome {
 }
 
 fn row(entry: &Entry) -> [String; 9] {
-    let handled = |phase| {
+    let time_in = |phase| {
         entry.seconds.get(&phase).and_then(|&it| Duration::try_from_secs_f64(it).ok()).map_or("-".into(), rounded)
     };
     [
         show_instant(entry.started),
         entry.result.as_str().into(),
-        handled(Phase::Waiting),
-        handled(Phase::Draining),
-        handled(Phase::Installing),
-        handled(Phase::Rebooting),
-        handled(Phase::Verifying),
-        handled(Phase::Recovering),
+        time_in(Phase::Waiting),
+        time_in(Phase::Draining),
+        time_in(Phase::Installing),
+        time_in(Phase::Rebooting),
+        time_in(Phase::Verifying),
+        time_in(Phase::Recovering),
         [
             Some(entry.target.clone()),
             entry.reason.as_ref().map(|reason| format!("({reason})")),

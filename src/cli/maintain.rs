@@ -24,6 +24,7 @@ use crate::{
         names::NodeName,
         node::{edit::Edit, maintenance::Maintenance},
         pool::record::{Holder, Progress},
+        target::Update,
         time::{SECOND, after},
     },
 };
@@ -125,7 +126,7 @@ async fn begin(
 }
 
 fn maintenance_turn(node: &Node) -> Option<Holder> {
-    Some(node.mark()?.ok()?.holder).filter(|holder| holder.node.target.is_maintenance())
+    Some(node.mark()?.ok()?.holder).filter(|holder| holder.node.target.update == Update::Maintenance)
 }
 
 async fn set_aside(context: &Context, cluster: &Cluster, node: &Node) -> Outcome {

@@ -13,7 +13,7 @@ use crate::{
     rollout::{
         cluster::selector::Selector,
         names::TargetId,
-        node::state::Phase,
+        node::stage::Phase,
         status::wait::Wait,
         text::{few, one_line},
         time::{between, show_instant},

@@ -138,7 +138,7 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
         unmark(cluster, name, Some(holder.since), |_| Edit::default()).await?;
         say(format!("Released {name}. It returns to service once it is healthy."));
     }
-    let banned = few(bans.iter().map(|ban| &ban.release));
+    let banned = few(bans.iter().map(|ban| &ban.update));
     let first_nodes = few(bans.iter().filter(|ban| ban.until_verified).map(|ban| &ban.node));
     if options.retry && !banned.is_empty() {
         say(format!("Cleared the ban on {banned}."));

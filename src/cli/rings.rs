@@ -8,7 +8,6 @@ use super::{
     output::{self, say},
     steer::{give_order, pool_to_steer, warn_of_lacks},
 };
-use crate::rollout::round::{roles::is_named_after_kernel, versions::Version};
 use crate::{
     base::clock,
     config::{read_approval, write_approval},
@@ -16,14 +15,15 @@ use crate::{
         cluster::{Cluster, Effect, unreadable_record},
         error::Error,
     },
-    report::witnesses,
+    report::followed_nodes,
     rollout::{
         format::{decode, encode},
         names::Pool,
         pool::{
             orders::{Approval, FinishedRound},
-            ring::{self, Broken, Census},
+            ring::{self, Broken, FollowedPool},
         },
+        round::{roles::is_named_after_kernel, versions::Version},
         status::ring_wait::RingWait,
         text::few,
         time::show_instant,
@@ -44,9 +44,9 @@ pub async fn chain(cluster: &Cluster, followed: &Pool) -> Result<Result<Vec<Pool
 
 pub async fn export(context: &Context) -> Outcome {
     let cluster = context.required_cluster().await?;
-    let (pool, lease, nodes) = (cluster.pool.clone(), cluster.lease().await?, witnesses::read(&cluster).await?);
+    let (pool, lease, nodes) = (cluster.pool.clone(), cluster.lease().await?, followed_nodes::read(&cluster).await?);
     let record = lease.record.map_err(unreadable_record)?;
-    let (census, now) = (Census { record: &record, nodes: &nodes }, cluster.now());
+    let (census, now) = (FollowedPool { record: &record, nodes: &nodes }, cluster.now());
     let held_up = |why: String| {
         output::complain("error", &format!("nothing is exported, since {why}"));
         Ok(Exit::HeldUp)

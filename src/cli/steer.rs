@@ -113,7 +113,7 @@ pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) ->
         if record == *before {
             return Ok(result);
         }
-        record.ring(lease.pause.as_ref(), cluster.now());
+        record.update_bell(lease.pause.as_ref(), cluster.now());
         match cluster.write_record(&lease.revision, &record, Effect::Real).await {
             Err(error) if error.code() == Some(409) => {}
             Err(error) if error.code() == Some(422) => return Err(Failure::Other(format!("{error}; {NEEDS_ADMIN}"))),

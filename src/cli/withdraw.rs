@@ -8,12 +8,10 @@ use crate::{
     kube::cluster::{Cluster, Effect},
     report::{lifecycle, node},
     rollout::{
-        node::{
-            mark::Mark,
-            state::{Stage, State},
-        },
+        node::{mark::Mark, stage::Stage, state::State},
         pool::record::Progress,
         source::BootOrder,
+        target::Update,
     },
     update::{Host, Source},
 };
@@ -42,7 +40,7 @@ pub async fn run(context: &Context) -> Outcome {
     let access = Access { pool: pool.clone(), ..context.config.access.clone() };
     let result = match has_not_begun {
         true => leave(&access, turn.is_some()).await,
-        false if turn.is_some_and(|turn| turn.work.is_maintenance()) => {
+        false if turn.is_some_and(|turn| turn.work.update == Update::Maintenance) => {
             Err(Failure::Other("it is in maintenance".into()))
         }
         false => Err(Failure::Other("its upgrade has not been verified".into())),

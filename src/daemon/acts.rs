@@ -13,7 +13,7 @@ use crate::{
         machine::{Action, Reboot},
         node::{
             drain::{Eviction, ROUND, Removal},
-            state::{Outcome, Stage},
+            stage::{Outcome, Stage},
             surge::{Direction, Relabel},
         },
         observe::{

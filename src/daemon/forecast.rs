@@ -1,10 +1,7 @@
 //! Runs the real decision against the real cluster, with every change made only in memory, to learn what this node
 //! would do with an update now.
 
-use super::{
-    MOST_STEPS,
-    reads::{self, since},
-};
+use super::{MOST_STEPS, reads, reads::since};
 use crate::{
     base::clock,
     config::{Config, Origin},
@@ -12,10 +9,7 @@ use crate::{
     kube::cluster::Cluster,
     rollout::{
         machine::{Action, Situation, Step, decide},
-        node::{
-            control_plane::STATIC_PODS,
-            state::{Phase, State},
-        },
+        node::{control_plane::STATIC_PODS, stage::Phase, state::State},
         observe::{
             facts::{Fact, Query},
             freshness::{Facts, Freshness},

@@ -7,7 +7,7 @@ use crate::{
         watch::{Mirror, Repair},
     },
     rollout::{
-        observe::{facts::Query, freshness::Facts, memory::Distance},
+        observe::{facts::Query, freshness::Facts, memory::BellWatch},
         pool::{bell::Level, record::Lease},
     },
 };
@@ -26,19 +26,19 @@ impl LeaseWatch {
         old: Option<Self>,
         (query, lease): (&Query, &Lease),
         facts: &Facts,
-        distance: Option<&Distance>,
+        bell_watch: Option<&BellWatch>,
         start: impl FnOnce(Option<Level>, Duration) -> Mirror<Lease>,
     ) -> Self {
-        let above = distance.and_then(|distance| distance.bells.get(query).copied());
+        let above = bell_watch.and_then(|bell_watch| bell_watch.bells.get(query).copied());
         let known = old.as_ref().and_then(|old| old.last_read.clone());
         let known = known.filter(|(known, _)| known.revision == lease.revision && !facts.is_fresh(query));
-        let last_read = distance
+        let last_read = bell_watch
             .filter(|_| above.is_some())
-            .map(|distance| known.unwrap_or_else(|| (lease.clone(), clock::uptime() + distance.between_reads)));
+            .map(|bell_watch| known.unwrap_or_else(|| (lease.clone(), clock::uptime() + bell_watch.between_reads)));
         // Once its bell has rung, a watch shows every change.
         let has_rung = |old: &Self| old.mirror.items().is_some_and(|items| !items.is_empty());
         // The bell only grows, so whoever listens late misses nothing.
-        let delay = distance.filter(|_| above.is_some()).map_or(Duration::ZERO, |distance| distance.listen_delay);
+        let delay = bell_watch.filter(|_| above.is_some()).map_or(Duration::ZERO, |bell_watch| bell_watch.listen_delay);
         match old.filter(|old| old.above == above || above.is_none() && has_rung(old)) {
             Some(old) => Self { last_read, ..old },
             None => Self { above, mirror: start(above, delay), last_read },

@@ -119,7 +119,7 @@ impl Link {
             let start = |above, delay| self.cluster.watch_lease(pool, above, delay, self.wake.clone());
             let watch = match facts.get(&query) {
                 Some(Fact::FollowedLease(Some(lease))) => {
-                    Some(LeaseWatch::follow(old, (&query, lease), facts, memory.distance.as_ref(), start))
+                    Some(LeaseWatch::follow(old, (&query, lease), facts, memory.bell_watch.as_ref(), start))
                 }
                 // The Lease of a pool that is not there may not be watched either.
                 Some(_) => None,
@@ -135,8 +135,8 @@ impl Link {
         // A node that waits to hear its pool may have no right to this one.
         if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
             let start = |above, delay| self.cluster.watch_lease(&self.cluster.pool, above, delay, self.wake.clone());
-            let distance = memory.distance.as_ref();
-            self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, distance, start));
+            let bell_watch = memory.bell_watch.as_ref();
+            self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, bell_watch, start));
         }
         self.policy.follow(facts, |expected| self.cluster.watch_policy(expected, self.wake.clone()));
         if self.policy.is_granted() == Some(false) {

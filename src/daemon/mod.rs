@@ -28,7 +28,11 @@ use crate::{
     report::{journal, messages},
     rollout::{
         machine::{Decision, Identity, Situation, Step, decide},
-        node::state::{Outcome, Retry, Stage, State, Turn},
+        node::{
+            stage::{Outcome, Retry, Stage},
+            state::State,
+            turn::Turn,
+        },
         observe::{
             freshness::{Facts, Freshness},
             inputs::{Inputs, Job, JobResult, Run},
@@ -135,9 +139,9 @@ impl Daemon {
             Err(fault) => {
                 self.facts = Facts::default();
                 let retry_after = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
-                let distance = self.memory.distance.as_ref().filter(|_| matches!(fault, Fault::Api(_)));
+                let bell_watch = self.memory.bell_watch.as_ref().filter(|_| matches!(fault, Fault::Api(_)));
                 let until =
-                    self.backoff.failed(started, retry_after) + distance.map_or(Duration::ZERO, |it| it.return_delay);
+                    self.backoff.failed(started, retry_after) + bell_watch.map_or(Duration::ZERO, |it| it.return_delay);
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
             }
         };
@@ -205,9 +209,9 @@ impl Daemon {
             let now = self.now();
             let Self { identity, state, inputs, facts, memory, .. } = self;
             let situation = Situation { identity, policy: &self.config.policy, state, inputs, facts, now };
-            let Decision { step, notices, used, patience } = decide(&situation, memory);
+            let Decision { step, notices, used, gives_up_in } = decide(&situation, memory);
             self.inputs.forget(&used);
-            self.gives_up_at = patience.map(|left| after(now.shared(), left));
+            self.gives_up_at = gives_up_in.map(|left| after(now.shared(), left));
             for notice in notices {
                 self.announce(&notice);
             }
@@ -326,12 +330,14 @@ impl Daemon {
     /// Adds a turn to the history when it ends, and when it fails, which can be days earlier.
     async fn record_result(&mut self, next: &State) -> Option<Entry> {
         let (turn, outcome) = match (self.state.turn.as_ref()?, &next.turn) {
-            (turn @ Turn { stage: Stage::Leaving { outcome }, .. }, None) => (turn, outcome),
-            (old, Some(turn)) if turn.stage == Stage::Failed && old.stage != Stage::Failed => (turn, &Outcome::Failed),
+            (turn @ Turn { stage: Stage::Leaving { outcome }, .. }, None) => (turn, outcome.clone()),
+            (old, Some(turn @ Turn { stage: Stage::Failed { reason }, .. })) if !old.stage.is_failed() => {
+                (turn, Outcome::Failed { reason: reason.clone() })
+            }
             _ => return None,
         };
         let running = self.updater.source().running().await.ok().map(|running| running.label);
-        let entry = Entry::new(turn, outcome, running, self.now().shared())?;
+        let entry = Entry::new(turn, &outcome, running, self.now().shared())?;
         self.reporter.remember(&entry);
         self.unrecorded.push_back(entry.clone());
         if let Err(error) = self.record_turns().await {

@@ -15,7 +15,7 @@ use crate::{
         steering::{POLICY_KEY, StoredPolicy},
         watch::Repair,
     },
-    report::{control_plane, witnesses},
+    report::{control_plane, followed_nodes},
     rollout::{
         names::NodeName,
         observe::{
@@ -37,7 +37,7 @@ const READ_EVERY: u32 = 16;
 impl Daemon {
     /// Most nodes of a large pool are far from a turn. After an outage they open their watches again, and read nothing.
     pub(super) async fn repair_watch(&self, query: &Query) -> Result<(), Error> {
-        let Some(link) = self.link.as_ref().filter(|_| self.memory.distance.is_some()) else { return Ok(()) };
+        let Some(link) = self.link.as_ref().filter(|_| self.memory.bell_watch.is_some()) else { return Ok(()) };
         match self.backoff.failures() {
             0 => link.repair(query, Repair::Steady).await,
             // A proxy may break only streams.
@@ -195,8 +195,10 @@ pub async fn ask(
         Query::Policy => Fact::Policy(judge(&cluster()?.policy().await?, origin, running)),
         Query::Orders => Fact::Orders(cluster()?.orders().await?.into()),
         Query::FollowedLease(pool) => Fact::FollowedLease(cluster()?.followed_lease(pool).await?),
-        Query::Link(pool) => Fact::Link(cluster()?.link(pool).await?),
-        Query::Witnesses(pool) => Fact::Witnesses(witnesses::read(&cluster()?.with_pool(pool.clone())).await?),
+        Query::FollowsLabel(pool) => Fact::FollowsLabel(cluster()?.link(pool).await?),
+        Query::FollowedNodes(pool) => {
+            Fact::FollowedNodes(followed_nodes::read(&cluster()?.with_pool(pool.clone())).await?)
+        }
         Query::Lists(pool, sets) => Fact::Lists(cluster()?.with_pool(pool.clone()).lists(sets).await?),
         Query::Workloads(owners) => Fact::Workloads(cluster()?.workloads(owners).await?),
         Query::Volumes(claims) => {

@@ -21,7 +21,7 @@ use crate::{
         cluster::objects::Node,
         format::encode,
         names::Pool,
-        node::{mark::POOL, state::Phase},
+        node::{mark::POOL, stage::Phase},
         observe::facts::{Fact, Query},
         status::{history::Entry, notice::Topic, wait::Wait},
         time::SECOND,
@@ -238,7 +238,8 @@ impl Daemon {
             return None;
         }
         // News changes the status of every far node at once.
-        let delay = NODE_DELAY + self.memory.distance.as_ref().map_or(Duration::ZERO, |distance| distance.return_delay);
+        let delay =
+            NODE_DELAY + self.memory.bell_watch.as_ref().map_or(Duration::ZERO, |bell_watch| bell_watch.return_delay);
         if self.reporter.published.replace(status.phase) == Some(status.phase)
             && stale_since.elapsed() < delay
             && commands::notes(&node).next().is_none()

@@ -4,7 +4,6 @@ use super::{Daemon, Inbox, Rest, spare_config, updater::Updater};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Origin},
-    daemon::Duration,
     host::{file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
@@ -17,7 +16,7 @@ use crate::{
     },
     update::{Host, Source, other_updaters},
 };
-use std::{io, rc::Rc};
+use std::{io, rc::Rc, time::Duration};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep_until, timeout_at},

@@ -1,9 +1,6 @@
 //! The status, from what the daemon knows.
 
-use super::{
-    Daemon,
-    link::{self, Link},
-};
+use super::{Daemon, link, link::Link};
 use crate::{
     base::clock,
     report::{
@@ -13,7 +10,7 @@ use crate::{
     },
     rollout::{
         names::TargetId,
-        node::state::Phase,
+        node::stage::Phase,
         observe::{
             inputs::{Job, JobResult, Run},
             memory::ForFollowers,
@@ -23,7 +20,7 @@ use crate::{
         round::held::{Reason, sentences},
         source::{Offer, Offers},
         status::wait::Wait,
-        target::Target,
+        target::{Target, Update},
         text::one_line,
         time::{MINUTE, between},
     },
@@ -55,11 +52,11 @@ impl Daemon {
             target: target.label.clone(),
             since,
             needs_reboot: !target.is_install() && !is_unstaged(target),
-            drains: target.kind.drains(),
+            drains: target.drains(),
         };
         let maintenance = self.memory.maintenance.clone();
         let pending = turn
-            .filter(|turn| !turn.work.is_maintenance())
+            .filter(|turn| turn.work.update != Update::Maintenance)
             .map(|turn| {
                 pending(&turn.work, self.state.pending.as_ref().map_or(turn.holder.node.waiting_since, |it| it.since))
             })
@@ -78,7 +75,7 @@ impl Daemon {
         };
         let waiting = wait.map(|wait| {
             let since = self.reporter.start_of(phase, wait).unwrap_or(now);
-            let has_lasted = wait.patience().is_some_and(|patience| between(since, now) >= patience);
+            let has_lasted = wait.needs_admin_after().is_some_and(|limit| between(since, now) >= limit);
             // Two clocks are read for it, which must not make the status change.
             let known = old.waiting.as_ref().and_then(|waiting| waiting.deadline);
             let deadline = self

@@ -7,7 +7,7 @@ use crate::{
         node::state::State,
         observe::{check::Check, inputs::JobResult},
         round::{
-            guide::Guide,
+            guide::KnownRounds,
             held::{Held, Reason},
             rules::Rules,
         },
@@ -124,7 +124,7 @@ impl Updater {
         }
     }
 
-    pub fn choose(&self, guide: Guide) -> impl Future<Output = JobResult> + use<> {
+    pub fn choose(&self, guide: KnownRounds) -> impl Future<Output = JobResult> + use<> {
         self.shared.source.set_guide(guide);
         let shared = self.shared.clone();
         async move {

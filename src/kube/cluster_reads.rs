@@ -19,7 +19,7 @@ use crate::rollout::{
     policy::follows::Follows,
     pool::{
         record::Lease,
-        ring::{FOLLOWS, Link},
+        ring::{FOLLOWS, FollowsLabel},
     },
 };
 use serde::de::DeserializeOwned;
@@ -114,16 +114,20 @@ impl Cluster {
     }
 
     /// One Node speaks for its pool, and one that follows goes before one that does not.
-    pub async fn link(&self, pool: &Pool) -> Result<Link, Error> {
+    pub async fn link(&self, pool: &Pool) -> Result<FollowsLabel, Error> {
         for selector in [format!("{POOL}={pool},{FOLLOWS}"), format!("{POOL}={pool}")] {
             let request = nodes().accept(METADATA).with("labelSelector", selector).with("limit", 1);
             let page: wire::List<wire::Labelled> = self.agent.json(&request).await?;
             if let Some(node) = page.items.into_iter().flatten().next() {
                 let follows = node.metadata.labels.get(FOLLOWS).and_then(|value| value.parse::<Follows>().ok());
-                return Ok(follows.as_ref().and_then(Follows::pool).cloned().map_or(Link::End, Link::To));
+                return Ok(follows
+                    .as_ref()
+                    .and_then(Follows::pool)
+                    .cloned()
+                    .map_or(FollowsLabel::End, FollowsLabel::To));
             }
         }
-        Ok(if self.followed_lease(pool).await?.is_some() { Link::Empty } else { Link::Missing })
+        Ok(if self.followed_lease(pool).await?.is_some() { FollowsLabel::Empty } else { FollowsLabel::Missing })
     }
 
     pub async fn has_peers(&self, me: &NodeName) -> Result<bool, Error> {

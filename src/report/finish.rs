@@ -6,7 +6,7 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::Role,
-    node::state::Phase,
+    node::stage::Phase,
     pool::{
         emergency::Emergency,
         record::{MAX_HOLDERS, Record},

@@ -10,7 +10,7 @@ use crate::{
     rollout::{
         cluster::objects::Node,
         names::{NodeName, Pool},
-        node::state::Phase,
+        node::stage::Phase,
         round::{
             held::Reason,
             lacking::{Cve, Lacking},

@@ -1,9 +1,10 @@
 //! The status as the Node shows it: labels to select on, annotations to read, and conditions.
 
 use super::{
-    commands,
-    details::{self, DETAILS, Details, HISTORY, Rules},
-    lifecycle::{self, Lifecycle},
+    commands, details,
+    details::{DETAILS, Details, HISTORY, Rules},
+    lifecycle,
+    lifecycle::Lifecycle,
     status::Status,
     summary::{SUMMARY, Summary},
     verdict::Verdict,
@@ -20,7 +21,7 @@ use crate::{
             control_plane::STATIC_PODS,
             edit::Edit,
             mark::{BEING_DELETED, POOL},
-            state::Phase,
+            stage::Phase,
         },
         pool::{
             ring::FOLLOWS,

@@ -2,7 +2,8 @@
 
 use super::{
     commands::Command,
-    details::{self, Details, Rules},
+    details,
+    details::{Details, Rules},
     finish,
     fleet::{NodeReport, Standing},
 };
@@ -17,7 +18,7 @@ use crate::{
         cluster::objects::{Labels, Node, Role},
         format::decode,
         names::{NodeName, Pool, TargetId},
-        node::{mark::POOL, state::Phase},
+        node::{mark::POOL, stage::Phase},
         policy::published::POLICY_LEVEL,
         pool::{emergency::Emergency, pause::Pause, ring::FOLLOWS},
         status::history::{Ending, Entry},
@@ -205,7 +206,7 @@ impl PoolView {
             }),
             holders: holders.collect(),
             queue: record.queue.iter().map(|place| place.node.name.clone()).collect(),
-            failed_releases: record.failed.iter().map(|ban| ban.release.clone()).collect(),
+            failed_releases: record.failed.iter().map(|ban| ban.update.clone()).collect(),
             rounds,
             nodes,
         };

@@ -7,7 +7,7 @@ use crate::{
         names::{NodeName, TargetId},
         pool::{
             record::Record,
-            rounds::{Entry, Step},
+            rounds::{Round, RoundStatus},
         },
         round::versions::{List, NoList, Version},
         text::{few, one_line},
@@ -63,27 +63,27 @@ pub fn versions_of(list: &List) -> Vec<VersionView> {
 pub async fn read(cluster: &Cluster, record: &Record, nodes: &[NodeView]) -> Result<Vec<RoundView>, Error> {
     let (now, sets) = (cluster.now(), record.listed_sets());
     let lists = if sets.is_empty() { Default::default() } else { cluster.lists(&sets).await? };
-    let has_lapsed = |entry: &Entry<'_>| matches!(entry.step, Step::AwaitingBoot { until } if until <= now);
+    let has_lapsed = |entry: &Round<'_>| matches!(entry.status, RoundStatus::AwaitingBoot { until } if until <= now);
     let soak = nodes.iter().filter_map(|node| Some(node.rules.as_ref()?.soak())).max().unwrap_or_default();
     let mut entries: Vec<_> = record.rounds(soak).filter(|entry| !has_lapsed(entry)).collect();
-    entries.sort_by_key(|entry| Reverse(entry.round.map(|round| round.began)));
+    entries.sort_by_key(|entry| Reverse(entry.start.map(|round| round.began)));
     Ok(entries.iter().map(|entry| RoundView::new(entry, lists.get(entry.id), nodes, now)).collect())
 }
 
 impl RoundView {
-    fn new(entry: &Entry<'_>, list: Option<&Result<List, NoList>>, nodes: &[NodeView], now: Timestamp) -> Self {
-        let (state, soak_ends, booted) = match entry.step {
-            Step::Trying => (RoundState::Trying, None, false),
-            Step::AwaitingBoot { .. } => (RoundState::AwaitingBoot, None, false),
-            Step::Verified { soaked, booted } if soaked.is_some_and(|end| now < end) => {
+    fn new(entry: &Round<'_>, list: Option<&Result<List, NoList>>, nodes: &[NodeView], now: Timestamp) -> Self {
+        let (state, soak_ends, booted) = match entry.status {
+            RoundStatus::Trying => (RoundState::Trying, None, false),
+            RoundStatus::AwaitingBoot { .. } => (RoundState::AwaitingBoot, None, false),
+            RoundStatus::Verified { soaked, booted } if soaked.is_some_and(|end| now < end) => {
                 (RoundState::Soaking, soaked, booted)
             }
-            Step::Verified { soaked, booted } => (RoundState::Proven, soaked, booted),
-            Step::Failed { .. } => (RoundState::Banned, None, false),
+            RoundStatus::Verified { soaked, booted } => (RoundState::Proven, soaked, booted),
+            RoundStatus::Failed { .. } => (RoundState::Banned, None, false),
         };
         let runs_it = |running: &String| running.split(", ").any(|part| part == entry.label());
         let has_it = |node: &&NodeView| match &node.summary.release {
-            Some(release) if !entry.id.is_reboot() && !entry.id.is_deployment() => release == entry.id,
+            Some(release) if entry.id.can_be_followed() => release == entry.id,
             _ => node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it),
         };
         Self {

@@ -8,12 +8,13 @@ use crate::{
         names::{NodeName, Pool, TargetId},
         node::{
             maintenance::Maintenance,
-            state::{DrainMode, DrainStep, Phase, Stage, Turn},
+            stage::{DrainStep, Phase, Stage},
+            turn::{DrainMode, Turn},
         },
         pool::{emergency::Emergency, pause::Pause},
         round::{choice::Choice, lacking::Lacking},
         source::Kernels,
-        target::{Kind, MAINTENANCE},
+        target::{MAINTENANCE, Proof},
         text::one_line,
         time::show_instant,
     },
@@ -109,22 +110,21 @@ impl TurnStatus {
     pub fn new(turn: &Turn) -> Option<Self> {
         let drain = match &turn.stage {
             Stage::Claiming | Stage::Leaving { .. } => return None,
-            _ if turn.drain_mode == DrainMode::Alone || !turn.work.kind.drains() => Drain::None,
+            _ if turn.drain_mode == DrainMode::Alone || !turn.work.drains() => Drain::None,
             Stage::Draining { step: DrainStep::BeforeDrain } | Stage::Recovering { .. } => Drain::None,
             Stage::Draining { step } if *step < DrainStep::BeforeReboot => Drain::UnderWay,
-            Stage::Failed if turn.timeline.iter().any(|(phase, _)| *phase == Phase::Recovering) => Drain::None,
+            Stage::Failed { .. } if turn.timeline.iter().any(|(phase, _)| *phase == Phase::Recovering) => Drain::None,
             Stage::Draining { .. }
-            | Stage::Maintaining
+            | Stage::Maintaining { .. }
             | Stage::Installing
             | Stage::Rebooting
-            | Stage::RollingBack
-            | Stage::Undoing
+            | Stage::GoingBack { .. }
             | Stage::Booted { .. }
             | Stage::Verifying { .. }
             | Stage::Confirming { .. }
-            | Stage::Failed => Drain::Done,
+            | Stage::Failed { .. } => Drain::Done,
         };
-        Some(Self { drain, requested: turn.work.kind == Kind::Request, failed: turn.failure.is_some() })
+        Some(Self { drain, requested: turn.work.proof() == Proof::Needless, failed: turn.failure().is_some() })
     }
 }
 

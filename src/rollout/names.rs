@@ -75,6 +75,11 @@ impl TargetId {
     pub fn is_deployment(&self) -> bool {
         self.starts_with(Self::DEPLOYMENT)
     }
+
+    /// A release or a set of packages, which mean the same in another pool.
+    pub fn can_be_followed(&self) -> bool {
+        !self.is_reboot() && !self.is_deployment()
+    }
 }
 
 /// A DNS subdomain, which is what Kubernetes demands of most names.

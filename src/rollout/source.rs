@@ -1,6 +1,10 @@
 //! What the decisions know of an update source, and what they tell it.
 
-use super::{names::TargetId, round::versions::Scheme, target::Target};
+use super::{
+    names::TargetId,
+    round::versions::Scheme,
+    target::{Target, Update},
+};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -94,7 +98,7 @@ impl Running {
 
     /// The id that will no longer run once the target does.
     pub fn replaced_by(&self, target: &Target) -> Option<TargetId> {
-        if target.id.is_deployment() { self.deployment.clone() } else { self.release.clone() }
+        if let Update::Deployment(_) = target.update { self.deployment.clone() } else { self.release.clone() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! One update, and what its kind means for a turn.
 
-use super::names::TargetId;
+use super::{names::TargetId, text::one_line};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -8,61 +8,91 @@ use std::fmt;
 const KERNEL: &str = "kernel ";
 pub const MAINTENANCE: &str = "maintenance";
 
+/// What a turn is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredTarget", into = "StoredTarget")]
 pub struct Target {
     pub id: TargetId,
     /// For people.
     pub label: String,
-    pub kind: Kind,
+    pub update: Update,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    /// A release that any reboot boots.
-    Release,
-    /// A release that boots only once we finalize it.
-    LockedRelease,
-    /// Something wants a reboot, but has no version to compare.
-    Trigger,
-    /// An admin wants a reboot, or the node for maintenance.
-    Request,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Update {
+    /// A version of the OS image.
+    Release(Staged),
+    /// An admin's own change to the release that runs, such as a layered package.
+    Deployment(Staged),
+    /// The reboot into a kernel that is installed.
+    Kernel,
     /// Packages that are installed on a drained node.
     Packages,
     /// Packages that are installed under running pods.
     LivePackages,
-}
-
-/// How a target takes effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum AppliedBy {
+    /// Something wants a reboot, but has no version to compare.
     Reboot,
-    Install,
-    InstallUnderPods,
+    /// An admin wants a reboot.
+    Request,
+    /// An admin wants the node, for work by hand.
+    Maintenance,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum ProvenBy {
-    Version,
-    Set,
-    Round,
-    Nothing,
+/// Which reboots start an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Staged {
+    ForAnyBoot,
+    /// Only ours, which finalizes it.
+    Locked,
 }
 
-impl Kind {
-    /// A kind is only the stored name for these.
-    fn properties(self) -> (ProvenBy, AppliedBy) {
-        match self {
-            Self::Release | Self::LockedRelease => (ProvenBy::Version, AppliedBy::Reboot),
-            Self::Trigger => (ProvenBy::Round, AppliedBy::Reboot),
-            Self::Request => (ProvenBy::Nothing, AppliedBy::Reboot),
-            Self::Packages => (ProvenBy::Set, AppliedBy::Install),
-            Self::LivePackages => (ProvenBy::Set, AppliedBy::InstallUnderPods),
-        }
+/// The stored word for an update. Its id and its label tell the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Release,
+    LockedRelease,
+    Trigger,
+    Request,
+    Packages,
+    LivePackages,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTarget {
+    id: TargetId,
+    label: String,
+    kind: Kind,
+}
+
+impl From<StoredTarget> for Target {
+    fn from(StoredTarget { id, label, kind }: StoredTarget) -> Self {
+        let image = if id.is_deployment() { Update::Deployment } else { Update::Release };
+        let update = match kind {
+            Kind::Release => image(Staged::ForAnyBoot),
+            Kind::LockedRelease => image(Staged::Locked),
+            Kind::Trigger if id.is_reboot() && label.starts_with(KERNEL) => Update::Kernel,
+            Kind::Trigger => Update::Reboot,
+            Kind::Request if id.starts_with(MAINTENANCE) => Update::Maintenance,
+            Kind::Request => Update::Request,
+            Kind::Packages => Update::Packages,
+            Kind::LivePackages => Update::LivePackages,
+        };
+        Self { id, label, update }
     }
+}
 
-    pub fn drains(self) -> bool {
-        self.properties().1 != AppliedBy::InstallUnderPods
+impl From<Target> for StoredTarget {
+    fn from(Target { id, label, update }: Target) -> Self {
+        let kind = match update {
+            Update::Release(Staged::ForAnyBoot) | Update::Deployment(Staged::ForAnyBoot) => Kind::Release,
+            Update::Release(Staged::Locked) | Update::Deployment(Staged::Locked) => Kind::LockedRelease,
+            Update::Kernel | Update::Reboot => Kind::Trigger,
+            Update::Request | Update::Maintenance => Kind::Request,
+            Update::Packages => Kind::Packages,
+            Update::LivePackages => Kind::LivePackages,
+        };
+        Self { id, label, kind }
     }
 }
 
@@ -81,10 +111,9 @@ pub enum Proof<'a> {
 impl Target {
     pub fn new(kind: Kind, id: impl Into<String>, label: &str) -> Self {
         // Targets are copied into the Lease, whose size is bounded.
-        Self { id: TargetId::new(id), label: crate::rollout::text::one_line(label).chars().take(120).collect(), kind }
+        StoredTarget { id: TargetId::new(id), label: one_line(label).chars().take(120).collect(), kind }.into()
     }
 
-    /// The reboot into a kernel that is installed.
     pub fn kernel(release: &str) -> Self {
         Self::reboot_for(&format!("{KERNEL}{release}"))
     }
@@ -97,50 +126,40 @@ impl Target {
         Self::new(Kind::Request, "request", "a requested reboot")
     }
 
-    /// Work by hand. It is stored as a request, which an older daemon ends without a reboot.
     pub fn maintenance(since: Option<Timestamp>, label: &str) -> Self {
         Self::new(Kind::Request, format!("{MAINTENANCE}-{}", since.unwrap_or_default().as_millisecond()), label)
     }
 
-    pub fn is_maintenance(&self) -> bool {
-        self.kind == Kind::Request && self.id.starts_with(MAINTENANCE)
-    }
-
     pub fn proof(&self) -> Proof<'_> {
-        match self.kind.properties().0 {
-            ProvenBy::Version => Proof::Version(&self.id),
-            ProvenBy::Round if self.is_kernel() => Proof::Version(&self.id),
-            ProvenBy::Set => Proof::Set,
-            ProvenBy::Round => Proof::Round,
-            ProvenBy::Nothing => Proof::Needless,
+        match self.update {
+            Update::Release(_) | Update::Deployment(_) | Update::Kernel => Proof::Version(&self.id),
+            Update::Packages | Update::LivePackages => Proof::Set,
+            Update::Reboot => Proof::Round,
+            Update::Request | Update::Maintenance => Proof::Needless,
         }
     }
 
-    pub fn is_release(&self) -> bool {
-        self.kind.properties().0 == ProvenBy::Version
-    }
-
-    /// Not an admin's own change to the release that runs.
-    pub fn is_new_release(&self) -> bool {
-        self.is_release() && !self.id.is_deployment()
-    }
-
-    /// Not an admin's own reboot or change.
-    pub fn is_update(&self) -> bool {
-        self.kind != Kind::Request && !self.id.is_deployment()
-    }
-
-    pub fn is_kernel(&self) -> bool {
-        self.label.starts_with(KERNEL) && self.id.is_reboot()
-    }
-
-    /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
-    pub fn can_stick(&self) -> bool {
-        matches!(self.kind.properties().0, ProvenBy::Set | ProvenBy::Round)
+    /// `Some` for an OS image.
+    pub fn staged(&self) -> Option<Staged> {
+        if let Update::Release(staged) | Update::Deployment(staged) = self.update { Some(staged) } else { None }
     }
 
     pub fn is_install(&self) -> bool {
-        self.kind.properties().1 != AppliedBy::Reboot
+        self.proof() == Proof::Set
+    }
+
+    pub fn drains(&self) -> bool {
+        self.update != Update::LivePackages
+    }
+
+    /// An admin's own reboot, work or change, which no rule for updates holds back.
+    pub fn is_admins_own(&self) -> bool {
+        matches!(self.update, Update::Deployment(_) | Update::Request | Update::Maintenance)
+    }
+
+    /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
+    pub fn may_stay_offered(&self) -> bool {
+        matches!(self.update, Update::Kernel | Update::Reboot | Update::Packages | Update::LivePackages)
     }
 }
 

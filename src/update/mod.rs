@@ -17,9 +17,9 @@ use crate::{
         names::TargetId,
         observe::{check::Check, inputs::JobResult},
         policy::{Hook, Policy},
-        round::{choice::Choice, guide::Guide, lacking::Lacking, versions::Scheme},
+        round::{choice::Choice, guide::KnownRounds, lacking::Lacking, versions::Scheme},
         source::{BootOrder, Capabilities, Kernels, Offer, Offers, Running},
-        target::{Kind, Target},
+        target::{Staged, Target},
     },
 };
 use host_kind::HostKind;
@@ -295,11 +295,11 @@ impl Source {
     }
 
     /// The guide that packages are chosen by, once one has been given.
-    pub fn guide(&self) -> Option<Guide> {
+    pub fn guide(&self) -> Option<KnownRounds> {
         self.packages().ok()?.guide.borrow().clone()
     }
 
-    pub fn set_guide(&self, guide: Guide) {
+    pub fn set_guide(&self, guide: KnownRounds) {
         if let Ok(packages) = self.packages() {
             packages.guide.replace(Some(guide));
         }
@@ -369,7 +369,7 @@ impl Source {
             (Backend::Ostree(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
             // The old kernel has stayed the default.
             (Backend::Packages(_), Reboot::BackTo(previous)) if previous.is_reboot() => logind::reboot(bus).await,
-            (_, Reboot::Into(target)) if target.kind != Kind::LockedRelease => logind::reboot(bus).await,
+            (_, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
         }
     }

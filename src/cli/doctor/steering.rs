@@ -5,13 +5,13 @@ use crate::{
     cli::{context::Context, rings::chain},
     daemon::judge,
     kube::{cluster::Cluster, error::Error},
-    report::{pool::PoolView, witnesses},
+    report::{followed_nodes, pool::PoolView},
     rollout::{
         policy::{
             follows::Follows,
             published::{Published, policy_id},
         },
-        pool::ring::Census,
+        pool::ring::FollowedPool,
         status::ring_wait::RingWait,
     },
 };
@@ -45,8 +45,9 @@ impl Examination {
         };
         for pool in pools {
             let cluster = cluster.with_pool(pool.clone());
-            let (record, nodes) = (cluster.lease().await?.record.unwrap_or_default(), witnesses::read(&cluster).await?);
-            let census = Census { record: &record, nodes: &nodes };
+            let (record, nodes) =
+                (cluster.lease().await?.record.unwrap_or_default(), followed_nodes::read(&cluster).await?);
+            let census = FollowedPool { record: &record, nodes: &nodes };
             match RingWait::for_record(&pool, &record, cluster.now())
                 .or(RingWait::for_nodes(&pool, &census))
                 .or(RingWait::for_checks(&pool, &census))

@@ -5,7 +5,8 @@ mod pods;
 use super::{
     Exit, Failure, Outcome,
     context::{Context, accessible_node},
-    output::{self, Format},
+    output,
+    output::Format,
 };
 use crate::{
     cli::steer::stop_of,
@@ -23,7 +24,7 @@ use crate::{
     rollout::{
         cluster::objects::Node,
         names::NodeName,
-        node::state::Phase,
+        node::stage::Phase,
         source::{Offer, Withheld},
         status::wait::Wait,
         target::{Kind, Target},
@@ -128,7 +129,7 @@ impl Plan {
             .or_else(|| Some(Status::read(&host.places)?.pending?.target));
         let list = choice.list.as_ref().filter(|list| pending.as_ref().is_some_and(|target| target.id == *list.id()));
         self.versions = list.map(versions_of).unwrap_or_default();
-        self.live = pending.as_ref().is_some_and(|target| !target.kind.drains());
+        self.live = pending.as_ref().is_some_and(|target| !target.drains());
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
         let offer = match offer {
             // What was discarded is staged again once its ban is lifted.

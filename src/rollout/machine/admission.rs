@@ -8,13 +8,15 @@ use crate::rollout::{
     node::{
         applications::Applications,
         health::Baseline,
-        state::{DrainMode, DrainStep, Outcome, Pending, Stage, Turn},
+        stage::{DrainStep, Outcome, Stage},
+        state::Pending,
+        turn::{DrainMode, Turn},
     },
     policy::{Share, waivers::Waivers},
     pool::record::{Candidate, Holder, MAX_HOLDERS, Progress},
     source::Offer,
     status::wait::Wait,
-    target::{Kind, Target},
+    target::{Proof, Target, Update},
     time::{MINUTE, between},
 };
 
@@ -41,7 +43,7 @@ impl Pass<'_> {
         }
         self.pass_gates(&candidate)?;
         // Some changes come without a signal, and a drain is a dear way to find out.
-        if pending.target.kind != Kind::Request && !self.staged_now()?.has_ready(&pending.target.id) {
+        if pending.target.proof() != Proof::Needless && !self.staged_now()?.has_ready(&pending.target.id) {
             return self.poll(Wait::Source, POLL);
         }
         let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
@@ -75,7 +77,7 @@ impl Pass<'_> {
                     // Whoever let a head start pass is dead or held up, and queues again if alive.
                     self.memory.slot_free.iter().flat_map(|(passed, _)| passed).for_each(|name| record.dequeue(name));
                     record.enter(self.entry(me));
-                    record.survey = self.own_survey().or(record.survey.take());
+                    record.survey = self.own_count().or(record.survey.take());
                 })?;
             }
             if self.slot_status(&turn)? == SlotStatus::Lost {
@@ -92,7 +94,7 @@ impl Pass<'_> {
             turn.drain_mode = if has_peers { DrainMode::Peers } else { DrainMode::Alone };
             let applications = if has_peers { self.applications_before(pods)? } else { Applications::default() };
             turn.baseline = Baseline::new(node, pods, applications);
-            if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
+            if turn.drain_mode == DrainMode::Peers && turn.work.drains() {
                 turn.departing = self.with_departing_pods(&turn)?;
             }
         }
@@ -127,7 +129,7 @@ impl Pass<'_> {
         if self.is_staging() {
             return Ok(Some(Wait::Staging));
         }
-        if self.inputs.offer == Offer::Unknown && target.kind != Kind::Request {
+        if self.inputs.offer == Offer::Unknown && target.proof() != Proof::Needless {
             return Ok(Some(Wait::Source));
         }
         let withheld = match &self.inputs.offer {
@@ -154,7 +156,7 @@ impl Pass<'_> {
         // Pods come and go while it is far from a turn. It looks at them again in the queue.
         if !self.memory.awaits_call()
             && let Some(wait) = self.blocking_pods(self.own_pods()?)
-            && (!matches!(wait, Wait::UnownedPods(_)) || target.kind.drains() && *self.has_peers()?)
+            && (!matches!(wait, Wait::UnownedPods(_)) || target.drains() && *self.has_peers()?)
         {
             return Ok(Some(wait));
         }
@@ -168,7 +170,7 @@ impl Pass<'_> {
 
     /// An admin often cordons a broken node before asking for its maintenance.
     pub(super) fn minds_cordon(&self, node: &Node, target: &Target) -> bool {
-        node.cordoned_by_admin() && !self.policy.upgrade_cordoned && !target.is_maintenance()
+        node.cordoned_by_admin() && !self.policy.upgrade_cordoned && target.update != Update::Maintenance
     }
 
     /// The back-off after giving way, and the bound that keeps any cause from rebooting a node in a loop.
@@ -184,7 +186,7 @@ impl Pass<'_> {
                 reason: backoff.reason.clone(),
             });
         }
-        if target.is_maintenance() {
+        if target.update == Update::Maintenance {
             return None;
         }
         let extra = if self.memory.request_seen.is_some() { EXTRA_REQUESTS } else { 0 };

@@ -7,7 +7,7 @@ use crate::rollout::{
     node::{
         applications::{Applications, Counts, Lag, workloads_of},
         control_plane::{STATIC_PODS, StaticPods},
-        state::Turn,
+        turn::Turn,
     },
     status::{notice::Topic, wait::Wait},
     text::few,
@@ -65,7 +65,7 @@ impl Pass<'_> {
         for (lag, text) in before.lagging(&self.counts_of(before)?, pods) {
             let doubt = match lag {
                 Lag::NotReady => None,
-                Lag::MayArrive | Lag::MayBeScaledDown if !turn.work.kind.drains() => continue,
+                Lag::MayArrive | Lag::MayBeScaledDown if !turn.work.drains() => continue,
                 Lag::MayArrive => Some(ARRIVAL),
                 Lag::MayBeScaledDown => Some(SCALE_DOWN_DOUBT),
             };

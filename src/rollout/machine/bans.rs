@@ -3,7 +3,10 @@
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
     names::NodeName,
-    node::state::{Fallback, PoolBans, State, Turn},
+    node::{
+        state::{LocalBan, PoolBans, State},
+        turn::Turn,
+    },
     observe::inputs::{Job, Run, Used},
     pool::record::Record,
     round::{
@@ -12,7 +15,7 @@ use crate::rollout::{
     },
     source::{Offer, Offers, Withheld},
     status::wait::Wait,
-    target::{Kind, Target},
+    target::{Staged, Target, Update},
     time::MINUTE,
 };
 
@@ -27,18 +30,18 @@ impl Pass<'_> {
 
     /// A reboot without a version is blamed on the install that called for it.
     pub(super) fn ban_work(&self, turn: &Turn, reason: Option<&str>) -> Flow<()> {
-        let id = if turn.work.is_kernel() { &turn.work.id } else { &turn.holder.node.target.id };
+        let id = if turn.work.update == Update::Kernel { &turn.work.id } else { &turn.holder.node.target.id };
         self.edit_record(|record| record.ban(id, &turn.holder.node.name, reason))?;
-        let retries = self.pool_record()?.map_or(0, |record| record.retries);
-        let fallback = Some(Fallback {
-            release: id.clone(),
-            retries,
+        let bans_lifted = self.pool_record()?.map_or(0, |record| record.bans_lifted);
+        let local_ban = Some(LocalBan {
+            update: id.clone(),
+            bans_lifted,
             pool: turn.pool.clone(),
             reason: reason.map(Into::into),
             // A kernel that failed by itself leaves its packages installed.
             list: turn.list.clone().filter(|list| list.id() == id),
         });
-        if fallback == self.state.fallback { Ok(()) } else { save(State { fallback, ..self.state.clone() }) }
+        if local_ban == self.state.local_ban { Ok(()) } else { save(State { local_ban, ..self.state.clone() }) }
     }
 
     pub(super) fn ban_on(&mut self, target: &Target) -> Flow<Option<Wait>> {
@@ -50,10 +53,10 @@ impl Pass<'_> {
             return Ok(Some(stop));
         }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
-        let here = self.state.fallback.as_ref().filter(|fallback| fallback.release == target.id);
-        let ban = by_pool.or(here.map(|fallback| (THIS_HOST.into(), fallback.reason.clone())));
+        let here = self.state.local_ban.as_ref().filter(|local_ban| local_ban.update == target.id);
+        let ban = by_pool.or(here.map(|local_ban| (THIS_HOST.into(), local_ban.reason.clone())));
         let ban = ban.map(|(by, reason)| {
-            let boots_anyway = target.kind == Kind::Release && !self.inputs.offer.is_unstaged();
+            let boots_anyway = target.staged() == Some(Staged::ForAnyBoot) && !self.inputs.offer.is_unstaged();
             Wait::Banned { target: target.clone(), by, reason, boots_anyway }
         });
         Ok(ban.or(self.rule_against(target)).or(self.ban_on_versions(target)?))
@@ -62,12 +65,12 @@ impl Pass<'_> {
     /// A failure could not be remembered. It stops no turn that has begun.
     pub(super) fn full_list_of_bans(&self, target: &Target) -> Flow<Option<Wait>> {
         let is_full = self.pool_record()?.is_some_and(|record| !record.has_room_for_ban());
-        Ok((is_full && target.is_update()).then_some(Wait::TooManyBans))
+        Ok((is_full && !target.is_admins_own()).then_some(Wait::TooManyBans))
     }
 
     /// The packages that failed here, for a host without a pool and for one whose pool does not know them.
     pub(super) fn own_failed_round(&self) -> Option<Listed> {
-        let list = self.state.fallback.as_ref()?.list.clone()?;
+        let list = self.state.local_ban.as_ref()?.list.clone()?;
         let standing = Standing::Failed(NodeName::new(THIS_HOST), Blame::All);
         Some(Listed { list, standing, is_own: true, seen: None })
     }
@@ -77,25 +80,25 @@ impl Pass<'_> {
         let (Some(pool), Some(record)) = (self.pool(), self.pool_record()?) else { return Ok(()) };
         let lease = self.lease()?.revision.uid.clone();
         if let Some(known) = self.state.pool_bans.as_ref().filter(|known| known.pool == *pool && known.lease != lease) {
-            self.edit_record(|record| record.restore_bans(&known.bans, known.retries))?;
+            self.edit_record(|record| record.restore_bans(&known.bans, known.bans_lifted))?;
         }
         // A ban that its node may yet lift is kept by that node's mark.
         let lasting = record.failed.iter().filter(|ban| !ban.until_verified || record.is_exempt(&ban.node));
         let bans: Vec<_> = lasting.cloned().collect();
         let pool_bans =
-            (!bans.is_empty()).then(|| PoolBans { pool: pool.clone(), lease, retries: record.retries, bans });
+            (!bans.is_empty()).then(|| PoolBans { pool: pool.clone(), lease, bans_lifted: record.bans_lifted, bans });
         if pool_bans == self.state.pool_bans { Ok(()) } else { save(State { pool_bans, ..self.state.clone() }) }
     }
 
     /// Counts what is lifted by this pool's record, and drops the versions once the host is past one of them.
-    fn updated(&self, fallback: &Fallback, record: Option<&Record>) -> Fallback {
-        let (mut updated, installed) = (fallback.clone(), &self.inputs.choice.installed);
-        if let Some(record) = record.filter(|_| fallback.pool.is_some() && fallback.pool.as_ref() != self.pool()) {
-            (updated.pool, updated.retries) = (self.pool().cloned(), record.retries);
+    fn updated(&self, local_ban: &LocalBan, record: Option<&Record>) -> LocalBan {
+        let (mut updated, installed) = (local_ban.clone(), &self.inputs.choice.installed);
+        if let Some(record) = record.filter(|_| local_ban.pool.is_some() && local_ban.pool.as_ref() != self.pool()) {
+            (updated.pool, updated.bans_lifted) = (self.pool().cloned(), record.bans_lifted);
         }
         if let Offers::Packages(scheme) = self.identity.source.offers {
             let is_past = |failed| of_package(installed, failed).any(|own| scheme.is_newer(own, failed));
-            updated.list = updated.list.filter(|_| !fallback.list.iter().flat_map(|list| list.iter()).any(is_past));
+            updated.list = updated.list.filter(|_| !local_ban.list.iter().flat_map(|list| list.iter()).any(is_past));
         }
         updated
     }
@@ -103,24 +106,26 @@ impl Pass<'_> {
     /// A ban lasts until an admin lifts it, even if the Lease is recreated meanwhile.
     pub(super) fn keep_own_ban(&mut self) -> Flow<()> {
         self.used.insert(Used::Retry);
-        let Some(fallback) = &self.state.fallback else { return Ok(()) };
-        let updated = self.updated(fallback, self.pool_record()?);
-        if updated != *fallback && !self.inputs.requests.retry {
-            return save(State { fallback: Some(updated), ..self.state.clone() });
+        let Some(local_ban) = &self.state.local_ban else { return Ok(()) };
+        let updated = self.updated(local_ban, self.pool_record()?);
+        if updated != *local_ban && !self.inputs.requests.retry {
+            return save(State { local_ban: Some(updated), ..self.state.clone() });
         }
-        if self.inputs.requests.retry || self.pool_record()?.is_some_and(|record| record.retries > fallback.retries) {
-            let last_check = self.state.last_check.filter(|_| self.inputs.offer.has_ready(&fallback.release));
-            let retry = Some(fallback.release.clone());
-            return save(State { fallback: None, retry, last_check, ..self.state.clone() });
+        if self.inputs.requests.retry
+            || self.pool_record()?.is_some_and(|record| record.bans_lifted > local_ban.bans_lifted)
+        {
+            let last_check = self.state.last_check.filter(|_| self.inputs.offer.has_ready(&local_ban.update));
+            let retry = Some(local_ban.update.clone());
+            return save(State { local_ban: None, retry, last_check, ..self.state.clone() });
         }
-        let Some(node) = self.own_node()?.filter(|_| self.inputs.offer.includes(&fallback.release)) else {
+        let Some(node) = self.own_node()?.filter(|_| self.inputs.offer.includes(&local_ban.update)) else {
             return Ok(());
         };
         self.edit_record(|record| {
             if record.has_room_for_ban() {
-                record.ban(&fallback.release, &node.name, fallback.reason.as_deref());
+                record.ban(&local_ban.update, &node.name, local_ban.reason.as_deref());
             }
-            record.retries = fallback.retries;
+            record.bans_lifted = local_ban.bans_lifted;
         })
     }
 
@@ -132,8 +137,10 @@ impl Pass<'_> {
         let Some(target) = offered.filter(|_| !self.is_staging()) else { return Ok(()) };
         let source = self.identity.source;
         // Setting one aside marks this boot as good, as a check does.
-        let can_discard = target.kind == Kind::LockedRelease
-            || target.kind == Kind::Release && source.can_set_aside && self.has_uptime(source.earliest_check);
+        let can_discard = target.staged() == Some(Staged::Locked)
+            || target.staged() == Some(Staged::ForAnyBoot)
+                && source.can_set_aside
+                && self.has_uptime(source.earliest_check);
         if is_banned && can_discard && self.inputs.offer.has_ready(&target.id) {
             return self.discard();
         }

@@ -28,7 +28,7 @@ impl<'a> Pass<'a> {
 
     /// Only while others wait: some budgets open only after the cordon, so such a node still gets its try.
     pub(super) fn expects_refusal(&self, target: &Target) -> Flow<bool> {
-        if !target.kind.drains() || self.record()?.queue.len() < 2 {
+        if !target.drains() || self.record()?.queue.len() < 2 {
             return Ok(false);
         }
         Ok(self.budgets_over(|pod| pod.ready && !pod.asks_to_surge())?.iter().any(|budget| budget.allowed == 0))

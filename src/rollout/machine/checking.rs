@@ -6,7 +6,7 @@ use crate::rollout::{
     node::state::State,
     observe::inputs::{Job, JobResult, Run, Used},
     policy::schedule,
-    pool::rounds::{Entry, Step},
+    pool::rounds::{Round, RoundStatus},
     source::{Offer, Offers},
     status::wait::Wait,
     text::one_line,
@@ -103,14 +103,14 @@ impl Pass<'_> {
         let is_news = |id: &TargetId| {
             let is_ours = match offers {
                 Offers::Packages(_) => id.is_set() && !inputs.choice.has.contains(id),
-                Offers::Releases => !id.is_set() && !id.is_reboot() && !id.is_deployment(),
+                Offers::Releases => !id.is_set() && id.can_be_followed(),
                 Offers::Reboots => false,
             };
             is_ours && !inputs.offer.includes(id)
         };
-        let begun = |entry: Entry<'_>| {
-            let round = entry.round.filter(|round| is_news(entry.id) && Some(&round.node) != me)?;
-            (!matches!(entry.step, Step::Failed { .. })).then_some((round.began, round.nodes))
+        let begun = |entry: Round<'_>| {
+            let round = entry.start.filter(|round| is_news(entry.id) && Some(&round.node) != me)?;
+            (!matches!(entry.status, RoundStatus::Failed { .. })).then_some((round.began, round.nodes))
         };
         let mut news: Vec<_> = self.rounds()?.into_iter().filter_map(begun).collect();
         // The size of this pool is not known before it has a round of its own.

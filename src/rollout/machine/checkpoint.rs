@@ -2,7 +2,7 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
-    node::{edit::CHECKPOINT, state::Turn},
+    node::{edit::CHECKPOINT, turn::Turn},
     observe::inputs::{Job, JobResult},
     policy::{Checkpoint, Hook},
     status::wait::Wait,

@@ -9,7 +9,8 @@ use crate::rollout::{
     },
     node::{
         drain::{Eviction, ROUND, Removal, Treatment},
-        state::{DrainMode, DrainStep, Retry, Stage, Turn},
+        stage::{DrainStep, Retry, Stage},
+        turn::{DrainMode, Turn},
     },
     observe::facts::Query,
     policy::Checkpoint,
@@ -26,31 +27,31 @@ impl Pass<'_> {
             self.confirm_still_wanted(turn)?;
         }
         self.publish_list(turn)?;
-        if turn.work.kind.drains() {
+        if turn.work.drains() {
             if step == DrainStep::BeforeDrain {
-                self.pass(turn, Checkpoint::BeforeDrain, DrainStep::Cordon)?;
+                self.pass_checkpoint(turn, Checkpoint::BeforeDrain, DrainStep::Cordon)?;
             }
             if turn.drain_mode == DrainMode::Peers {
                 self.cordon(turn, step)?;
                 self.empty_node(turn)?;
             }
             if step <= DrainStep::BeforeReboot && self.is_attended(turn, Checkpoint::BeforeReboot) {
-                self.reach(turn, DrainStep::BeforeReboot)?;
-                self.pass(turn, Checkpoint::BeforeReboot, DrainStep::LastLook)?;
+                self.advance_to(turn, DrainStep::BeforeReboot)?;
+                self.pass_checkpoint(turn, Checkpoint::BeforeReboot, DrainStep::FinalCheck)?;
             }
         }
-        self.commit(turn)
+        self.finish_drain(turn)
     }
 
-    fn pass(&mut self, turn: &Turn, checkpoint: Checkpoint, next: DrainStep) -> Flow<()> {
+    fn pass_checkpoint(&mut self, turn: &Turn, checkpoint: Checkpoint, next: DrainStep) -> Flow<()> {
         match self.checkpoint(turn, checkpoint)? {
             Verdict::Unattended => Ok(()),
-            Verdict::Passed => self.reach(turn, next),
-            Verdict::Refused(reason) => self.give_way(turn, reason, Retry::LATER),
+            Verdict::Passed => self.advance_to(turn, next),
+            Verdict::Refused(reason) => self.stop_to_retry(turn, reason, Retry::LATER),
         }
     }
 
-    pub(super) fn reach(&self, turn: &Turn, next: DrainStep) -> Flow<()> {
+    pub(super) fn advance_to(&self, turn: &Turn, next: DrainStep) -> Flow<()> {
         match turn.stage {
             Stage::Draining { step } if step < next => self.enter(turn, Stage::Draining { step: next }),
             _ => Ok(()),
@@ -61,13 +62,13 @@ impl Pass<'_> {
         let node = self.node()?;
         if step <= DrainStep::Cordon {
             if self.minds_cordon(node, &turn.work) {
-                return self.give_way(turn, "someone else cordoned it", Retry::AtOnce);
+                return self.stop_to_retry(turn, "someone else cordoned it", Retry::AtOnce);
             }
             self.edit_node(|edit, node| edit.close_checkpoint(node).take_out(node))?;
-            self.reach(turn, DrainStep::Cordoned)?;
+            self.advance_to(turn, DrainStep::Cordoned)?;
         }
         if !node.cordoned {
-            return self.give_way(turn, "someone uncordoned it during the drain", Retry::LATER);
+            return self.stop_to_retry(turn, "someone uncordoned it during the drain", Retry::LATER);
         }
         if step == DrainStep::Cordoned && !self.has_lasted(turn, self.policy.drain.load_balancer_delay) {
             return self.wait(Wait::LoadBalancers);
@@ -85,7 +86,7 @@ impl Pass<'_> {
         let (ending, working): (Vec<_>, Vec<_>) =
             policy.pods(pods, Treatment::Wait).into_iter().partition(|pod| pod.life == Life::Terminating);
         if !working.is_empty() {
-            self.reach(turn, DrainStep::Jobs)?;
+            self.advance_to(turn, DrainStep::Jobs)?;
             self.record_departing_pods(turn)?;
             self.park(turn)?;
             let wait = Wait::Jobs(names(&working));
@@ -147,7 +148,7 @@ impl Pass<'_> {
         if pods.is_empty() {
             return Ok(());
         }
-        self.reach(turn, step)?;
+        self.advance_to(turn, step)?;
         if let Some((pod, _)) = pods.iter().find(|(pod, _)| drain.keeps_returning(pod)) {
             if self.policy.drain.force {
                 pods.retain(|(pod, _)| !drain.keeps_returning(pod));
@@ -178,7 +179,7 @@ impl Pass<'_> {
             refusals.push(format!("{} ({})", pod.id, refusal.reason));
             let forcing = timed_out && self.policy.drain.force;
             // Past the deadline a refusal stands, except for a node that can no longer give way.
-            if (forcing || !timed_out || !turn.stage.can_give_way()) && self.has_uptime(retry_at) {
+            if (forcing || !timed_out || !turn.stage.can_stop()) && self.has_uptime(retry_at) {
                 due.push(eviction(if forcing { Removal::Delete } else { removal }));
             }
         }
@@ -227,7 +228,7 @@ impl Pass<'_> {
         refused: &[&Pod],
     ) -> Flow<T> {
         if !self.has_lasted(turn, limit) {
-            self.patience = Some(limit - self.elapsed(turn));
+            self.gives_up_in = Some(limit - self.elapsed(turn));
             return self.wait(wait);
         }
         let retry = Retry::Later { refused: refused.iter().map(|pod| pod.family().clone()).collect() };
@@ -236,7 +237,7 @@ impl Pass<'_> {
 
     /// Gives way, unless a reboot may have been requested or the node is handed over. Then all that is left is to wait.
     pub(super) fn abandon<T>(&mut self, turn: &Turn, reason: String, retry: Retry, wait: Wait) -> Flow<T> {
-        if turn.stage.can_give_way() { self.give_way(turn, reason, retry) } else { self.hold_back(turn, wait) }
+        if turn.stage.can_stop() { self.stop_to_retry(turn, reason, retry) } else { self.delay_reboot(turn, wait) }
     }
 }
 

@@ -4,12 +4,12 @@
 use super::{Flow, POLL, Pass, SLOW_POLL};
 use crate::rollout::{
     names::Pool,
-    observe::memory::{Chain, LastCensus},
+    observe::memory::{Chain, FollowedNodesRead},
     policy::follows::Follows,
     pool::{
         record::Record,
         ring,
-        ring::{Broken, Census, Heard},
+        ring::{Broken, FollowedPool, FollowedProgress},
     },
     status::{ring_wait::RingWait, wait::Wait},
     time::{MINUTE, SECOND, between},
@@ -42,7 +42,7 @@ impl<'a> Pass<'a> {
                 return Ok(pools.clone());
             }
         }
-        let pools = ring::chain(own, followed, |pool| self.link(pool).cloned())?;
+        let pools = ring::chain(own, followed, |pool| self.follows_label(pool).cloned())?;
         let since = known.filter(|known| known.pools == pools).map_or(uptime, |known| known.since);
         self.memory.chain = Some(Chain { start, pools: pools.clone(), since, read: uptime });
         self.wake_within(5 * SECOND);
@@ -82,13 +82,13 @@ impl<'a> Pass<'a> {
         Ok(Ok(records))
     }
 
-    pub(super) fn heard(&self) -> Flow<Option<&'a Heard>> {
+    pub(super) fn heard(&self) -> Flow<Option<&'a FollowedProgress>> {
         let Some(pool) = self.follows().and_then(Follows::pool) else { return Ok(None) };
         Ok(self.record()?.followed.get(pool))
     }
 
     /// The longer the followed pool has been quiet, the less likely it is to finish in the next moment.
-    pub(super) fn take_census_when_due(&mut self) -> Flow<()> {
+    pub(super) fn read_followed_pools_when_due(&mut self) -> Flow<()> {
         let Ok(followed) = self.followed()? else { return Ok(()) };
         let Some((_, record)) = followed.first() else { return Ok(()) };
         let last_turn = record.proven.iter().map(|proof| proof.latest).max();
@@ -97,23 +97,23 @@ impl<'a> Pass<'a> {
         let pause = (quiet / 4).clamp(if is_rolling { SLOW_POLL } else { POLL }, 5 * MINUTE);
         let taken = self.memory.census.as_ref().map(|census| census.taken);
         if taken.is_none_or(|taken| self.has_uptime(taken + pause)) {
-            self.take_census()?;
+            self.read_followed_pools()?;
             self.wake_within(pause);
         }
         Ok(())
     }
 
     /// Returns what the Nodes of the followed pools have against any turn here.
-    pub(super) fn take_census(&mut self) -> Flow<Option<Wait>> {
+    pub(super) fn read_followed_pools(&mut self) -> Flow<Option<Wait>> {
         let followed = match self.followed()? {
             Ok(followed) => followed,
             Err(wait) => return Ok(Some(wait)),
         };
         let Some((pool, record)) = followed.first() else { return Ok(None) };
-        let census = Census { record, nodes: self.witnesses(pool)? };
+        let census = FollowedPool { record, nodes: self.followed_nodes(pool)? };
         let (mut trouble, mut banned) = (None, BTreeSet::new());
         for (pool, record) in &followed {
-            let census = Census { record, nodes: self.witnesses(pool)? };
+            let census = FollowedPool { record, nodes: self.followed_nodes(pool)? };
             banned.extend(census.nodes.iter().flat_map(|node| node.banned.iter().cloned()));
             trouble = trouble.or(RingWait::for_nodes(pool, &census));
         }
@@ -131,14 +131,18 @@ impl<'a> Pass<'a> {
             }
         }
         self.read_lists()?;
-        let heard = Heard { finished, banned: ring::shortened(banned, self.memory.lists.values().flatten()), ..known };
+        let heard = FollowedProgress {
+            finished,
+            banned: ring::shortened(banned, self.memory.lists.values().flatten()),
+            ..known
+        };
         self.edit_record(|record| {
             record.followed.insert(pool.clone(), heard);
             if record.followed.len() > MOST_HEARD {
                 record.followed.retain(|other, _| other == pool);
             }
         })?;
-        self.memory.census = Some(LastCensus {
+        self.memory.census = Some(FollowedNodesRead {
             taken: self.now.uptime,
             behind,
             trouble: trouble.clone().or(RingWait::for_checks(pool, &census)),

@@ -14,7 +14,7 @@ use crate::rollout::{
         queue::{HEAD_START, PLACES},
         record::{Candidate, Unknown},
         slots::Conflict,
-        survey::Survey,
+        survey::PoolCount,
     },
     status::wait::Wait,
 };
@@ -60,7 +60,7 @@ impl Pass<'_> {
             return Ok(Some(Wait::ApiReady));
         }
         // The marks are counted again after ours is written, and that is the count that safety rests on.
-        let is_surveyed = self.passing_survey()?.is_some();
+        let is_surveyed = self.passing_count()?.is_some();
         let out = if is_surveyed { None } else { self.conflict_with_marks(candidate)?.or(self.too_many_down()?) };
         match out.or(self.ring_gate(&candidate.target)?) {
             None => self.control_plane_gate(candidate)?.map_or_else(|| self.kured_gate(), |wait| Ok(Some(wait))),
@@ -97,32 +97,32 @@ impl Pass<'_> {
         Ok(record.conflict(candidate, out.iter()).map(|conflict| Wait::Slot { holders, conflict }))
     }
 
-    fn passing_survey(&self) -> Flow<Option<&Survey>> {
-        let survey = self.record()?.recent_survey(self.now.shared());
+    fn passing_count(&self) -> Flow<Option<&PoolCount>> {
+        let survey = self.record()?.recent_count(self.now.shared());
         Ok(survey.filter(|survey| survey.down <= self.policy.tolerate_down.of(survey.nodes)))
     }
 
     pub(super) fn pool_size(&self) -> Flow<usize> {
-        self.passing_survey()?.map_or_else(|| Ok(self.members()?.len()), |survey| Ok(survey.nodes))
+        self.passing_count()?.map_or_else(|| Ok(self.members()?.len()), |survey| Ok(survey.nodes))
     }
 
     /// If this node has listed the pool.
-    pub(super) fn own_survey(&self) -> Option<Survey> {
+    pub(super) fn own_count(&self) -> Option<PoolCount> {
         let age = self.now.uptime.saturating_sub(self.facts.time_of(&Query::Members)?.asked);
         let (nodes, down) = (self.members().ok()?.len(), self.others_down().ok()?.len());
-        Some(Survey { taken: self.now.shared().checked_sub(age).ok()?, nodes, down, unknown: Unknown::new() })
+        Some(PoolCount { taken: self.now.shared().checked_sub(age).ok()?, nodes, down, unknown: Unknown::new() })
     }
 
     /// Those outside the queue spread their load by it, and a closed gate may put off the next turn for days.
     fn note_pool_size(&self) -> Flow<()> {
-        let Some(survey) = self.own_survey() else { return Ok(()) };
+        let Some(survey) = self.own_count() else { return Ok(()) };
         let known = self.record()?.survey.as_ref().map_or(0, |known| known.nodes).max(PLACES);
         if survey.nodes / 2 < known {
             return Ok(());
         }
         // A survey leaves out the node that took it, which is usually a holder by then.
         let down = survey.down + usize::from(self.node()?.is_down());
-        self.edit_record(|record| record.survey = Some(Survey { down, ..survey }))
+        self.edit_record(|record| record.survey = Some(PoolCount { down, ..survey }))
     }
 
     fn others_down(&self) -> Flow<Vec<NodeName>> {

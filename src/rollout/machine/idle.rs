@@ -5,7 +5,7 @@ use crate::rollout::{
     node::state::{Backoff, Pending, State},
     source::Offer,
     status::wait::Wait,
-    target::{Kind, Target},
+    target::{Staged, Target, Update},
 };
 use jiff::Timestamp;
 
@@ -27,7 +27,7 @@ impl Pass<'_> {
             self.follow_policy()?;
             self.clear_ended_pauses()?;
             self.publish_static_pods()?;
-            self.tidy_up()?;
+            self.clear_leftovers()?;
             self.report_overdue_peers()?;
             self.keep_pool_bans()?;
             self.give_up_unbooted()?;
@@ -97,8 +97,8 @@ impl Pass<'_> {
         let pending = target.map(|target| {
             let same = known.filter(|pending| pending.target.id == target.id);
             // Only a release has its age taken from here.
-            let found =
-                target.is_new_release().then(|| same.and_then(|pending| pending.found).unwrap_or(self.now.shared()));
+            let found = matches!(target.update, Update::Release(_))
+                .then(|| same.and_then(|pending| pending.found).unwrap_or(self.now.shared()));
             Pending {
                 target: target.clone(),
                 since,
@@ -160,13 +160,15 @@ impl Pass<'_> {
             Some(pending) => self.too_young(pending)?.is_some() || self.ring_wait(&pending.target)?.is_some(),
             None => false,
         };
-        let rides_along = |pending: &Pending| match pending.target.kind {
+        let rides_along = |pending: &Pending| match pending.target.update {
             _ if self.inputs.offer.is_unstaged() || self.memory.banned_kernel.as_ref() == Some(&pending.target.id) => {
                 false
             }
-            Kind::Release | Kind::Trigger => true,
-            Kind::LockedRelease => self.memory.banned_offer.is_none() && !must_wait,
-            Kind::Request | Kind::Packages | Kind::LivePackages => false,
+            Update::Release(Staged::Locked) | Update::Deployment(Staged::Locked) => {
+                self.memory.banned_offer.is_none() && !must_wait
+            }
+            Update::Release(_) | Update::Deployment(_) | Update::Kernel | Update::Reboot => true,
+            Update::Request | Update::Maintenance | Update::Packages | Update::LivePackages => false,
         };
         let request = Pending::new(Target::requested(), since);
         let kernel = self.kernel_of_next_boot().map(|kernel| Pending::new(kernel.clone(), since));

@@ -2,7 +2,11 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
-    node::state::{DrainStep, Outcome, Retry, Stage, State, Turn},
+    node::{
+        stage::{DrainStep, Outcome, Retry, Stage},
+        state::State,
+        turn::Turn,
+    },
     observe::{
         inputs::{Job, JobResult, Run},
         memory::Attempt,
@@ -19,7 +23,7 @@ impl Pass<'_> {
     pub(super) fn prepare_install(&mut self, turn: &Turn) -> Flow<()> {
         match self.inputs.jobs.get(&Job::Prepare) {
             Some(Run::Ended { result: JobResult::Deferred(why) | JobResult::Failed(why), .. }) => {
-                self.give_way(turn, why, Retry::LATER)
+                self.stop_to_retry(turn, why, Retry::LATER)
             }
             Some(&Run::Ended { at, .. }) if self.now.uptime < at + PREPARED_FOR => Ok(()),
             Some(Run::Running) => self.wait(Wait::Install),
@@ -30,24 +34,24 @@ impl Pass<'_> {
     pub(super) fn installing(&mut self, turn: &Turn) -> Flow {
         if !self.inputs.jobs.contains_key(&Job::Install) && !*self.install_under_way(turn.holder.since)? {
             if self.memory.attempt != Attempt::NotYet {
-                // After a restart, the last look may be long ago.
-                return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
+                // After a restart, the final check may be long ago.
+                return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
             }
             self.confirm_right_of_way(turn)?;
-            if self.last_look(turn)?.is_some() {
-                return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
+            if self.final_check(turn)?.is_some() {
+                return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
             }
         }
         let (changed, changes, reboot) = match self.job(Job::Install)? {
             None => return self.wait(Wait::Install),
-            Some(JobResult::Deferred(reason)) => return self.give_way(turn, reason, Retry::LATER),
+            Some(JobResult::Deferred(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
             Some(JobResult::Failed(reason)) => {
                 // First, since the result is forgotten with this stage, and then only the disk would know.
                 if self.is_resumed(turn)? {
                     return self.fail(turn, reason);
                 }
                 self.halt(turn, &one_line(&reason))?;
-                return self.take_back(turn, one_line(&reason));
+                return self.go_back_or_fail(turn, one_line(&reason));
             }
             Some(JobResult::Done) => Default::default(),
             Some(JobResult::Installed { changed, changes, reboot }) => (changed, changes, reboot),
@@ -57,8 +61,8 @@ impl Pass<'_> {
             !self.state.handled.contains(&trigger.id) && self.memory.banned_kernel.as_ref() != Some(&trigger.id)
         }) {
             Some(work) if self.may_go_on_to_boot(turn, &work)? => {
-                let drained = turn.work.kind.drains();
-                let step = if drained { DrainStep::LastLook } else { DrainStep::BeforeDrain };
+                let drained = turn.work.drains();
+                let step = if drained { DrainStep::FinalCheck } else { DrainStep::BeforeDrain };
                 self.staged(Turn { work, ..done }, Stage::Draining { step })
             }
             Some(_) | None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),

@@ -4,12 +4,15 @@ use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
     node::{
         edit::Edit,
-        state::{Backoff, Outcome, Retry, Stage, State, Turn},
+        stage::{Outcome, Retry, Stage},
+        state::{Backoff, State},
+        turn::Turn,
     },
     observe::inputs::{Job, JobResult},
     policy::{Hook, waivers::Waivers},
     source::Offer,
     status::wait::Wait,
+    target::Update,
     text::one_line,
     time::{HOUR, after, fraction},
 };
@@ -19,15 +22,15 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * HOUR.as_secs());
 const LONGEST_JITTER: Duration = Duration::from_secs(2);
 
 impl Pass<'_> {
-    pub(super) fn give_way<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+    pub(super) fn stop_to_retry<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
         let reason = one_line(&reason.into());
         let is_drained = self.must_boot(turn) && self.own_node()?.is_some_and(|node| node.cordoned);
         if is_drained && self.inputs.offer.includes(&turn.work.id) && self.counted_slot(turn)? == SlotStatus::Held {
             return self.wait(Wait::RebootLate(format!("its new drivers need one before it takes pods, but {reason}")));
         }
         // What was only planned has not changed.
-        let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
-        let turn = &Turn { changes: if has_installed { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
+        let turn =
+            &Turn { changes: if turn.has_installed() { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
         let outcome = Outcome::GaveWay { reason, retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
         self.enter(
@@ -46,26 +49,27 @@ impl Pass<'_> {
             _ if turn.unverified => false,
             // It never tried the update.
             Outcome::GaveWay { .. } | Outcome::LostRace => !has_rebooted && turn.installed.is_none(),
-            Outcome::FellBack { .. } | Outcome::Interrupted => false,
-            Outcome::Upgraded | Outcome::Failed if target.is_release() => self.running()?.is(&target.id),
+            Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Interrupted => false,
+            Outcome::Upgraded | Outcome::Failed { .. } if target.staged().is_some() => self.running()?.is(&target.id),
             Outcome::Upgraded => is_done,
             // An admin may have mended the node by removing the packages, or by changing a script that failed.
-            Outcome::Failed if target.is_install() => {
-                let has_installed = turn.installed.as_ref().is_some_and(|changed| !changed.is_empty());
+            Outcome::Failed { .. } if target.is_install() => {
                 let list = self
                     .package_rounds(Waivers::NONE)?
                     .into_iter()
                     .find(|(entry, ..)| *entry.id == target.id)
                     .and_then(|(.., list)| list.ok());
-                is_done && has_installed && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))
+                is_done
+                    && turn.has_installed()
+                    && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))
             }
-            Outcome::Failed => is_done && has_rebooted,
+            Outcome::Failed { .. } => is_done && has_rebooted,
         })
     }
 
     /// Old kernels go only once the node has been verified without them.
     fn tidy_host(&self, turn: &Turn, outcome: &Outcome) -> Flow<()> {
-        let has_leftovers = turn.holder.node.target.is_install() || turn.work.is_kernel();
+        let has_leftovers = turn.holder.node.target.is_install() || turn.work.update == Update::Kernel;
         let is_verified = *outcome == Outcome::Upgraded && !turn.unverified;
         if has_leftovers && is_verified && self.counted_slot(turn)? == SlotStatus::Held {
             // Its failure is reported where it runs, and must not keep the slot.
@@ -97,16 +101,21 @@ impl Pass<'_> {
             })?;
         }
         let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
-        if matches!(outcome, Outcome::FellBack { .. }) || turn.failure.is_some() && self.policy.health.rollback {
+        if matches!(outcome, Outcome::FellBack { .. } | Outcome::WentBack { .. })
+            || turn.failure().is_some() && self.policy.health.rollback
+        {
             // They are offered again, and it is their ban that holds them back.
-            let versions =
-                [&me.target, &turn.work].into_iter().filter(|target| target.is_install() || target.is_kernel());
+            let versions = [&me.target, &turn.work]
+                .into_iter()
+                .filter(|target| target.is_install() || target.update == Update::Kernel);
             versions.for_each(|target| _ = state.handled.remove(&target.id));
         }
         match outcome {
             // The update keeps its age.
-            Outcome::Upgraded | Outcome::Failed if turn.work.is_maintenance() => state.backoff = None,
-            Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::Failed => {
+            Outcome::Upgraded | Outcome::Failed { .. } if turn.work.update == Update::Maintenance => {
+                state.backoff = None
+            }
+            Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Failed { .. } => {
                 (state.pending, state.backoff) = (None, None)
             }
             Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}

@@ -6,7 +6,7 @@ use crate::rollout::{
     observe::{
         facts::{Fact, Query},
         freshness::Freshness,
-        memory::{Distance, Listening},
+        memory::{BellWatch, Listening},
     },
     pool::record::Record,
     status::notice::Notice,
@@ -24,12 +24,12 @@ const STALL_SPACING: Duration = Duration::from_secs(4);
 impl Pass<'_> {
     pub(super) fn write_record<T>(&self, mut record: Record, notice: Option<Notice>, basis: Freshness) -> Flow<T> {
         let lease = self.lease()?;
-        record.ring(lease.pause.as_ref(), self.now.shared());
+        record.update_bell(lease.pause.as_ref(), self.now.shared());
         act(Action::WriteRecord { base: lease.revision.clone(), record: record.into(), notice, basis })
     }
 
     /// For a change by hand. One node does it, so that two can never undo each other.
-    pub(super) fn ring_for_others(&self, me: &NodeName) -> Flow<()> {
+    pub(super) fn update_bell_for_others(&self, me: &NodeName) -> Flow<()> {
         let (lease, record) = (self.lease()?, self.record()?);
         let Some(bell) = record.bell.as_ref().filter(|_| lease.bell_in_step().is_none()) else { return Ok(()) };
         if record.queue.first().map_or(bell.will_call(), |first| first.node.name == *me) {
@@ -41,24 +41,27 @@ impl Pass<'_> {
 
     /// Called when the pass has come to wait.
     pub(super) fn choose_what_to_hear(&mut self) {
-        self.memory.distance = self.distance().ok().flatten();
-        if let Some(between_reads) = self.memory.distance.as_ref().map(|distance| distance.between_reads) {
+        self.memory.bell_watch = self.bell_watch().ok().flatten();
+        if let Some(between_reads) = self.memory.bell_watch.as_ref().map(|bell_watch| bell_watch.between_reads) {
             self.wake_within(between_reads);
         }
     }
 
-    fn distance(&self) -> Flow<Option<Distance>> {
+    fn bell_watch(&self) -> Flow<Option<BellWatch>> {
         let (Some(node), Some(record)) = (self.own_node()?, self.pool_record()?) else { return Ok(None) };
         let is_named = record.place(&node.name).is_some() || record.holder(&node.name).is_some();
         // There may be no queue to ring when the stop ends, and a pool that stands still has little to hear.
         let is_stopped = record.halt.is_some() || self.lease()?.pause.is_some();
-        let awaits_resume = is_stopped && self.state.pending.is_some() && self.memory.lineup.is_none();
+        let awaits_resume = is_stopped && self.state.pending.is_some() && self.memory.queue_seen.is_none();
         if self.state.turn.is_some() || is_named || awaits_resume {
             return Ok(None);
         }
         let ticket = self.memory.ticket;
-        let is_bidding =
-            self.memory.lineup.as_ref().is_some_and(|lineup| lineup.patience.is_zero() || ticket.is_none());
+        let is_bidding = self
+            .memory
+            .queue_seen
+            .as_ref()
+            .is_some_and(|queue_seen| queue_seen.stall_limit.is_zero() || ticket.is_none());
         let bell_of = |query: &Query| match self.facts.get(query)? {
             Fact::Lease(lease) if self.memory.bids_later() => Some(lease.bell_in_step()?.quiet_until(None)),
             Fact::Lease(lease) if !is_bidding => Some(lease.bell_in_step()?.quiet_until(ticket)),
@@ -70,7 +73,7 @@ impl Pass<'_> {
         // No holder is due back sooner than this after its reboot, so one that is overdue is noticed soon after.
         let between_reads = self.policy.health.timeout.clamp(SECOND, LONGEST_BETWEEN_READS);
         let (share, nodes) = (fraction(self.identity.hash as u16), record.pool_size() as u32);
-        Ok((!bells.is_empty()).then(|| Distance {
+        Ok((!bells.is_empty()).then(|| BellWatch {
             bells,
             between_reads: between_reads.mul_f64(1.0 - share / 4.0),
             return_delay: (RETURN_SPACING * nodes).mul_f64(share),

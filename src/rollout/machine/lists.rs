@@ -3,12 +3,12 @@
 use super::{Action, Flow, Pass, act};
 use crate::rollout::{
     names::{Pool, TargetId},
-    node::state::{Retry, Turn},
+    node::{stage::Retry, turn::Turn},
     observe::inputs::{Job, JobResult},
     policy::waivers::{Safeguard, Waivers},
-    pool::rounds::{Entry, Step},
+    pool::rounds::{Round, RoundStatus},
     round::{
-        guide::{Guide, Listed, Standing, Urgent},
+        guide::{KnownRounds, Listed, Standing, Urgent},
         versions::{List, NoList},
     },
     source::Offers,
@@ -20,17 +20,19 @@ use std::time::Duration;
 /// A list never changes, but one that could not be had may have been put back. A check asks at once.
 const READ_AGAIN: Duration = Duration::from_secs(900);
 
-type PackageRound<'a> = (Entry<'a>, Standing, Result<List, NoList>);
+type PackageRound<'a> = (Round<'a>, Standing, Result<List, NoList>);
 
 impl<'a> Pass<'a> {
     /// `None` for a round that has lapsed.
-    pub(super) fn standing(&mut self, entry: &Entry<'_>, waivers: Waivers) -> Option<Standing> {
-        match entry.step {
-            Step::Trying => Some(Standing::UnderWay),
-            Step::AwaitingBoot { until } => (!self.has_reached(until)).then_some(Standing::UnderWay),
-            Step::Verified { soaked, .. } if self.soaks_until(soaked, waivers).is_some() => Some(Standing::UnderWay),
-            Step::Verified { .. } => Some(Standing::Proven),
-            Step::Failed(ban) => Some(ban.standing()),
+    pub(super) fn standing(&mut self, entry: &Round<'_>, waivers: Waivers) -> Option<Standing> {
+        match entry.status {
+            RoundStatus::Trying => Some(Standing::UnderWay),
+            RoundStatus::AwaitingBoot { until } => (!self.has_reached(until)).then_some(Standing::UnderWay),
+            RoundStatus::Verified { soaked, .. } if self.soaks_until(soaked, waivers).is_some() => {
+                Some(Standing::UnderWay)
+            }
+            RoundStatus::Verified { .. } => Some(Standing::Proven),
+            RoundStatus::Failed(ban) => Some(ban.standing()),
         }
     }
 
@@ -40,9 +42,9 @@ impl<'a> Pass<'a> {
     }
 
     /// The pool's rounds, but for the one that this node holds a slot for.
-    pub(super) fn rounds(&self) -> Flow<Vec<Entry<'a>>> {
+    pub(super) fn rounds(&self) -> Flow<Vec<Round<'a>>> {
         let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(Vec::new()) };
-        let is_own = |entry: &Entry<'_>| entry.step == Step::Trying && entry.first_node() == Some(&node.name);
+        let is_own = |entry: &Round<'_>| entry.status == RoundStatus::Trying && entry.first_node() == Some(&node.name);
         Ok(record.rounds(self.policy.soak).filter(|entry| !is_own(entry)).collect())
     }
 
@@ -81,10 +83,10 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    pub(super) fn guide(&mut self, waivers: Waivers) -> Flow<Guide> {
+    pub(super) fn guide(&mut self, waivers: Waivers) -> Flow<KnownRounds> {
         let me = self.own_node()?.map(|node| &node.name);
         let listed = |(entry, standing, list): PackageRound<'_>| {
-            let (is_own, seen) = (entry.first_node() == me, entry.round.and_then(|round| round.seen));
+            let (is_own, seen) = (entry.first_node() == me, entry.start.and_then(|round| round.seen));
             Some(Listed { list: list.ok()?, standing, is_own, seen })
         };
         let mut rounds: Vec<_> = self.package_rounds(waivers)?.into_iter().filter_map(listed).collect();
@@ -93,7 +95,13 @@ impl<'a> Pass<'a> {
         // The record's order changes whenever a proof is used, and that is no reason to choose again.
         rounds.sort_by(|left, right| left.list.id().cmp(right.list.id()));
         let lot = self.pool().map(|_| self.lease()).transpose()?.map(|lease| lease.revision.uid.clone());
-        Ok(Guide { rounds, ring: self.ring(waivers)?, waives_age: waivers.cover(Safeguard::MinAge), lot, urgent: None })
+        Ok(KnownRounds {
+            rounds,
+            ring: self.ring(waivers)?,
+            waives_age: waivers.cover(Safeguard::MinAge),
+            lot,
+            urgent: None,
+        })
     }
 
     /// Has the source choose again whenever a round has moved on, or a version has come of age.
@@ -107,7 +115,7 @@ impl<'a> Pass<'a> {
             }
             None => None,
         };
-        self.memory.guide = Guide { urgent: urgent.map(Box::new), ..self.guide(Waivers::NONE)? };
+        self.memory.guide = KnownRounds { urgent: urgent.map(Box::new), ..self.guide(Waivers::NONE)? };
         let has_expired = self.inputs.choice.expiry().is_some_and(|expiry| self.has_reached_on_host(expiry));
         if has_expired || self.inputs.guide.as_ref() != Some(&self.memory.guide) {
             return act(Action::Start(Job::Choose));
@@ -127,7 +135,7 @@ impl<'a> Pass<'a> {
         }
         match self.job(Job::Publish)? {
             None => self.wait(Wait::Install),
-            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => self.give_way(turn, why, Retry::LATER),
+            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => self.stop_to_retry(turn, why, Retry::LATER),
             Some(JobResult::Done | JobResult::Installed { .. }) => {
                 self.edit_record(|record| record.holder_mut(name).into_iter().for_each(|entry| entry.listed = true))
             }

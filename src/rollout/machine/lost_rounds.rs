@@ -4,7 +4,7 @@ use super::{Flow, Pass};
 use crate::rollout::{
     observe::memory::{Answers, Question},
     policy::follows::Follows,
-    pool::{ring::Census, rounds::Step},
+    pool::{ring::FollowedPool, rounds::RoundStatus},
     round::{
         held::Reason,
         versions::{Version, Versions, of_package},
@@ -21,14 +21,13 @@ impl Pass<'_> {
         self.memory.census.as_ref().map(|census| &census.answers).filter(|_| self.memory.chain.is_some())
     }
 
-    pub(super) fn answers_of(&self, census: &Census<'_>) -> Answers {
+    pub(super) fn answers_of(&self, census: &FollowedPool<'_>) -> Answers {
         let (choice, known) = (&self.inputs.choice, self.answers().cloned().unwrap_or_default());
         let rounds = census.record.rounds(Duration::ZERO).filter(|entry| entry.id.is_set());
         let rounds: Vec<_> = rounds.map(|entry| (entry, self.known_list(entry.id))).collect();
         // A version of a round that cannot be read may still be on trial, or banned.
-        let is_over =
-            |step| matches!(step, Step::Verified { soaked, .. } if soaked.is_none_or(|end| end <= self.now.shared()));
-        let knows_all = rounds.iter().all(|(entry, list)| list.is_some() || is_over(entry.step));
+        let is_over = |step| matches!(step, RoundStatus::Verified { soaked, .. } if soaked.is_none_or(|end| end <= self.now.shared()));
+        let knows_all = rounds.iter().all(|(entry, list)| list.is_some() || is_over(entry.status));
         let is_in_round =
             |version: &Version| rounds.iter().flat_map(|(_, list)| list).any(|list| list.contains(version));
         // What is downloaded need not be on offer any longer.
@@ -44,7 +43,7 @@ impl Pass<'_> {
             !choice.installed.contains(version) && of_package(&choice.installed, version).next().is_some()
         };
         let mut abandoned = Versions::new();
-        for (entry, list) in rounds.iter().filter(|(entry, _)| matches!(entry.step, Step::Verified { .. })) {
+        for (entry, list) in rounds.iter().filter(|(entry, _)| matches!(entry.status, RoundStatus::Verified { .. })) {
             let versions = list.iter().flat_map(|list| list.iter()).filter(is_upgrade);
             abandoned.extend(versions.filter(|version| census.has_abandoned(entry.id, version)).cloned());
         }
@@ -79,7 +78,7 @@ impl Pass<'_> {
         let longest = if emergency.is_some() { 5 * MINUTE } else { LONGEST_PAUSE };
         let next = |it: &Question| it.asked + ((it.asked - it.since) * 3).clamp(MINUTE, longest);
         if known.as_ref().is_none_or(|known| self.has_uptime(next(known))) {
-            self.take_census()?;
+            self.read_followed_pools()?;
             let question = Question { about, emergency, since: known.map_or(uptime, |it| it.since), asked: uptime };
             self.wake_within(next(&question) - uptime);
             self.memory.question = Some(question);

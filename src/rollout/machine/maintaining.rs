@@ -6,15 +6,12 @@ use crate::rollout::{
     node::{
         drain::Treatment,
         maintenance::Maintenance,
-        state::{BootCause, DrainMode, Stage, Turn},
+        stage::{BootCause, Stage},
+        turn::{DrainMode, Turn},
     },
-    pool::record::{Holder, Progress},
+    pool::record::Progress,
     status::wait::Wait,
 };
-
-fn with_flags(turn: &Turn, handed_over: bool, has_pods: bool) -> Turn {
-    Turn { holder: Holder { handed_over, has_pods, ..turn.holder.clone() }, ..turn.clone() }
-}
 
 impl Pass<'_> {
     pub(super) fn maintenance(&mut self) -> Flow<Option<Maintenance>> {
@@ -28,11 +25,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn hand_over<T>(&self, turn: &Turn) -> Flow<T> {
-        self.enter(&Turn { surges: Vec::new(), ..with_flags(turn, true, false) }, Stage::Maintaining)
+        self.enter(&Turn { surges: Vec::new(), ..turn.clone() }, Stage::Maintaining { has_pods: false })
     }
 
     /// Neither a pause, nor a boot, nor the loss of the slot ends this: someone may have their hands in the machine.
-    pub(super) fn maintaining(&mut self, turn: &Turn) -> Flow {
+    pub(super) fn maintaining(&mut self, turn: &Turn, has_pods: bool) -> Flow {
         let (name, drains) = (&turn.holder.node.name, turn.drain_mode == DrainMode::Peers);
         // Also without a slot, since the mark is all that the node has if its disk is replaced.
         let mark = self.mark(turn, Progress::Draining);
@@ -42,7 +39,7 @@ impl Pass<'_> {
         let Some(request) = self.maintenance_of(turn)? else {
             // One that was set aside counts again, so that it is verified like any other.
             self.edit_record(|record| record.exemptions.retain(|exemption| exemption.name != *name))?;
-            return self.enter(&with_flags(turn, false, false), Stage::Booted { cause: BootCause::Requested });
+            return self.enter(turn, Stage::Booted { cause: BootCause::Requested });
         };
         let is_held = self.slot_status(turn)? == SlotStatus::Held;
         if is_held {
@@ -53,28 +50,20 @@ impl Pass<'_> {
                 }
             })?;
         }
-        if drains {
-            self.keep_empty(turn)?;
+        if drains && has_pods {
+            self.empty_node(turn)?;
+            return self.hand_over(turn);
+        }
+        // Pods arrive if someone lifts the cordon. The mark says so until they have gone.
+        if drains && self.pods()?.iter().any(|pod| self.has_arrived(pod)) {
+            return self.enter(turn, Stage::Maintaining { has_pods: true });
         }
         let is_late = is_held && request.until.is_some_and(|until| self.has_reached(until));
         self.wait(Wait::Maintenance { request, is_late })
     }
 
-    /// Pods arrive if someone lifts the cordon. The mark says so until they have gone.
-    fn keep_empty(&mut self, turn: &Turn) -> Flow<()> {
-        if turn.holder.has_pods {
-            self.empty_node(turn)?;
-            return self.hand_over(turn);
-        }
-        let has_arrived = |pod: &Pod| {
-            pod.life == Life::Alive
-                && self.policy.drain.treatment(pod) != Treatment::Stay
-                && !self.memory.drain.left_running.contains(&pod.uid)
-        };
-        if self.pods()?.iter().any(has_arrived) {
-            self.enter(&with_flags(turn, true, true), Stage::Maintaining)
-        } else {
-            Ok(())
-        }
+    fn has_arrived(&self, pod: &Pod) -> bool {
+        let is_left = self.memory.drain.left_running.contains(&pod.uid);
+        pod.life == Life::Alive && self.policy.drain.treatment(pod) != Treatment::Stay && !is_left
     }
 }

@@ -13,11 +13,12 @@ mod checkpoint;
 mod cluster;
 mod draining;
 mod failing;
+mod final_check;
 mod followed;
 mod gates;
+mod going_back;
 mod idle;
 mod installing;
-mod last_look;
 mod leaving;
 mod listening;
 mod lists;
@@ -37,7 +38,7 @@ mod slot;
 mod steering;
 mod stops;
 mod surging;
-mod undoing;
+mod trial_boot;
 mod verifying;
 mod volumes;
 
@@ -46,7 +47,9 @@ use super::{
     node::{
         drain::{Eviction, Removal},
         edit::Edit,
-        state::{BootCause, Outcome, Retry, Stage, State, Turn},
+        stage::{Back, BootCause, Outcome, Retry, Stage},
+        state::State,
+        turn::Turn,
     },
     observe::{
         facts::Query,
@@ -61,7 +64,7 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::{Changes, Revision},
-    node::{state::Undo, surge::Relabel},
+    node::surge::Relabel,
     observe::{
         inputs::{Inputs, Job, JobResult, Run, Used},
         memory::Memory,
@@ -129,7 +132,7 @@ pub struct Decision {
     pub notices: BTreeSet<Notice>,
     pub used: BTreeSet<Used>,
     /// How much longer a holder waits before it gives way.
-    pub patience: Option<Duration>,
+    pub gives_up_in: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -213,7 +216,7 @@ pub fn decide(situation: &Situation<'_>, memory: &mut Memory) -> Decision {
     let mut trial = memory.clone();
     let decision = decide_on_what_is_known(situation, &mut trial);
     if decision.step.needs_fresh_facts(situation.state) {
-        return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new(), patience: None };
+        return Decision { step: Step::DropCached, notices: BTreeSet::new(), used: BTreeSet::new(), gives_up_in: None };
     }
     *memory = trial;
     decision
@@ -233,14 +236,14 @@ fn decide_on_what_is_known(situation: &Situation<'_>, memory: &mut Memory) -> De
         notices,
         used,
         within: LONGEST_SLEEP,
-        patience: None,
+        gives_up_in: None,
     };
     let Err(mut step) = pass.run();
     if let Step::Wait { within, .. } = &mut step {
         pass.choose_what_to_hear();
         *within = pass.within.min(*within);
     }
-    Decision { step, notices: pass.notices, used: pass.used, patience: pass.patience }
+    Decision { step, notices: pass.notices, used: pass.used, gives_up_in: pass.gives_up_in }
 }
 
 type Flow<T = Infallible> = Result<T, Step>;
@@ -256,7 +259,7 @@ struct Pass<'a> {
     notices: BTreeSet<Notice>,
     used: BTreeSet<Used>,
     within: Duration,
-    patience: Option<Duration>,
+    gives_up_in: Option<Duration>,
 }
 
 impl Pass<'_> {
@@ -265,40 +268,36 @@ impl Pass<'_> {
         let Some(turn) = &self.state.turn else { return self.idle() };
         self.suspend_deadlines(turn)?;
         self.bound_read_fault(turn)?;
-        if matches!(turn.stage, Stage::Verifying { .. } | Stage::Recovering { .. } | Stage::Failed) {
+        let is_failed = turn.stage.is_failed();
+        let is_restoring = matches!(turn.stage, Stage::GoingBack { next: Back::RestorePackages, .. });
+        let is_coming_back = turn.stage.is_being_verified() || is_failed || matches!(turn.stage, Stage::Leaving { .. });
+        if matches!(turn.stage, Stage::Verifying { .. } | Stage::Recovering { .. }) || is_failed {
             // Nothing that a policy could forbid is left, but its timeouts apply.
             self.follow_policy()?;
         }
-        if !matches!(
-            turn.stage,
-            Stage::Claiming
-                | Stage::Draining { .. }
-                | Stage::Maintaining
-                | Stage::Installing
-                | Stage::Rebooting
-                | Stage::RollingBack
-        ) {
+        if is_coming_back || is_restoring {
             self.end_surges(turn)?;
         }
-        if matches!(turn.stage, Stage::Verifying { .. } | Stage::Undoing | Stage::Failed) {
+        if matches!(turn.stage, Stage::Verifying { .. }) || is_restoring || is_failed {
             self.call_off_trial_boot(turn)?;
         }
-        if turn.stage.is_being_verified() || matches!(turn.stage, Stage::Failed | Stage::Leaving { .. }) {
+        if is_coming_back {
             self.publish_static_pods()?;
         }
         let flow = match &turn.stage {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),
-            Stage::Maintaining => self.maintaining(turn),
+            Stage::Maintaining { has_pods } => self.maintaining(turn, *has_pods),
             Stage::Installing => self.installing(turn),
             Stage::Rebooting => self.rebooting(turn),
-            Stage::RollingBack => self.rolling_back(turn),
-            Stage::Undoing => self.undoing(turn),
+            Stage::GoingBack { reason, next: Back::RestorePackages } => self.restore_packages(turn, reason),
+            Stage::GoingBack { reason, next: Back::BootOld } => self.boot_old(turn, reason),
+            Stage::GoingBack { reason, next: Back::JudgeBoot } => self.judge_old_boot(turn, reason),
             Stage::Booted { cause } => self.booted(turn, *cause),
             Stage::Verifying { outcome } => self.verifying(turn, outcome),
             Stage::Confirming { outcome } => self.confirming(turn, outcome),
             Stage::Recovering { outcome } => self.recovering(turn, outcome),
-            Stage::Failed => self.failed(turn),
+            Stage::Failed { reason } => self.failed(turn, reason),
             Stage::Leaving { outcome } => self.leaving(turn, outcome),
         };
         if turn.stage.is_being_verified() { self.show_return_before_waiting(turn, flow) } else { flow }
@@ -319,34 +318,35 @@ impl Pass<'_> {
             let stage = match &turn.stage {
                 Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
                 // It may be the undoing that brought the host down.
-                Stage::Undoing => Stage::Failed,
+                Stage::GoingBack { reason, next: Back::RestorePackages } => Stage::Failed {
+                    reason: format!(
+                        "{reason}; the host went down while its packages were being restored, so check them"
+                    ),
+                },
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
-                Stage::Rebooting | Stage::RollingBack => {
-                    state.reboots.add(self.now);
-                    state.retry.take_if(|release| *release == turn.work.id);
-                    state.handled.extend(turn.work.can_stick().then(|| turn.work.id.clone()));
-                    Stage::Booted { cause: BootCause::Requested }
-                }
+                Stage::Rebooting => Stage::Booted { cause: BootCause::Requested },
+                Stage::GoingBack { reason, .. } => Back::JudgeBoot.because(reason.clone()),
                 Stage::Verifying { outcome } | Stage::Confirming { outcome } | Stage::Recovering { outcome }
                     if *outcome == Outcome::Upgraded =>
                 {
-                    Stage::Booted { cause: BootCause::Relapse }
+                    Stage::Booted { cause: BootCause::DuringVerification }
                 }
-                Stage::Maintaining
+                Stage::Maintaining { .. }
                 | Stage::Booted { .. }
                 | Stage::Verifying { .. }
                 | Stage::Confirming { .. }
                 | Stage::Recovering { .. }
-                | Stage::Failed
+                | Stage::Failed { .. }
                 | Stage::Leaving { .. } => turn.stage.clone(),
             };
             let unexpected_reboots =
-                turn.unexpected_reboots + u32::from(stage == Stage::Booted { cause: BootCause::Relapse });
-            let (undo, mut failure) = (turn.undo.map(|_| Undo::Ended), turn.failure.clone());
-            if let Some(failure) = failure.as_mut().filter(|_| turn.stage == Stage::Undoing) {
-                failure.push_str("; the host went down while its packages were being restored, so check them");
+                turn.unexpected_reboots + u32::from(stage == Stage::Booted { cause: BootCause::DuringVerification });
+            if turn.stage.may_be_rebooting() {
+                state.reboots.add(self.now);
+                state.retry.take_if(|release| *release == turn.work.id);
+                state.handled.extend(turn.work.may_stay_offered().then(|| turn.work.id.clone()));
             }
-            state.turn = Some(self.staged(Turn { unexpected_reboots, undo, failure, ..turn.clone() }, stage));
+            state.turn = Some(self.staged(Turn { unexpected_reboots, ..turn.clone() }, stage));
         }
         save(state)
     }
@@ -364,10 +364,10 @@ impl Pass<'_> {
     fn bound_read_fault(&self, turn: &Turn) -> Flow<()> {
         let Some((fault, since)) = &self.inputs.read_fault else { return Ok(()) };
         let (lasted, reason) = (self.now.uptime.saturating_sub(*since), fault.as_reason());
-        let may_give_way = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
+        let may_stop = matches!(turn.stage, Stage::Claiming | Stage::Draining { .. }) || self.has_not_asked(turn);
 
-        if may_give_way && lasted >= self.policy.drain.timeout {
-            self.give_way(turn, reason, Retry::LATER)
+        if may_stop && lasted >= self.policy.drain.timeout {
+            self.stop_to_retry(turn, reason, Retry::LATER)
         } else if turn.stage.is_being_verified() && lasted >= self.policy.health.timeout {
             self.fail(turn, reason)
         } else {

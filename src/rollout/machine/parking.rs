@@ -3,7 +3,10 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    node::state::{DrainStep, Retry, Stage, Turn},
+    node::{
+        stage::{DrainStep, Retry, Stage},
+        turn::Turn,
+    },
     status::wait::Wait,
 };
 
@@ -38,11 +41,11 @@ impl Pass<'_> {
             return self.time_out(turn, timeout, Wait::Slot { holders, conflict }, &[]);
         }
         if let Some((wait, _)) = self.round_wait(me)? {
-            return self.give_way(turn, wait.as_reason(), Retry::AtOnce);
+            return self.stop_to_retry(turn, wait.as_reason(), Retry::AtOnce);
         }
         self.show_parked(turn, false)?;
         match self.conflict_with_marks(me)? {
-            Some(wait) => self.give_way(turn, wait.as_reason(), Retry::AtOnce),
+            Some(wait) => self.stop_to_retry(turn, wait.as_reason(), Retry::AtOnce),
             None => self.save_turn(Turn { parked: false, ..turn.clone() }),
         }
     }

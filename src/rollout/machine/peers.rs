@@ -11,7 +11,7 @@ use std::time::Duration;
 
 impl Pass<'_> {
     /// A write whose reply was lost can land after its turn has ended.
-    pub(super) fn tidy_up(&self) -> Flow<()> {
+    pub(super) fn clear_leftovers(&self) -> Flow<()> {
         let node = self.node()?;
         // A failed node that was released and then lost its state has only its cordon to show for that.
         if let Some(problem) = ready_in(node, &self.identity.boot).err().filter(|_| node.cordoned_by_us()) {

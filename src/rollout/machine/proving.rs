@@ -2,14 +2,14 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    node::state::{Outcome, Turn},
+    node::{stage::Outcome, turn::Turn},
     pool::{
         proofs::Passed,
         record::{Proven, Record},
-        rounds::{Round, Unbooted},
+        rounds::{RoundStart, Unbooted},
     },
     source::Offer,
-    target::Target,
+    target::{Target, Update},
     time::after,
 };
 
@@ -31,14 +31,10 @@ impl Pass<'_> {
         let (has_installed, is_first) = (turn.work != turn.holder.node.target, turn.holder.round.is_some());
         Ok(match outcome {
             _ if turn.unverified => Evidence::Nothing,
-            Outcome::Upgraded if turn.work.is_kernel() && !self.running()?.is(&turn.work.id) => {
-                if is_first {
-                    Evidence::Against("it came back on another kernel")
-                } else {
-                    Evidence::Nothing
-                }
+            Outcome::Upgraded if turn.work.update == Update::Kernel && !self.running()?.is(&turn.work.id) => {
+                if is_first { Evidence::Against("it came back on another kernel") } else { Evidence::Nothing }
             }
-            Outcome::Interrupted if has_installed && turn.work.is_kernel() => Evidence::AwaitsBoot,
+            Outcome::Interrupted if has_installed && turn.work.update == Update::Kernel => Evidence::AwaitsBoot,
             Outcome::Interrupted if is_first && turn.installed.is_some() => {
                 Evidence::Against("it went down during the install")
             }
@@ -47,8 +43,9 @@ impl Pass<'_> {
             Outcome::GaveWay { .. } if has_installed => Evidence::AwaitsBoot,
             Outcome::GaveWay { .. }
             | Outcome::FellBack { .. }
+            | Outcome::WentBack { .. }
             | Outcome::Interrupted
-            | Outcome::Failed
+            | Outcome::Failed { .. }
             | Outcome::LostRace => Evidence::Nothing,
         })
     }
@@ -67,12 +64,13 @@ impl Pass<'_> {
             Evidence::Installed => record.prove(holder, false, now, soak),
             Evidence::Booted => {
                 record.prove(holder, true, now, soak);
-                let kernel = turn.work.is_kernel().then(|| {
-                    let round = holder.round.clone().map(|round| Round { label: turn.work.label.clone(), ..round });
+                let kernel = (turn.work.update == Update::Kernel).then(|| {
+                    let round =
+                        holder.round.clone().map(|round| RoundStart { label: turn.work.label.clone(), ..round });
                     (turn.work.id.clone(), round)
                 });
                 let earlier = record.take_unbooted(&holder.node.name).into_iter();
-                for (id, round) in earlier.map(|Unbooted { release, round, .. }| (release, Some(round))).chain(kernel) {
+                for (id, round) in earlier.map(|Unbooted { update, round, .. }| (update, Some(round))).chain(kernel) {
                     record.add_proof(Passed { id: Some(id), round, booted: true }, now, soak);
                 }
             }

@@ -5,8 +5,8 @@ use crate::rollout::{
     observe::{freshness::Freshness, memory::QueueSnapshot},
     policy::waivers::Waivers,
     pool::{
-        newer::NewerWords,
-        queue::{Footing, HEAD_START, PLACES},
+        newer::UnknownValues,
+        queue::{BidRight, HEAD_START, PLACES},
         record::{Candidate, QueueEntry, Unknown},
     },
     status::wait::Wait,
@@ -32,14 +32,14 @@ impl Pass<'_> {
             opens,
             expects_refusal: self.memory.expects_refusal,
             rings: true,
-            newer: NewerWords::default(),
+            newer: UnknownValues::default(),
             unknown: Unknown::new(),
         };
 
         let waits_for_ring = matches!(round, Some(Wait::Ring(_)));
         let held_up = self.pool_stop()?.or(closed).or(round);
 
-        self.ring_for_others(&candidate.name)?;
+        self.update_bell_for_others(&candidate.name)?;
         let Some(queued) = record.place(&candidate.name) else {
             self.memory.slot_free = None;
             // Only the queue finds out that a followed pool has moved on, so someone in it must be alive.
@@ -53,13 +53,13 @@ impl Pass<'_> {
         {
             self.edit_record(|record| record.enqueue(place.clone(), now))?;
         }
-        self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
+        self.memory.queue_seen = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
         let taken = record.conflict_with_holders(candidate);
         let taken = taken.map(|conflict| Wait::Slot { holders: record.holder_names(), conflict });
         if let Some(wait) = held_up.or(taken) {
             if waits_for_ring || self.has_unfinished_followed_round()? {
                 let known = self.memory.census.clone();
-                self.take_census_when_due()?;
+                self.read_followed_pools_when_due()?;
                 // The wait may have more to say now.
                 if self.memory.census != known {
                     self.wake_within(Duration::ZERO);
@@ -99,14 +99,15 @@ impl Pass<'_> {
     fn join_queue(&mut self, place: QueueEntry, pool_stands_still: bool) -> Flow<()> {
         let (record, now) = (self.record()?, self.now.shared());
         let after_call = self.memory.ticket.and_then(|ticket| record.delay_after_call(ticket));
-        let patience = self.patience_outside(&place)?;
-        let after_call = after_call.filter(|_| patience.is_zero());
-        let lineup = self.lineup_now(&place, patience, after_call, pool_stands_still)?;
+        let stall_limit = self.stall_limit_outside(&place)?;
+        let after_call = after_call.filter(|_| stall_limit.is_zero());
+        let queue_seen = self.queue_now(&place, stall_limit, after_call, pool_stands_still)?;
         // A far node does not hear the queue move, so all of them would take it for dead at the same moment.
-        let distance = self.memory.distance.as_ref().filter(|_| self.memory.is_far() && !patience.is_zero());
-        let spread = distance.map_or(Duration::ZERO, |distance| distance.stall_delay);
-        let due = lineup.since + patience + lineup.stagger + spread;
-        self.memory.lineup = Some(lineup.clone());
+        let bell_watch =
+            self.memory.bell_watch.as_ref().filter(|_| self.memory.hears_only_bell() && !stall_limit.is_zero());
+        let spread = bell_watch.map_or(Duration::ZERO, |bell_watch| bell_watch.stall_delay);
+        let due = queue_seen.since + stall_limit + queue_seen.stagger + spread;
+        self.memory.queue_seen = Some(queue_seen.clone());
         if !self.has_uptime(due) {
             return Ok(());
         }
@@ -114,50 +115,50 @@ impl Pass<'_> {
         entered.enqueue(place, now);
         // A place gives no right, and the write names the revision that the call came with.
         let is_current = after_call.is_some() && !self.memory.bids_later();
-        if lineup.is_called {
+        if queue_seen.is_called {
             let stagger = record.delay_after_loss(self.now.random);
-            self.memory.lineup = Some(QueueSnapshot { since: self.now.uptime, stagger, ..lineup });
+            self.memory.queue_seen = Some(QueueSnapshot { since: self.now.uptime, stagger, ..queue_seen });
         }
         self.write_record(entered, None, if is_current { Freshness::Cached } else { Freshness::Fresh })
     }
 
     /// How long the queue must stand still before this node bids. It draws a new ticket if it must go on waiting for a call.
-    fn patience_outside(&mut self, place: &QueueEntry) -> Flow<Duration> {
+    fn stall_limit_outside(&mut self, place: &QueueEntry) -> Flow<Duration> {
         let (record, ticket) = (self.record()?, self.memory.ticket);
         let bell = self.lease()?.bell_in_step().filter(|bell| bell.will_call());
         let is_uncalled = bell.zip(ticket).is_some_and(|(bell, ticket)| !bell.has_called(ticket));
         // In a small pool everyone has a place, and nobody needs calling.
-        let is_outside = self.memory.is_far() || record.queue.len() >= PLACES;
-        let footing = if is_uncalled && is_outside { Footing::AwaitsCall } else { Footing::MayBid };
-        let patience = record.patience(place, footing, self.now.shared());
-        if ticket.is_none() || !is_uncalled && !patience.is_zero() {
+        let is_outside = self.memory.hears_only_bell() || record.queue.len() >= PLACES;
+        let right = if is_uncalled && is_outside { BidRight::AwaitsCall } else { BidRight::MayBid };
+        let stall_limit = record.stall_limit(place, right, self.now.shared());
+        if ticket.is_none() || !is_uncalled && !stall_limit.is_zero() {
             self.memory.ticket = bell.map(|bell| bell.draw(self.now.random));
         }
-        Ok(patience)
+        Ok(stall_limit)
     }
 
     /// The queue as this node has seen it, since when, and how long it holds back for others who see the same.
-    fn lineup_now(
+    fn queue_now(
         &self,
         place: &QueueEntry,
-        patience: Duration,
+        stall_limit: Duration,
         after_call: Option<Duration>,
         pool_stands_still: bool,
     ) -> Flow<QueueSnapshot> {
         let record = self.record()?;
         let new = QueueSnapshot {
-            names: record.lineup(),
-            patience,
+            names: record.queued_names(),
+            stall_limit,
             since: self.now.uptime,
             stagger: Duration::ZERO,
             is_called: after_call.is_some(),
         };
         // Arrivals are spread out already.
-        let Some(known) = self.memory.lineup.clone() else { return Ok(new) };
-        let is_unchanged = known.names == new.names && known.patience == patience;
+        let Some(known) = self.memory.queue_seen.clone() else { return Ok(new) };
+        let is_unchanged = known.names == new.names && known.stall_limit == stall_limit;
         let still_holds = match after_call {
             // A queue that has a reason not to move is not dead.
-            None => is_unchanged && (patience.is_zero() || !pool_stands_still),
+            None => is_unchanged && (stall_limit.is_zero() || !pool_stands_still),
             // Other bids do not put off one that was called for.
             Some(_) => known.is_called,
         };

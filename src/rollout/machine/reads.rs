@@ -16,7 +16,7 @@ use crate::rollout::{
     pool::{
         orders::Orders,
         record::{Lease, Record},
-        ring::{Link, Witness},
+        ring::{FollowedNode, FollowsLabel},
     },
     source::{Offer, Running},
     status::wait::Wait,
@@ -51,8 +51,8 @@ reads! {
     published_policy() -> Published = Query::Policy => Policy;
     orders() -> Orders = Query::Orders => Orders;
     followed_lease(pool: &Pool) -> Option<Lease> = Query::FollowedLease(pool.clone()) => FollowedLease;
-    link(pool: &Pool) -> Link = Query::Link(pool.clone()) => Link;
-    witnesses(pool: &Pool) -> [Witness] = Query::Witnesses(pool.clone()) => Witnesses;
+    follows_label(pool: &Pool) -> FollowsLabel = Query::FollowsLabel(pool.clone()) => FollowsLabel;
+    followed_nodes(pool: &Pool) -> [FollowedNode] = Query::FollowedNodes(pool.clone()) => FollowedNodes;
     lists(pool: &Pool, sets: Vec<TargetId>) -> Lists = Query::Lists(pool.clone(), sets) => Lists;
     workloads(owners: Vec<Owner>) -> BTreeMap<Owner, Replicas> = Query::Workloads(owners) => Workloads;
     volume_handles(claims: Vec<Namespaced>) -> [String] = Query::Volumes(claims) => Texts;

@@ -2,7 +2,10 @@
 
 use super::{Action, Flow, POLL, Pass, Reboot, act, slot::SlotStatus};
 use crate::rollout::{
-    node::state::{DrainStep, Retry, Stage, Turn},
+    node::{
+        stage::{DrainStep, Retry, Stage},
+        turn::Turn,
+    },
     observe::memory::Attempt,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
@@ -12,7 +15,7 @@ use crate::rollout::{
 const MOST_REQUESTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
-enum NoReboot {
+pub enum NoReboot {
     #[error("it could not reboot: {0}")]
     Refused(String),
     #[error("an admin ended its turn")]
@@ -25,9 +28,9 @@ impl Pass<'_> {
         turn.stage == Stage::Rebooting && self.memory.attempt == Attempt::NotYet
     }
 
-    pub(super) fn hold_back<T>(&mut self, turn: &Turn, wait: Wait) -> Flow<T> {
+    pub(super) fn delay_reboot<T>(&mut self, turn: &Turn, wait: Wait) -> Flow<T> {
         if self.has_not_asked(turn) {
-            return self.enter(turn, Stage::Draining { step: DrainStep::LastLook });
+            return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
         }
         self.poll(wait, POLL)
     }
@@ -35,24 +38,15 @@ impl Pass<'_> {
     pub(super) fn rebooting(&mut self, turn: &Turn) -> Flow {
         let refusal = self.request(turn, Reboot::Into(turn.work.clone()))?;
         let may_have_asked = matches!(self.memory.attempt, Attempt::Unknown | Attempt::Asked { .. });
-        self.give_way(
+        self.stop_to_retry(
             &Turn { unverified: turn.unverified || may_have_asked, ..turn.clone() },
             refusal.to_string(),
             Retry::LATER,
         )
     }
 
-    pub(super) fn rolling_back(&mut self, turn: &Turn) -> Flow {
-        let failure = turn.failure.clone().unwrap_or_default();
-        let Some(previous) = turn.previous.clone() else { return self.fail(turn, failure) };
-        match self.request(turn, Reboot::BackTo(previous))? {
-            NoReboot::Refused(why) => self.fail(turn, format!("{failure}; rolling back failed: {why}")),
-            NoReboot::EndedByAdmin => self.resume_after_failure(turn),
-        }
-    }
-
     /// Returns only if there will be no reboot.
-    fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
+    pub(super) fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
         if let Some(fault) = &self.inputs.disk_fault {
             if self.memory.attempt != Attempt::NotYet {
                 return self.wait(Wait::Disk(fault.clone()));
@@ -88,10 +82,10 @@ impl Pass<'_> {
         let futile = (turn.asked.len() >= MOST_REQUESTS).then(|| {
             Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
         });
-        if let Some(wait) = futile.or(late).map_or_else(|| self.last_look(turn), |wait| Ok(Some(wait)))? {
-            return self.hold_back(turn, wait);
+        if let Some(wait) = futile.or(late).map_or_else(|| self.final_check(turn), |wait| Ok(Some(wait)))? {
+            return self.delay_reboot(turn, wait);
         }
-        self.show(turn, Progress::Rebooting, |edit, _| edit)?;
+        self.publish_progress(turn, Progress::Rebooting, |edit, _| edit)?;
         act(Action::Reboot(reboot))
     }
 }

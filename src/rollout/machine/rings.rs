@@ -8,11 +8,11 @@ use crate::rollout::{
         waivers::{Safeguard, Waivers},
     },
     pool::{
-        ring::Census,
-        rounds::{Entry, Step},
+        ring::FollowedPool,
+        rounds::{Round, RoundStatus},
     },
     round::{
-        guide::{Guide, Listed, Ring, Standing},
+        guide::{KnownRounds, Listed, Ring, Standing},
         versions::{List, Version, Versions},
     },
     source::Offers,
@@ -57,11 +57,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Those of the nearest pool that have not failed.
-    pub(super) fn followed_entries(&mut self) -> Flow<Vec<Entry<'a>>> {
+    pub(super) fn followed_entries(&mut self) -> Flow<Vec<Round<'a>>> {
         let nearest = self.followed()?.ok().and_then(|followed| followed.into_iter().next());
         let entries = nearest.into_iter().flat_map(|(_, record)| record.rounds(Duration::ZERO));
-        let is_followed = |entry: &Entry<'_>| !entry.id.is_reboot() && !entry.id.is_deployment();
-        Ok(entries.filter(is_followed).filter(|entry| !matches!(entry.step, Step::Failed { .. })).collect())
+        let is_followed = |entry: &Round<'_>| entry.id.can_be_followed();
+        Ok(entries.filter(is_followed).filter(|entry| !matches!(entry.status, RoundStatus::Failed { .. })).collect())
     }
 
     pub(super) fn followed_rounds(&mut self, waivers: Waivers) -> Flow<Vec<FollowedRound>> {
@@ -120,16 +120,18 @@ impl<'a> Pass<'a> {
         let whole: Vec<_> = self.memory.lists.values().flatten().filter(|list| banned.contains(&**list.id())).collect();
         banned.extend(whole.iter().flat_map(|list| list.iter()).map(Version::to_string));
         for (_, record) in followed.iter().filter(|(_, record)| !record.failed.is_empty()) {
-            let listed = |entry: Entry<'_>| {
-                let standing = match entry.step {
-                    Step::Verified { .. } => Standing::Proven,
-                    Step::Failed(ban) => ban.standing(),
-                    Step::Trying | Step::AwaitingBoot { .. } => Standing::UnderWay,
+            let listed = |entry: Round<'_>| {
+                let standing = match entry.status {
+                    RoundStatus::Verified { .. } => Standing::Proven,
+                    RoundStatus::Failed(ban) => ban.standing(),
+                    RoundStatus::Trying | RoundStatus::AwaitingBoot { .. } => Standing::UnderWay,
                 };
                 Some(Listed { list: self.known_list(entry.id)?, standing, is_own: false, seen: None })
             };
-            let there =
-                Guide { rounds: record.rounds(Duration::ZERO).filter_map(listed).collect(), ..Guide::default() };
+            let there = KnownRounds {
+                rounds: record.rounds(Duration::ZERO).filter_map(listed).collect(),
+                ..KnownRounds::default()
+            };
             banned.extend(there.failures().flat_map(|failure| failure.suspects).map(|version| version.to_string()));
         }
         Ok(banned)
@@ -152,7 +154,7 @@ impl<'a> Pass<'a> {
 
     /// What the followed pools have against this update for now.
     pub(super) fn ring_wait(&mut self, target: &Target) -> Flow<Option<RoundWait>> {
-        let Some(follows) = self.follows().filter(|_| target.is_update()) else { return Ok(None) };
+        let Some(follows) = self.follows().filter(|_| !target.is_admins_own()) else { return Ok(None) };
         let followed = match self.followed()? {
             Ok(followed) => followed,
             Err(wait) => return Ok(Some((wait, None))),
@@ -172,8 +174,8 @@ impl<'a> Pass<'a> {
 
     /// Before each turn, the followed pools must still be well.
     pub(super) fn ring_gate(&mut self, target: &Target) -> Flow<Option<Wait>> {
-        let Some(follows) = self.follows().filter(|_| target.is_update()) else { return Ok(None) };
-        let trouble = match self.take_census()? {
+        let Some(follows) = self.follows().filter(|_| !target.is_admins_own()) else { return Ok(None) };
+        let trouble = match self.read_followed_pools()? {
             // Its Nodes may have said something new of this update.
             None => self.ring_wait(target)?.map(|(wait, _)| wait).filter(|wait| wait.needs_admin()),
             trouble => trouble,
@@ -184,8 +186,8 @@ impl<'a> Pass<'a> {
         };
         let record = self.followed()?.ok().and_then(|followed| Some(followed.first()?.1));
         // Without a version, a node that cannot check may have tried nothing.
-        let nodes = self.witnesses(pool)?;
-        if let Some(trouble) = record.and_then(|record| RingWait::for_checks(pool, &Census { record, nodes })) {
+        let nodes = self.followed_nodes(pool)?;
+        if let Some(trouble) = record.and_then(|record| RingWait::for_checks(pool, &FollowedPool { record, nodes })) {
             return Ok(Some(Wait::Ring(trouble)));
         }
         let nodes = nodes.iter().filter(|node| node.needs_reboot || node.is_in_turn);
@@ -217,7 +219,7 @@ impl<'a> Pass<'a> {
             let of_version =
                 |version| furthest(&|round| round.list.as_ref().is_some_and(|list| list.contains(version)));
             self.list_of(target)?.iter().map(of_version).min()?
-        } else if target.is_release() {
+        } else if target.staged().is_some() {
             furthest(&|round| round.id == target.id)
         } else if self.identity.source.offers == Offers::Reboots {
             // Without a version, all that can be given is a head start.

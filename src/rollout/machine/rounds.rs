@@ -3,12 +3,12 @@
 use super::{Flow, Pass};
 use crate::rollout::{
     names::TargetId,
-    node::state::{Pending, Turn},
+    node::{state::Pending, turn::Turn},
     policy::waivers::Waivers,
     pool::{
         proofs::MOST_SOAKING,
         record::{Candidate, Unknown},
-        rounds::{Entry, Round, Step},
+        rounds::{Round, RoundStart, RoundStatus},
     },
     round::{
         choice::blocking_round,
@@ -17,7 +17,7 @@ use crate::rollout::{
     },
     source::Offers,
     status::wait::Wait,
-    target::{Proof, Target},
+    target::{Proof, Target, Update},
 };
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -32,13 +32,15 @@ fn soak(end: Timestamp) -> RoundWait {
     (Wait::Soak(end), Some(end))
 }
 
-fn wait_for(entry: &Entry<'_>) -> RoundWait {
+fn wait_for(entry: &Round<'_>) -> RoundWait {
     let node = entry.first_node().cloned().unwrap_or_default();
     let first_node = Wait::FirstNode { node, update: entry.label().into() };
-    match entry.step {
-        Step::Verified { soaked: Some(end), .. } => soak(end),
-        Step::AwaitingBoot { until } => (first_node, Some(until)),
-        Step::Trying | Step::Verified { soaked: None, .. } | Step::Failed { .. } => (first_node, None),
+    match entry.status {
+        RoundStatus::Verified { soaked: Some(end), .. } => soak(end),
+        RoundStatus::AwaitingBoot { until } => (first_node, Some(until)),
+        RoundStatus::Trying | RoundStatus::Verified { soaked: None, .. } | RoundStatus::Failed { .. } => {
+            (first_node, None)
+        }
     }
 }
 
@@ -80,15 +82,17 @@ impl<'a> Pass<'a> {
         };
         let mut soaking = Vec::new();
         for entry in self.rounds()? {
-            if let Step::Verified { soaked, .. } = entry.step
+            if let RoundStatus::Verified { soaked, .. } = entry.status
                 && let Some(end) = self.soaks_until(soaked, waivers)
             {
                 soaking.push((end, entry));
             }
         }
         // A release is soaked only if its first node goes on running it.
-        let is_soaked_here = |entry: &Entry<'_>| {
-            entry.first_node() == Some(&candidate.name) && !entry.id.is_deployment() && target.is_new_release()
+        let is_soaked_here = |entry: &Round<'_>| {
+            entry.first_node() == Some(&candidate.name)
+                && !entry.id.is_deployment()
+                && matches!(target.update, Update::Release(_))
         };
         let here = soaking.iter().filter(|(_, entry)| is_soaked_here(entry)).map(|(end, _)| *end).max();
         let is_full = soaking.len() >= MOST_SOAKING && target.proof() != Proof::Round && record.is_first(candidate);
@@ -127,8 +131,8 @@ impl<'a> Pass<'a> {
         let (guide, record) = (self.guide(waivers)?, self.pool_record()?);
         let host = Lineage { installed: &self.inputs.choice.installed, scheme };
         if let Some((failure, _)) = guide.repeated_by(list, host).first() {
-            let ban = record.iter().flat_map(|record| &record.failed).find(|ban| ban.release == *failure.list.id());
-            let reason = ban.map_or(self.state.fallback.as_ref().map(|own| &own.reason), |ban| Some(&ban.reason));
+            let ban = record.iter().flat_map(|record| &record.failed).find(|ban| ban.update == *failure.list.id());
+            let reason = ban.map_or(self.state.local_ban.as_ref().map(|own| &own.reason), |ban| Some(&ban.reason));
             let (node, reason) = (failure.node, reason.cloned().flatten());
             return Ok(Some(Wait::Banned {
                 target: target.clone(),
@@ -140,7 +144,7 @@ impl<'a> Pass<'a> {
         let is_proven = guide.proves(list);
         let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, standing, list)| {
             // Under 0.1.0, only a first node published its list.
-            let binds = !is_proven && matches!(standing, Standing::Failed(..)) && entry.round.is_some();
+            let binds = !is_proven && matches!(standing, Standing::Failed(..)) && entry.start.is_some();
             let why = list.err().filter(|_| binds)?;
             Some(Wait::List { update: entry.label().into(), why, until: None })
         });
@@ -148,7 +152,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What this node says of the round that it begins, if it is the first on something with a version.
-    pub(super) fn new_round(&mut self, candidate: &Candidate, pending: &Pending) -> Flow<Option<Round>> {
+    pub(super) fn new_round(&mut self, candidate: &Candidate, pending: &Pending) -> Flow<Option<RoundStart>> {
         let has_version = matches!(candidate.target.proof(), Proof::Version(_) | Proof::Set);
         if !has_version || !self.pool_record()?.is_some_and(|record| record.is_first(candidate)) {
             return Ok(None);
@@ -161,7 +165,7 @@ impl<'a> Pass<'a> {
             _ => Vec::new(),
         };
         let renewed = replaced.iter().flat_map(|(_, versions)| versions.iter().take(MOST_RENEWED));
-        Ok(Some(Round {
+        Ok(Some(RoundStart {
             renews: renewed.map(|version| version.name().into()).collect(),
             replaces: replaced.into_iter().map(|(id, _)| id).collect(),
             node: candidate.name.clone(),
@@ -177,7 +181,7 @@ impl<'a> Pass<'a> {
     pub(super) fn may_go_on_to_boot(&mut self, turn: &Turn, reboot: &Target) -> Flow<bool> {
         let Some(record) = self.pool_record()? else { return Ok(true) };
         let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));
-        if !reboot.is_kernel() {
+        if reboot.update != Update::Kernel {
             return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
         }
         let waivers = self.waivers(reboot)?;

@@ -7,14 +7,14 @@ use crate::rollout::{
     policy::waivers::{Safeguard, Waivers},
     pool::{
         ring,
-        rounds::{Entry, Step},
+        rounds::{Round, RoundStatus},
     },
     round::{
         held::{Held, Reason},
         versions::Version,
     },
     status::{ring_wait::RingWait, wait::Wait},
-    target::Target,
+    target::{Target, Update},
     time::after,
 };
 
@@ -37,11 +37,14 @@ impl Pass<'_> {
     /// For a release. Packages have an age each, which only their source knows.
     pub(super) fn too_young(&mut self, pending: &Pending) -> Flow<Option<Wait>> {
         let (target, min_age) = (&pending.target, self.policy.rules.min_age);
-        if min_age.is_zero() || !target.is_new_release() || self.waivers(target)?.cover(Safeguard::MinAge) {
+        if min_age.is_zero()
+            || !matches!(target.update, Update::Release(_))
+            || self.waivers(target)?.cover(Safeguard::MinAge)
+        {
             return Ok(None);
         }
         let by_pool = self.rounds()?.into_iter().filter(|entry| *entry.id == target.id);
-        let seen = by_pool.filter_map(|entry| entry.round?.seen).chain(pending.found).min();
+        let seen = by_pool.filter_map(|entry| entry.start?.seen).chain(pending.found).min();
         let of_age = after(seen.unwrap_or(self.now.shared()), min_age);
         let held = Held::release(&target.label, Reason::TooYoung(of_age));
         Ok((!self.has_reached(of_age)).then(|| Wait::HeldBack(vec![held])))
@@ -51,16 +54,18 @@ impl Pass<'_> {
     pub(super) fn keep_staged_release(&mut self) -> Flow<()> {
         let followed = self.followed_rounds(Waivers::NONE)?.into_iter().map(|round| round.id);
         self.memory.followed_releases = followed.filter(|id| !id.is_set()).collect();
-        let Some(pending) = self.state.pending.as_ref().filter(|pending| pending.target.is_new_release()) else {
+        let Some(pending) =
+            self.state.pending.as_ref().filter(|pending| matches!(pending.target.update, Update::Release(_)))
+        else {
             self.memory.outdated_offer = Outdated::No;
             return Ok(());
         };
         let is_in_round = (self.rounds()?.iter())
-            .any(|entry| *entry.id == pending.target.id && !matches!(entry.step, Step::Failed { .. }));
+            .any(|entry| *entry.id == pending.target.id && !matches!(entry.status, RoundStatus::Failed { .. }));
         let is_followed = self.memory.followed_releases.contains(&pending.target.id);
         let ring_wait = self.ring_wait(&pending.target)?.map(|(wait, _)| wait);
         let is_banned_there = matches!(ring_wait, Some(Wait::Ring(RingWait::Banned { .. })));
-        let began_later = |entry: &Entry<'_>| entry.round.is_some_and(|round| Some(round.began) > pending.found);
+        let began_later = |entry: &Round<'_>| entry.start.is_some_and(|round| Some(round.began) > pending.found);
         let was_skipped = !is_followed && self.followed_entries()?.iter().any(began_later);
         let emergency = self.emergency()?;
         let for_other = emergency.filter(|emergency| emergency.names_other_release(&pending.target));
@@ -82,7 +87,7 @@ impl Pass<'_> {
 
     pub(super) fn note_rounds_for_followers(&mut self) -> Flow<()> {
         let (rules, mut noted) = (&self.policy.rules, ForFollowers::default());
-        for entry in self.rounds()?.into_iter().filter(|entry| !entry.id.is_reboot() && !entry.id.is_deployment()) {
+        for entry in self.rounds()?.into_iter().filter(|entry| entry.id.can_be_followed()) {
             if !entry.id.is_set() && rules.against_release_named([entry.label(), entry.id]) == Some(Reason::Banned) {
                 noted.banned.push(entry.label().into());
             }
@@ -90,7 +95,7 @@ impl Pass<'_> {
             let banned =
                 list.flat_map(|list| list.iter()).filter(|version| rules.against(version) == Some(Reason::Banned));
             noted.banned.extend(banned.map(Version::to_string));
-            let has_checked = entry.round.is_some_and(|round| Some(round.began) < self.last_check_by_shared_clock());
+            let has_checked = entry.start.is_some_and(|round| Some(round.began) < self.last_check_by_shared_clock());
             if has_checked && self.inputs.choice.not_offered.contains(entry.id) {
                 noted.finished.push(entry.id.clone());
             }

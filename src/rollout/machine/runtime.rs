@@ -2,7 +2,7 @@
 
 use super::{Action, Flow, Pass, act, slot::SlotStatus};
 use crate::rollout::{
-    node::{health::Baseline, state::Turn},
+    node::{health::Baseline, turn::Turn},
     observe::inputs::{Job, JobResult, Run},
     round::roles::Role,
     status::wait::Wait,

@@ -7,7 +7,9 @@ use crate::rollout::{
     node::{
         edit::Edit,
         mark::Mark,
-        state::{BootCause, DrainStep, Stage, State, Turn, Undo},
+        stage::{Back, BootCause, DrainStep, Stage},
+        state::State,
+        turn::Turn,
     },
     policy::Policy,
     pool::record::{Holder, Progress},
@@ -70,10 +72,10 @@ impl Pass<'_> {
     pub(super) fn mark(&self, turn: &Turn, progress: Progress) -> Option<Mark> {
         Some(Mark {
             pool: turn.pool.clone()?,
-            holder: Holder { progress, ..turn.holder.clone() },
+            holder: Holder { progress, ..turn.shown_holder() },
             boot: turn.boot.clone(),
             previous: turn.previous.clone(),
-            failure: turn.failure.clone(),
+            failure: turn.failure().map(Into::into),
         })
     }
 
@@ -99,7 +101,12 @@ impl Pass<'_> {
     }
 
     /// Writes the turn's progress to its Node, together with `also`, and to the Lease.
-    pub(super) fn show(&self, turn: &Turn, progress: Progress, also: impl FnOnce(Edit, &Node) -> Edit) -> Flow<()> {
+    pub(super) fn publish_progress(
+        &self,
+        turn: &Turn,
+        progress: Progress,
+        also: impl FnOnce(Edit, &Node) -> Edit,
+    ) -> Flow<()> {
         let Some(mark) = self.mark(turn, progress) else { return Ok(()) };
         if self.slot_status(turn)? == SlotStatus::Lost {
             return self.edit_node(|edit, node| also(edit, node).mark(None));
@@ -136,28 +143,28 @@ impl Pass<'_> {
             Some(Ok(mark)) => mark,
             Some(Err(why)) => return self.wait(Wait::Record(why)),
         };
-        let stage = match mark.holder.progress {
-            Progress::Draining if mark.holder.handed_over => Stage::Maintaining,
+        let stage = match (mark.holder.progress, mark.failure.clone()) {
+            (Progress::Draining, _) if mark.holder.handed_over => Stage::Maintaining { has_pods: mark.holder.has_pods },
             // It may not have been counted yet.
-            Progress::Draining if mark.boot == self.identity.boot => Stage::Claiming,
-            Progress::Draining => Stage::Draining { step: DrainStep::BeforeDrain },
-            Progress::Installing => Stage::Installing,
-            Progress::Rebooting if mark.failure.is_some() => Stage::RollingBack,
-            Progress::Rebooting => Stage::Rebooting,
-            Progress::Verifying => Stage::Booted { cause: BootCause::Unasked },
-            Progress::Failed => Stage::Failed,
+            (Progress::Draining, _) if mark.boot == self.identity.boot => Stage::Claiming,
+            (Progress::Draining, _) => Stage::Draining { step: DrainStep::BeforeDrain },
+            (Progress::Installing, _) => Stage::Installing,
+            (Progress::Rebooting, Some(reason)) => Back::BootOld.because(reason),
+            (Progress::Rebooting, None) => Stage::Rebooting,
+            (Progress::Verifying, Some(reason)) => Back::JudgeBoot.because(reason),
+            (Progress::Verifying, None) => Stage::Booted { cause: BootCause::Unasked },
+            (Progress::Failed, reason) => Stage::Failed { reason: reason.unwrap_or_default() },
         };
         let text = format!("Carrying on with {} from the record on this Node", mark.holder.node.target);
         let installed = (mark.holder.node.target.is_install() && stage != Stage::Claiming).then(Vec::new);
-        let handled = mark.holder.progress == Progress::Verifying && mark.holder.node.target.can_stick();
+        let handled = mark.holder.progress == Progress::Verifying && mark.holder.node.target.may_stay_offered();
         let handled = handled.then(|| mark.holder.node.target.id.clone()).into_iter().collect();
         // Dating the state from the mark's boot lets a reboot since then be noticed in the ordinary way.
         let boot = if mark.holder.progress == Progress::Verifying { &self.identity.boot } else { &mark.boot }.clone();
-        let holder = Holder { progress: Progress::Draining, ..mark.holder };
+        let holder = Holder { progress: Progress::Draining, handed_over: false, has_pods: false, ..mark.holder };
         let turn = Turn {
             // A failure may have used up its one undo.
-            undo: mark.failure.as_ref().map(|_| Undo::Ended),
-            failure: mark.failure,
+            has_undone: mark.failure.is_some(),
             installed,
             departing: None,
             unverified: stage != Stage::Claiming,

@@ -9,7 +9,7 @@ use crate::rollout::{
     },
     pool::{emergency::Emergency, orders::Orders},
     status::wait::Wait,
-    target::Target,
+    target::{Target, Update},
 };
 
 impl<'a> Pass<'a> {
@@ -66,8 +66,11 @@ impl<'a> Pass<'a> {
             let judged = if target.is_install() { Request::Expedite } else { Request::RebootForFix };
             request.or(self.state.turn.as_ref().map(|_| judged))
         });
-        let of_node =
-            if target.is_maintenance() { Some(Request::Maintain) } else { self.reboot_request()?.map(Request::Reboot) };
+        let of_node = if target.update == Update::Maintenance {
+            Some(Request::Maintain)
+        } else {
+            self.reboot_request()?.map(Request::Reboot)
+        };
         Ok(Waivers { of_node, of_pool })
     }
 }

@@ -5,7 +5,8 @@ use crate::rollout::{
     cluster::objects::Node,
     node::{
         edit::Edit,
-        state::{Retry, Stage, Turn},
+        stage::{Retry, Stage},
+        turn::Turn,
     },
     policy::waivers::{Safeguard, Timing, Waivers},
     pool::{pause, pause::Pause, queue::stagger},
@@ -83,7 +84,7 @@ impl Pass<'_> {
 
     /// The node was drained for an install, and what is left is the reboot that the install has called for.
     fn is_finishing_install(&self, turn: &Turn) -> bool {
-        turn.installed.is_some() && !turn.work.is_install() && turn.holder.node.target.kind.drains()
+        turn.installed.is_some() && !turn.work.is_install() && turn.holder.node.target.drains()
     }
 
     /// Its new drivers do not work until it has rebooted.
@@ -100,7 +101,7 @@ impl Pass<'_> {
 
     /// What forbids going on, though it is no fault of this node's.
     pub(super) fn stop_reason(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
-        if matches!(turn.stage, Stage::RollingBack | Stage::Undoing) {
+        if matches!(turn.stage, Stage::GoingBack { .. }) {
             // Rolling back is recovery, which neither a window nor the ban and the halt it has caused hold up.
             return Ok(self.pool_pause()?.map(Wait::PoolPaused).or(self.node_pause()?));
         }
@@ -116,18 +117,18 @@ impl Pass<'_> {
 
     pub(super) fn confirm_right_of_way(&mut self, turn: &Turn) -> Flow<()> {
         if let Some(fault) = &self.inputs.disk_fault {
-            return self.give_way(turn, format!("its state cannot be saved: {fault}"), Retry::LATER);
+            return self.stop_to_retry(turn, format!("its state cannot be saved: {fault}"), Retry::LATER);
         }
         // A turn begun outside a cluster is worth nothing once the host is configured to be in one.
         if self.counted_slot(turn)? == SlotStatus::Lost || turn.pool.is_none() && self.policy.pool.is_some() {
-            return self.give_way(turn, "its slot was taken away", Retry::LATER);
+            return self.stop_to_retry(turn, "its slot was taken away", Retry::LATER);
         }
         self.clear_ended_pauses()?;
         if turn.emergency.is_some() && self.emergency()?.is_none() && !self.is_finishing_install(turn) {
-            return self.give_way(turn, "the emergency is over", Retry::AtOnce);
+            return self.stop_to_retry(turn, "the emergency is over", Retry::AtOnce);
         }
         match self.stop_reason(turn)? {
-            Some(stop_reason) => self.give_way(turn, format!("it has to wait for {stop_reason}"), Retry::AtOnce),
+            Some(stop_reason) => self.stop_to_retry(turn, format!("it has to wait for {stop_reason}"), Retry::AtOnce),
             None => Ok(()),
         }
     }

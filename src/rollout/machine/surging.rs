@@ -5,8 +5,9 @@ use crate::rollout::{
     cluster::objects::{Owner, Pod},
     node::{
         drain::{Eviction, Removal},
-        state::{DrainStep, Retry, Turn},
+        stage::{DrainStep, Retry},
         surge::{Direction, Obstacle, REPLACED, Relabel, StrayCheck, Surge},
+        turn::Turn,
     },
     observe::facts::Query,
     status::{notice::Topic, wait::Wait},
@@ -53,7 +54,7 @@ impl Pass<'_> {
         if awaited.is_empty() {
             return Ok(());
         }
-        self.reach(turn, DrainStep::RefusedBefore)?;
+        self.advance_to(turn, DrainStep::RefusedBefore)?;
         // ReplicaSets cannot be watched.
         self.wake_within((self.elapsed(turn) / 4).clamp(SECOND / 4, 5 * SECOND));
         let wait = Wait::Surge(few(awaited));

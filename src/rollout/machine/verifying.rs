@@ -5,51 +5,41 @@ use crate::rollout::{
     node::{
         edit::{Edit, REBOOT},
         health::{HealthSnapshot, ready_in},
-        state::{BootCause, Outcome, Stage, Turn},
+        stage::{BootCause, Outcome, Stage},
+        turn::Turn,
     },
     observe::inputs::Job,
     policy::Checkpoint,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
+    target::Update,
 };
 
 impl Pass<'_> {
     pub(super) fn booted(&mut self, turn: &Turn, cause: BootCause) -> Flow {
         // A kernel on trial that panics later, or loses its power, comes back as the old one too.
-        let was_tried = cause == BootCause::Requested && turn.work.is_release()
-            || cause != BootCause::Unasked && turn.work.is_kernel();
-        let fell_back =
-            was_tried && turn.failure.is_none() && !self.running()?.is(&turn.work.id) && self.runs_previous(turn)?;
+        let was_tried = cause == BootCause::Requested && turn.work.staged().is_some()
+            || cause != BootCause::Unasked && turn.work.update == Update::Kernel;
+        let fell_back = was_tried && !self.running()?.is(&turn.work.id) && self.runs_previous(turn)?;
         if fell_back {
             // First, since once the mark moves on, only the disk knows that this reboot was ours.
             self.ban_work(turn, self.boot_failure()?.as_deref())?;
-            if turn.work.is_kernel() {
+            if turn.work.update == Update::Kernel {
                 self.halt(turn, &format!("{} did not stay up, and the old one was booted", turn.work))?;
             }
         }
-        let has_rebooted = turn.boot != self.identity.boot;
-        self.show(turn, Progress::Verifying, |edit, _| if has_rebooted { edit.annotate(REBOOT, None) } else { edit })?;
-        if let Some(failure) = &turn.failure {
-            // A turn that was read from the Node cannot tell whether that boot has happened yet.
-            if !turn.work.is_release() && !turn.unverified && self.runs_previous(turn)? {
-                return self
-                    .enter(turn, Stage::Verifying { outcome: Outcome::FellBack { reason: Some(failure.clone()) } });
-            }
-            let rolled_back = if self.runs_previous(turn)? { "it was rolled back" } else { "rolling back failed" };
-            return self
-                .enter(&Turn { failure: Some(format!("{failure}; {rolled_back}")), ..turn.clone() }, Stage::Failed);
-        }
+        self.publish_boot(turn)?;
         // Each boot restarts the deadline, so a release that keeps crashing would never reach it.
         if turn.unexpected_reboots > 1 {
             // Nor would one quiet spell clear it.
             return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, "it keeps rebooting by itself");
         }
-        let outcome = if turn.work.is_release() {
+        let outcome = if turn.work.staged().is_some() {
             match cause {
                 _ if self.running()?.is(&turn.work.id) => Outcome::Upgraded,
                 _ if fell_back => Outcome::FellBack { reason: self.boot_failure()?.clone() },
                 // A power cut and a release that crashes look the same from here, so an admin decides.
-                BootCause::Relapse => {
+                BootCause::DuringVerification => {
                     return self
                         .fail(turn, format!("it booted {}, then rebooted unasked into another OS version", turn.work));
                 }
@@ -58,7 +48,7 @@ impl Pass<'_> {
         } else if fell_back {
             Outcome::FellBack { reason: None }
         } else if cause == BootCause::Unasked
-            && (turn.work.is_install() || turn.work.is_maintenance() || self.has_kept_old_kernel(turn)?)
+            && (turn.work.is_install() || turn.work.update == Update::Maintenance || self.has_kept_old_kernel(turn)?)
         {
             Outcome::Interrupted
         } else {
@@ -67,8 +57,17 @@ impl Pass<'_> {
         self.enter(turn, Stage::Verifying { outcome })
     }
 
+    pub(super) fn publish_boot(&self, turn: &Turn) -> Flow<()> {
+        let has_rebooted = turn.boot != self.identity.boot;
+        self.publish_progress(
+            turn,
+            Progress::Verifying,
+            |edit, _| if has_rebooted { edit.annotate(REBOOT, None) } else { edit },
+        )
+    }
+
     fn has_kept_old_kernel(&self, turn: &Turn) -> Flow<bool> {
-        Ok(self.policy.health.rollback && turn.work.is_kernel() && !self.running()?.is(&turn.work.id))
+        Ok(self.policy.health.rollback && turn.work.update == Update::Kernel && !self.running()?.is(&turn.work.id))
     }
 
     pub(super) fn runs_previous(&self, turn: &Turn) -> Flow<bool> {
@@ -80,7 +79,7 @@ impl Pass<'_> {
         let outcome = outcome.clone();
         let slot_status = self.slot_status(turn)?;
         if turn.pool.is_some() {
-            self.show(turn, Progress::Verifying, Edit::disown_lifted_cordon)?;
+            self.publish_progress(turn, Progress::Verifying, Edit::disown_lifted_cordon)?;
             let is_back_in_service = slot_status == SlotStatus::Lost && !self.node()?.cordoned_by_us();
             if is_back_in_service && !self.is_in_lease(turn)? {
                 let is_healthy = self.examine(turn)?.is_ok();
@@ -93,7 +92,7 @@ impl Pass<'_> {
         } else {
             self.require_container(turn, slot_status)?;
         }
-        let was_worked_on = turn.work.is_install() && turn.work.kind.drains() || turn.work.is_maintenance();
+        let was_worked_on = turn.work.is_install() && turn.work.drains() || turn.work.update == Update::Maintenance;
         if (turn.boot != self.identity.boot || was_worked_on) && self.is_attended(turn, Checkpoint::AfterReboot) {
             return self.enter(turn, Stage::Confirming { outcome });
         }
@@ -164,7 +163,7 @@ impl Pass<'_> {
         let (mut lagging, slot_status) = (None, self.slot_status(turn)?);
         if turn.pool.is_some() {
             let node = self.node()?;
-            self.show(turn, Progress::Verifying, |edit, node| edit.close_checkpoint(node).put_back(node))?;
+            self.publish_progress(turn, Progress::Verifying, |edit, node| edit.close_checkpoint(node).put_back(node))?;
             // What was evicted from a node that stays cordoned may have nowhere else to run.
             if node.cordoned {
                 return self.enter(turn, leave);

@@ -6,7 +6,8 @@ use crate::rollout::{
     node::{
         departing::{Departing, is_staged_as, is_volume},
         drain::Treatment,
-        state::{Retry, Turn},
+        stage::Retry,
+        turn::Turn,
     },
     observe::facts::Mount,
     status::{notice::Topic, wait::Wait},

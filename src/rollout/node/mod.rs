@@ -9,5 +9,8 @@ pub mod health;
 pub mod maintenance;
 pub mod mark;
 pub mod reboots;
+pub mod stage;
 pub mod state;
+mod stored;
 pub mod surge;
+pub mod turn;

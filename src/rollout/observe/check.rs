@@ -35,7 +35,7 @@ pub enum Installed {
 
 impl Check {
     pub fn new(state: &State, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Self {
-        let failed_here = state.fallback.as_ref().map(|fallback| &fallback.release);
+        let failed_here = state.local_ban.as_ref().map(|local_ban| &local_ban.update);
         // Just after a start, the offer has not been judged yet.
         let is_unwanted = memory.banned_offer.is_some()
             || state.pending.as_ref().is_some_and(|pending| failed_here == Some(&pending.target.id))

@@ -14,7 +14,7 @@ use crate::rollout::{
     pool::{
         orders::Orders,
         record::Lease,
-        ring::{Link, Witness},
+        ring::{FollowedNode, FollowsLabel},
     },
     round::versions::{List, NoList},
     source::{Offer, Running},
@@ -34,8 +34,8 @@ pub enum Query {
     Orders,
     /// The Lease of a pool that this one follows.
     FollowedLease(Pool),
-    Link(Pool),
-    Witnesses(Pool),
+    FollowsLabel(Pool),
+    FollowedNodes(Pool),
     ApiReady,
     /// Is there any other Node in the cluster?
     HasPeers,
@@ -112,8 +112,8 @@ pub enum Fact {
     Orders(Arc<Orders>),
     /// `None` if there is no such pool.
     FollowedLease(Option<Lease>),
-    Link(Link),
-    Witnesses(Vec<Witness>),
+    FollowsLabel(FollowsLabel),
+    FollowedNodes(Vec<FollowedNode>),
     Answer(bool),
     Members(Vec<Member>),
     Nodes(Vec<Node>),

@@ -1,10 +1,10 @@
 //! What the daemon tells the decisions about this host without being asked. They only read it.
 
 use crate::rollout::{
-    node::state::{Stage, State},
+    node::{stage::Stage, state::State},
     policy::{Hook, waivers::Timing},
     pool::pause::Pause,
-    round::{change::Change, choice::Choice, guide::Guide},
+    round::{change::Change, choice::Choice, guide::KnownRounds},
     source::{BootOrder, Offer},
     status::wait::Wait,
     target::Target,
@@ -20,7 +20,7 @@ pub struct Inputs {
     pub offer: Offer,
     pub choice: Arc<Choice>,
     /// The one that the source was last given.
-    pub guide: Option<Guide>,
+    pub guide: Option<KnownRounds>,
     pub requests: Requests,
     /// Why the state cannot be saved.
     pub disk_fault: Option<String>,
@@ -60,7 +60,7 @@ pub enum Job {
     Tidy,
     Gates,
     Hook(Hook),
-    /// Works the install out once more, so that nothing slow comes between the last look and its start.
+    /// Works the install out once more, so that nothing slow comes between the final check and its start.
     Prepare,
     Install,
     /// Restores the packages that the turn's install replaced.
@@ -106,7 +106,7 @@ impl Inputs {
             // An install, an undo or an admin may have changed the runtime since.
             self.jobs.retain(|job, run| *job != Job::TryContainer || *run == Run::Running);
         }
-        if old.stage() == Some(&Stage::Failed) && new.stage() != old.stage() {
+        if old.stage().is_some_and(Stage::is_failed) && new.stage() != old.stage() {
             self.jobs.retain(|job, run| !matches!(job, Job::Hook(_)) || *run == Run::Running);
         }
         if old.turn.is_some() != new.turn.is_some() {

@@ -10,7 +10,7 @@ use crate::rollout::{
         ring::Broken,
     },
     round::{
-        guide::Guide,
+        guide::KnownRounds,
         versions::{List, NoList, Version, Versions},
     },
     status::ring_wait::RingWait,
@@ -31,13 +31,13 @@ pub struct Memory {
     /// The lists of the pool's rounds. One that cannot be had comes with the uptime at which that was found.
     pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
     /// For the source's next choice.
-    pub guide: Guide,
+    pub guide: KnownRounds,
     /// The releases of the rounds that this pool follows.
     pub followed_releases: Vec<TargetId>,
     pub outdated_offer: Outdated,
     pub for_followers: ForFollowers,
     pub chain: Option<Chain>,
-    pub census: Option<LastCensus>,
+    pub census: Option<FollowedNodesRead>,
     pub question: Option<Question>,
     pub gate_verdict: Option<String>,
     /// Why the last test container did not start, to be shown while the next is tried.
@@ -46,14 +46,14 @@ pub struct Memory {
     /// As the Node last showed it.
     pub maintenance: Option<Maintenance>,
     pub surge: SurgeMemory,
-    /// At its last look from the front of the queue, a budget would have refused one of its pods.
+    /// At its final check from the front of the queue, a budget would have refused one of its pods.
     pub expects_refusal: bool,
     /// During a back-off: the generation of each, and whether it was closed.
     pub refusing_budgets: BTreeMap<Namespaced, (u64, bool)>,
-    pub lineup: Option<QueueSnapshot>,
+    pub queue_seen: Option<QueueSnapshot>,
     pub ticket: Option<Ticket>,
     /// `None` while it must hear every change of a Lease.
-    pub distance: Option<Distance>,
+    pub bell_watch: Option<BellWatch>,
     /// Since when a slot has been there for the taking, with these nodes ahead.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
     pub gates: GateHistory,
@@ -63,8 +63,8 @@ pub struct Memory {
     pub drain: DrainMemory,
     /// Since when the node has been healthy, and looked exactly like this.
     pub steady: Option<(HealthSnapshot, Duration)>,
-    /// When the reads of a last look were asked for together, until they have been judged.
-    pub last_look_asked: Option<Duration>,
+    /// When the reads of a final check were asked for together, until they have been judged.
+    pub final_check_asked: Option<Duration>,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
 }
@@ -101,7 +101,7 @@ pub struct Chain {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct LastCensus {
+pub struct FollowedNodesRead {
     pub taken: Duration,
     /// The nodes that had not finished each round.
     pub behind: BTreeMap<TargetId, Vec<NodeName>>,
@@ -134,7 +134,7 @@ pub struct Question {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct QueueSnapshot {
     pub names: Vec<NodeName>,
-    pub patience: Duration,
+    pub stall_limit: Duration,
     pub since: Duration,
     pub stagger: Duration,
     pub is_called: bool,
@@ -167,21 +167,21 @@ const LONGEST_WATCHED_DELAY: Duration = Duration::from_millis(300);
 impl Memory {
     /// It waits outside the queue, and hears nothing of the Lease until the bell calls it.
     pub fn awaits_call(&self) -> bool {
-        self.ticket.is_some() && self.is_far()
+        self.ticket.is_some() && self.hears_only_bell()
     }
 
     /// It is called, but so many are ahead of it that it does not listen to the Lease meanwhile.
     pub fn bids_later(&self) -> bool {
-        let is_late = |lineup: &QueueSnapshot| lineup.is_called && lineup.stagger > LONGEST_WATCHED_DELAY;
-        self.ticket.is_some() && self.lineup.as_ref().is_some_and(is_late)
+        let is_late = |queue_seen: &QueueSnapshot| queue_seen.is_called && queue_seen.stagger > LONGEST_WATCHED_DELAY;
+        self.ticket.is_some() && self.queue_seen.as_ref().is_some_and(is_late)
     }
 
     pub fn forget_queue(&mut self) {
-        (self.lineup, self.slot_free, self.ticket) = (None, None, None);
+        (self.queue_seen, self.slot_free, self.ticket) = (None, None, None);
     }
 
-    pub fn is_far(&self) -> bool {
-        self.distance.as_ref().is_some_and(|distance| distance.bells.contains_key(&Query::Lease))
+    pub fn hears_only_bell(&self) -> bool {
+        self.bell_watch.as_ref().is_some_and(|bell_watch| bell_watch.bells.contains_key(&Query::Lease))
     }
 
     /// The API could not be reached for `duration`.
@@ -202,12 +202,12 @@ impl Memory {
     pub fn state_changed(&mut self, old: &State, new: &State) {
         match (&old.turn, &new.turn) {
             (Some(_), None) => {
-                (self.lineup, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
+                (self.queue_seen, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
                 (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
                 self.container_fault = None;
             }
             (None, Some(_)) => {
-                (self.ticket, self.distance) = (None, None);
+                (self.ticket, self.bell_watch) = (None, None);
                 (self.gate_verdict, self.gates, self.expects_refusal, self.refusing_budgets) = Default::default()
             }
             (Some(_), Some(_)) | (None, None) => {}
@@ -220,7 +220,7 @@ pub type Listening = BTreeMap<Query, Level>;
 
 /// How a node that is far from a turn keeps in touch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Distance {
+pub struct BellWatch {
     pub bells: Listening,
     pub between_reads: Duration,
     /// These three spread what all such nodes would do at once, so that holders and the queue are served first.

@@ -109,7 +109,7 @@ impl Record {
     fn digest(&self, pause: Option<&Pause>) -> u32 {
         let unused = |proven: &Proven| Proven { latest: proven.first, ..proven.clone() };
         let mut proven: Vec<_> = self.proven.iter().map(unused).collect();
-        proven.sort_by(|left, right| left.release.cmp(&right.release));
+        proven.sort_by(|left, right| left.update.cmp(&right.update));
         let notable = self
             .holders
             .iter()
@@ -121,9 +121,9 @@ impl Record {
                 (&holder.node.name, holder.since, holder.listed, holder.parked, holder.overdue, due)
             })
             .collect();
-        let Self { halt, unbooted, failed, followed, retries, orders, .. } = self;
+        let Self { halt, unbooted, failed, followed, bans_lifted, orders, .. } = self;
         let pause = pause.map(|pause| (&pause.reason, pause.until));
-        stable_hash(&json!([proven, notable, halt, unbooted, failed, followed, retries, orders, pause]).to_string())
+        stable_hash(&json!([proven, notable, halt, unbooted, failed, followed, bans_lifted, orders, pause]).to_string())
             as u32
     }
 
@@ -139,7 +139,7 @@ impl Record {
     }
 
     /// To be called on every record that is written.
-    pub fn ring(&mut self, pause: Option<&Pause>, now: Timestamp) {
+    pub fn update_bell(&mut self, pause: Option<&Pause>, now: Timestamp) {
         let old = self.bell.take().unwrap_or_default();
         let (digest, ringers) = (self.digest(pause), self.ringers());
         let next = self.queue.iter().filter(|place| self.is_next(place, now)).count();

@@ -4,7 +4,7 @@ use crate::rollout::{
     format::Stored,
     policy::waivers::Request,
     round::{choice::Choice, held::Held, roles::is_kernel},
-    target::Target,
+    target::{Target, Update},
     text::{few, matches_any},
     time::{DAY, after, show_instant},
 };
@@ -49,19 +49,20 @@ impl Emergency {
             |name: &str| choice.held.iter().any(|held: &Held| held.name == name && held.reason.is_for_every_version());
         let names = choice.installed.iter().map(|version| version.name());
         let mut installed = names.filter(|name| is_named(name) && !is_held(name));
-        let is_covered = if self.packages.is_empty() {
-            target.is_update()
-        } else if target.is_install() {
-            let list = choice.list.as_ref().filter(|list| choice.is_urgent && *list.id() == target.id);
-            list.is_some_and(|list| list.iter().any(|version| is_named(version.name())))
-        } else if target.is_release() {
-            is_named(&target.label)
-        } else if target.is_kernel() {
-            let kernels = installed.map(is_kernel).reduce(|one, other| one || other);
-            return kernels.map(|is_the_fix| if is_the_fix { Request::Expedite } else { Request::RebootForFix });
-        } else {
+        let is_covered = match target.update {
+            _ if self.packages.is_empty() => !target.is_admins_own(),
+            Update::Packages | Update::LivePackages => {
+                let list = choice.list.as_ref().filter(|list| choice.is_urgent && *list.id() == target.id);
+                list.is_some_and(|list| list.iter().any(|version| is_named(version.name())))
+            }
+            Update::Release(_) | Update::Deployment(_) => is_named(&target.label),
+            Update::Kernel => {
+                let kernels = installed.map(is_kernel).reduce(|one, other| one || other);
+                return kernels.map(|is_the_fix| if is_the_fix { Request::Expedite } else { Request::RebootForFix });
+            }
             // Nothing says which package a reboot is for.
-            target.can_stick() && installed.next().is_some()
+            Update::Reboot => installed.next().is_some(),
+            Update::Request | Update::Maintenance => false,
         };
         is_covered.then_some(Request::Expedite)
     }

@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 
 /// What was stored at each place in an entry where something else is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct NewerWords(BTreeMap<&'static str, Value>);
+pub struct UnknownValues(BTreeMap<&'static str, Value>);
 
 fn is_unknown<T: DeserializeOwned>(word: &Value) -> bool {
     word.is_string() && T::deserialize(word).is_err()
 }
 
-impl NewerWords {
+impl UnknownValues {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -66,7 +66,7 @@ macro_rules! keeps_newer_words {
         impl<'de> Deserialize<'de> for $entry {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let mut entry = Value::deserialize(deserializer)?;
-                let newer = NewerWords::take_from(&mut entry);
+                let newer = UnknownValues::take_from(&mut entry);
                 Ok(Self { newer, ..Self::deserialize(entry).map_err(serde::de::Error::custom)? })
             }
         }

@@ -2,7 +2,7 @@
 
 use super::{
     record::{Ban, Candidate, Holder, Progress, Proven, Record, Unknown},
-    rounds::{LONGEST_WAIT_FOR_BOOT, Round, Unbooted},
+    rounds::{LONGEST_WAIT_FOR_BOOT, RoundStart, Unbooted},
     slots::push_bounded,
 };
 use crate::rollout::{
@@ -24,10 +24,10 @@ pub const MOST_SOAKING: usize = MOST_PROOFS / 2;
 const LONGEST_BAN_REASON: usize = 200;
 
 impl Ban {
-    fn new(release: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
+    fn new(update: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
         let (until_verified, replaced, round, unknown) = Default::default();
-        Self { release: release.clone(), node: node.clone(), reason, until_verified, replaced, round, unknown }
+        Self { update: update.clone(), node: node.clone(), reason, until_verified, replaced, round, unknown }
     }
 
     pub fn standing(&self) -> Standing {
@@ -52,19 +52,19 @@ impl Proven {
 pub struct Passed {
     /// `None` for an update without a version.
     pub id: Option<TargetId>,
-    pub round: Option<Round>,
+    pub round: Option<RoundStart>,
     pub booted: bool,
 }
 
 impl Record {
     pub fn proof_of(&self, id: &TargetId) -> Option<&Proven> {
-        self.proven.iter().find(|proven| proven.release.as_ref() == Some(id))
+        self.proven.iter().find(|proven| proven.update.as_ref() == Some(id))
     }
 
     /// An update found after the last node finished may be a different one.
     fn proof_without_version(&self, candidate: &Candidate) -> Option<&Proven> {
         let covers = |proven: &&Proven| candidate.waiting_since <= proven.latest.max(proven.soaked);
-        self.proven.iter().filter(covers).find(|proven| proven.release.is_none())
+        self.proven.iter().filter(covers).find(|proven| proven.update.is_none())
     }
 
     pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
@@ -97,7 +97,7 @@ impl Record {
             (Proof::Round, _) => None,
         };
         if id.is_none() && self.proof_without_version(node).is_none() {
-            self.proven.retain(|proven| proven.release.is_some());
+            self.proven.retain(|proven| proven.update.is_some());
         }
         self.add_proof(Passed { id, round: holder.round.clone(), booted }, now, soak);
     }
@@ -105,18 +105,18 @@ impl Record {
     /// A proof that is there already only counts as used, so that it is forgotten last.
     pub fn add_proof(&mut self, Passed { id, round, booted }: Passed, now: Timestamp, soak: Duration) {
         if let Some(round) = &round {
-            let is_replaced = |ban: &&mut Ban| ban.replaced.is_empty() && round.replaces.contains(&ban.release);
+            let is_replaced = |ban: &&mut Ban| ban.replaced.is_empty() && round.replaces.contains(&ban.update);
             self.failed.iter_mut().filter(is_replaced).for_each(|ban| ban.replaced = round.renews.clone());
         }
-        let known = self.proven.iter().position(|proven| proven.release == id).map(|index| self.proven.remove(index));
+        let known = self.proven.iter().position(|proven| proven.update == id).map(|index| self.proven.remove(index));
         let (first, latest, soaked, unknown) = (now, now, after(now, soak), Unknown::new());
-        let new = Proven { release: id, first, latest, soaked, round, booted, unknown };
+        let new = Proven { update: id, first, latest, soaked, round, booted, unknown };
         self.proven.push(known.map_or(new, |known| Proven { latest, ..known }));
         while self.proven.len() > MOST_PROOFS {
             let older = &self.proven[..self.proven.len() - 1];
             let forgotten = self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
             // 0.1.0 did not say what it replaced. Without this proof, its ban would again cover what the two sets share.
-            let has_replaced = |ban: &Ban| forgotten.round.iter().any(|round| round.replaces.contains(&ban.release));
+            let has_replaced = |ban: &Ban| forgotten.round.iter().any(|round| round.replaces.contains(&ban.update));
             self.failed.retain(|ban| !ban.replaced.is_empty() || !has_replaced(ban));
         }
     }
@@ -124,9 +124,9 @@ impl Record {
     /// Keeps the rest waiting for a first node that has installed its set and still has to boot it.
     pub fn await_boot(&mut self, first: &Holder, now: Timestamp) {
         let Some(round) = first.round.clone() else { return };
-        let (release, until) = (first.node.target.id.clone(), after(now, LONGEST_WAIT_FOR_BOOT));
-        self.unbooted.retain(|unbooted| unbooted.release != release && now < unbooted.until);
-        push_bounded(&mut self.unbooted, Unbooted { release, round, until, unknown: Unknown::new() }, MOST_UNBOOTED);
+        let (update, until) = (first.node.target.id.clone(), after(now, LONGEST_WAIT_FOR_BOOT));
+        self.unbooted.retain(|unbooted| unbooted.update != update && now < unbooted.until);
+        push_bounded(&mut self.unbooted, Unbooted { update, round, until, unknown: Unknown::new() }, MOST_UNBOOTED);
     }
 
     pub fn take_unbooted(&mut self, node: &NodeName) -> Vec<Unbooted> {
@@ -134,13 +134,13 @@ impl Record {
     }
 
     pub fn ban_on(&self, target: &Target) -> Option<&Ban> {
-        self.failed.iter().find(|ban| ban.release == target.id && target.proof() != Proof::Needless)
+        self.failed.iter().find(|ban| ban.update == target.id && target.proof() != Proof::Needless)
     }
 
-    pub fn ban(&mut self, release: &TargetId, node: &NodeName, reason: Option<&str>) {
-        self.failed.retain(|ban| ban.release != *release || !ban.until_verified);
-        if !self.failed.iter().any(|ban| ban.release == *release) {
-            let ban = Ban { round: self.round_tried_by(node, release), ..Ban::new(release, node, reason) };
+    pub fn ban(&mut self, update: &TargetId, node: &NodeName, reason: Option<&str>) {
+        self.failed.retain(|ban| ban.update != *update || !ban.until_verified);
+        if !self.failed.iter().any(|ban| ban.update == *update) {
+            let ban = Ban { round: self.round_tried_by(node, update), ..Ban::new(update, node, reason) };
             self.add_ban(ban);
         }
     }
@@ -151,7 +151,7 @@ impl Record {
         if let Some(index) = oldest_replaced.filter(|_| self.failed.len() >= MOST_BANS) {
             self.failed.remove(index);
         }
-        self.proven.retain(|proven| proven.release.as_ref() != Some(&ban.release));
+        self.proven.retain(|proven| proven.update.as_ref() != Some(&ban.update));
         self.failed.push(ban);
     }
 
@@ -160,20 +160,20 @@ impl Record {
     }
 
     /// Takes in the bans of a Lease that is gone, unless an admin has lifted them since.
-    pub fn restore_bans(&mut self, bans: &[Ban], retries: u32) {
-        if self.retries > retries {
+    pub fn restore_bans(&mut self, bans: &[Ban], bans_lifted: u32) {
+        if self.bans_lifted > bans_lifted {
             return;
         }
-        self.retries = retries;
+        self.bans_lifted = bans_lifted;
         for ban in bans {
-            if self.has_room_for_ban() && !self.failed.iter().any(|known| known.release == ban.release) {
+            if self.has_room_for_ban() && !self.failed.iter().any(|known| known.update == ban.update) {
                 self.add_ban(ban.clone());
             }
         }
     }
 
-    fn round_tried_by(&self, node: &NodeName, release: &TargetId) -> Option<Round> {
-        self.holder(node).filter(|holder| holder.node.target.id == *release)?.round.clone()
+    fn round_tried_by(&self, node: &NodeName, update: &TargetId) -> Option<RoundStart> {
+        self.holder(node).filter(|holder| holder.node.target.id == *update)?.round.clone()
     }
 
     /// It may have applied an update that no node has come through.
@@ -183,8 +183,8 @@ impl Record {
     }
 
     pub fn ban_unbooted(&mut self, node: &NodeName, reason: &str) {
-        for Unbooted { release, round, .. } in self.take_unbooted(node) {
-            self.add_ban(Ban { round: Some(round), ..Ban::new(&release, node, Some(reason)) });
+        for Unbooted { update, round, .. } in self.take_unbooted(node) {
+            self.add_ban(Ban { round: Some(round), ..Ban::new(&update, node, Some(reason)) });
         }
     }
 
@@ -205,13 +205,13 @@ impl Record {
 
     pub fn lift_ban_of(&mut self, first: &Candidate) {
         if self.awaits_verification_of(first) {
-            self.failed.retain(|ban| ban.release != first.target.id);
+            self.failed.retain(|ban| ban.update != first.target.id);
         }
     }
 
     pub fn lift_bans(&mut self) {
         self.failed.clear();
         self.unbooted.clear();
-        self.retries = self.retries.saturating_add(1);
+        self.bans_lifted = self.bans_lifted.saturating_add(1);
     }
 }

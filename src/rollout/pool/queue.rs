@@ -6,6 +6,7 @@ use crate::rollout::{
     cluster::objects::Role,
     names::NodeName,
     pool::{record::Candidate, survey::LARGEST_POOL},
+    target::Update,
     time::{HOUR, after, fraction},
 };
 use jiff::Timestamp;
@@ -41,7 +42,7 @@ enum Class {
 
 /// How an outsider has come to look at the queue.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Footing {
+pub enum BidRight {
     /// It has just arrived, or has been called.
     MayBid,
     /// A free place is meant for someone else.
@@ -52,7 +53,10 @@ impl QueueEntry {
     /// Lower is better.
     fn seniority(&self) -> (Class, Timestamp) {
         let class = if self.expects_refusal { Class::Refused } else { Class::Usual };
-        (if self.node.target.is_maintenance() { Class::Maintenance } else { class }, self.node.waiting_since)
+        (
+            if self.node.target.update == Update::Maintenance { Class::Maintenance } else { class },
+            self.node.waiting_since,
+        )
     }
 
     fn is_open(&self, now: Timestamp) -> bool {
@@ -109,9 +113,9 @@ impl Record {
     }
 
     /// How long the queue must have stood still before an outsider may enter it.
-    pub fn patience(&self, outsider: &QueueEntry, footing: Footing, now: Timestamp) -> Duration {
+    pub fn stall_limit(&self, outsider: &QueueEntry, right: BidRight, now: Timestamp) -> Duration {
         let Some(last) = self.least_needed(now) else { return Duration::ZERO };
-        let may_bid = footing == Footing::MayBid;
+        let may_bid = right == BidRight::MayBid;
         // Coarse, so that nodes which found the same update minutes apart do not keep displacing each other.
         let (kind, since) = outsider.seniority();
         let readiness =
@@ -156,7 +160,7 @@ impl Record {
     }
 
     /// The holders, then the queue.
-    pub fn lineup(&self) -> Vec<NodeName> {
+    pub fn queued_names(&self) -> Vec<NodeName> {
         let mut names = self.holder_names();
         names.extend(self.queue.iter().map(|place| place.node.name.clone()));
         names

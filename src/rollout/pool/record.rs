@@ -2,16 +2,16 @@
 //! writes, and a record it cannot read is never overwritten.
 
 use super::{
-    newer::NewerWords,
+    newer::UnknownValues,
     pause::{self, Pause},
-    ring::Heard,
-    rounds::{Round, Unbooted},
+    ring::FollowedProgress,
+    rounds::{RoundStart, Unbooted},
 };
 use crate::rollout::{
     cluster::objects::{Labels, Revision, Role},
     format::{Stored, Unreadable, decode},
     names::{NodeName, Pool, TargetId, Uid, Zone},
-    pool::{bell::Bell, survey::Survey},
+    pool::{bell::Bell, survey::PoolCount},
     target::Target,
     text::one_line,
 };
@@ -56,14 +56,15 @@ pub struct Record {
     #[serde(rename = "excused")]
     pub exemptions: Vec<Exemption>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub followed: BTreeMap<Pool, Heard>,
+    pub followed: BTreeMap<Pool, FollowedProgress>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
-    pub retries: u32,
+    #[serde(rename = "retries")]
+    pub bans_lifted: u32,
     /// Grows with each order that an admin gives. Nodes read the orders again when this changes.
     #[serde(skip_serializing_if = "is_zero")]
     pub orders: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub survey: Option<Survey>,
+    pub survey: Option<PoolCount>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bell: Option<Bell>,
     #[serde(flatten)]
@@ -108,7 +109,7 @@ pub struct Holder {
     pub parked: bool,
     /// `Some` for the first node on a release, a kernel or a set of packages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub round: Option<Round>,
+    pub round: Option<RoundStart>,
     /// It has published the list of its packages, or found that it may not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
@@ -119,7 +120,7 @@ pub struct Holder {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_pods: bool,
     #[serde(skip)]
-    pub newer: NewerWords,
+    pub newer: UnknownValues,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -149,7 +150,7 @@ pub struct QueueEntry {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rings: bool,
     #[serde(skip)]
-    pub newer: NewerWords,
+    pub newer: UnknownValues,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -166,12 +167,13 @@ pub struct Halt {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Proven {
     /// A release, a kernel or a set of packages. `None` for a round of updates without a version.
-    pub release: Option<TargetId>,
+    #[serde(rename = "release")]
+    pub update: Option<TargetId>,
     pub first: Timestamp,
     pub latest: Timestamp,
     pub soaked: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub round: Option<Round>,
+    pub round: Option<RoundStart>,
     /// Its first node rebooted with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub booted: bool,
@@ -181,7 +183,8 @@ pub struct Proven {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ban {
-    pub release: TargetId,
+    #[serde(rename = "release")]
+    pub update: TargetId,
     pub node: NodeName,
     /// Why it did not boot, if its host could tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -193,7 +196,7 @@ pub struct Ban {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub round: Option<Round>,
+    pub round: Option<RoundStart>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

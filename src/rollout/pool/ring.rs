@@ -18,7 +18,7 @@ pub const MOST_BANNED: usize = 32;
 
 /// What the Nodes of a pool say that it follows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Link {
+pub enum FollowsLabel {
     /// It has no Lease.
     Missing,
     /// It has no Node.
@@ -47,7 +47,7 @@ fn in_order(pools: &[Pool]) -> String {
 pub fn chain<E>(
     own: &Pool,
     followed: &Pool,
-    mut link_of: impl FnMut(&Pool) -> Result<Link, E>,
+    mut link_of: impl FnMut(&Pool) -> Result<FollowsLabel, E>,
 ) -> Result<Result<Vec<Pool>, Broken>, E> {
     let (mut pools, mut next) = (vec![own.clone()], followed.clone());
     while pools.len() <= LONGEST_CHAIN {
@@ -57,10 +57,10 @@ pub fn chain<E>(
             return Ok(Err(Broken::Loop(pools)));
         }
         next = match link_of(&next)? {
-            Link::Missing => return Ok(Err(Broken::Missing(next))),
-            Link::Empty => return Ok(Err(Broken::Empty(next))),
-            Link::End => return Ok(Ok(pools.split_off(1))),
-            Link::To(pool) => pool,
+            FollowsLabel::Missing => return Ok(Err(Broken::Missing(next))),
+            FollowsLabel::Empty => return Ok(Err(Broken::Empty(next))),
+            FollowsLabel::End => return Ok(Ok(pools.split_off(1))),
+            FollowsLabel::To(pool) => pool,
         };
     }
     Ok(Err(Broken::TooLong))
@@ -68,7 +68,7 @@ pub fn chain<E>(
 
 /// One node of a followed pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Witness {
+pub struct FollowedNode {
     pub name: NodeName,
     pub trouble: Option<Trouble>,
     pub is_in_turn: bool,
@@ -98,7 +98,7 @@ pub enum Trouble {
 /// What the nodes at the front of the queue have found out about a followed pool, for the rest of their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Heard {
+pub struct FollowedProgress {
     pub finished: BTreeMap<TargetId, Timestamp>,
     /// Releases, and packages as `name version`, in that pool or any that it follows.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -120,7 +120,7 @@ pub fn shortened<'a>(banned: BTreeSet<String>, lists: impl Iterator<Item = &'a L
     rounds.into_iter().chain(others).chain(versions.into_iter().take(MOST_BANNED)).collect()
 }
 
-impl Witness {
+impl FollowedNode {
     /// One that cannot check still runs what it has.
     fn is_up(&self) -> bool {
         matches!(self.trouble, None | Some(Trouble::CannotCheck))
@@ -128,7 +128,7 @@ impl Witness {
 
     fn is_on(&self, proof: &Proven) -> bool {
         match &self.release {
-            Some(release) => proof.release.as_ref() == Some(release),
+            Some(release) => proof.update.as_ref() == Some(release),
             None => self.running.as_deref() == Some(proof.label()),
         }
     }
@@ -138,37 +138,37 @@ impl Witness {
     }
 }
 
-impl Heard {
+impl FollowedProgress {
     /// A round that was banned and has been proven again must be finished again.
     pub fn finish_of(&self, proof: &Proven) -> Option<Timestamp> {
-        self.finished.get(proof.release.as_ref()?).copied().filter(|finished| *finished >= proof.first)
+        self.finished.get(proof.update.as_ref()?).copied().filter(|finished| *finished >= proof.first)
     }
 }
 
 /// A pool, as its record and its Nodes show it.
-pub struct Census<'a> {
+pub struct FollowedPool<'a> {
     pub record: &'a Record,
-    pub nodes: &'a [Witness],
+    pub nodes: &'a [FollowedNode],
 }
 
 impl Proven {
     /// A release, or a set of packages.
     pub fn followed_id(&self) -> Option<&TargetId> {
-        self.release.as_ref().filter(|id| !id.is_reboot() && !id.is_deployment())
+        self.update.as_ref().filter(|id| id.can_be_followed())
     }
 
     pub fn label(&self) -> &str {
-        self.round.as_ref().map_or(self.release.as_deref().unwrap_or_default(), |round| &round.label)
+        self.round.as_ref().map_or(self.update.as_deref().unwrap_or_default(), |round| &round.label)
     }
 }
 
-impl Census<'_> {
+impl FollowedPool<'_> {
     /// A dead node may have died of the update, so only an admin can leave it out.
-    pub fn counted(&self) -> impl Iterator<Item = &Witness> {
+    pub fn counted(&self) -> impl Iterator<Item = &FollowedNode> {
         self.nodes.iter().filter(|node| !self.record.is_exempt(&node.name))
     }
 
-    fn has_finished(&self, node: &Witness, proof: &Proven, id: &TargetId) -> bool {
+    fn has_finished(&self, node: &FollowedNode, proof: &Proven, id: &TargetId) -> bool {
         let runs = |later: &Proven| later.first >= proof.first && node.is_on(later);
         let has_it = match id.is_set() {
             true => node.finished_rounds.contains(id) && !node.needs_reboot,
@@ -183,7 +183,7 @@ impl Census<'_> {
 
     /// For a version in no round: when the last node got it, if none has yet to get it or to boot it.
     pub fn run_since(&self, version: &Version) -> Option<Timestamp> {
-        let is_done = |node: &Witness| match node.since(version) {
+        let is_done = |node: &FollowedNode| match node.since(version) {
             Some(_) => node.is_up() && !node.is_in_turn && !node.needs_reboot,
             None => node.runs.as_ref().is_some_and(|runs| !runs.awaits(version)),
         };
@@ -197,7 +197,7 @@ impl Census<'_> {
 
     /// No node runs this version of a round, or has gone on from it.
     pub fn has_abandoned(&self, round: &TargetId, version: &Version) -> bool {
-        let vouches = |node: &Witness| {
+        let vouches = |node: &FollowedNode| {
             node.runs.as_ref().is_none_or(|runs| {
                 runs.since(version).is_some() || node.rounds.contains(round) && runs.has_package(version)
             })

@@ -14,7 +14,7 @@ pub const LONGEST_WAIT_FOR_BOOT: Duration = Duration::from_secs(8 * DAY.as_secs(
 
 /// What a first node says of its round.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Round {
+pub struct RoundStart {
     pub node: NodeName,
     pub label: String,
     pub began: Timestamp,
@@ -36,8 +36,9 @@ pub struct Round {
 /// Packages that a first node has installed, and had to give way before it could boot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Unbooted {
-    pub release: TargetId,
-    pub round: Round,
+    #[serde(rename = "release")]
+    pub update: TargetId,
+    pub round: RoundStart,
     /// After this, another node may be first.
     pub until: Timestamp,
     #[serde(flatten)]
@@ -45,7 +46,7 @@ pub struct Unbooted {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step<'a> {
+pub enum RoundStatus<'a> {
     /// Its first node holds a slot for it.
     Trying,
     AwaitingBoot {
@@ -59,52 +60,50 @@ pub enum Step<'a> {
     Failed(&'a Ban),
 }
 
+/// One update on its way through the pool, whichever list of the record it is stored in.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
+pub struct Round<'a> {
     pub id: &'a TargetId,
-    /// `None` if an older release wrote it.
-    pub round: Option<&'a Round>,
-    pub step: Step<'a>,
+    /// `None` for a ban by a later node, and for what an older release stored.
+    pub start: Option<&'a RoundStart>,
+    pub status: RoundStatus<'a>,
 }
 
-impl Entry<'_> {
+impl Round<'_> {
     pub fn label(&self) -> &str {
-        self.round.map_or(self.id, |round| &round.label)
+        self.start.map_or(self.id, |start| &start.label)
     }
 
     pub fn first_node(&self) -> Option<&NodeName> {
-        if let Step::Failed(ban) = self.step { Some(&ban.node) } else { self.round.map(|round| &round.node) }
+        if let RoundStatus::Failed(ban) = self.status { Some(&ban.node) } else { self.start.map(|start| &start.node) }
     }
 }
 
 impl Holder {
     /// Its round counts once the list can be read, and not while it lets others go first.
-    fn tried_round(&self) -> Option<&Round> {
+    fn tried_round(&self) -> Option<&RoundStart> {
         self.round.as_ref().filter(|_| !self.parked && (self.listed || !self.node.target.id.is_set()))
     }
 }
 
 impl Record {
     /// Every round that has versions: those that are proven first, and within each kind the oldest.
-    pub fn rounds(&self, soak: Duration) -> impl Iterator<Item = Entry<'_>> {
+    pub fn rounds(&self, soak: Duration) -> impl Iterator<Item = Round<'_>> {
         let verified = self.proven.iter().filter_map(move |proven| {
-            let step = Step::Verified { soaked: proven.soak_end(soak), booted: proven.booted };
-            Some(Entry { id: proven.release.as_ref()?, round: proven.round.as_ref(), step })
+            let status = RoundStatus::Verified { soaked: proven.soak_end(soak), booted: proven.booted };
+            Some(Round { id: proven.update.as_ref()?, start: proven.round.as_ref(), status })
         });
-        let unbooted = self.unbooted.iter().map(|unbooted| Entry {
-            id: &unbooted.release,
-            round: Some(&unbooted.round),
-            step: Step::AwaitingBoot { until: unbooted.until },
+        let unbooted = self.unbooted.iter().map(|unbooted| {
+            let status = RoundStatus::AwaitingBoot { until: unbooted.until };
+            Round { id: &unbooted.update, start: Some(&unbooted.round), status }
         });
-        let trying =
-            self.holders.iter().filter(|holder| self.ban_on(&holder.node.target).is_none()).filter_map(|holder| {
-                Some(Entry { id: &holder.node.target.id, round: Some(holder.tried_round()?), step: Step::Trying })
-            });
-        let failed = self.failed.iter().map(|ban| Entry {
-            id: &ban.release,
-            round: ban.round.as_ref(),
-            step: Step::Failed(ban),
+        let trying = self.holders.iter().filter(|holder| self.ban_on(&holder.node.target).is_none());
+        let trying = trying.filter_map(|holder| {
+            Some(Round { id: &holder.node.target.id, start: Some(holder.tried_round()?), status: RoundStatus::Trying })
         });
+        let failed = self.failed.iter();
+        let failed =
+            failed.map(|ban| Round { id: &ban.update, start: ban.round.as_ref(), status: RoundStatus::Failed(ban) });
         verified.chain(unbooted).chain(trying).chain(failed)
     }
 

@@ -11,7 +11,7 @@ pub const SURVEY_LIFETIME: Duration = Duration::from_secs(5);
 pub const LARGEST_POOL: usize = 5000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Survey {
+pub struct PoolCount {
     pub taken: Timestamp,
     pub nodes: usize,
     /// Those that count against `rollout.tolerate-down`.
@@ -22,8 +22,8 @@ pub struct Survey {
 
 impl Record {
     /// A node that goes alone always looks for itself.
-    pub fn recent_survey(&self, now: Timestamp) -> Option<&Survey> {
-        let is_recent = |survey: &&Survey| between(survey.taken.min(now), survey.taken.max(now)) < SURVEY_LIFETIME;
+    pub fn recent_count(&self, now: Timestamp) -> Option<&PoolCount> {
+        let is_recent = |survey: &&PoolCount| between(survey.taken.min(now), survey.taken.max(now)) < SURVEY_LIFETIME;
         self.survey.as_ref().filter(is_recent).filter(|_| !self.holders.is_empty())
     }
 

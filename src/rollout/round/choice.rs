@@ -2,7 +2,7 @@
 //! versions refused until nothing speaks against its answer. So the pool can only narrow what the host's sources offer.
 
 use super::{
-    guide::{Guide, Lineage, Listed, Standing},
+    guide::{KnownRounds, Lineage, Listed, Standing},
     held::{Held, Reason},
     rules::{Exclusions, Rules},
     sources::Sources,
@@ -50,17 +50,17 @@ impl Choice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aim {
     /// Only what is proven, to go in company.
-    Follow,
+    Proven,
     /// The newest of what no round under way is about, to go first.
-    Lead,
+    First,
     /// What will be proven, to download it while the mirror has it.
-    Prepare,
+    Download,
 }
 
 pub type FirstSeen = BTreeMap<Version, Timestamp>;
 
 pub struct Chooser<'a> {
-    pub guide: &'a Guide,
+    pub guide: &'a KnownRounds,
     pub rules: &'a Rules,
     pub exclude: &'a Exclusions,
     pub scheme: Scheme,
@@ -71,7 +71,7 @@ pub struct Chooser<'a> {
 
 /// The round under way that this version must wait for: its own, or one with another version of the package. So the rest
 /// stay for the round. Its first node keeps its versions through the soak, even if later ones are proven.
-pub fn blocking_round<'a>(guide: &'a Guide, rules: &Rules, version: &Version) -> Option<&'a List> {
+pub fn blocking_round<'a>(guide: &'a KnownRounds, rules: &Rules, version: &Version) -> Option<&'a List> {
     let blocks = |tried: &Version| !guide.is_proven(tried) && (tried == version || rules.against(tried).is_none());
     let binds = |round: &&Listed| round.standing == Standing::UnderWay && (round.is_own || !guide.is_proven(version));
     guide.rounds.iter().filter(binds).map(|round| &round.list).find(|list| of_package(list, version).any(blocks))
@@ -111,9 +111,9 @@ impl Chooser<'_> {
     pub fn permits(&self, aim: Aim, version: &Version) -> bool {
         let is_free = || self.round_against(version).is_none();
         let suits = match aim {
-            Aim::Follow => self.guide.is_proven(version) && is_free(),
-            Aim::Lead => is_free(),
-            Aim::Prepare => self.guide.is_live(version),
+            Aim::Proven => self.guide.is_proven(version) && is_free(),
+            Aim::First => is_free(),
+            Aim::Download => self.guide.is_live(version),
         };
         suits && self.rule_against(version).is_none()
     }
@@ -121,14 +121,14 @@ impl Chooser<'_> {
     /// The versions of a set that must be refused. A set may be offered once there are none.
     pub fn objections(&self, aim: Aim, set: &Versions) -> Versions {
         let forbidden: Versions = set.iter().filter(|version| !self.permits(aim, version)).cloned().collect();
-        if aim != Aim::Lead || !forbidden.is_empty() {
+        if aim != Aim::First || !forbidden.is_empty() {
             return forbidden;
         }
         self.guide.repeated_by(set, self.lineage()).into_iter().flat_map(|(.., shared)| shared).collect()
     }
 
     pub fn is_for_later(&self, set: &Versions) -> bool {
-        [Aim::Follow, Aim::Lead].into_iter().all(|aim| !self.objections(aim, set).is_empty())
+        [Aim::Proven, Aim::First].into_iter().all(|aim| !self.objections(aim, set).is_empty())
     }
 
     /// Why a first node may not take it, as far as the rules and the pool say.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 /// The rounds whose lists are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Guide {
+pub struct KnownRounds {
     pub rounds: Vec<Listed>,
     /// `Some` in a pool that follows another.
     pub ring: Option<Ring>,
@@ -35,7 +35,7 @@ pub struct Urgent {
     /// Globs that name the fix. Without any, every update is urgent.
     pub packages: Vec<String>,
     /// Without what the emergency waives.
-    pub guide: Guide,
+    pub guide: KnownRounds,
 }
 
 impl Ring {
@@ -109,7 +109,7 @@ impl Failure<'_> {
     }
 }
 
-impl Guide {
+impl KnownRounds {
     pub fn rounds(&self, standing: Standing) -> impl Iterator<Item = &List> {
         self.rounds.iter().filter(move |round| round.standing == standing).map(|round| &round.list)
     }

@@ -4,7 +4,7 @@ use super::{
     catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
     choice::{Aim, Choice, Chooser},
     comparison::Comparison,
-    guide::{Guide, Urgent},
+    guide::{KnownRounds, Urgent},
     held::Reason,
     rules::{Exclusions, Rules},
     versions::{List, Scheme, Version, Versions, of_package},
@@ -56,14 +56,14 @@ struct Resolver<'a, M> {
 pub async fn resolve<M: PackageManager>(
     manager: &M,
     Settings { rules, exclude, scheme }: Settings<'_>,
-    guide: Option<&Guide>,
+    guide: Option<&KnownRounds>,
     now: Timestamp,
 ) -> Result<Resolution, M::Error> {
     let catalog = manager.catalog(&View::Live).await?;
     let newest = manager.resolve(&View::Live, &catalog, &Versions::new(), Reach::Usual).await?;
     let on_offer = catalog.offered.union(&newest.versions).chain(catalog.reasons.keys()).cloned().collect();
     let first_seen = &manager.note_sights(on_offer, |version| guide.is_none_or(|guide| guide.is_live(version)))?;
-    let none = Guide::default();
+    let none = KnownRounds::default();
     let chooser = Chooser {
         guide: guide.unwrap_or(&none),
         rules,
@@ -95,30 +95,30 @@ fn list_of(plan: &Plan) -> Result<List, String> {
 impl<M: PackageManager> Resolver<'_, M> {
     async fn survey(&mut self) -> Result<Resolution, M::Error> {
         // First, since the mirror may move at any moment.
-        self.fetch(Aim::Follow).await?;
+        self.fetch(Aim::Proven).await?;
         if self.chooser.guide.ring.is_some() {
-            self.fetch(Aim::Lead).await?;
+            self.fetch(Aim::First).await?;
         }
-        self.fetch(Aim::Prepare).await?;
+        self.fetch(Aim::Download).await?;
         let lead = self.lead().await?;
-        if let Some(survey) = self.urgent_survey(Aim::Lead, &lead).await? {
+        if let Some(survey) = self.urgent_survey(Aim::First, &lead).await? {
             return Ok(survey);
         }
         let mut growth = 0;
-        let mut plan = self.best_kept(Aim::Follow).await?;
+        let mut plan = self.best_kept(Aim::Proven).await?;
         if plan.is_none() && self.chooser.guide.ring.is_some() {
-            plan = self.best_kept(Aim::Lead).await?;
+            plan = self.best_kept(Aim::First).await?;
         }
         // A proven version that could not be downloaded is not passed over for a newer one.
         if plan.is_none() && self.download_problem.is_none() && !lead.versions.is_empty() {
             list_of(&lead)?;
             plan = self.download(&lead).await?.map(|size| growth = size).map(|()| lead.clone());
         } else if plan.is_none() {
-            plan = self.best_kept(Aim::Prepare).await?;
+            plan = self.best_kept(Aim::Download).await?;
         }
         // An emergency may make a round worth waiting for that the host would not yet download.
         if plan.is_none()
-            && let Some(survey) = self.urgent_survey(Aim::Prepare, &lead).await?
+            && let Some(survey) = self.urgent_survey(Aim::Download, &lead).await?
         {
             return Ok(survey);
         }
@@ -143,7 +143,7 @@ impl<M: PackageManager> Resolver<'_, M> {
         let Some(plan) = plan else { return Ok(None) };
         let mut survey = self.conclude(Some(plan), lead, growth.unwrap_or(0)).await?;
         let choice = Arc::make_mut(&mut survey.choice);
-        (choice.is_urgent, choice.is_for_later) = (true, aim == Aim::Prepare);
+        (choice.is_urgent, choice.is_for_later) = (true, aim == Aim::Download);
         Ok(Some(survey))
     }
 
@@ -227,10 +227,10 @@ impl<M: PackageManager> Resolver<'_, M> {
     }
 
     async fn lead(&self) -> Result<Plan, M::Error> {
-        if self.chooser.objections(Aim::Lead, &self.newest.versions).is_empty() {
+        if self.chooser.objections(Aim::First, &self.newest.versions).is_empty() {
             return Ok(self.newest.clone());
         }
-        self.resolve(Aim::Lead, &View::Live, self.catalog, None).await
+        self.resolve(Aim::First, &View::Live, self.catalog, None).await
     }
 
     /// `within` is what has been downloaded.
@@ -239,7 +239,7 @@ impl<M: PackageManager> Resolver<'_, M> {
         let is_refused = |version: &&Version| is_absent(version) || !self.chooser.permits(aim, version);
         let mut refused: Versions = catalog.offered.iter().filter(is_refused).cloned().collect();
         refused.extend(self.catalog.withdrawn.iter().cloned());
-        let reach = if aim == Aim::Lead && self.chooser.guide.ring.is_none() { Reach::Usual } else { Reach::Unphased };
+        let reach = if aim == Aim::First && self.chooser.guide.ring.is_none() { Reach::Usual } else { Reach::Unphased };
         for _ in 0..MOST_TRIES {
             let plan = self.manager.resolve(view, catalog, &refused, reach).await?;
             let mut objections = self.chooser.objections(aim, &plan.versions);
@@ -266,7 +266,7 @@ impl<M: PackageManager> Resolver<'_, M> {
         let guide = self.chooser.guide;
         // A package that replaces another is not among those on offer.
         let mut on_offer = self.catalog.offered.union(&self.newest.versions).filter(|it| self.is_needed(aim, it));
-        if !on_offer.any(|version| aim != Aim::Prepare || !guide.is_proven(version)) {
+        if !on_offer.any(|version| aim != Aim::Download || !guide.is_proven(version)) {
             return Ok(());
         }
         let plan = self.resolve(aim, &View::Live, self.catalog, None).await?;

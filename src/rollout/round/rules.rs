@@ -5,7 +5,10 @@ use super::{
     roles::{RUNTIME, Role},
     versions::{Scheme, Version, Versions, of_package},
 };
-use crate::rollout::{target::Target, text::matches_any};
+use crate::rollout::{
+    target::{Target, Update},
+    text::matches_any,
+};
 use std::{fmt, str::FromStr, time::Duration};
 use wildmatch::WildMatch;
 
@@ -122,7 +125,7 @@ impl Rules {
     }
 
     pub fn against_release(&self, target: &Target) -> Option<Reason> {
-        self.against_release_named([&target.label, &target.id]).filter(|_| target.is_new_release())
+        self.against_release_named([&target.label, &target.id]).filter(|_| matches!(target.update, Update::Release(_)))
     }
 }
 

@@ -3,7 +3,10 @@
 use crate::rollout::{
     format::Stored,
     names::NodeName,
-    node::state::{Outcome, Phase, Turn},
+    node::{
+        stage::{Outcome, Phase},
+        turn::Turn,
+    },
     round::change::Change,
     text::few,
     time::between,
@@ -86,7 +89,8 @@ impl Entry {
             Outcome::Upgraded => (Ending::Upgraded, None),
             Outcome::FellBack { reason } => (Ending::FellBack, reason.clone()),
             Outcome::Interrupted => (Ending::Interrupted, None),
-            Outcome::Failed => (Ending::Failed, turn.failure.clone()),
+            Outcome::WentBack { reason } => (Ending::FellBack, Some(reason.clone())),
+            Outcome::Failed { reason } => (Ending::Failed, Some(reason.clone())),
             Outcome::GaveWay { reason, .. } => (Ending::GaveWay, Some(reason.clone())),
         };
         let ends = turn.timeline.iter().skip(1).map(|(_, start)| *start).chain([finished]);

@@ -2,8 +2,12 @@
 
 use crate::rollout::{
     names::NodeName,
-    node::state::{Outcome, Stage, State},
+    node::{
+        stage::{Back, Outcome, Stage},
+        state::State,
+    },
     policy::published::policy_id,
+    target::Update,
     text::few,
 };
 
@@ -79,47 +83,43 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         let text = match (outcome, before.installed.as_deref()) {
             (Outcome::Upgraded, Some(changed @ [_, ..])) => format!("Finished; installed {}", few(changed)),
             (Outcome::Upgraded, _) => format!("Finished {target}"),
-            (Outcome::FellBack { .. } | Outcome::Interrupted, _)
-                if before.work.is_kernel() && before.undo.is_none() =>
-            {
-                format!("Back in service without {}", before.work)
+            (Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Interrupted, _) => {
+                let keeps_packages = before.work.update == Update::Kernel && !before.has_undone;
+                format!("Back in service without {}", if keeps_packages { &before.work } else { target })
             }
-            (Outcome::FellBack { .. } | Outcome::Interrupted, _) => format!("Back in service without {target}"),
-            (Outcome::Failed, _) => "Back in service after its failure".into(),
+            (Outcome::Failed { .. }, _) => "Back in service after its failure".into(),
             (Outcome::LostRace | Outcome::GaveWay { .. }, _) => return None,
         };
         return Some(Topic::Finished.says(text));
     };
-    let failure = after.failure.as_deref().unwrap_or_default();
+    let halted = "upgrades are halted until `host-upgrader resume`";
+    let has_just_booted = matches!(before.stage, Stage::Booted { .. } | Stage::GoingBack { .. });
+    let fell_back = |reason: Option<&String>| {
+        let text = match after.work.staged() {
+            Some(_) => format!("Booted the old version in place of {target}, which no node of the pool will try again"),
+            None => format!("Went back from {}, which is banned; {halted}", after.work),
+        };
+        has_just_booted.then(|| Topic::FellBack.says(reason.map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
+    };
     match (&before.stage, &after.stage) {
         (from, to) if from == to => None,
         (Stage::Claiming, Stage::Draining { .. }) => {
             let emergency = after.emergency.as_ref().map(|emergency| format!(", {emergency}"));
             Some(Topic::Started.says(format!("Starting its turn for {target}{}", emergency.unwrap_or_default())))
         }
-        (_, Stage::Maintaining) => Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off"))),
+        (Stage::Draining { .. }, Stage::Maintaining { .. }) => {
+            Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off")))
+        }
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
-        (_, Stage::Undoing) => {
-            Some(Topic::Failed.says(format!(
-                "Restoring its packages, and upgrades are halted until `host-upgrader resume`: {failure}"
-            )))
+        (_, Stage::GoingBack { reason, next: Back::RestorePackages }) => {
+            Some(Topic::Failed.says(format!("Restoring its packages, and {halted}: {reason}")))
         }
-        (_, Stage::RollingBack) => Some(Topic::Rebooting.says(format!("Rolling back, since {failure}"))),
-        (Stage::Booted { .. } | Stage::Undoing, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => {
-            let text = match after.work.is_release() {
-                true => {
-                    format!("Booted the old version in place of {target}, which no node of the pool will try again")
-                }
-                false => format!(
-                    "Went back from {}, which is banned; upgrades are halted until `host-upgrader resume`",
-                    after.work
-                ),
-            };
-            Some(Topic::FellBack.says(reason.as_ref().map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
+        (_, Stage::GoingBack { reason, next: Back::BootOld }) => {
+            Some(Topic::Rebooting.says(format!("Rolling back, since {reason}")))
         }
-        (_, Stage::Failed) => {
-            Some(Topic::Failed.says(format!("Failed, and upgrades are halted until `host-upgrader resume`: {failure}")))
-        }
+        (_, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => fell_back(reason.as_ref()),
+        (_, Stage::Verifying { outcome: Outcome::WentBack { reason } }) => fell_back(Some(reason)),
+        (_, Stage::Failed { reason }) => Some(Topic::Failed.says(format!("Failed, and {halted}: {reason}"))),
         (_, Stage::Leaving { outcome: Outcome::GaveWay { reason, .. } }) => {
             Some(Topic::GaveWay.says(format!("Stopping, to retry later: {reason}")))
         }

@@ -5,7 +5,7 @@ use crate::rollout::{
     policy::follows::Follows,
     pool::{
         record::Record,
-        ring::{Broken, Census, Trouble},
+        ring::{Broken, FollowedPool, Trouble},
     },
     text::few,
     time::show_instant,
@@ -36,7 +36,7 @@ impl RingWait {
     }
 
     /// The same for its Nodes. A holder is down on purpose, until it is overdue.
-    pub fn for_nodes(pool: &Pool, census: &Census<'_>) -> Option<Self> {
+    pub fn for_nodes(pool: &Pool, census: &FollowedPool<'_>) -> Option<Self> {
         if census.counted().next().is_none() {
             return Some(Self::Broken(Broken::Empty(pool.clone())));
         }
@@ -44,11 +44,11 @@ impl RingWait {
     }
 
     /// It holds up only what its node has not finished.
-    pub fn for_checks(pool: &Pool, census: &Census<'_>) -> Option<Self> {
+    pub fn for_checks(pool: &Pool, census: &FollowedPool<'_>) -> Option<Self> {
         Self::for_trouble(pool, census, |trouble| trouble == Trouble::CannotCheck)
     }
 
-    fn for_trouble(pool: &Pool, census: &Census<'_>, counts: fn(Trouble) -> bool) -> Option<Self> {
+    fn for_trouble(pool: &Pool, census: &FollowedPool<'_>, counts: fn(Trouble) -> bool) -> Option<Self> {
         let mut idle = census.counted().filter(|node| census.record.holder(&node.name).is_none());
         idle.find_map(|node| {
             let trouble = node.trouble.filter(|trouble| counts(*trouble))?;

@@ -26,7 +26,7 @@ pub enum Wait {
     Access(String),
     Credentials(String),
     ApiReady,
-    /// No last look can be had, since the reads are too old by the time they arrive.
+    /// No final check can be had, since the reads are too old by the time they arrive.
     SlowApi,
     /// The API answers, but in a way that will not change by itself.
     ApiAnswer(String),
@@ -205,7 +205,7 @@ impl Wait {
     }
 
     /// It usually ends by itself, and needs an admin once it has lasted this long.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn needs_admin_after(&self) -> Option<Duration> {
         matches!(
             self,
             Self::NodesDown { .. } | Self::ControlPlane(_) | Self::Kured(_) | Self::Health(_) | Self::UnownedPods(_)

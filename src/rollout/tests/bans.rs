@@ -7,7 +7,7 @@ use super::{
 };
 use crate::rollout::{
     names::{NodeName, TargetId},
-    node::state::Fallback,
+    node::state::LocalBan,
     pool::proofs::MOST_BANS,
     status::wait::Wait,
     target::Kind,
@@ -94,7 +94,7 @@ fn a_node_takes_its_ban_to_another_pool_and_not_the_count_of_lifted_ones() {
     let mut pool = pool(&["a=1"], "a=2");
     let release = pool.world.hosts[0].inputs.choice.list.as_ref().unwrap().id().clone();
     let old_pool = Some("old".parse().unwrap());
-    pool.world.hosts[0].state.fallback =
-        Some(Fallback { release, retries: 7, pool: old_pool, reason: None, list: None });
-    assert_eq!((pool.waits(0), pool.world.record().retries), ("banned", 0));
+    pool.world.hosts[0].state.local_ban =
+        Some(LocalBan { update: release, bans_lifted: 7, pool: old_pool, reason: None, list: None });
+    assert_eq!((pool.waits(0), pool.world.record().bans_lifted), ("banned", 0));
 }

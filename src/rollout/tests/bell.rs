@@ -32,7 +32,7 @@ fn finish(world: &mut World, index: usize, configuration: &str) {
 
 /// Whether a change of the Lease would reach it now.
 fn hears(world: &World, index: usize) -> bool {
-    let quiet = world.hosts[index].memory.distance.as_ref().map(|distance| distance.bells[&Query::Lease]);
+    let quiet = world.hosts[index].memory.bell_watch.as_ref().map(|bell_watch| bell_watch.bells[&Query::Lease]);
     quiet.is_none_or(|quiet| world.record().bell.as_ref().is_some_and(|bell| bell.level() > quiet))
 }
 
@@ -97,7 +97,7 @@ fn a_far_node_notes_a_check_without_a_read_but_begins_no_turn_so() {
 fn thousand_waiters(now: Timestamp) -> (Record, Vec<Ticket>) {
     let mut record = busy_pool().0.record().clone();
     record.survey.as_mut().unwrap().nodes = 1000;
-    record.ring(None, now);
+    record.update_bell(None, now);
     let tickets = (0..1000).map(|number| record.bell.as_ref().unwrap().draw(number * 65)).collect();
     (record, tickets)
 }
@@ -112,7 +112,7 @@ fn a_queue_that_runs_dry_lets_a_thousand_waiters_bid_about_twenty_a_second() {
     let (mut record, mut waiting) = thousand_waiters(now);
     let mut delays = Vec::new();
     while record.queue.pop().is_some() {
-        record.ring(None, now);
+        record.update_bell(None, now);
         waiting.retain(|&ticket| record.delay_after_call(ticket).map(|delay| delays.push(delay)).is_none());
     }
     let soon = within_five_seconds(delays);
@@ -126,9 +126,9 @@ fn waiters_that_hear_late_or_lose_their_write_keep_that_pace() {
     let place = record.queue[0].clone();
     for _ in 0..3 {
         record.queue.clear();
-        record.ring(None, now);
+        record.update_bell(None, now);
         record.enqueue(place.clone(), now);
-        record.ring(None, now);
+        record.update_bell(None, now);
     }
     let late = within_five_seconds(waiting.iter().map(|&ticket| record.delay_after_call(ticket).unwrap()));
     let lost = within_five_seconds((0..1000).map(|number| record.delay_after_loss(number * 65)));
@@ -139,7 +139,7 @@ fn waiters_that_hear_late_or_lose_their_write_keep_that_pace() {
 fn an_order_is_news() {
     let (mut world, outsider) = busy_pool();
     world.record_mut().orders += 1;
-    world.record_mut().ring(None, START);
+    world.record_mut().update_bell(None, START);
     assert!(hears(&world, 0) && hears(&world, outsider));
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::Pod,
-    node::{state::Stage, surge::REPLACED},
+    node::{stage::Stage, surge::REPLACED},
     observe::freshness::Facts,
     policy::{Policy, published::Published},
     target::Kind,
@@ -154,7 +154,7 @@ impl Rollout {
                     world
                         .hosts
                         .iter_mut()
-                        .filter(|host| host.state.fallback.is_some())
+                        .filter(|host| host.state.local_ban.is_some())
                         .for_each(|host| host.reboots = 0);
                 }
                 world.record_mut().lift_bans();
@@ -272,7 +272,8 @@ impl Model for Rollout {
             ];
             events.extend(possible.into_iter().filter_map(|(is_possible, event)| is_possible.then_some(event)));
         }
-        let has_failed = world.hosts.iter().any(|host| host.state.turn.as_ref().is_some_and(|it| it.failure.is_some()));
+        let has_failed =
+            world.hosts.iter().any(|host| host.state.turn.as_ref().is_some_and(|it| it.failure().is_some()));
         events.extend((has_failed || world.record().halt.is_some()).then_some(Event::AdminResumes));
         events.extend(moment.in_flight.as_ref().map(|_| Event::LateWriteLands));
         let has_moved =

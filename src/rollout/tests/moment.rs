@@ -8,8 +8,10 @@ use crate::rollout::{
     cluster::objects::Revision,
     machine::Action,
     node::{
-        state::{DrainStep, Stage, State, Turn},
+        stage::{DrainStep, Stage},
+        state::State,
         surge::StrayCheck,
+        turn::Turn,
     },
     observe::{
         facts::{Fact, Query},
@@ -20,7 +22,7 @@ use crate::rollout::{
     pool::{
         pause::Pause,
         record::{Lease, Record},
-        survey::Survey,
+        survey::PoolCount,
     },
     time::{DAY, MINUTE, Now, after},
 };
@@ -137,7 +139,7 @@ impl Moment {
 
     /// A survey says that no node is down, so that it is always used.
     fn date_surveys(&mut self, taken: Timestamp) {
-        let survey = Some(Survey { taken, nodes: 3, down: 0, unknown: [].into() });
+        let survey = Some(PoolCount { taken, nodes: 3, down: 0, unknown: [].into() });
         self.each_record(|record| (record.survey, record.bell) = (survey.clone(), None));
     }
 
@@ -154,7 +156,7 @@ impl Moment {
         }
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
-        (memory.lineup, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
+        (memory.queue_seen, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
         // Time stands still, so what is checked later is the same whenever it was noted.
         (memory.surge.check, memory.request_seen) = (StrayCheck::LastAt(DAY + MINUTE), None);
         memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
@@ -203,7 +205,7 @@ impl Moment {
         Some(())
     }
 
-    /// `reclaim-after` is far longer than a read stays good for a last look.
+    /// `reclaim-after` is far longer than a read stays good for a final check.
     pub fn outlast_reads_of_reclaimed_hosts(&mut self) {
         let holders = self.world.record().holder_names();
         for (host, decided) in self.world.hosts.iter_mut().zip(&self.decided) {
@@ -269,7 +271,7 @@ impl Moment {
                 let job = world.hosts[index].running_unit().filter(|job| *job != Job::Install)?;
                 world.hosts[index].report_unit(job, JobResult::Failed("it failed".into()), now(index, 0));
             }
-            // One that is saved after the last look cannot be seen.
+            // One that is saved after the final check cannot be seen.
             Fault::Typo(index) if self.decided[index].is_some() => return None,
             Fault::Typo(index) => {
                 world.hosts[index].state.turn.as_ref()?;

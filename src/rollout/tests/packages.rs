@@ -5,7 +5,7 @@ use crate::rollout::{
     round::{
         catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
         choice::{Choice, FirstSeen},
-        guide::Guide,
+        guide::KnownRounds,
         resolution::{Settings, resolve},
         rules::{Exclusions, Kubernetes, Rules},
         versions::{List, Scheme, Version, Versions, of_package},
@@ -75,7 +75,7 @@ impl Packages {
     }
 
     /// It has none of the admin's rules, so that the decisions must keep them alone.
-    pub fn choose(&mut self, guide: Option<&Guide>) -> Choice {
+    pub fn choose(&mut self, guide: Option<&KnownRounds>) -> Choice {
         let exclude = Exclusions { named: Vec::new(), kubernetes: Kubernetes::Runtime };
         let settings = Settings { rules: &Rules::default(), exclude: &exclude, scheme: Scheme::Dpkg };
         let manager = Manager(RefCell::new(self));

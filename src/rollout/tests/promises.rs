@@ -7,7 +7,10 @@ use super::{
 use crate::rollout::{
     machine::{Action, Reboot},
     names::Pool,
-    node::state::{Outcome, Stage, Turn},
+    node::{
+        stage::{Outcome, Stage},
+        turn::Turn,
+    },
     observe::{
         facts::{Fact, Query},
         inputs::Job,
@@ -16,7 +19,7 @@ use crate::rollout::{
     pool::{
         emergency::Emergency,
         record::Record,
-        ring::{Trouble, Witness},
+        ring::{FollowedNode, Trouble},
     },
     round::versions::{Version, of_package},
     source::BootOrder,
@@ -90,7 +93,7 @@ impl World {
     }
 
     pub fn judge_hand_over(&mut self, index: usize, now: Now) {
-        self.require(has_had_last_look(&self.hosts[index], now), "no node is handed over without a last look");
+        self.require(has_had_final_check(&self.hosts[index], now), "no node is handed over without a final check");
     }
 
     /// For a host that has just saved its state.
@@ -123,7 +126,7 @@ impl World {
             !other.is_released && !other.is_deleted && (other.is_out() || other.running_unit().is_some())
         };
         let unproven: Vec<_> = list.iter().filter(|version| !is_soaked(version)).collect();
-        // A slot that is erased just after the last look cannot be seen to be.
+        // A slot that is erased just after the final check cannot be seen to be.
         let is_alone = unproven.is_empty() || host.is_deleted || host.is_released || !others().any(is_busy);
         let spreads = unproven.iter().any(|version| others().any(|other| has(other, version)));
         let mut replaced = list.iter().flat_map(|version| of_package(&own.installed, version));
@@ -137,7 +140,7 @@ impl World {
     }
 
     fn judge_disruption(&mut self, host: &Host, now: Now) {
-        self.require(has_had_last_look(host, now), "no install or reboot without a last look");
+        self.require(has_had_final_check(host, now), "no install or reboot without a final check");
         self.require(!host.is_in_hands, "a node in maintenance is left alone");
         self.require(
             self.followed.as_ref().is_none_or(|(_, nodes)| has_run_well(nodes, host)),
@@ -198,8 +201,8 @@ fn seen_emergency(host: &Host, now: Now) -> Option<&Emergency> {
     orders.emergency.as_ref().filter(|emergency| now.shared() < emergency.until)
 }
 
-/// The other pool's Lease is read at the last look, and its Nodes at the end of the drain, which a restart forgets.
-fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
+/// The other pool's Lease is read at the final check, and its Nodes at the end of the drain, which a restart forgets.
+fn has_run_well(nodes: &[FollowedNode], host: &Host) -> bool {
     let Some(Fact::FollowedLease(Some(lease))) = host.facts.get(&Query::FollowedLease(Pool::new("staging"))) else {
         return false;
     };
@@ -208,7 +211,7 @@ fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
         .census
         .as_ref()
         .is_none_or(|census| !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. })));
-    let has_upgraded = |node: &Witness| match (&node.runs, &host.inputs.choice.list) {
+    let has_upgraded = |node: &FollowedNode| match (&node.runs, &host.inputs.choice.list) {
         (Some(runs), Some(list)) => list.iter().any(|it| runs.since(it).is_some()) || !node.rounds.is_empty(),
         _ => node.running.as_deref() == Some("new"),
     };
@@ -216,7 +219,7 @@ fn has_run_well(nodes: &[Witness], host: &Host) -> bool {
 }
 
 /// Judged on what the daemon has read since it last waited, since no read can see what happens after it.
-fn has_had_last_look(host: &Host, now: Now) -> bool {
+fn has_had_final_check(host: &Host, now: Now) -> bool {
     let Some(turn) = host.state.turn.as_ref().filter(|_| host.configuration_mistake.is_none()) else { return false };
     if turn.pool.is_none() {
         return true;
@@ -233,5 +236,5 @@ fn has_had_last_look(host: &Host, now: Now) -> bool {
         && record.holder(&node.name).is_some()
         && record.halt.is_none()
         && lease.pause.is_none()
-        && (is_drained || !turn.work.kind.drains())
+        && (is_drained || !turn.work.drains())
 }

@@ -5,11 +5,11 @@ use super::{
     pool::Pool,
     world::{World, bump},
 };
-use crate::rollout::pool::record::Lease;
 use crate::rollout::{
     names::{Pool as Name, TargetId},
     pool::{
-        ring::{self, Broken, Link, Trouble, Witness},
+        record::Lease,
+        ring::{self, Broken, FollowedNode, FollowsLabel, Trouble},
         runs::Runs,
     },
     target::Kind,
@@ -27,12 +27,12 @@ pub struct Rings {
 
 impl World {
     /// What a pool that follows this one reads. `before` is what its nodes had published.
-    pub fn as_followed(&self, before: &[Witness], now: Timestamp) -> (Lease, Vec<Witness>) {
+    pub fn as_followed(&self, before: &[FollowedNode], now: Timestamp) -> (Lease, Vec<FollowedNode>) {
         let runs = |host: &Host| {
             let before = before.iter().find(|node| node.name == host.node.name).and_then(|node| node.runs.clone());
             host.packages.as_ref().map(|_| Runs::renewed(before, &host.inputs.choice, now))
         };
-        let witnesses = self.hosts.iter().map(|host| Witness {
+        let followed_nodes = self.hosts.iter().map(|host| FollowedNode {
             name: host.node.name.clone(),
             trouble: (!host.node.is_ready()).then_some(Trouble::NotReady),
             runs: runs(host),
@@ -41,9 +41,9 @@ impl World {
             finished_rounds: host.inputs.choice.finished.clone(),
             rounds: host.inputs.choice.has.clone(),
             banned: host.memory.for_followers.banned.clone(),
-            ..Witness::default()
+            ..FollowedNode::default()
         });
-        (self.lease.clone(), witnesses.collect())
+        (self.lease.clone(), followed_nodes.collect())
     }
 }
 
@@ -289,17 +289,18 @@ fn a_node_there_on_another_image_with_the_same_label_has_not_finished() {
 #[test]
 fn a_chain_ends_or_is_broken_in_a_named_way() {
     let names = |names: &str| names.split(' ').map(Name::new).collect::<Vec<_>>();
-    let chain = |last: Link| {
-        let link = |pool: &Name| Ok::<_, ()>(if &**pool == "b" { Link::To(Name::new("a")) } else { last.clone() });
+    let chain = |last: FollowsLabel| {
+        let link =
+            |pool: &Name| Ok::<_, ()>(if &**pool == "b" { FollowsLabel::To(Name::new("a")) } else { last.clone() });
         ring::chain(&Name::new("c"), &Name::new("b"), link).unwrap()
     };
-    assert_eq!(chain(Link::End), Ok(names("b a")));
-    assert_eq!(chain(Link::To(Name::new("c"))), Err(Broken::Loop(names("c b a c"))));
-    assert_eq!(chain(Link::To(Name::new("b"))), Err(Broken::Loop(names("c b a b"))));
+    assert_eq!(chain(FollowsLabel::End), Ok(names("b a")));
+    assert_eq!(chain(FollowsLabel::To(Name::new("c"))), Err(Broken::Loop(names("c b a c"))));
+    assert_eq!(chain(FollowsLabel::To(Name::new("b"))), Err(Broken::Loop(names("c b a b"))));
     assert_eq!(
-        [chain(Link::Missing), chain(Link::Empty)],
+        [chain(FollowsLabel::Missing), chain(FollowsLabel::Empty)],
         [Broken::Missing, Broken::Empty].map(|why| Err(why(Name::new("a"))))
     );
-    let endless = |pool: &Name| Ok::<_, ()>(Link::To(Name::new(format!("{pool}x"))));
+    let endless = |pool: &Name| Ok::<_, ()>(FollowsLabel::To(Name::new(format!("{pool}x"))));
     assert_eq!(ring::chain(&Name::new("c"), &Name::new("b"), endless), Ok(Err(Broken::TooLong)));
 }

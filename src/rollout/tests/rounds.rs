@@ -200,7 +200,7 @@ fn a_ban_whose_versions_are_replaced_is_the_only_one_to_make_room() {
     let record = pool.world.record_mut();
     assert_eq!(record.failed[0].replaced, ["a".into()].into());
     (0..32).for_each(|number| record.ban(&TargetId::new(number.to_string()), &NodeName::new("n"), None));
-    assert!(record.failed.iter().map(|ban| ban.release.parse::<u8>().unwrap()).eq(0..32));
+    assert!(record.failed.iter().map(|ban| ban.update.parse::<u8>().unwrap()).eq(0..32));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::rollout::{
     },
     policy::Share,
     pool::{
-        queue::{Footing, PLACES, stagger},
+        queue::{BidRight, PLACES, stagger},
         record::{Candidate, Holder, QueueEntry, Record},
         slots::Conflict,
     },
@@ -127,12 +127,16 @@ fn the_longest_wait_goes_first_and_outsiders_displace_only_with_cause() {
     (0..PLACES).for_each(|number| record.enqueue(since(&format!("n{number}"), MINUTE * number as u32), START));
     assert_eq!(record.ahead_of(&since("n4", 4 * MINUTE), START), [NodeName::new("n5")]);
     let closed = |place| QueueEntry { opens: Some(Timestamp::MAX), ..place };
-    for (outsider, patience) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)] {
-        assert_eq!(record.patience(&outsider, Footing::MayBid, START), SECOND * patience);
+    for (outsider, stall_limit) in [(since("a", DAY), 0), (since("a", 30 * MINUTE), 30), (closed(since("a", DAY)), 600)]
+    {
+        assert_eq!(record.stall_limit(&outsider, BidRight::MayBid, START), SECOND * stall_limit);
     }
     record.queue = record.queue.into_iter().map(closed).collect();
-    assert_eq!(record.patience(&since("a", MINUTE), Footing::MayBid, START), Duration::ZERO);
-    assert_eq!(record.patience(&closed(since("missed the last window", DAY)), Footing::MayBid, START), Duration::ZERO);
+    assert_eq!(record.stall_limit(&since("a", MINUTE), BidRight::MayBid, START), Duration::ZERO);
+    assert_eq!(
+        record.stall_limit(&closed(since("missed the last window", DAY)), BidRight::MayBid, START),
+        Duration::ZERO
+    );
     assert!(
         (0..=u16::MAX).filter(|&random| stagger(random) < SECOND / 2).count() < 200 && stagger(u16::MAX) <= 2 * SECOND
     );

@@ -42,7 +42,7 @@ struct Figures {
 }
 
 fn quiet_until(host: &Host) -> Option<Level> {
-    host.memory.distance.as_ref()?.bells.get(&Query::Lease).copied()
+    host.memory.bell_watch.as_ref()?.bells.get(&Query::Lease).copied()
 }
 
 impl Scenario {
@@ -148,10 +148,10 @@ impl Scenario {
                         let host = &mut world.hosts[index];
                         // A node that is far from a turn goes on seeing the Lease that it last read.
                         if host.facts.is_fresh(&Query::Lease) || quiet_until(host).is_none() {
-                            let distance = host.memory.distance.as_ref();
+                            let bell_watch = host.memory.bell_watch.as_ref();
                             read_again[index] =
-                                time + distance.map_or(Duration::ZERO, |distance| distance.between_reads);
-                            host.stale_watches = distance
+                                time + bell_watch.map_or(Duration::ZERO, |bell_watch| bell_watch.between_reads);
+                            host.stale_watches = bell_watch
                                 .map(|_| (Query::Lease, Fact::Lease(world.lease.clone())))
                                 .into_iter()
                                 .collect();

@@ -8,7 +8,8 @@ use crate::rollout::{
     format::{decode, encode},
     node::{
         edit::REBOOT,
-        state::{Stage, State, Undo},
+        stage::{Back, DrainStep, Outcome, Stage},
+        state::State,
     },
     observe::{
         inputs,
@@ -20,6 +21,7 @@ use crate::rollout::{
     tests::world::Next,
     time::{MINUTE, after},
 };
+use serde_json::json;
 
 struct Run {
     world: World,
@@ -125,7 +127,7 @@ fn a_requested_reboot_is_judged_by_the_kernel_that_it_would_start() {
 fn a_trial_is_called_off_again_if_the_boot_loader_has_refused() {
     let mut run = Run::with_trial_set();
     let host = &mut run.world.hosts[0];
-    host.state.turn.as_mut().unwrap().stage = Stage::Failed;
+    host.state.turn.as_mut().unwrap().stage = Stage::Failed { reason: "a test".into() };
     let refused = inputs::Run::Ended { result: JobResult::Failed("no room".into()), at: MINUTE };
     host.inputs.jobs.insert(Job::Boot(BootOrder::Running), refused);
     run.minutes += 1;
@@ -156,7 +158,7 @@ fn a_node_that_is_unhealthy_after_its_undo_stays_cordoned_and_never_loops() {
     run.step();
     run.world.hosts[0].set_ready(false);
     assert_eq!(run.end(), ("failed", false, true, 0));
-    assert_eq!(run.world.hosts[0].state.turn.as_ref().unwrap().undo, Some(Undo::Ended));
+    assert!(run.world.hosts[0].state.turn.as_ref().unwrap().has_undone);
 }
 
 #[test]
@@ -166,8 +168,7 @@ fn a_power_cut_before_the_trial_bans_nothing() {
     run.world.hosts[0].end_unit(Quality::Good, at(START, MINUTE));
     let host = &mut run.world.hosts[0];
     let turn = host.state.turn.as_mut().unwrap();
-    (turn.work, turn.stage) =
-        (Target::kernel("2"), Stage::Draining { step: crate::rollout::node::state::DrainStep::LastLook });
+    (turn.work, turn.stage) = (Target::kernel("2"), Stage::Draining { step: DrainStep::FinalCheck });
     host.boot_order = BootOrder::Running;
     run.boot();
     assert_eq!(run.end(), ("idle", true, false, 2));
@@ -202,12 +203,28 @@ fn a_trial_is_called_off_when_the_turn_stops_short_of_its_reboot() {
 }
 
 #[test]
-fn an_older_daemon_reads_an_undo_as_a_failure() {
+fn an_older_daemon_reads_each_step_of_going_back_as_a_stage_that_it_knows() {
     let mut run = Run::new(Quality::Good, None);
     run.step();
     let mut state = run.world.hosts[0].state.clone();
-    let turn = state.turn.as_mut().unwrap();
-    (turn.stage, turn.undo) = (Stage::Undoing, Some(Undo::Begun));
-    assert!(encode(&state).contains(r#""stage":{"name":"failed"}"#));
-    assert_eq!(decode::<State>(&encode(&state)), Ok(state));
+    let reason = || "why".to_string();
+    let leaving = |outcome| json!({"name": "leaving", "outcome": outcome});
+    for (stage, stored, undo) in [
+        (Back::RestorePackages.because(reason()), json!({"name": "failed"}), "begun"),
+        (Back::BootOld.because(reason()), json!({"name": "rebooting"}), "ended"),
+        (Back::JudgeBoot.because(reason()), json!({"name": "booted", "cause": "requested"}), "ended"),
+        (Stage::Failed { reason: reason() }, json!({"name": "failed"}), "ended"),
+        (Stage::Leaving { outcome: Outcome::Failed { reason: reason() } }, leaving(json!({"name": "failed"})), "ended"),
+        (
+            Stage::Leaving { outcome: Outcome::WentBack { reason: reason() } },
+            leaving(json!({"name": "fell-back", "reason": "why"})),
+            "ended",
+        ),
+    ] {
+        let turn = state.turn.as_mut().unwrap();
+        (turn.stage, turn.has_undone) = (stage, true);
+        let written = &json!(state)["hold"];
+        assert_eq!([&written["stage"], &written["failure"], &written["undo"]], [&stored, &json!("why"), &json!(undo)]);
+        assert_eq!(decode::<State>(&encode(&state)).as_ref(), Ok(&state));
+    }
 }

@@ -45,7 +45,7 @@ fn one_that_runs_for_ever_is_named_lets_the_others_go_and_needs_an_admin_after_a
     world.hosts[0].pods.push(bare(""));
     let wait = world.run(0, &policy(""), at(START, MINUTE)).unwrap();
     assert!(wait.to_string().contains("default/bare") && !wait.needs_admin());
-    assert_eq!(wait.patience(), Some(HOUR));
+    assert_eq!(wait.needs_admin_after(), Some(HOUR));
     world.hosts.swap(0, 1);
     assert_eq!(waits(&mut world, "", MINUTE), "reboot");
 }

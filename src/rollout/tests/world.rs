@@ -4,7 +4,8 @@
 use super::{
     host::{Host, Power, Quality, Software},
     packages::versions,
-    replica_set::{self, ReplicaSet},
+    replica_set,
+    replica_set::ReplicaSet,
 };
 use crate::rollout::{
     cluster::{
@@ -17,11 +18,7 @@ use crate::rollout::{
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
-        control_plane::Sight,
-        edit::Edit,
-        maintenance::Maintenance,
-        mark::CLAIM,
-        state::{Stage, State},
+        control_plane::Sight, edit::Edit, maintenance::Maintenance, mark::CLAIM, stage::Stage, state::State,
         surge::REPLACED,
     },
     observe::{
@@ -34,7 +31,7 @@ use crate::rollout::{
         emergency::Emergency,
         orders::Orders,
         record::{Lease, Progress, Record},
-        ring::{Link, Witness},
+        ring::{FollowedNode, FollowsLabel},
     },
     round::versions::{List, NoList, Version},
     source::BootOrder,
@@ -62,7 +59,7 @@ pub struct World {
     pub policy: Published,
     pub orders: Arc<Orders>,
     /// The pool that this one may follow, with what its nodes say.
-    pub followed: Option<(Lease, Vec<Witness>)>,
+    pub followed: Option<(Lease, Vec<FollowedNode>)>,
     /// Some node may have skipped a soak with good reason.
     pub was_expedited: bool,
     pub set: Option<ReplicaSet>,
@@ -227,7 +224,7 @@ impl World {
         let failed: Vec<_> = marks.map(|mark| mark.holder).filter(|it| it.progress == Progress::Failed).collect();
         self.steer(|record| record.resume(&failed).1.into_keys().collect());
         for host in self.hosts.iter_mut().filter(|host| host.state.turn.as_ref().is_some_and(|it| it.pool.is_none())) {
-            host.inputs.requests.resume = host.state.turn.as_ref().is_some_and(|turn| turn.failure.is_some());
+            host.inputs.requests.resume = host.state.turn.as_ref().is_some_and(|turn| turn.failure().is_some());
         }
     }
 
@@ -288,12 +285,12 @@ impl World {
             Query::Policy => Fact::Policy(self.policy.clone()),
             Query::Orders => Fact::Orders(self.orders.clone()),
             Query::FollowedLease(_) => Fact::FollowedLease(self.followed.clone().map(|(lease, _)| lease)),
-            Query::Link(_) => Fact::Link(
-                self.followed
-                    .as_ref()
-                    .map_or(Link::Missing, |(_, nodes)| if nodes.is_empty() { Link::Empty } else { Link::End }),
-            ),
-            Query::Witnesses(_) => Fact::Witnesses(self.followed.clone()?.1),
+            Query::FollowsLabel(_) => {
+                Fact::FollowsLabel(self.followed.as_ref().map_or(FollowsLabel::Missing, |(_, nodes)| {
+                    if nodes.is_empty() { FollowsLabel::Empty } else { FollowsLabel::End }
+                }))
+            }
+            Query::FollowedNodes(_) => Fact::FollowedNodes(self.followed.clone()?.1),
             Query::Lists(_, sets) => {
                 let read = |id| self.lists.as_ref().ok_or(NoList::NotGranted)?.get(id).cloned().ok_or(NoList::Missing);
                 Fact::Lists(sets.iter().map(|id| (id.clone(), read(id))).collect())
@@ -362,7 +359,7 @@ impl World {
                     memory.state_changed(state, &next);
                     let is_installing = |state: &State| state.stage() == Some(&Stage::Installing);
                     unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
-                    let hands_over = next.stage() == Some(&Stage::Maintaining)
+                    let hands_over = next.stage() == Some(&Stage::Maintaining { has_pods: false })
                         && matches!(state.stage(), Some(Stage::Draining { .. }));
                     *state = *next;
                     if hands_over {

@@ -11,7 +11,7 @@ use crate::{
         names::TargetId,
         observe::check::Installed,
         source::{Offer, Running, Withheld},
-        target::{Kind, Target},
+        target::{Kind, Staged, Target},
         time::{HOUR, MINUTE, SECOND},
     },
 };
@@ -76,7 +76,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(host: Host, remembered: Option<&Target>) -> Self {
-        let remembered = remembered.filter(|target| target.kind == Kind::Release).map(|target| target.id.to_string());
+        let remembered =
+            remembered.filter(|target| target.staged() == Some(Staged::ForAnyBoot)).map(|target| target.id.to_string());
         Self {
             partition: Partition::new(host.places.clone()),
             host,

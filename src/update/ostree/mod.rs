@@ -112,7 +112,8 @@ impl Ostree {
             (Some(target), _) => Ok(Offer::Withheld(target, Withheld::Discarded)),
             (None, Some(left)) => {
                 // Only a check can bring it back, and a check stages locked.
-                Ok(Offer::Withheld(Target { kind: Kind::LockedRelease, ..sysroot.target(left) }, Withheld::RolledBack))
+                let left = sysroot.target(left);
+                Ok(Offer::Withheld(Target::new(Kind::LockedRelease, &*left.id, &left.label), Withheld::RolledBack))
             }
             (None, None) => Ok(Offer::Known(pending)),
         }
@@ -170,7 +171,7 @@ impl Ostree {
 
     /// What is locked must be finalized, whatever it was when the turn began.
     pub async fn reboot_into(&self, target: &Target) -> Answer {
-        if !target.is_release() {
+        if target.staged().is_none() {
             return logind::reboot(&self.host.systemd.bus).await;
         }
         let sysroot = match self.sysroot().await {

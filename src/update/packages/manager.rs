@@ -1,6 +1,6 @@
 //! What apt and dnf are both asked.
 
-use super::{apt::Apt, dnf::Dnf, first_seen, inventory::Inventory, kept, room, tools::Tools};
+use super::{apt::Apt, dnf::Dnf, first_seen, fixes::Fixes, inventory::Inventory, kept, room, tools::Tools};
 use crate::{
     base::clock,
     rollout::round::{
@@ -8,7 +8,7 @@ use crate::{
         choice::FirstSeen,
         versions::{List, Scheme, Version, Versions},
     },
-    update::{Error, packages::Fixes},
+    update::Error,
 };
 use std::path::Path;
 

@@ -26,7 +26,7 @@ use crate::{
         round::{
             catalog::{PackageManager, Reach, View},
             choice::Choice,
-            guide::Guide,
+            guide::KnownRounds,
             held::Reason,
             lacking::Lacking,
             resolution::{self, Resolution, Settings},
@@ -69,7 +69,7 @@ struct Surveyed {
     /// The reboots that only a command can find.
     reboots: Vec<Target>,
     lacking: Arc<Vec<Lacking>>,
-    guide: Option<Guide>,
+    guide: Option<KnownRounds>,
     database_changed: Option<SystemTime>,
 }
 
@@ -77,7 +77,7 @@ pub struct Packages {
     tools: Tools,
     pub scheme: Scheme,
     /// `None` after a start or an install, until the node is free to choose again.
-    pub guide: RefCell<Option<Guide>>,
+    pub guide: RefCell<Option<KnownRounds>>,
     /// Held while any command runs.
     survey: Mutex<Option<Surveyed>>,
     prepared: Cell<Option<Prepared>>,

@@ -5,7 +5,7 @@ use crate::{
         lacking::Cve,
         versions::{Scheme, Version, Versions, of_package},
     },
-    update::packages::Fixes,
+    update::packages::fixes::Fixes,
 };
 
 /// Some commands print an epoch of 0, and others leave it out.

@@ -8,6 +8,7 @@ mod catalog;
 mod undo;
 
 use super::{
+    fixes::Fixes,
     inventory::Inventory,
     kept,
     manager::Purpose,
@@ -24,7 +25,7 @@ use crate::{
         },
         text::few,
     },
-    update::{Error, packages::Fixes},
+    update::Error,
 };
 use std::{
     collections::BTreeSet,

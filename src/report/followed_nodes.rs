@@ -7,7 +7,7 @@ use crate::{
     rollout::{
         cluster::objects::Node,
         pool::{
-            ring::{Trouble, Witness},
+            ring::{FollowedNode, Trouble},
             runs::Runs,
         },
         text::one_line,
@@ -15,14 +15,16 @@ use crate::{
 };
 use jiff::Timestamp;
 
-pub async fn read(cluster: &Cluster) -> Result<Vec<Witness>, Error> {
+pub async fn read(cluster: &Cluster) -> Result<Vec<FollowedNode>, Error> {
     let mut all = Vec::new();
     // An autoscaler removes a node for reasons of its own.
-    cluster.each_pool_node(|node| all.extend((!node.is_being_deleted).then(|| witness(node, cluster.now())))).await?;
+    cluster
+        .each_pool_node(|node| all.extend((!node.is_being_deleted).then(|| followed_node(node, cluster.now()))))
+        .await?;
     Ok(all)
 }
 
-fn witness(node: Node, now: Timestamp) -> Witness {
+fn followed_node(node: Node, now: Timestamp) -> FollowedNode {
     let is_silent = Details::of(&node).is_some_and(|details| details.is_silent(now));
     let summary = Summary::of(&node).filter(|summary| !summary.is_stopped() && !is_silent);
     let trouble = match &summary {
@@ -33,7 +35,7 @@ fn witness(node: Node, now: Timestamp) -> Witness {
     // After a downgrade, nothing keeps the annotation true.
     let runs = Runs::of(&node).filter(|_| Summary::of(&node).is_some_and(|it| it.daemon.as_deref() != Some("0.1.0")));
     let Summary { needs_reboot, rounds, finished_rounds, has_banned, release, .. } = summary.unwrap_or_default();
-    Witness {
+    FollowedNode {
         trouble,
         is_in_turn: node.mark().is_some(),
         needs_reboot,

@@ -4,7 +4,8 @@ use super::{Flow, POLL, Pass, Step};
 use crate::rollout::{
     node::{
         edit::Edit,
-        state::{DrainMode, DrainStep, Retry, Stage, Turn},
+        stage::{DrainStep, Retry, Stage},
+        turn::{DrainMode, Turn},
     },
     observe::{
         facts::Query,
@@ -15,7 +16,7 @@ use crate::rollout::{
     round::change::Change,
     source::Offer,
     status::wait::Wait,
-    target::Kind,
+    target::{Proof, Staged, Update},
 };
 use std::time::Duration;
 
@@ -24,14 +25,14 @@ const LIFETIME: Duration = Duration::from_secs(5);
 
 impl Pass<'_> {
     /// The end of a drain. Nothing is given up here that the stage after it could not check again.
-    pub(super) fn commit(&mut self, turn: &Turn) -> Flow {
+    pub(super) fn finish_drain(&mut self, turn: &Turn) -> Flow {
         if self.inputs.is_running(Job::Prepare) {
-            self.hold_on(turn, |_, _| Ok(Some(Wait::Install)))?;
+            self.wait_drained(turn, |_, _| Ok(Some(Wait::Install)))?;
         }
-        self.hold_on(turn, Self::transient_blocker)?;
-        self.hold_on(turn, Self::confirm_still_wanted)?;
-        if turn.work.is_update() {
-            self.hold_on(turn, |pass, _| pass.take_census())?;
+        self.wait_drained(turn, Self::transient_blocker)?;
+        self.wait_drained(turn, Self::confirm_still_wanted)?;
+        if !turn.work.is_admins_own() {
+            self.wait_drained(turn, |pass, _| pass.read_followed_pools())?;
         }
         if turn.drain_mode == DrainMode::Alone && turn.pool.is_some() && *self.has_peers()? {
             let turn = Turn { drain_mode: DrainMode::Peers, ..turn.clone() };
@@ -42,12 +43,12 @@ impl Pass<'_> {
             self.prepare_install(turn)?;
         }
         self.arrange_trial_boot(turn)?;
-        self.hold_on(turn, Self::last_look)?;
-        if turn.work.is_maintenance() {
+        self.wait_drained(turn, Self::final_check)?;
+        if turn.work.update == Update::Maintenance {
             return self.hand_over(turn);
         }
         let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
-        self.show(turn, progress, Edit::close_checkpoint)?;
+        self.publish_progress(turn, progress, Edit::close_checkpoint)?;
         self.memory.attempt = Attempt::NotYet;
         if turn.work.is_install() {
             self.used.extend([Job::Prepare, Job::Install].map(Used::Result));
@@ -63,19 +64,19 @@ impl Pass<'_> {
     }
 
     /// Keeps the drained node waiting while `find` finds something, for at most `drain.timeout`.
-    fn hold_on(&mut self, turn: &Turn, find: fn(&mut Self, &Turn) -> Flow<Option<Wait>>) -> Flow<()> {
+    fn wait_drained(&mut self, turn: &Turn, find: fn(&mut Self, &Turn) -> Flow<Option<Wait>>) -> Flow<()> {
         let Some(wait) = find(self, turn)? else { return Ok(()) };
-        self.reach(turn, DrainStep::LastLook)?;
+        self.advance_to(turn, DrainStep::FinalCheck)?;
         self.time_out(turn, ("drain.timeout", self.policy.drain.timeout), wait, &[])
     }
 
     /// Guards every install and every reboot. `None` only if recent reads show no stop, a cordon, an empty node and no
     /// blocker. The caller has read the slot from the same Lease and Node.
-    pub(super) fn last_look(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
+    pub(super) fn final_check(&mut self, turn: &Turn) -> Flow<Option<Wait>> {
         if let Some(stop) = self.stop_reason(turn)? {
             return Ok(Some(stop));
         }
-        if turn.drain_mode == DrainMode::Peers && turn.work.kind.drains() {
+        if turn.drain_mode == DrainMode::Peers && turn.work.drains() {
             self.edit_node(Edit::take_out)?;
             self.empty_node(turn)?;
         }
@@ -91,12 +92,12 @@ impl Pass<'_> {
             |query: &&Query| query.can_be_watched() || matches!(query, Query::Blockers | Query::ConfigurationMistake);
         let decisive: Vec<_> = self.facts.queries().filter(is_decisive).cloned().collect();
         let oldest = decisive.iter().filter_map(|query| Some(self.facts.time_of(query)?.asked)).min();
-        let asked_together = self.memory.last_look_asked.take();
+        let asked_together = self.memory.final_check_asked.take();
         match oldest.filter(|oldest| *oldest + LIFETIME <= self.now.uptime) {
             None => Ok(None),
             Some(oldest) if asked_together.is_some_and(|asked| asked <= oldest) => Ok(Some(Wait::SlowApi)),
             Some(_) => {
-                self.memory.last_look_asked = Some(self.now.uptime);
+                self.memory.final_check_asked = Some(self.now.uptime);
                 Err(Step::Reread(decisive))
             }
         }
@@ -117,12 +118,13 @@ impl Pass<'_> {
         if turn.work.is_install() && self.inputs.guide.is_none() {
             self.guide_source()?;
         }
-        let wanted = if turn.work.is_maintenance() {
+        let wanted = if turn.work.update == Update::Maintenance {
             self.maintenance_of(turn)?.is_some()
-        } else if turn.work.kind == Kind::Request {
+        } else if turn.work.proof() == Proof::Needless {
             // A release staged since would ride along unannounced and unverified.
             let offer = &self.inputs.offer;
-            let stowaway = !offer.is_unstaged() && offer.targets().iter().any(|target| target.kind == Kind::Release)
+            let stowaway = !offer.is_unstaged()
+                && offer.targets().iter().any(|target| target.staged() == Some(Staged::ForAnyBoot))
                 || !self.policy.health.rollback && self.kernel_of_next_boot().is_some();
             self.reboot_request()?.is_some() && !stowaway
         } else if self.inputs.is_running(Job::Choose) || *self.staged_now()? == Offer::Unknown {
@@ -134,7 +136,7 @@ impl Pass<'_> {
         if wanted {
             Ok(None)
         } else {
-            self.give_way(turn, format!("{} is no longer pending", turn.work), Retry::AtOnce)
+            self.stop_to_retry(turn, format!("{} is no longer pending", turn.work), Retry::AtOnce)
         }
     }
 }
