@@ -4,8 +4,9 @@ use super::{Exit, Outcome, context::Context, output};
 use crate::{
     base::clock,
     config::{Origin, as_toml},
+    host::Host,
     rollout::policy::window::Windows,
-    update::{Host, Source},
+    update::Source,
 };
 use jiff::Timestamp;
 

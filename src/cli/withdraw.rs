@@ -4,7 +4,7 @@ use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instanc
 use crate::{
     base::settings::Access,
     cli::steer::return_strays,
-    host::store::Store,
+    host::{Host, store::Store},
     kube::cluster::{Cluster, Effect},
     report::{lifecycle, node},
     rollout::{
@@ -13,13 +13,12 @@ use crate::{
         source::BootOrder,
         target::Update,
     },
-    update::{Host, Source},
+    update::boot,
 };
 
 pub async fn run(context: &Context) -> Outcome {
     let _instance = sole_instance(context.places())?;
-    let source = Source::new(Host::new(context.places().clone()), &context.config.update, None);
-    if let Err(error) = source.order_boot(BootOrder::Usual).await {
+    if let Err(error) = boot::order(&Host::new(context.places().clone()), BootOrder::Usual).await {
         output::complain(
             "warning",
             &format!("the boot loader still has host-upgrader's default: {error}; run this again"),

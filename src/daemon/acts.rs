@@ -4,31 +4,33 @@ use super::{Daemon, Fault, gates, link::Link, reads::since};
 use crate::{
     base::clock,
     host::{
+        Host,
         logind::Answer,
         systemd::{Output, Program, unit_name},
     },
     kube::{cluster::Effect, error::Error},
     report::{journal, messages},
     rollout::{
+        job::{Done, Job, JobError, JobId, JobResult},
         machine::{Action, Reboot},
+        names::TargetId,
         node::{
             drain::{Eviction, ROUND, Removal},
             stage::{Outcome, Stage},
             surge::{Direction, Relabel},
         },
         observe::{
-            check::Check,
             facts::{Fact, Query},
             freshness::Freshness,
-            inputs::{Job, JobResult, Run},
+            inputs::Run,
         },
         policy::Hook,
-        pool::record::Lease,
+        round::versions::List,
+        source::BootOrder,
         status::notice::Topic,
         text::one_line,
     },
     update,
-    update::WayBack,
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use std::time::Duration;
@@ -140,67 +142,39 @@ impl Daemon {
     }
 
     fn start(&mut self, job: Job) {
+        let id = job.id();
+        self.inputs.requests.check &= id != JobId::Check;
         let work = match job {
-            Job::Check => {
-                let check = Check::new(&self.state, &self.inputs, &self.memory, clock::wall());
-                self.inputs.requests.check = false;
-                self.updater.check(check).boxed_local()
-            }
-            Job::Discard => {
-                let Some(release) = self.memory.banned_offer.clone() else { return };
-                self.updater.discard(release).boxed_local()
-            }
-            Job::Choose => self.updater.choose(self.memory.guide.clone()).boxed_local(),
-            Job::Publish => self.publish_list().boxed_local(),
-            Job::Tidy => self.updater.tidy().boxed_local(),
-            Job::Prepare => {
-                let Some(turn) = &self.state.turn else { return };
-                self.updater
-                    .prepare(turn.work.clone(), turn.holder.since, WayBack::of(&self.config.policy))
-                    .boxed_local()
-            }
-            Job::Install => {
-                let Some(turn) = &self.state.turn else { return };
-                self.updater.install(turn.work.clone(), turn.holder.since).boxed_local()
-            }
-            Job::Undo => {
-                let Some(turn) = &self.state.turn else { return };
-                self.updater.undo(turn.holder.since).boxed_local()
-            }
-            Job::Boot(order) => self.updater.order_boot(order).boxed_local(),
+            Job::Check(check) => self.updater.run(async move |source| source.check(&check).await),
+            Job::Discard(release) => self.updater.run(async move |source| source.discard(&release).await),
+            Job::Choose(rounds) => self.updater.choose(*rounds),
+            Job::Tidy => self.updater.run(async |source| source.tidy().await),
+            Job::Prepare(install) => self.updater.run(async move |source| source.prepare(&install).await),
+            Job::Install(install) => self.updater.run(async move |source| source.install(&install).await),
+            Job::Undo(turn) => self.updater.run(async move |source| source.undo(turn).await),
+            Job::Publish { list, keep } => self.publish_list(list, keep).boxed_local(),
+            Job::Boot(order) => order_boot(self.host.clone(), order).boxed_local(),
             Job::TryContainer => update::container::try_one(self.host.clone()).boxed_local(),
             Job::Gates => {
                 gates::judge(self.config.gates.clone(), self.host.systemd.clone(), self.context()).boxed_local()
             }
             Job::Hook(hook) => self.hook(hook).boxed_local(),
         };
-        self.inputs.jobs.insert(job, Run::Running);
+        self.inputs.jobs.insert(id, Run::Running);
         let inbox = self.inbox.clone();
         tokio::task::spawn_local(async move {
             let result = work.await;
-            inbox.ended.borrow_mut().push((job, result));
+            inbox.ended.borrow_mut().push((id, result));
             inbox.wake.notify_one();
         });
     }
 
-    fn publish_list(&self) -> impl Future<Output = JobResult> + use<> {
-        let cluster = self.link.as_ref().map(|link| link.cluster.clone());
-        let turn = self.state.turn.as_ref();
-        let chosen = self.inputs.choice.list.clone().filter(|list| turn.is_some_and(|turn| turn.work.id == *list.id()));
-        let list = turn.and_then(|turn| turn.list.clone()).or(chosen);
-        let keep = match self.facts.get(&Query::Lease) {
-            Some(Fact::Lease(Lease { record: Ok(record), .. })) => Some(record.sets_to_keep()),
-            _ => None,
-        };
+    fn publish_list(&self, list: List, keep: Vec<TargetId>) -> impl Future<Output = JobResult> + use<> {
+        let cluster = self.linked().map(|link| link.cluster.clone());
         async move {
-            let (Some(cluster), Some(list), Some(keep)) = (cluster, list, keep) else {
-                return JobResult::Deferred("the pending packages have changed".into());
-            };
-            let published = cluster.publish_list(&list, &keep).await;
-            published.map_or_else(
-                |error| JobResult::Failed(format!("it could not publish its packages: {error}")),
-                |()| JobResult::Done,
-            )
+            let published = async { cluster?.publish_list(&list, &keep).await }.await;
+            published.map_err(|error| JobError::Failed(format!("it could not publish its packages: {error}")))?;
+            Ok(Done::Simply)
         }
     }
 
@@ -230,12 +204,22 @@ impl Daemon {
         let program = Program { environment, output: Output::Journal, ..Program::shell(name, command, hooks.timeout) };
         async move {
             let problem = match systemd.run(&program).await {
-                Ok(ended) if ended.succeeded() => return JobResult::Done,
+                Ok(ended) if ended.succeeded() => return Ok(Done::Simply),
                 Ok(ended) => format!("the {name} hook {}; see `journalctl -u {}`", ended.exit, unit_name(name)),
                 Err(problem) => format!("the {name} hook could not run: {problem}"),
             };
             journal::say(messages::HOOK_FAILED, &problem);
-            JobResult::Failed(problem)
+            Err(JobError::Failed(problem))
         }
     }
+}
+
+async fn order_boot(host: Host, order: BootOrder) -> JobResult {
+    let result = update::boot::order(&host, order).await;
+    match &result {
+        Ok(Done::NoTrialBoot(why)) => tracing::warn!("A new kernel will boot with no way back, since {why}"),
+        Err(error) => tracing::warn!("Cannot change the boot loader: {error}"),
+        Ok(_) => {}
+    }
+    result.map_err(|error| JobError::Failed(format!("it could not change the boot loader: {error}")))
 }

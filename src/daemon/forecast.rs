@@ -5,21 +5,23 @@ use super::{MOST_STEPS, reads, reads::since};
 use crate::{
     base::clock,
     config::{Config, Origin},
-    host::{requests::Mailbox, store::Store},
+    host::{Host, requests::Mailbox, store::Store},
     kube::cluster::Cluster,
     rollout::{
+        job::{Done, Job},
         machine::{Action, Situation, Step, decide},
         node::{control_plane::STATIC_PODS, stage::Phase, state::State},
         observe::{
             facts::{Fact, Query},
             freshness::{Facts, Freshness},
-            inputs::{Inputs, Job, JobResult, Run},
+            inputs::{Inputs, Run},
             memory::Memory,
         },
         pool::record::Lease,
+        round::guide::KnownRounds,
         status::wait::Wait,
     },
-    update::{Finding, Host, Source},
+    update::{Finding, Source},
 };
 
 pub enum Forecast {
@@ -57,7 +59,7 @@ pub async fn forecast(
         inputs.forget(&decision.used);
         match decision.step {
             Step::Read(query) => {
-                let fact = reads::ask(&query, node, source, (origin, &config), places)
+                let fact = reads::ask(&query, node, source, (origin, &config), host)
                     .await
                     .map_err(|fault| fault.to_string())?;
                 facts.learn(query, fact, since(now.uptime));
@@ -85,10 +87,10 @@ pub async fn forecast(
                     facts.learn(Query::Node, Fact::Node(node), since(now.uptime));
                 }
                 (Action::Start(job), _) => {
-                    if job == Job::Choose {
-                        inputs.guide = Some(memory.guide.clone());
+                    if let Job::Choose(rounds) = &job {
+                        inputs.guide = Some(KnownRounds::clone(rounds));
                     }
-                    inputs.jobs.insert(job, Run::Ended { result: JobResult::Done, at: clock::uptime() });
+                    inputs.jobs.insert(job.id(), Run::Ended { result: Ok(Done::Simply), at: clock::uptime() });
                 }
                 _ => return Err("it would first clear what an earlier upgrade left on the Node".into()),
             },

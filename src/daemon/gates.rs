@@ -9,7 +9,7 @@ use crate::{
     },
     report::metrics::OUR_ALERTS,
     rollout::{
-        observe::inputs::JobResult,
+        job::{Done, JobError, JobResult},
         text::{few, one_line},
     },
 };
@@ -57,7 +57,7 @@ pub async fn judge(gates: Gates, systemd: Systemd, environment: Vec<String>) -> 
             None => Ok(()),
         }
     };
-    verdict.await.map_or_else(JobResult::Failed, |()| JobResult::Done)
+    verdict.await.map(|()| Done::Simply).map_err(JobError::Failed)
 }
 
 async fn require_quiet(prometheus: &Endpoint, gates: &Gates) -> Result<(), String> {

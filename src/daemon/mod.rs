@@ -22,11 +22,12 @@ pub use service::{Ending, Mode, Start, run};
 use crate::{
     base::clock,
     config::{Config, Origin},
-    host::{places::Places, requests::Mailbox, store::Store},
+    host::{Host, places::Places, requests::Mailbox, store::Store},
     kube,
     kube::{backoff::Backoff, steering::StoredPolicy},
     report::{journal, messages},
     rollout::{
+        job::{JobError, JobId, JobResult},
         machine::{Decision, Identity, Situation, Step, decide},
         node::{
             stage::{Outcome, Retry, Stage},
@@ -35,7 +36,7 @@ use crate::{
         },
         observe::{
             freshness::{Facts, Freshness},
-            inputs::{Inputs, Job, JobResult, Run},
+            inputs::{Inputs, Run},
             memory::Memory,
         },
         policy::published::Published,
@@ -43,7 +44,7 @@ use crate::{
         time::{Now, SECOND, after},
     },
     update,
-    update::{Finding, Host},
+    update::Finding,
 };
 use jiff::Timestamp;
 use link::Link;
@@ -70,7 +71,7 @@ const FAILURES_WORTH_TELLING: u32 = 3;
 struct Inbox {
     wake: Rc<Notify>,
     config: RefCell<Option<Config>>,
-    ended: RefCell<Vec<(Job, JobResult)>>,
+    ended: RefCell<Vec<(JobId, JobResult)>>,
     /// The uptime at the loop's last step, for the watchdog.
     heartbeat: Cell<Duration>,
 }
@@ -249,7 +250,8 @@ impl Daemon {
             self.keep_spare_config();
         }
         // A turn ends with the source it began with.
-        if self.state.turn.is_none() && !self.inputs.is_running(Job::Check) && !self.inputs.is_running(Job::Choose) {
+        if self.state.turn.is_none() && !self.inputs.is_running(JobId::Check) && !self.inputs.is_running(JobId::Choose)
+        {
             self.updater.configure(&self.host, &self.config.update, &self.state);
             self.identity.source = self.updater.source().capabilities();
         }
@@ -262,7 +264,7 @@ impl Daemon {
                 let report = self.updater.report();
                 (report.failed_checks, report.check_error.clone())
             };
-            if job == Job::Check && matches!(result, JobResult::Failed(_)) && failures == FAILURES_WORTH_TELLING {
+            if job == JobId::Check && matches!(result, Err(JobError::Failed(_))) && failures == FAILURES_WORTH_TELLING {
                 self.announce(
                     &Topic::ChecksFailing.says(format!("Cannot check for updates: {}", error.unwrap_or_default())),
                 );
@@ -270,7 +272,7 @@ impl Daemon {
             self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }
         let Finding { offer, choice, .. } = self.updater.report().finding.clone();
-        (self.inputs.offer, self.inputs.choice, self.inputs.guide) = (offer, choice, self.updater.source().guide());
+        (self.inputs.offer, self.inputs.choice, self.inputs.guide) = (offer, choice, self.updater.known_rounds());
         let mailbox = Mailbox(&self.host.places);
         mailbox.read_standing(&self.identity.boot, &mut self.inputs.requests);
         mailbox.exchange_one_shots(&mut self.inputs);
@@ -306,7 +308,7 @@ impl Daemon {
         let is_in = |state: &State, stage| state.turn.as_ref().is_some_and(|turn| turn.stage == stage);
         if is_in(&old, Stage::Installing) && !is_in(&self.state, Stage::Installing) && self.inputs.disk_fault.is_none()
         {
-            self.updater.source().forget_install().await;
+            update::forget_install(&self.host.systemd).await;
         }
         let is_rebooting = self.state.stage().is_some_and(Stage::may_be_rebooting);
         if is_rebooting && self.inputs.disk_fault.is_some() {

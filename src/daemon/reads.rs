@@ -1,14 +1,11 @@
 //! Answers the queries of the decision, from a watch or by asking.
 
-use super::{
-    Daemon, Fault,
-    link::{self, Link},
-};
+use super::{Daemon, Fault, link, link::Link};
 use crate::{
     base::{clock, settings::Access},
     config::{Config, Origin},
     daemon::steering::OrdersRead,
-    host::{mounts, places::Places},
+    host::{Host, mounts},
     kube::{
         cluster::Cluster,
         error::Error,
@@ -26,7 +23,8 @@ use crate::{
         pool::orders::Orders,
         time::MINUTE,
     },
-    update::{self, Source},
+    update,
+    update::Source,
 };
 use futures_util::future::join_all;
 use std::time::Duration;
@@ -86,7 +84,7 @@ impl Daemon {
         }
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
 
-        let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places);
+        let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
         self.learn(query, fact, asked, order_count);
@@ -109,7 +107,7 @@ impl Daemon {
         let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
         let reads = unknown
             .iter()
-            .map(|query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host.places));
+            .map(|query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host));
         for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
             self.learn((*query).clone(), fact, asked, order_count);
         }
@@ -178,7 +176,7 @@ pub async fn ask(
     node: Option<(&Cluster, &NodeName)>,
     source: &Source,
     (origin, running): (&Origin, &Config),
-    places: &Places,
+    host: &Host,
 ) -> Result<Fact, Fault> {
     let node = node.ok_or_else(|| Error::Credentials("this host is in no cluster".into()));
     let (cluster, name) = (|| node.clone().map(|node| node.0), || node.clone().map(|node| node.1));
@@ -213,9 +211,7 @@ pub async fn ask(
         Query::Kured(place) => Fact::Kured(cluster()?.kured_lock(place).await?),
         Query::Budgets(namespaces) => Fact::Budgets(cluster()?.budgets_in(namespaces).await?),
         Query::Services(namespaces) => Fact::Services(cluster()?.services_in(namespaces).await?),
-        Query::Mounts => {
-            Fact::Mounts(mounts::pod_volumes(places).map_err(|error| update::Error::from(error.to_string()))?)
-        }
+        Query::Mounts => Fact::Mounts(mounts::pod_volumes(&host.places).map_err(update::Error::Io)?),
         Query::Blockers => Fact::Texts(source.blockers().await?),
         Query::Running => Fact::Running(source.running().await?),
         Query::BootFailure => Fact::Reason(source.boot_failure().await),
@@ -223,8 +219,8 @@ pub async fn ask(
             let finding = tokio::time::timeout(2 * MINUTE, source.recall()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
         }
-        Query::RunningHook => Fact::Hook(source.running_hook().await?),
+        Query::RunningHook => Fact::Hook(host.running_hook().await.map_err(update::Error::Bus)?),
         Query::ConfigurationMistake => Fact::Reason(configuration_mistake(origin, running, cluster().ok()).await),
-        Query::Installing(turn) => Fact::Answer(source.install_under_way(*turn).await?),
+        Query::Installing(turn) => Fact::Answer(update::has_install(&host.systemd, *turn).await?),
     })
 }

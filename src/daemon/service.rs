@@ -4,17 +4,18 @@ use super::{Daemon, Inbox, Rest, spare_config, updater::Updater};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Origin},
-    host::{file_watch, places::Places, requests::Mailbox, store::Store},
+    host::{Host, file_watch, places::Places, requests::Mailbox, store::Store},
     report::{journal, messages, unit},
     rollout::{
+        job::{JobError, JobId},
         observe::{
-            inputs::{Inputs, Job, JobResult, Run},
+            inputs::{Inputs, Run},
             memory::Memory,
         },
         status::wait::Wait,
         time::{MINUTE, SECOND, between},
     },
-    update::{Host, Source, other_updaters},
+    update::{Source, other_updaters},
 };
 use std::{io, rc::Rc, time::Duration};
 use tokio::{
@@ -208,12 +209,12 @@ impl Daemon {
         let now = clock::wall();
         let check_failed = self.reporter.status().check_error.is_some();
         let check_deferred =
-            matches!(self.inputs.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Deferred(_), .. }));
+            matches!(self.inputs.jobs.get(&JobId::Check), Some(Run::Ended { result: Err(JobError::NotBegun(_)), .. }));
         match &rest.wait {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
             Some(Wait::Maintenance { .. }) => Some(Ending::HeldUp),
-            _ if self.state.turn.is_some() || self.inputs.is_running(Job::Check) => None,
+            _ if self.state.turn.is_some() || self.inputs.is_running(JobId::Check) => None,
             None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
             None if !check_deferred => Some(Ending::UpToDate),
             Some(Wait::Backoff { until, .. }) if between(self.now().shared(), *until) > 5 * SECOND => {

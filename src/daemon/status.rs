@@ -9,12 +9,10 @@ use crate::{
         verdict::Verdict,
     },
     rollout::{
+        job::{Done, JobId},
         names::TargetId,
         node::stage::Phase,
-        observe::{
-            inputs::{Job, JobResult, Run},
-            memory::ForFollowers,
-        },
+        observe::{inputs::Run, memory::ForFollowers},
         policy::{published::policy_id, schedule},
         pool::{pause::Pause, ring::MOST_BANNED},
         round::held::{Reason, sentences},
@@ -41,7 +39,7 @@ impl Daemon {
     }
 
     fn has_chosen(&self) -> bool {
-        self.inputs.guide.is_some() && self.inputs.offer != Offer::Unknown && !self.inputs.is_running(Job::Choose)
+        self.inputs.guide.is_some() && self.inputs.offer != Offer::Unknown && !self.inputs.is_running(JobId::Choose)
     }
 
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
@@ -94,7 +92,7 @@ impl Daemon {
             || clock::uptime() < self.identity.source.earliest_check;
         // One that is on the disk is from before a restart or a change of settings.
         let is_unanswered =
-            !matches!(self.inputs.jobs.get(&Job::Check), Some(Run::Ended { result: JobResult::Done, .. }));
+            !matches!(self.inputs.jobs.get(&JobId::Check), Some(Run::Ended { result: Ok(Done::Simply), .. }));
         let problem = (report.check_error.as_ref())
             .or(self.state.check_failure.as_ref().filter(|_| is_unanswered))
             .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))

@@ -2,21 +2,22 @@
 
 use crate::{
     base::{clock, settings::UpdateSettings, task::Task},
+    host::Host,
     rollout::{
+        job::{Check, Done, Install, JobError, JobResult},
         names::TargetId,
         node::state::State,
-        observe::{check::Check, inputs::JobResult},
         round::{
             guide::KnownRounds,
             held::{Held, Reason},
             rules::Rules,
         },
-        source::{BootOrder, Kernels, Offer, Running},
-        target::Target,
+        source::{Kernels, Offer, Running},
         time::{MINUTE, SECOND},
     },
-    update::{Error, Finding, Host, Obeyed, Source, WayBack},
+    update::{Finding, Source},
 };
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use jiff::Timestamp;
 use std::{
     cell::{Ref, RefCell},
@@ -43,7 +44,8 @@ pub struct Updater {
     _follower: Task,
 }
 
-struct Shared {
+/// The source and its latest word. A job keeps them through a change of settings.
+pub struct Shared {
     source: Source,
     rules: Rules,
     report: RefCell<Report>,
@@ -95,105 +97,78 @@ impl Updater {
         }
     }
 
-    pub fn check(&self, check: Check) -> impl Future<Output = JobResult> + use<> {
+    /// The rounds that packages are chosen by, once they have been given.
+    pub fn known_rounds(&self) -> Option<KnownRounds> {
+        self.source().packages().ok()?.guide.borrow().clone()
+    }
+
+    pub fn run(&self, job: impl AsyncFnOnce(&Shared) -> JobResult + 'static) -> LocalBoxFuture<'static, JobResult> {
         let shared = self.shared.clone();
-        async move {
-            let result = shared.source.check(&check).await;
-            {
-                let mut report = shared.report.borrow_mut();
-                report.check_error = result.as_ref().err().map(ToString::to_string);
-                report.failed_checks = match &result {
-                    Ok(()) => 0,
-                    Err(Error::Busy(_)) => report.failed_checks,
-                    Err(Error::Failed(_)) => report.failed_checks + 1,
-                };
-            }
+        async move { job(&shared).await }.boxed_local()
+    }
+
+    pub fn choose(&self, rounds: KnownRounds) -> LocalBoxFuture<'static, JobResult> {
+        if let Ok(packages) = self.source().packages() {
+            packages.guide.replace(Some(rounds));
+        }
+        self.run(async |shared| {
             shared.refresh_or_retry().await;
-            result.map_or_else(Error::into_result, |()| JobResult::Done)
-        }
-    }
-
-    pub fn discard(&self, release: TargetId) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            let result = shared.source.discard(&release).await;
-            let problem = result.as_ref().err().map(|error| format!("the banned OS version is still staged: {error}"));
-            shared.report.borrow_mut().discard_error = problem;
-            shared.refresh_or_retry().await;
-            result.map_or_else(Error::into_result, |()| JobResult::Done)
-        }
-    }
-
-    pub fn choose(&self, guide: KnownRounds) -> impl Future<Output = JobResult> + use<> {
-        self.shared.source.set_guide(guide);
-        let shared = self.shared.clone();
-        async move {
-            shared.refresh_or_retry().await;
-            shared.report.borrow().finding.problem.clone().map_or(JobResult::Done, JobResult::Failed)
-        }
-    }
-
-    pub fn tidy(&self) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            if let Err(error) = shared.source.tidy().await {
-                tracing::warn!("Old kernels or downloads are left: {error}");
-            }
-            shared.doubt.notify_one();
-            JobResult::Done
-        }
-    }
-
-    pub fn prepare(
-        &self,
-        target: Target,
-        turn: Timestamp,
-        way_back: WayBack,
-    ) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            let result = shared.source.prepare(&target, turn, way_back).await;
-            result.inspect_err(|_| shared.doubt.notify_one()).map_or_else(Error::into_result, |()| JobResult::Done)
-        }
-    }
-
-    pub fn undo(&self, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            let result = shared.source.undo(turn).await;
-            shared.refresh_or_retry().await;
-            result.unwrap_or_else(|error| JobResult::Failed(error.to_string()))
-        }
-    }
-
-    pub fn order_boot(&self, order: BootOrder) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            match shared.source.order_boot(order).await {
-                Ok(Obeyed::Yes) => JobResult::Done,
-                Ok(Obeyed::Cannot(why)) => {
-                    tracing::warn!("A new kernel will boot with no way back, since {why}");
-                    JobResult::Deferred(why)
-                }
-                Err(error) => {
-                    tracing::warn!("Cannot change the boot loader: {error}");
-                    JobResult::Failed(format!("it could not change the boot loader: {error}"))
-                }
-            }
-        }
-    }
-
-    pub fn install(&self, target: Target, turn: Timestamp) -> impl Future<Output = JobResult> + use<> {
-        let shared = self.shared.clone();
-        async move {
-            let result = shared.source.install(&target, turn).await;
-            shared.refresh_or_retry().await;
-            result
-        }
+            shared.report.borrow().finding.problem.clone().map(JobError::Failed).map_or(Ok(Done::Simply), Err)
+        })
     }
 }
 
 impl Shared {
+    pub async fn check(&self, check: &Check) -> JobResult {
+        let result = self.source.check(check).await.map_err(JobError::from);
+        {
+            let mut report = self.report.borrow_mut();
+            report.check_error = result.as_ref().err().map(ToString::to_string);
+            report.failed_checks = match &result {
+                Ok(()) => 0,
+                Err(JobError::NotBegun(_)) => report.failed_checks,
+                Err(JobError::Failed(_)) => report.failed_checks + 1,
+            };
+        }
+        self.refresh_or_retry().await;
+        result.map(|()| Done::Simply)
+    }
+
+    pub async fn discard(&self, release: &TargetId) -> JobResult {
+        let Some(image) = self.source.image() else { return Ok(Done::Simply) };
+        let result = image.discard(release).await;
+        let problem = result.as_ref().err().map(|error| format!("the banned OS version is still staged: {error}"));
+        self.report.borrow_mut().discard_error = problem;
+        self.refresh_or_retry().await;
+        Ok(result.map(|()| Done::Simply)?)
+    }
+
+    pub async fn tidy(&self) -> JobResult {
+        if let Err(error) = self.source.packages()?.tidy().await {
+            tracing::warn!("Old kernels or downloads are left: {error}");
+        }
+        self.doubt.notify_one();
+        Ok(Done::Simply)
+    }
+
+    pub async fn prepare(&self, install: &Install) -> JobResult {
+        self.source.packages()?.prepare(install).await.inspect_err(|_| self.doubt.notify_one())?;
+        Ok(Done::Simply)
+    }
+
+    pub async fn install(&self, install: &Install) -> JobResult {
+        let result = self.source.packages()?.install(install).await;
+        self.refresh_or_retry().await;
+        result
+    }
+
+    pub async fn undo(&self, turn: Timestamp) -> JobResult {
+        let result = self.source.packages()?.undo(turn).await;
+        self.refresh_or_retry().await;
+        // Even a busy lock may have struck half-way.
+        result.map_err(|error| JobError::Failed(error.to_string()))?
+    }
+
     fn banned_release(&self, running: &Running) -> Option<Held> {
         let reason = self.rules.against_release_named([&running.label, running.release.as_ref()?]);
         (reason == Some(Reason::Banned)).then(|| Held::release(&running.label, Reason::HasBanned))

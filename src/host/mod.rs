@@ -13,3 +13,30 @@ pub mod places;
 pub mod requests;
 pub mod store;
 pub mod systemd;
+
+use crate::rollout::policy::Hook;
+use bus::Bus;
+use places::Places;
+use systemd::Systemd;
+
+#[derive(Clone)]
+pub struct Host {
+    pub places: Places,
+    pub systemd: Systemd,
+}
+
+impl Host {
+    pub fn new(places: Places) -> Self {
+        Self { systemd: Systemd { bus: Bus::new(places.bus_address()), scratch: places.runtime.clone() }, places }
+    }
+
+    /// Whoever started it.
+    pub async fn running_hook(&self) -> Result<Option<Hook>, bus::Error> {
+        for hook in Hook::all() {
+            if self.systemd.is_running(hook.name()).await? {
+                return Ok(Some(hook));
+            }
+        }
+        Ok(None)
+    }
+}

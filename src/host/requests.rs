@@ -1,13 +1,11 @@
 //! What commands ask of the daemon on the same host. Requests are files that only root can write, so they wait for a
 //! daemon that is down.
 
-use super::{
-    files::{self, Durability},
-    places::Places,
-};
+use super::{files, files::Durability, places::Places};
 use crate::rollout::{
+    job::JobId,
     names::BootId,
-    observe::inputs::{Inputs, Job, Requests},
+    observe::inputs::{Inputs, Requests},
     policy::waivers::Timing,
     pool::pause::Pause,
     text::one_line,
@@ -113,7 +111,7 @@ impl Mailbox<'_> {
     /// Takes new requests, and drops those that have been carried out.
     pub fn exchange_one_shots(&self, inputs: &mut Inputs) {
         for request in OneShotRequest::ALL {
-            let is_under_way = matches!(request, OneShotRequest::Check) && inputs.jobs.contains_key(&Job::Check);
+            let is_under_way = matches!(request, OneShotRequest::Check) && inputs.jobs.contains_key(&JobId::Check);
             let is_asked = request.flag(&mut inputs.requests);
             *is_asked |= fs::rename(self.request_file(request), self.taken_file(request)).is_ok();
             if !*is_asked && !is_under_way {

@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod format;
+pub mod job;
 pub mod machine;
 pub mod names;
 pub mod node;

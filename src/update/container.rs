@@ -1,13 +1,16 @@
 //! Starts a test container that needs no image: it runs the host's own `echo`, with no network and nothing writable.
 
-use super::{Error, Host};
+use super::Error;
 use crate::{
     host::{
-        files,
+        Host, files,
         places::Places,
         systemd::{Output, Program},
     },
-    rollout::{observe::inputs::JobResult, time::MINUTE},
+    rollout::{
+        job::{Done, JobResult},
+        time::MINUTE,
+    },
 };
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -68,7 +71,7 @@ async fn start_with_each(Host { places, systemd }: &Host) -> Result<(), Error> {
     let prepared = std::fs::create_dir_all(&root)
         .and_then(|()| std::fs::set_permissions(&root, std::os::unix::fs::PermissionsExt::from_mode(0o755)))
         .and_then(|()| files::replace_private(&bundle.join("config.json"), &specification(places, &root).to_string()));
-    prepared.map_err(|error| error.to_string())?;
+    prepared?;
     for (program, script) in runtimes {
         let paths = [&program, &bundle, &places.root.join(CONTAINERD)].map(|path| path.to_string_lossy().into_owned());
         let arguments = ["/bin/sh", "-c", script, "sh"].map(Into::into).into_iter().chain(paths).collect();
@@ -79,11 +82,12 @@ async fn start_with_each(Host { places, systemd }: &Host) -> Result<(), Error> {
             return Err(format!("{} {}", program.display(), ended.complaint()).into());
         }
     }
-    files::replace_private(&places.runtime.join(STARTED), "").map_err(|error| error.to_string().into())
+    files::replace_private(&places.runtime.join(STARTED), "").map_err(Error::from)
 }
 
 pub async fn try_one(host: Host) -> JobResult {
-    start_with_each(&host).await.map_or_else(Error::into_result, |()| JobResult::Done)
+    start_with_each(&host).await?;
+    Ok(Done::Simply)
 }
 
 /// Whether a test container can tell a good runtime from a broken one on this host.

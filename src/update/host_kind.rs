@@ -1,9 +1,9 @@
 //! How this host is updated, judged by its files. An image may contain apt or dnf, so those are considered last.
 
-use super::{Advice, Host, other_updaters};
+use super::{Advice, other_updaters};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
-    host::places::Places,
+    host::{Host, places::Places},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

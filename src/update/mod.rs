@@ -1,30 +1,30 @@
 //! Where updates come from: one module per source, behind one interface.
 
+pub mod boot;
 pub mod container;
-mod engine;
 mod host_kind;
+mod image;
 mod obedience;
-mod ostree;
 pub mod other_updaters;
 mod packages;
 mod sentinel;
 
 use crate::{
     base::settings::{SourceName, UpdateSettings},
-    host::{bus::Bus, logind, logind::Answer, package_locks, places::Places, systemd::Systemd},
+    host::{Host, bus, logind, logind::Answer, package_locks, places::Places},
     rollout::{
+        job::{Check, JobError},
         machine::Reboot,
-        names::TargetId,
-        observe::{check::Check, inputs::JobResult},
-        policy::{Hook, Policy},
-        round::{choice::Choice, guide::KnownRounds, lacking::Lacking, versions::Scheme},
-        source::{BootOrder, Capabilities, Kernels, Offer, Offers, Running},
+        policy::Policy,
+        round::{choice::Choice, lacking::Lacking, versions::Scheme},
+        source::{Capabilities, Kernels, Offer, Offers, Running},
         target::{Staged, Target},
     },
 };
 use host_kind::HostKind;
-use jiff::Timestamp;
+use image::ImageSource;
 use packages::kernel;
+pub use packages::{forget_install, has_install};
 use std::sync::Arc;
 use tokio::sync::Notify;
 
@@ -37,26 +37,6 @@ pub struct Finding {
     pub choice: Arc<Choice>,
     /// `None` where the source knows no packages.
     pub lacking: Option<Arc<Vec<Lacking>>>,
-}
-
-/// Whether an install should be one that can be undone.
-#[derive(Clone, Copy, PartialEq)]
-pub enum WayBack {
-    Wanted,
-    NotWanted,
-}
-
-impl WayBack {
-    pub fn of(policy: &Policy) -> Self {
-        if policy.health.rollback { Self::Wanted } else { Self::NotWanted }
-    }
-}
-
-/// What became of an order to the boot loader.
-pub enum Obeyed {
-    Yes,
-    /// Nothing was changed, for this reason.
-    Cannot(String),
 }
 
 /// Something for `doctor` to say.
@@ -73,32 +53,27 @@ pub enum Error {
     Busy(String),
     #[error("{0}")]
     Failed(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Bus(#[from] bus::Error),
 }
 
-impl<T: Into<String>> From<T> for Error {
-    fn from(problem: T) -> Self {
+impl From<String> for Error {
+    fn from(problem: String) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(problem: &str) -> Self {
         Self::Failed(problem.into())
     }
 }
 
-impl Error {
-    pub fn into_result(self) -> JobResult {
-        match self {
-            Self::Busy(_) => JobResult::Deferred(self.to_string()),
-            Self::Failed(problem) => JobResult::Failed(problem),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Host {
-    pub places: Places,
-    pub systemd: Systemd,
-}
-
-impl Host {
-    pub fn new(places: Places) -> Self {
-        Self { systemd: Systemd { bus: Bus::new(places.bus_address()), scratch: places.runtime.clone() }, places }
+impl From<Error> for JobError {
+    fn from(error: Error) -> Self {
+        if let Error::Busy(_) = error { Self::NotBegun(error.to_string()) } else { Self::Failed(error.to_string()) }
     }
 }
 
@@ -109,8 +84,7 @@ pub struct Source {
 }
 
 enum Backend {
-    Engine(engine::Engine),
-    Ostree(ostree::Ostree),
+    Image(ImageSource),
     Packages(Box<packages::Packages>),
     Sentinel(sentinel::Sentinel),
 }
@@ -127,9 +101,12 @@ impl Source {
         let packages =
             |scheme| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), scheme).into());
         let backend = match name {
-            SourceName::UpdateEngine => Backend::Engine(engine::Engine::new(host.clone(), remembered)),
+            SourceName::UpdateEngine => {
+                Backend::Image(ImageSource::Engine(image::Engine::new(host.clone(), remembered)))
+            }
             SourceName::RpmOstree => {
-                Backend::Ostree(ostree::Ostree::new(host.clone(), settings.graph.clone(), settings.rules.clone()))
+                let ostree = image::Ostree::new(host.clone(), settings.graph.clone(), settings.rules.clone());
+                Backend::Image(ImageSource::Ostree(ostree))
             }
             SourceName::Apt => packages(Scheme::Dpkg),
             SourceName::Dnf => packages(Scheme::Rpm),
@@ -142,44 +119,43 @@ impl Source {
         self.name
     }
 
+    pub fn image(&self) -> Option<&ImageSource> {
+        if let Backend::Image(image) = &self.backend { Some(image) } else { None }
+    }
+
+    fn ostree(&self) -> Option<&image::Ostree> {
+        if let ImageSource::Ostree(ostree) = self.image()? { Some(ostree) } else { None }
+    }
+
+    pub fn packages(&self) -> Result<&packages::Packages, JobError> {
+        let none = || JobError::NotBegun(format!("update.source is now {}, which installs no packages", self.name));
+        if let Backend::Packages(packages) = &self.backend { Ok(packages) } else { Err(none()) }
+    }
+
     pub fn capabilities(&self) -> Capabilities {
         match &self.backend {
-            Backend::Engine(engine) => Capabilities {
-                earliest_check: engine::EARLIEST_CHECK,
-                offers: Offers::Releases,
-                can_roll_back: false,
-                can_set_aside: engine.can_set_aside(),
-            },
-            Backend::Ostree(_) => {
-                Capabilities { can_roll_back: true, offers: Offers::Releases, ..Capabilities::default() }
+            Backend::Image(image) => image.capabilities(),
+            Backend::Packages(packages) => {
+                let offers = Offers::Packages(packages.scheme);
+                Capabilities { can_roll_back: true, offers, ..Capabilities::default() }
             }
-            Backend::Packages(packages) => Capabilities {
-                can_roll_back: true,
-                offers: Offers::Packages(packages.scheme),
-                ..Capabilities::default()
-            },
             Backend::Sentinel(_) => Capabilities::default(),
         }
     }
 
     pub async fn running(&self) -> Result<Running, Error> {
-        match &self.backend {
-            Backend::Engine(engine) => engine.running(),
-            Backend::Ostree(ostree) => ostree.running().await,
-            Backend::Packages(_) | Backend::Sentinel(_) => {
-                let system = self.host.places.os_release().get("PRETTY_NAME");
-                let kernel = kernel::running(&self.host.places).map(|release| Target::kernel(&release));
-                let label =
-                    system.into_iter().chain(kernel.as_ref().map(ToString::to_string)).collect::<Vec<_>>().join(", ");
-                Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), ..Running::default() })
-            }
+        if let Some(image) = self.image() {
+            return image.running().await;
         }
+        let system = self.host.places.os_release().get("PRETTY_NAME");
+        let kernel = kernel::running(&self.host.places).map(|release| Target::kernel(&release));
+        let label = system.into_iter().chain(kernel.as_ref().map(ToString::to_string)).collect::<Vec<_>>().join(", ");
+        Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), ..Running::default() })
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.inspect().await,
-            Backend::Ostree(ostree) => ostree.inspect().await,
+            Backend::Image(image) => image.inspect().await,
             Backend::Packages(packages) => packages.inspect().await,
             Backend::Sentinel(sentinel) => sentinel.inspect().await,
         }
@@ -187,17 +163,13 @@ impl Source {
 
     /// Like `inspect`, but never long: it runs no package manager, and so downloads nothing.
     pub async fn recall(&self) -> Result<Finding, Error> {
-        match &self.backend {
-            Backend::Packages(packages) => packages.recall(),
-            Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => self.inspect().await,
-        }
+        if let Ok(packages) = self.packages() { packages.recall() } else { self.inspect().await }
     }
 
     /// Like `inspect`, but changes nothing at all. The offer is unknown where finding it out would run a command.
     pub async fn peek(&self) -> Result<Finding, Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.peek().await,
-            Backend::Ostree(ostree) => ostree.peek().await,
+            Backend::Image(image) => image.peek().await,
             Backend::Sentinel(sentinel) if !sentinel.runs_command() => sentinel.inspect().await,
             Backend::Packages(_) | Backend::Sentinel(_) => {
                 self.host.systemd.has_run(packages::INSTALL).await?;
@@ -209,27 +181,20 @@ impl Source {
 
     /// Like `peek`, for a host whose daemon has never run: it may ask the package manager.
     pub async fn preview(&self) -> Result<Finding, Error> {
-        match self.packages() {
-            Ok(packages) => packages.preview().await,
-            Err(_) => self.peek().await,
-        }
+        if let Ok(packages) = self.packages() { packages.preview().await } else { self.peek().await }
     }
 
     pub fn kernels(&self) -> Kernels {
         let running = kernel::running(&self.host.places);
+        let installed = kernel::newer_installed(&self.host.places).or(running.clone());
         // An image brings its own, which cannot be seen before it runs.
-        let is_on_disk = matches!(self.backend, Backend::Packages(_) | Backend::Sentinel(_));
-        Kernels {
-            installed: kernel::newer_installed(&self.host.places).or(running.clone()).filter(|_| is_on_disk),
-            running,
-        }
+        Kernels { installed: installed.filter(|_| self.image().is_none()), running }
     }
 
     /// Never returns. Notifies whenever `inspect` may have a new answer.
     pub async fn follow(&self, changed: &Notify) {
         match &self.backend {
-            Backend::Engine(engine) => engine.follow(changed).await,
-            Backend::Ostree(ostree) => ostree.follow(changed).await,
+            Backend::Image(image) => image.follow(changed).await,
             Backend::Packages(packages) => packages.follow(changed).await,
             Backend::Sentinel(sentinel) => sentinel.follow(changed).await,
         }
@@ -238,124 +203,37 @@ impl Source {
     /// Checks for an update and stages it, disturbing nothing that runs.
     pub async fn check(&self, check: &Check) -> Result<(), Error> {
         match &self.backend {
-            Backend::Engine(engine) => engine.check(check.installed).await,
-            Backend::Ostree(ostree) => ostree.check(check).await,
+            Backend::Image(image) => image.check(check).await,
             Backend::Packages(packages) => packages.check().await,
             Backend::Sentinel(_) => Ok(()),
         }
     }
 
-    /// Keeps every boot from a release that is staged.
-    pub async fn discard(&self, release: &TargetId) -> Result<(), Error> {
-        match &self.backend {
-            Backend::Ostree(ostree) => ostree.discard(release).await,
-            Backend::Engine(engine) => engine.set_aside().await,
-            Backend::Packages(_) | Backend::Sentinel(_) => Ok(()),
-        }
-    }
-
     /// Why this boot did not start what was staged, if the host can tell.
     pub async fn boot_failure(&self) -> Option<String> {
-        match &self.backend {
-            Backend::Ostree(ostree) => ostree.boot_failure().await,
-            Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => None,
-        }
+        self.ostree()?.boot_failure().await
     }
 
     /// What an admin should know about how updates reach this host.
     pub async fn advice(&self, settings: &UpdateSettings) -> Option<Advice> {
-        let about_host = HostKind::of(&self.host.places).advice(&self.host, self.name, settings).await;
-        match &self.backend {
-            Backend::Ostree(ostree) if about_host.is_none() => ostree.advice().await,
-            Backend::Packages(packages) if about_host.is_none() => packages.advice(),
-            Backend::Ostree(_) | Backend::Engine(_) | Backend::Packages(_) | Backend::Sentinel(_) => about_host,
+        match (HostKind::of(&self.host.places).advice(&self.host, self.name, settings).await, self.ostree()) {
+            (None, Some(ostree)) => ostree.advice().await,
+            (None, None) => self.packages().ok()?.advice(),
+            (about_host, _) => about_host,
         }
-    }
-
-    /// A turn is known by its start.
-    pub async fn install_under_way(&self, turn: Timestamp) -> Result<bool, Error> {
-        packages::has_install(&self.host.systemd, turn).await
-    }
-
-    /// For when the result is saved.
-    pub async fn forget_install(&self) {
-        // An install that is still running must never be stopped.
-        if matches!(self.host.systemd.has_ended(packages::INSTALL).await, Ok(true)) {
-            self.host.systemd.clear(packages::INSTALL).await;
-        }
-    }
-
-    fn packages(&self) -> Result<&packages::Packages, String> {
-        match &self.backend {
-            Backend::Packages(packages) => Ok(packages),
-            Backend::Engine(_) | Backend::Ostree(_) | Backend::Sentinel(_) => {
-                Err(format!("update.source is now {}, which installs no packages", self.name))
-            }
-        }
-    }
-
-    /// The guide that packages are chosen by, once one has been given.
-    pub fn guide(&self) -> Option<KnownRounds> {
-        self.packages().ok()?.guide.borrow().clone()
-    }
-
-    pub fn set_guide(&self, guide: KnownRounds) {
-        if let Ok(packages) = self.packages() {
-            packages.guide.replace(Some(guide));
-        }
-    }
-
-    pub async fn tidy(&self) -> Result<(), Error> {
-        self.packages()?.tidy().await
-    }
-
-    pub async fn prepare(&self, target: &Target, turn: Timestamp, way_back: WayBack) -> Result<(), Error> {
-        self.packages()?.prepare(target, turn, way_back).await
-    }
-
-    pub async fn undo(&self, turn: Timestamp) -> Result<JobResult, Error> {
-        self.packages()?.undo(turn).await
-    }
-
-    pub async fn order_boot(&self, order: BootOrder) -> Result<Obeyed, Error> {
-        packages::boot::order(&self.host, order).await
     }
 
     /// What `health.rollback` can and cannot do on this host.
     pub async fn way_back_advice(&self, policy: &Policy) -> Vec<Advice> {
-        match self.packages() {
-            Ok(packages) if policy.health.rollback => {
-                [packages::boot::advice(&self.host).await, packages.undo_advice().into_iter().collect()]
-                    .into_iter()
-                    .flatten()
-                    .collect()
-            }
-            Ok(_) | Err(_) => Vec::new(),
-        }
-    }
-
-    pub async fn install(&self, target: &Target, turn: Timestamp) -> JobResult {
-        match self.packages() {
-            Ok(packages) => packages.install(target, turn).await.unwrap_or_else(Error::into_result),
-            Err(why) => JobResult::Deferred(why),
-        }
-    }
-
-    pub async fn running_hook(&self) -> Result<Option<Hook>, Error> {
-        let systemd = &self.host.systemd;
-        for hook in Hook::all() {
-            if systemd.is_running(hook.name()).await? {
-                return Ok(Some(hook));
-            }
-        }
-        Ok(None)
+        let Some(packages) = self.packages().ok().filter(|_| policy.health.rollback) else { return Vec::new() };
+        boot::advice(&self.host).await.into_iter().chain(packages.undo_advice()).collect()
     }
 
     /// What forbids a reboot just now. Each completes "waiting for …".
     pub async fn blockers(&self) -> Result<Vec<String>, Error> {
         let mut blockers = logind::blocking_inhibitors(&self.host.systemd.bus).await?;
-        blockers.extend(package_locks::holder(&self.host.places).map_err(|error| error.to_string())?);
-        if let Backend::Ostree(ostree) = &self.backend {
+        blockers.extend(package_locks::holder(&self.host.places)?);
+        if let Some(ostree) = self.ostree() {
             blockers.extend(ostree.active_transaction().await?);
         }
         Ok(blockers)
@@ -363,13 +241,13 @@ impl Source {
 
     pub async fn reboot(&self, reboot: &Reboot) -> Answer {
         let bus = &self.host.systemd.bus;
-        match (&self.backend, reboot) {
+        match (self.ostree(), reboot) {
             _ if logind::is_shutting_down(bus).await => Answer::MayBeRebooting,
-            (Backend::Ostree(ostree), Reboot::Into(target)) => ostree.reboot_into(target).await,
-            (Backend::Ostree(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
+            (Some(ostree), Reboot::Into(target)) => ostree.reboot_into(target).await,
+            (Some(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
             // The old kernel has stayed the default.
-            (Backend::Packages(_), Reboot::BackTo(previous)) if previous.is_reboot() => logind::reboot(bus).await,
-            (_, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
+            (None, Reboot::BackTo(old)) if old.is_reboot() && self.packages().is_ok() => logind::reboot(bus).await,
+            (None, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
         }
     }

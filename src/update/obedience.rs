@@ -1,6 +1,6 @@
 //! What a source cannot do about pins, bans, a minimum age and a followed pool.
 
-use super::{Backend, Source};
+use super::{Backend, Source, image::ImageSource};
 use crate::rollout::{policy::Policy, round::rules::Rule};
 
 impl Source {
@@ -13,9 +13,7 @@ impl Source {
                 Backend::Packages(_) => {
                     releases.first().map(|rule| (rule, "an OS version", "write name=version, or use packages.exclude"))
                 }
-                Backend::Engine(_) | Backend::Ostree(_) => {
-                    packages.first().map(|rule| (rule, "a package", "name an OS version"))
-                }
+                Backend::Image(_) => packages.first().map(|rule| (rule, "a package", "name an OS version")),
                 Backend::Sentinel(_) => None,
             };
             warnings.extend(misfit.map(|(rule, what, fix)| {
@@ -38,17 +36,19 @@ impl Source {
             Backend::Sentinel(_) => {
                 Some(format!("{key} has no effect, since with a sentinel something else installs the updates"))
             }
-            Backend::Engine(engine) if key == "update.ban" && engine.can_set_aside() => None,
-            Backend::Engine(engine) if key == "update.pin" && engine.can_set_aside() => {
+            Backend::Image(ImageSource::Engine(engine)) if key == "update.ban" && engine.can_set_aside() => None,
+            Backend::Image(ImageSource::Engine(engine)) if key == "update.pin" && engine.can_set_aside() => {
                 Some(format!("{key} can only hold a version back: update-engine installs what its server offers"))
             }
-            Backend::Engine(_) => Some(format!(
+            Backend::Image(ImageSource::Engine(_)) => Some(format!(
                 "{key} only withholds the turn: update-engine installs what its server offers, and any other reboot boots it"
             )),
-            Backend::Ostree(ostree) if key == "update.pin" && !ostree.follows_graph() => Some(format!(
-                "{key} can only hold a version back: this host follows a tag or a ref, which offers no older one"
-            )),
-            Backend::Ostree(_) | Backend::Packages(_) => None,
+            Backend::Image(ImageSource::Ostree(ostree)) if key == "update.pin" && !ostree.follows_graph() => {
+                Some(format!(
+                    "{key} can only hold a version back: this host follows a tag or a ref, which offers no older one"
+                ))
+            }
+            Backend::Image(ImageSource::Ostree(_)) | Backend::Packages(_) => None,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Other updaters that would install or reboot behind our back.
 
-use super::{Host, packages::apt::settings::Settings};
+use super::packages::apt::settings::Settings;
 use crate::{
     base::settings::SourceName,
-    host::{files::setting, places::Places},
+    host::{Host, files::setting, places::Places},
 };
 
 pub const BOOTC_TIMER: &str = "bootc-fetch-apply-updates.timer";

@@ -1,10 +1,10 @@
 //! Someone else installs the updates, and a file or a command says that a reboot is due.
 
-use super::{Error, Finding, Host};
+use super::{Error, Finding};
 use crate::{
     base::settings::UpdateSettings,
     host::{
-        file_watch,
+        Host, file_watch,
         systemd::{Exit, Program},
     },
     rollout::{

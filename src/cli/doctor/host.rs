@@ -4,10 +4,10 @@ use super::Examination;
 use crate::{
     base::clock,
     cli::context::Context,
-    host::{instance::Instance, logind, store::Store},
+    host::{Host, instance::Instance, logind, store::Store},
     report::status::Status,
     rollout::text::few,
-    update::{Advice, Host, Source, other_updaters},
+    update::{Advice, Source, other_updaters},
 };
 use nix::unistd::AccessFlags;
 

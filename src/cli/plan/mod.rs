@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cli::steer::stop_of,
     daemon::forecast::{Forecast, forecast},
-    host::{instance::Instance, store::Store},
+    host::{Host, instance::Instance, store::Store},
     kube::cluster::Cluster,
     report::{
         details::Details,
@@ -29,7 +29,7 @@ use crate::{
         status::wait::Wait,
         target::{Kind, Target},
     },
-    update::{Advice, Finding, Host, Source},
+    update::{Advice, Finding, Source},
 };
 use pods::{DarkWorkload, PodPlan};
 use serde::Serialize;

@@ -1,13 +1,14 @@
 //! Releases that have failed: banning one, keeping it off this host, and trying it again when an admin says so.
 
-use super::{Action, Flow, Pass, act, save};
+use super::{Flow, Pass, save, start};
 use crate::rollout::{
-    names::NodeName,
+    job::{Job, JobId, JobResult},
+    names::{NodeName, TargetId},
     node::{
         state::{LocalBan, PoolBans, State},
         turn::Turn,
     },
-    observe::inputs::{Job, Run, Used},
+    observe::inputs::{Run, Used},
     pool::record::Record,
     round::{
         guide::{Blame, Listed, Standing},
@@ -23,9 +24,12 @@ const THIS_HOST: &str = "this host";
 
 impl Pass<'_> {
     /// A node that was not the first has not published its packages, and a ban on them needs their list.
-    pub(super) fn publish_failed_list(&mut self, turn: &Turn) -> Flow<()> {
-        let is_due = turn.pool.is_some() && turn.list.is_some() && turn.holder.round.is_none();
-        if is_due && self.job(Job::Publish)?.is_none() { self.wait(Wait::Install) } else { Ok(()) }
+    pub(super) fn publish_failed_list(&self, turn: &Turn) -> Flow<()> {
+        if let Some(list) = turn.list.as_ref().filter(|_| turn.pool.is_some() && turn.holder.round.is_none()) {
+            // Without it, the ban still holds for the same set.
+            let _: JobResult = self.publish(list)?;
+        }
+        Ok(())
     }
 
     /// A reboot without a version is blamed on the install that called for it.
@@ -142,7 +146,7 @@ impl Pass<'_> {
                 && source.can_set_aside
                 && self.has_uptime(source.earliest_check);
         if is_banned && can_discard && self.inputs.offer.has_ready(&target.id) {
-            return self.discard();
+            return self.discard(&target.id);
         }
         let was_discarded = matches!(self.inputs.offer, Offer::Withheld(_, Withheld::Discarded));
         if !is_banned && was_discarded && self.state.last_check.is_some() {
@@ -151,12 +155,12 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn discard(&mut self) -> Flow<()> {
-        let is_due = match self.inputs.jobs.get(&Job::Discard) {
+    fn discard(&mut self, release: &TargetId) -> Flow<()> {
+        let is_due = match self.inputs.jobs.get(&JobId::Discard) {
             Some(&Run::Ended { at, .. }) => self.has_uptime(at + MINUTE),
             Some(Run::Running) => false,
             None => true,
         };
-        if is_due { act(Action::Start(Job::Discard)) } else { Ok(()) }
+        if is_due { start(Job::Discard(release.clone())) } else { Ok(()) }
     }
 }

@@ -1,10 +1,11 @@
 //! When to check for updates.
 
-use super::{Action, Flow, Pass, act, save};
+use super::{Flow, Pass, save, start};
 use crate::rollout::{
+    job::{Check, Job, JobError, JobId},
     names::TargetId,
     node::state::State,
-    observe::inputs::{Job, JobResult, Run, Used},
+    observe::inputs::{Run, Used},
     policy::schedule,
     pool::rounds::{Round, RoundStatus},
     source::{Offer, Offers},
@@ -22,15 +23,15 @@ const CHECK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 impl Pass<'_> {
     pub(super) fn is_staging(&self) -> bool {
         self.inputs.offer == Offer::Staging
-            || [Job::Check, Job::Discard, Job::Choose].into_iter().any(|job| self.inputs.is_running(job))
+            || [JobId::Check, JobId::Discard, JobId::Choose].into_iter().any(|job| self.inputs.is_running(job))
     }
 
     /// Returns what holds up a check that is due.
     pub(super) fn check_on_schedule(&mut self) -> Flow<Option<Wait>> {
-        let retry_at = match self.inputs.jobs.get(&Job::Check) {
+        let retry_at = match self.inputs.jobs.get(&JobId::Check) {
             Some(Run::Running) => return Ok(None),
-            Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => {
-                self.used.insert(Used::Result(Job::Check));
+            Some(Run::Ended { result: Ok(_), .. }) => {
+                self.used.insert(Used::Result(JobId::Check));
                 self.memory.checks_failing_since = None;
                 let reboots = self.state.reboots.as_of(self.now);
                 return save(State {
@@ -40,8 +41,8 @@ impl Pass<'_> {
                     ..self.state.clone()
                 });
             }
-            Some(Run::Ended { result: JobResult::Deferred(_), at }) => Some(*at + MINUTE),
-            Some(Run::Ended { result: JobResult::Failed(why), at }) => {
+            Some(Run::Ended { result: Err(JobError::NotBegun(_)), at }) => Some(*at + MINUTE),
+            Some(Run::Ended { result: Err(JobError::Failed(why)), at }) => {
                 let check_failure = Some(one_line(why));
                 if check_failure != self.state.check_failure {
                     return save(State { check_failure, ..self.state.clone() });
@@ -62,7 +63,7 @@ impl Pass<'_> {
         };
         // A download fails when the mirror has moved on, and a check is repeated until it works.
         let choice_failed =
-            matches!(self.inputs.jobs.get(&Job::Choose), Some(Run::Ended { result: JobResult::Failed(_), .. }));
+            matches!(self.inputs.jobs.get(&JobId::Choose), Some(Run::Ended { result: Err(JobError::Failed(_)), .. }));
         if due || self.inputs.requests.check || choice_failed && retry_at.is_none() {
             self.start_check()
         } else {
@@ -77,7 +78,7 @@ impl Pass<'_> {
 
     /// Checks out of schedule when the cluster has news that the last check was too early for.
     pub(super) fn check_for_news(&mut self) -> Flow<Option<Wait>> {
-        let Some(checked) = self.last_check_by_shared_clock().filter(|_| !self.inputs.jobs.contains_key(&Job::Check))
+        let Some(checked) = self.last_check_by_shared_clock().filter(|_| !self.inputs.jobs.contains_key(&JobId::Check))
         else {
             return Ok(None);
         };
@@ -128,7 +129,7 @@ impl Pass<'_> {
         }
         self.memory.lists.retain(|_, list| list.is_ok());
         // What it stages may need discarding at once.
-        self.used.extend([Job::Discard, Job::Choose].map(Used::Result));
-        act(Action::Start(Job::Check))
+        self.used.extend([JobId::Discard, JobId::Choose].map(Used::Result));
+        start(Job::Check(Check::new(self.state, self.inputs, self.memory, self.now.wall)))
     }
 }

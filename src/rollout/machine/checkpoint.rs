@@ -2,8 +2,8 @@
 
 use super::{Flow, POLL, Pass};
 use crate::rollout::{
+    job::{Job, JobId},
     node::{edit::CHECKPOINT, turn::Turn},
-    observe::inputs::{Job, JobResult},
     policy::{Checkpoint, Hook},
     status::wait::Wait,
 };
@@ -44,25 +44,19 @@ impl Pass<'_> {
         if !self.policy.hooks.contains(&Hook::At(checkpoint)) {
             return Ok(Verdict::Passed);
         }
-        Ok(match self.run_hook(Hook::At(checkpoint))? {
-            JobResult::Done | JobResult::Installed { .. } => Verdict::Passed,
-            JobResult::Failed(why) | JobResult::Deferred(why) => Verdict::Refused(why),
-        })
-    }
-
-    pub(super) fn run_hook(&self, hook: Hook) -> Flow<JobResult> {
-        self.job(Job::Hook(hook))?.map_or_else(|| self.wait(Wait::Hook(hook)), Ok)
+        let result = self.run_job(Job::Hook(Hook::At(checkpoint)))?;
+        Ok(result.map_or_else(|why| Verdict::Refused(why.to_string()), |_| Verdict::Passed))
     }
 
     /// A hook runs only while the slot is held, so the turn outlasts it, even if an earlier process started it.
     pub(super) fn await_running_hook(&mut self) -> Flow<()> {
-        if let Some(hook) = Hook::all().find(|hook| self.inputs.is_running(Job::Hook(*hook))) {
-            return self.wait(Wait::Hook(hook));
+        if let Some(hook) = Hook::all().find(|hook| self.inputs.is_running(JobId::Hook(*hook))) {
+            return self.wait(Wait::Job(JobId::Hook(hook)));
         }
         // A bus that does not answer must not keep a node out of service.
         if self.policy.hooks.is_empty() || self.inputs.read_fault.is_some() {
             return Ok(());
         }
-        self.running_hook()?.map_or(Ok(()), |hook| self.poll(Wait::Hook(hook), POLL))
+        self.running_hook()?.map_or(Ok(()), |hook| self.poll(Wait::Job(JobId::Hook(hook)), POLL))
     }
 }

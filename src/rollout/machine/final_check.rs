@@ -2,16 +2,13 @@
 
 use super::{Flow, POLL, Pass, Step};
 use crate::rollout::{
+    job::JobId,
     node::{
         edit::Edit,
         stage::{DrainStep, Retry, Stage},
         turn::{DrainMode, Turn},
     },
-    observe::{
-        facts::Query,
-        inputs::{Job, Used},
-        memory::Attempt,
-    },
+    observe::{facts::Query, inputs::Used, memory::Attempt},
     pool::record::Progress,
     round::change::Change,
     source::Offer,
@@ -26,8 +23,8 @@ const LIFETIME: Duration = Duration::from_secs(5);
 impl Pass<'_> {
     /// The end of a drain. Nothing is given up here that the stage after it could not check again.
     pub(super) fn finish_drain(&mut self, turn: &Turn) -> Flow {
-        if self.inputs.is_running(Job::Prepare) {
-            self.wait_drained(turn, |_, _| Ok(Some(Wait::Install)))?;
+        if self.inputs.is_running(JobId::Prepare) {
+            self.wait_drained(turn, |_, _| Ok(Some(Wait::Job(JobId::Prepare))))?;
         }
         self.wait_drained(turn, Self::transient_blocker)?;
         self.wait_drained(turn, Self::confirm_still_wanted)?;
@@ -51,7 +48,7 @@ impl Pass<'_> {
         self.publish_progress(turn, progress, Edit::close_checkpoint)?;
         self.memory.attempt = Attempt::NotYet;
         if turn.work.is_install() {
-            self.used.extend([Job::Prepare, Job::Install].map(Used::Result));
+            self.used.extend([JobId::Prepare, JobId::Install].map(Used::Result));
             let installed = Some(turn.installed.clone().unwrap_or_default());
             // In case it fails. One that succeeds says what it has really changed.
             let changes = self
@@ -127,7 +124,7 @@ impl Pass<'_> {
                 && offer.targets().iter().any(|target| target.staged() == Some(Staged::ForAnyBoot))
                 || !self.policy.health.rollback && self.kernel_of_next_boot().is_some();
             self.reboot_request()?.is_some() && !stowaway
-        } else if self.inputs.is_running(Job::Choose) || *self.staged_now()? == Offer::Unknown {
+        } else if self.inputs.is_running(JobId::Choose) || *self.staged_now()? == Offer::Unknown {
             self.wake_within(POLL);
             return Ok(Some(Wait::Source));
         } else {

@@ -1,15 +1,12 @@
 //! What the node at the front of the queue checks across the cluster, and the admin's own gates.
 
-use super::{Action, Flow, Pass, SLOW_POLL, act};
+use super::{Flow, Pass, SLOW_POLL, start};
 use crate::rollout::{
     cluster::objects::Role,
+    job::{Job, JobId},
     names::NodeName,
     node::control_plane,
-    observe::{
-        facts::Query,
-        inputs::{Job, JobResult, Run},
-        memory::GateHistory,
-    },
+    observe::{facts::Query, inputs::Run, memory::GateHistory},
     pool::{
         queue::{HEAD_START, PLACES},
         record::{Candidate, Unknown},
@@ -155,16 +152,13 @@ impl Pass<'_> {
         if !self.policy.has_gates {
             return Ok(None);
         }
-        if let Some(&Run::Ended { at, .. }) = self.inputs.jobs.get(&Job::Gates)
-            && self.has_uptime(at + GATE_VERDICT)
-        {
-            return act(Action::Start(Job::Gates));
-        }
-        // Repeating the last verdict keeps the status from flickering at every run.
-        match self.job(Job::Gates)? {
-            Some(JobResult::Done | JobResult::Installed { .. }) => return Ok(None),
-            Some(JobResult::Failed(reason) | JobResult::Deferred(reason)) => self.memory.gate_verdict = Some(reason),
-            None => {}
+        match self.inputs.jobs.get(&JobId::Gates) {
+            Some(&Run::Ended { at, .. }) if self.has_uptime(at + GATE_VERDICT) => return start(Job::Gates),
+            None => return start(Job::Gates),
+            Some(Run::Ended { result: Ok(_), .. }) => return Ok(None),
+            Some(Run::Ended { result: Err(reason), .. }) => self.memory.gate_verdict = Some(reason.to_string()),
+            // Repeating the last verdict keeps the status from flickering at every run.
+            Some(Run::Running) => {}
         }
         Ok(Some(Wait::Gate(self.memory.gate_verdict.clone().unwrap_or_else(|| "it has not answered yet".into()))))
     }

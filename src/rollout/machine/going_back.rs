@@ -2,17 +2,14 @@
 
 use super::{Flow, POLL, Pass, Reboot, rebooting::NoReboot};
 use crate::rollout::{
+    job::{Job, JobError, JobId},
     node::{
         edit::Edit,
         stage::{Back, Outcome, Stage},
         turn::Turn,
     },
-    observe::{
-        inputs::{Job, JobResult},
-        memory::Attempt,
-    },
+    observe::memory::Attempt,
     pool::record::Progress,
-    status::wait::Wait,
     target::{Proof, Update},
     text::one_line,
 };
@@ -53,7 +50,7 @@ impl Pass<'_> {
 
     pub(super) fn restore_packages(&mut self, turn: &Turn, reason: &str) -> Flow {
         let with = |why: &str| one_line(&format!("{reason}; {why}"));
-        if !self.inputs.jobs.contains_key(&Job::Undo) {
+        if !self.inputs.jobs.contains_key(&JobId::Undo) {
             if self.is_resumed(turn)? {
                 return self.resume_after_failure(turn, reason);
             }
@@ -65,14 +62,13 @@ impl Pass<'_> {
                 return self.poll(wait, POLL);
             }
         }
-        match self.job(Job::Undo)? {
-            None => return self.wait(Wait::Install),
-            // Nothing was changed, and the kernel alone may be the cause.
-            Some(JobResult::Deferred(why)) if self.can_boot_previous(turn)? => {
+        match self.run_job(Job::Undo(turn.holder.since))? {
+            // The kernel alone may be the cause.
+            Err(JobError::NotBegun(why)) if self.can_boot_previous(turn)? => {
                 return self.begin_old_boot(turn, with(&why));
             }
-            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => return self.fail(turn, with(&why)),
-            Some(JobResult::Done | JobResult::Installed { .. }) => {}
+            Err(why) => return self.fail(turn, with(&why.to_string())),
+            Ok(_) => {}
         }
         if turn.boot == self.identity.boot || !turn.work.drains() {
             return self.enter(turn, Stage::Verifying { outcome: Outcome::WentBack { reason: reason.into() } });

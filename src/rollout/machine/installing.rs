@@ -1,16 +1,14 @@
 //! Installing packages, and what that leaves to do.
 
-use super::{Action, Flow, Pass, act, save};
+use super::{Flow, Pass, save, start};
 use crate::rollout::{
+    job::{Done, Install, Job, JobError, JobId},
     node::{
         stage::{DrainStep, Outcome, Retry, Stage},
         state::State,
         turn::Turn,
     },
-    observe::{
-        inputs::{Job, JobResult, Run},
-        memory::Attempt,
-    },
+    observe::{inputs::Run, memory::Attempt},
     status::wait::Wait,
     text::one_line,
 };
@@ -21,18 +19,20 @@ const PREPARED_FOR: Duration = Duration::from_secs(60);
 
 impl Pass<'_> {
     pub(super) fn prepare_install(&mut self, turn: &Turn) -> Flow<()> {
-        match self.inputs.jobs.get(&Job::Prepare) {
-            Some(Run::Ended { result: JobResult::Deferred(why) | JobResult::Failed(why), .. }) => {
-                self.stop_to_retry(turn, why, Retry::LATER)
-            }
+        match self.inputs.jobs.get(&JobId::Prepare) {
+            Some(Run::Ended { result: Err(why), .. }) => self.stop_to_retry(turn, why.to_string(), Retry::LATER),
             Some(&Run::Ended { at, .. }) if self.now.uptime < at + PREPARED_FOR => Ok(()),
-            Some(Run::Running) => self.wait(Wait::Install),
-            Some(Run::Ended { .. }) | None => act(Action::Start(Job::Prepare)),
+            Some(Run::Running) => self.wait(Wait::Job(JobId::Prepare)),
+            Some(Run::Ended { .. }) | None => start(Job::Prepare(self.install_of(turn))),
         }
     }
 
+    fn install_of(&self, turn: &Turn) -> Install {
+        Install { target: turn.work.clone(), turn: turn.holder.since, keeps_way_back: self.policy.health.rollback }
+    }
+
     pub(super) fn installing(&mut self, turn: &Turn) -> Flow {
-        if !self.inputs.jobs.contains_key(&Job::Install) && !*self.install_under_way(turn.holder.since)? {
+        if !self.inputs.jobs.contains_key(&JobId::Install) && !*self.install_under_way(turn.holder.since)? {
             if self.memory.attempt != Attempt::NotYet {
                 // After a restart, the final check may be long ago.
                 return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
@@ -42,10 +42,9 @@ impl Pass<'_> {
                 return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
             }
         }
-        let (changed, changes, reboot) = match self.job(Job::Install)? {
-            None => return self.wait(Wait::Install),
-            Some(JobResult::Deferred(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
-            Some(JobResult::Failed(reason)) => {
+        let (changed, changes, reboot) = match self.run_job(Job::Install(self.install_of(turn)))? {
+            Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
+            Err(JobError::Failed(reason)) => {
                 // First, since the result is forgotten with this stage, and then only the disk would know.
                 if self.is_resumed(turn)? {
                     return self.fail(turn, reason);
@@ -53,8 +52,8 @@ impl Pass<'_> {
                 self.halt(turn, &one_line(&reason))?;
                 return self.go_back_or_fail(turn, one_line(&reason));
             }
-            Some(JobResult::Done) => Default::default(),
-            Some(JobResult::Installed { changed, changes, reboot }) => (changed, changes, reboot),
+            Ok(Done::Installed { changed, changes, reboot }) => (changed, changes, reboot),
+            Ok(Done::Simply | Done::NoTrialBoot(_)) => Default::default(),
         };
         let done = Turn { installed: Some(changed), changes, ..turn.clone() };
         let next = match reboot.into_iter().find(|trigger| {

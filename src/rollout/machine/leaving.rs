@@ -2,13 +2,13 @@
 
 use super::{Flow, Pass, save, slot::SlotStatus};
 use crate::rollout::{
+    job::{Job, JobResult},
     node::{
         edit::Edit,
         stage::{Outcome, Retry, Stage},
         state::{Backoff, State},
         turn::Turn,
     },
-    observe::inputs::{Job, JobResult},
     policy::{Hook, waivers::Waivers},
     source::Offer,
     status::wait::Wait,
@@ -73,7 +73,7 @@ impl Pass<'_> {
         let is_verified = *outcome == Outcome::Upgraded && !turn.unverified;
         if has_leftovers && is_verified && self.counted_slot(turn)? == SlotStatus::Held {
             // Its failure is reported where it runs, and must not keep the slot.
-            let _: JobResult = self.job(Job::Tidy)?.map_or_else(|| self.wait(Wait::Install), Ok)?;
+            let _: JobResult = self.run_job(Job::Tidy)?;
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Pass<'_> {
         if has_hook && self.counted_slot(turn)? == SlotStatus::Held {
             self.edit_node(Edit::undo)?;
             // Its failure is reported where it runs, and must not keep the slot.
-            let _: JobResult = self.run_hook(Hook::GiveWay)?;
+            let _: JobResult = self.run_job(Job::Hook(Hook::GiveWay))?;
         }
         self.tidy_host(turn, outcome)?;
         self.edit_node(|edit, node| edit.undo(node).mark(None))?;

@@ -1,10 +1,10 @@
 //! The lists of the pool's rounds: reading them, publishing our own, and passing them on to the source.
 
-use super::{Action, Flow, Pass, act};
+use super::{Flow, Pass, start};
 use crate::rollout::{
+    job::{Job, JobId, JobResult},
     names::{Pool, TargetId},
     node::{stage::Retry, turn::Turn},
-    observe::inputs::{Job, JobResult},
     policy::waivers::{Safeguard, Waivers},
     pool::rounds::{Round, RoundStatus},
     round::{
@@ -12,7 +12,6 @@ use crate::rollout::{
         versions::{List, NoList},
     },
     source::Offers,
-    status::wait::Wait,
 };
 use jiff::Timestamp;
 use std::time::Duration;
@@ -106,7 +105,7 @@ impl<'a> Pass<'a> {
 
     /// Has the source choose again whenever a round has moved on, or a version has come of age.
     pub(super) fn guide_source(&mut self) -> Flow<()> {
-        if !matches!(self.identity.source.offers, Offers::Packages(_)) || self.inputs.is_running(Job::Choose) {
+        if !matches!(self.identity.source.offers, Offers::Packages(_)) || self.inputs.is_running(JobId::Choose) {
             return Ok(());
         }
         let urgent = match self.emergency()? {
@@ -115,10 +114,10 @@ impl<'a> Pass<'a> {
             }
             None => None,
         };
-        self.memory.guide = KnownRounds { urgent: urgent.map(Box::new), ..self.guide(Waivers::NONE)? };
+        let rounds = KnownRounds { urgent: urgent.map(Box::new), ..self.guide(Waivers::NONE)? };
         let has_expired = self.inputs.choice.expiry().is_some_and(|expiry| self.has_reached_on_host(expiry));
-        if has_expired || self.inputs.guide.as_ref() != Some(&self.memory.guide) {
-            return act(Action::Start(Job::Choose));
+        if has_expired || self.inputs.guide.as_ref() != Some(&rounds) {
+            return start(Job::Choose(rounds.into()));
         }
         Ok(())
     }
@@ -133,12 +132,17 @@ impl<'a> Pass<'a> {
         if self.confirm_still_wanted(turn)?.is_some() {
             return Ok(());
         }
-        match self.job(Job::Publish)? {
-            None => self.wait(Wait::Install),
-            Some(JobResult::Failed(why) | JobResult::Deferred(why)) => self.stop_to_retry(turn, why, Retry::LATER),
-            Some(JobResult::Done | JobResult::Installed { .. }) => {
-                self.edit_record(|record| record.holder_mut(name).into_iter().for_each(|entry| entry.listed = true))
-            }
+        // A turn that was read from the Node has no list of its own.
+        let Some(list) = turn.list.as_ref().or(self.list_of(&turn.work)) else {
+            return self.stop_to_retry(turn, "the pending packages have changed", Retry::LATER);
+        };
+        if let Err(why) = self.publish(list)? {
+            return self.stop_to_retry(turn, why.to_string(), Retry::LATER);
         }
+        self.edit_record(|record| record.holder_mut(name).into_iter().for_each(|entry| entry.listed = true))
+    }
+
+    pub(super) fn publish(&self, list: &List) -> Flow<JobResult> {
+        self.run_job(Job::Publish { list: list.clone(), keep: self.record()?.sets_to_keep() })
     }
 }

@@ -43,6 +43,7 @@ mod verifying;
 mod volumes;
 
 use super::{
+    job::{Job, JobResult},
     names::{BootId, TargetId},
     node::{
         drain::{Eviction, Removal},
@@ -66,7 +67,7 @@ use crate::rollout::{
     cluster::objects::{Changes, Revision},
     node::surge::Relabel,
     observe::{
-        inputs::{Inputs, Job, JobResult, Run, Used},
+        inputs::{Inputs, Run, Used},
         memory::Memory,
     },
     source::BootOrder,
@@ -108,8 +109,8 @@ impl Step {
                     evictions.iter().any(|eviction| matches!(eviction.removal, Removal::Delete | Removal::Collect))
                 }
                 Action::Start(
-                    Job::Check
-                    | Job::Choose
+                    Job::Check(_)
+                    | Job::Choose(_)
                     | Job::Gates
                     | Job::TryContainer
                     | Job::Boot(BootOrder::Usual | BootOrder::Running),
@@ -431,18 +432,22 @@ impl Pass<'_> {
         save(State { turn: Some(turn), ..self.state.clone() })
     }
 
-    /// Starts the job if need be. `None` while it runs.
-    fn job(&self, job: Job) -> Flow<Option<JobResult>> {
-        match self.inputs.jobs.get(&job) {
-            None => act(Action::Start(job)),
-            Some(Run::Running) => Ok(None),
-            Some(Run::Ended { result, .. }) => Ok(Some(result.clone())),
+    /// Starts the job if need be, and waits for it.
+    fn run_job(&self, job: Job) -> Flow<JobResult> {
+        match self.inputs.jobs.get(&job.id()) {
+            None => start(job),
+            Some(Run::Running) => self.wait(Wait::Job(job.id())),
+            Some(Run::Ended { result, .. }) => Ok(result.clone()),
         }
     }
 }
 
 fn save<T>(state: State) -> Flow<T> {
     Err(Step::Save(Box::new(state)))
+}
+
+fn start<T>(job: Job) -> Flow<T> {
+    act(Action::Start(job))
 }
 
 fn act<T>(action: Action) -> Flow<T> {

@@ -1,9 +1,10 @@
 //! Running containers outlive a broken runtime, and so does the Node's Ready. Only a container that starts proves one.
 
-use super::{Action, Flow, Pass, act, slot::SlotStatus};
+use super::{Flow, Pass, slot::SlotStatus, start};
 use crate::rollout::{
+    job::{Job, JobId},
     node::{health::Baseline, turn::Turn},
-    observe::inputs::{Job, JobResult, Run},
+    observe::inputs::Run,
     round::roles::Role,
     status::wait::Wait,
 };
@@ -19,14 +20,11 @@ impl Pass<'_> {
         if turn.baseline.started_container || !versions.any(|version| Role::Runtime.is(version.name())) {
             return Ok(());
         }
-        match self.job(Job::TryContainer)? {
-            None => self.wait(Wait::Install),
-            Some(JobResult::Done) => {
-                let baseline = Baseline { started_container: true, ..turn.baseline.clone() };
-                self.save_turn(Turn { baseline, ..turn.clone() })
-            }
-            Some(JobResult::Failed(_) | JobResult::Deferred(_) | JobResult::Installed { .. }) => Ok(()),
+        if self.run_job(Job::TryContainer)?.is_err() {
+            return Ok(());
         }
+        let baseline = Baseline { started_container: true, ..turn.baseline.clone() };
+        self.save_turn(Turn { baseline, ..turn.clone() })
     }
 
     /// Returns once a container has started, if one did before the install.
@@ -34,24 +32,20 @@ impl Pass<'_> {
         if !turn.baseline.started_container {
             return Ok(());
         }
-        let (why, at) = match self.inputs.jobs.get(&Job::TryContainer) {
-            Some(Run::Ended { result: JobResult::Done | JobResult::Installed { .. }, .. }) => return Ok(()),
-            Some(Run::Ended { result: JobResult::Failed(why) | JobResult::Deferred(why), at }) => (why, *at),
+        let (why, at) = match self.inputs.jobs.get(&JobId::TryContainer) {
+            Some(Run::Ended { result: Ok(_), .. }) => return Ok(()),
+            Some(Run::Ended { result: Err(why), at }) => (why, *at),
             Some(Run::Running) => {
                 let why = self.memory.container_fault.clone().unwrap_or_else(|| "a test container is starting".into());
                 return self.wait(Wait::Health(why));
             }
-            None => return act(Action::Start(Job::TryContainer)),
+            None => return start(Job::TryContainer),
         };
         let problem = format!("a test container does not start: {why}");
         if slot_status == SlotStatus::Held && self.has_lasted(turn, self.policy.health.timeout) {
             return self.fail_verification(turn, &problem);
         }
         self.memory.container_fault = Some(problem.clone());
-        if self.has_uptime(at + TRY_AGAIN_AFTER) {
-            act(Action::Start(Job::TryContainer))
-        } else {
-            self.wait(Wait::Health(problem))
-        }
+        if self.has_uptime(at + TRY_AGAIN_AFTER) { start(Job::TryContainer) } else { self.wait(Wait::Health(problem)) }
     }
 }

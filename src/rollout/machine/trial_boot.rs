@@ -1,9 +1,10 @@
 //! With `health.rollback`, a new kernel boots once before it is trusted.
 
-use super::{Action, Flow, Pass, act};
+use super::{Flow, Pass, start};
 use crate::rollout::{
+    job::{Done, Job, JobId},
     node::{stage::Retry, turn::Turn},
-    observe::inputs::{Job, JobResult, Run, Used},
+    observe::inputs::{Run, Used},
     source::{BootOrder, Offer, Offers},
     status::wait::Wait,
     target::{Target, Update},
@@ -17,8 +18,7 @@ impl Pass<'_> {
     }
 
     fn is_kernel_kept_out(&self) -> bool {
-        let ended = self.inputs.jobs.get(&Job::Boot(BootOrder::Running));
-        matches!(ended, Some(Run::Ended { result: JobResult::Done, .. }))
+        self.inputs.result_of(JobId::Boot(BootOrder::Running)) == Some(&Ok(Done::Simply))
     }
 
     /// Between turns: a new kernel that any reboot would start.
@@ -35,7 +35,7 @@ impl Pass<'_> {
                 true => (BootOrder::Running, BootOrder::Usual),
                 false => (BootOrder::Usual, BootOrder::Running),
             };
-        self.used.insert(Used::Result(Job::Boot(other)));
+        self.used.insert(Used::Result(JobId::Boot(other)));
         let is_kept_out = self.is_kernel_kept_out();
         let kernel =
             targets.iter().find(|target| target.update == Update::Kernel && is_kept_out && order == BootOrder::Running);
@@ -46,12 +46,12 @@ impl Pass<'_> {
         if std::mem::replace(&mut self.memory.banned_kernel, banned.clone()) != banned {
             self.wake_within(Duration::ZERO);
         }
-        let is_due = match self.inputs.jobs.get(&Job::Boot(order)) {
-            Some(&Run::Ended { result: JobResult::Failed(_), at }) => self.has_uptime(at + 5 * MINUTE),
+        let is_due = match self.inputs.jobs.get(&JobId::Boot(order)) {
+            Some(&Run::Ended { result: Err(_), at }) => self.has_uptime(at + 5 * MINUTE),
             Some(Run::Ended { .. } | Run::Running) => false,
             None => true,
         };
-        if is_due { act(Action::Start(Job::Boot(order))) } else { Ok(()) }
+        if is_due { start(Job::Boot(order)) } else { Ok(()) }
     }
 
     /// Where the boot loader cannot do that, the reboot is an ordinary one.
@@ -60,36 +60,36 @@ impl Pass<'_> {
             return Ok(());
         }
         // Whatever kept the running kernel before the trial does not call the trial off.
-        if self.inputs.is_running(Job::Boot(BootOrder::Running)) {
-            return self.wait(Wait::Install);
+        if self.inputs.is_running(JobId::Boot(BootOrder::Running)) {
+            return self.wait(Wait::Job(JobId::Boot(BootOrder::Running)));
         }
-        self.used.insert(Used::Result(Job::Boot(BootOrder::Running)));
+        self.used.insert(Used::Result(JobId::Boot(BootOrder::Running)));
         let (trial, running) = (Job::Boot(BootOrder::NewOnce), self.running()?.kernel.clone());
         // Saved first, since a power cut starts the trial as soon as the boot loader has it.
-        if !self.inputs.jobs.contains_key(&trial) && turn.previous != running {
+        if !self.inputs.jobs.contains_key(&trial.id()) && turn.previous != running {
             return self.save_turn(Turn { previous: running, ..turn.clone() });
         }
-        let previous = match self.job(trial)? {
-            None => return self.wait(Wait::Install),
-            Some(JobResult::Failed(why)) => return self.stop_to_retry(turn, why, Retry::LATER),
-            Some(JobResult::Deferred(_)) => None,
-            Some(JobResult::Done | JobResult::Installed { .. }) => running,
+        let previous = match self.run_job(trial)? {
+            Err(why) => return self.stop_to_retry(turn, why.to_string(), Retry::LATER),
+            Ok(Done::NoTrialBoot(_)) => None,
+            Ok(_) => running,
         };
         if previous == turn.previous { Ok(()) } else { self.save_turn(Turn { previous, ..turn.clone() }) }
     }
 
     /// The turn has stopped short of its reboot, and its kernel may yet be banned or removed.
     pub(super) fn call_off_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
-        let may_be_arranged = self.inputs.jobs.contains_key(&Job::Boot(BootOrder::NewOnce)) || turn.previous.is_some();
+        let may_be_arranged =
+            self.inputs.jobs.contains_key(&JobId::Boot(BootOrder::NewOnce)) || turn.previous.is_some();
         if !(may_be_arranged && turn.work.update == Update::Kernel && turn.boot == self.identity.boot) {
             return Ok(());
         }
         let job = Job::Boot(BootOrder::Running);
-        match self.inputs.jobs.get(&job) {
-            Some(Run::Running) => self.wait(Wait::Install),
+        match self.inputs.jobs.get(&job.id()) {
+            Some(Run::Running) => self.wait(Wait::Job(job.id())),
             // The way back does not wait for a boot loader that is broken.
-            Some(&Run::Ended { result: JobResult::Failed(_), at }) if !self.has_uptime(at + MINUTE) => Ok(()),
-            None | Some(Run::Ended { result: JobResult::Failed(_), .. }) => act(Action::Start(job)),
+            Some(&Run::Ended { result: Err(_), at }) if !self.has_uptime(at + MINUTE) => Ok(()),
+            None | Some(Run::Ended { result: Err(_), .. }) => start(job),
             Some(Run::Ended { .. }) => Ok(()),
         }
     }

@@ -2,13 +2,13 @@
 
 use super::{Flow, POLL, Pass, SLOW_POLL, checkpoint::Verdict, slot::SlotStatus};
 use crate::rollout::{
+    job::JobId,
     node::{
         edit::{Edit, REBOOT},
         health::{HealthSnapshot, ready_in},
         stage::{BootCause, Outcome, Stage},
         turn::Turn,
     },
-    observe::inputs::Job,
     policy::Checkpoint,
     pool::record::Progress,
     status::{notice::Topic, wait::Wait},
@@ -182,7 +182,7 @@ impl Pass<'_> {
         let Some(wait) = lagging.map_or_else(|| self.closed_gate(), |wait| Ok(Some(wait)))? else {
             return self.enter(turn, leave);
         };
-        let has_verdict = !self.inputs.is_running(Job::Gates);
+        let has_verdict = !self.inputs.is_running(JobId::Gates);
         if self.has_lasted(turn, self.policy.health.timeout) && has_verdict {
             return match slot_status {
                 SlotStatus::Lost => self.leave_unverified(turn, outcome.clone()),

@@ -1,7 +1,7 @@
 //! What the decisions tell a source when it checks for updates.
 
 use crate::rollout::{
-    names::TargetId,
+    job::{Check, Installed},
     node::state::State,
     observe::{
         inputs::Inputs,
@@ -11,27 +11,6 @@ use crate::rollout::{
     time::{DAY, between},
 };
 use jiff::Timestamp;
-
-/// What one check may and may not do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Check {
-    /// Must not be left staged.
-    pub banned: Vec<TargetId>,
-    /// May be staged although this host has gone back from it.
-    pub retry: Option<TargetId>,
-    /// Stays staged although there is a newer one, since the pool is rolling it out or it is coming of age.
-    pub keep: Option<TargetId>,
-    /// Goes before a newer one, since the pool that this one follows has a round of it.
-    pub preferred: Vec<TargetId>,
-    pub installed: Installed,
-}
-
-/// What to do about an installed release, where the source looks no further while it has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Installed {
-    Keep,
-    Reset,
-}
 
 impl Check {
     pub fn new(state: &State, inputs: &Inputs, memory: &Memory, now: Timestamp) -> Self {

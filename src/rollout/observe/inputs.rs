@@ -1,13 +1,13 @@
 //! What the daemon tells the decisions about this host without being asked. They only read it.
 
 use crate::rollout::{
+    job::{JobId, JobResult},
     node::{stage::Stage, state::State},
-    policy::{Hook, waivers::Timing},
+    policy::waivers::Timing,
     pool::pause::Pause,
-    round::{change::Change, choice::Choice, guide::KnownRounds},
-    source::{BootOrder, Offer},
+    round::{choice::Choice, guide::KnownRounds},
+    source::Offer,
     status::wait::Wait,
-    target::Target,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,13 +26,19 @@ pub struct Inputs {
     pub disk_fault: Option<String>,
     /// What keeps a read from being answered, other than an outage, and since what uptime.
     pub read_fault: Option<(Wait, Duration)>,
-    pub jobs: BTreeMap<Job, Run>,
+    pub jobs: BTreeMap<JobId, Run>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Run {
+    Running,
+    Ended { result: JobResult, at: Duration },
 }
 
 /// An input that a decision has dealt with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Used {
-    Result(Job),
+    Result(JobId),
     Retry,
 }
 
@@ -46,51 +52,13 @@ pub struct Requests {
     pub retry: bool,
 }
 
-/// Work that takes long enough to run beside the decisions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Job {
-    Check,
-    /// Unstages the banned release.
-    Discard,
-    /// Has the source choose its packages again, by the guide in memory.
-    Choose,
-    /// Puts the list of a first node's packages where the pool can read it.
-    Publish,
-    /// Removes old kernels and downloads.
-    Tidy,
-    Gates,
-    Hook(Hook),
-    /// Works the install out once more, so that nothing slow comes between the final check and its start.
-    Prepare,
-    Install,
-    /// Restores the packages that the turn's install replaced.
-    Undo,
-    Boot(BootOrder),
-    /// Starts a container with each runtime that the host has.
-    TryContainer,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Run {
-    Running,
-    Ended { result: JobResult, at: Duration },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum JobResult {
-    Done,
-    Installed {
-        changed: Vec<String>,
-        changes: Vec<Change>,
-        reboot: Vec<Target>,
-    },
-    /// It could not begin, so nothing has changed.
-    Deferred(String),
-    Failed(String),
-}
-
 impl Inputs {
-    pub fn is_running(&self, job: Job) -> bool {
+    /// `None` unless the job has ended.
+    pub fn result_of(&self, job: JobId) -> Option<&JobResult> {
+        if let Run::Ended { result, .. } = self.jobs.get(&job)? { Some(result) } else { None }
+    }
+
+    pub fn is_running(&self, job: JobId) -> bool {
         self.jobs.get(&job) == Some(&Run::Running)
     }
 
@@ -104,13 +72,13 @@ impl Inputs {
         if old.stage() != new.stage() {
             (self.read_fault, self.requests.resume) = (None, false);
             // An install, an undo or an admin may have changed the runtime since.
-            self.jobs.retain(|job, run| *job != Job::TryContainer || *run == Run::Running);
+            self.jobs.retain(|job, run| *job != JobId::TryContainer || *run == Run::Running);
         }
         if old.stage().is_some_and(Stage::is_failed) && new.stage() != old.stage() {
-            self.jobs.retain(|job, run| !matches!(job, Job::Hook(_)) || *run == Run::Running);
+            self.jobs.retain(|job, run| !matches!(job, JobId::Hook(_)) || *run == Run::Running);
         }
         if old.turn.is_some() != new.turn.is_some() {
-            self.jobs.retain(|job, run| *job == Job::Check || *run == Run::Running);
+            self.jobs.retain(|job, run| *job == JobId::Check || *run == Run::Running);
         }
     }
 }

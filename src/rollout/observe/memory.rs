@@ -9,10 +9,7 @@ use crate::rollout::{
         bell::{Level, Ticket},
         ring::Broken,
     },
-    round::{
-        guide::KnownRounds,
-        versions::{List, NoList, Version, Versions},
-    },
+    round::versions::{List, NoList, Version, Versions},
     status::ring_wait::RingWait,
 };
 use jiff::Timestamp;
@@ -30,8 +27,6 @@ pub struct Memory {
     pub banned_kernel: Option<TargetId>,
     /// The lists of the pool's rounds. One that cannot be had comes with the uptime at which that was found.
     pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
-    /// For the source's next choice.
-    pub guide: KnownRounds,
     /// The releases of the rounds that this pool follows.
     pub followed_releases: Vec<TargetId>,
     pub outdated_offer: Outdated,

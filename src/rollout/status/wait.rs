@@ -2,9 +2,10 @@
 
 use crate::rollout::{
     format::Unreadable,
+    job::JobId,
     names::NodeName,
     node::maintenance::Maintenance,
-    policy::{Checkpoint, Hook},
+    policy::Checkpoint,
     pool::{pause::Pause, proofs::MOST_BANS, record::Halt, slots::Conflict},
     round::{
         held::{Held, sentences},
@@ -103,7 +104,7 @@ pub enum Wait {
         checkpoint: Checkpoint,
         missing: Vec<String>,
     },
-    Hook(Hook),
+    Job(JobId),
     LoadBalancers,
     Jobs(String),
     Surge(String),
@@ -115,7 +116,6 @@ pub enum Wait {
     },
     PodsEnding(String),
     Volumes(String),
-    Install,
     Reboot,
     RebootLate(String),
     Health(String),
@@ -166,7 +166,7 @@ impl Wait {
             Self::ControlPlane(_) => "control-plane",
             Self::Gate(_) => "gate",
             Self::Acknowledgement { .. } => "acknowledgement",
-            Self::Hook(_) => "hook",
+            Self::Job(JobId::Hook(_)) => "hook",
             Self::LoadBalancers => "load-balancers",
             Self::Jobs(_) => "job",
             Self::Eviction(_) => "eviction",
@@ -176,7 +176,7 @@ impl Wait {
             Self::Kured(_) => "kured",
             Self::PodsEnding(_) => "pods",
             Self::Volumes(_) => "volumes",
-            Self::Install => "install",
+            Self::Job(_) => "install",
             Self::Reboot => "reboot",
             Self::RebootLate(_) => "reboot-late",
             Self::Health(_) | Self::Settle => "health",
@@ -349,7 +349,7 @@ impl fmt::Display for Wait {
             Self::Acknowledgement { checkpoint, missing } => {
                 write!(f, "{} acknowledgements: {}", checkpoint.name(), few(missing))
             }
-            Self::Hook(hook) => write!(f, "the {} hook", hook.name()),
+            Self::Job(JobId::Hook(hook)) => write!(f, "the {} hook", hook.name()),
             Self::LoadBalancers => write!(f, "load balancers to drop this node"),
             Self::Jobs(pods) => write!(f, "pods to finish their work: {pods}"),
             Self::Eviction(refusals) => write!(f, "evictions to be accepted: {refusals}"),
@@ -365,7 +365,10 @@ impl fmt::Display for Wait {
                 )?;
                 request.until.iter().try_for_each(|until| write!(f, "; due back {}", show_instant(*until)))
             }
-            Self::Install => write!(f, "the package manager to finish"),
+            Self::Job(JobId::Boot(_)) => write!(f, "the boot loader to be changed"),
+            Self::Job(JobId::Publish) => write!(f, "its list of packages to be published"),
+            Self::Job(JobId::TryContainer) => write!(f, "a test container to start"),
+            Self::Job(_) => write!(f, "the package manager to finish"),
             Self::Reboot => write!(f, "the host to go down"),
             Self::RebootLate(why) => write!(f, "a reboot that has not happened, keeping its slot: {why}"),
             Self::Health(problem) => write!(f, "the node to be healthy: {problem}"),

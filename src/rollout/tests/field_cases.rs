@@ -7,9 +7,9 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
+    job::Job,
     machine::Action,
     node::state::State,
-    observe::inputs::Job,
     pool::{pause, pause::Pause},
     source::Offer,
     status::wait::Wait,
@@ -46,7 +46,7 @@ fn an_install_is_not_begun_on_reads_that_have_gone_stale_since_the_drain() {
     let (mut world, policy) = (World::offering(Kind::Packages, 2, Quality::Good), policy(""));
     let mut now = at(START, MINUTE);
     while let Next::Act(action) = world.think(0, &policy, &mut now) {
-        if action == Action::Start(Job::Install) {
+        if matches!(action, Action::Start(Job::Install(_))) {
             break;
         }
         world.perform(0, &action, now);

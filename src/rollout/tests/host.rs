@@ -6,17 +6,17 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::{Node, Pod, Truth},
+    job::{Done, Job, JobError, JobId, JobResult},
     machine::Identity,
     names::{BootId, TargetId},
     node::state::State,
     observe::{
-        check::Check,
         facts::{Fact, Mount, Query},
         freshness::Facts,
-        inputs::{Inputs, Job, JobResult, Run},
+        inputs::{Inputs, Run},
         memory::Memory,
     },
-    round::versions::Scheme,
+    round::{guide::KnownRounds, versions::Scheme},
     source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,
@@ -79,7 +79,7 @@ pub struct Host {
     pub boot_order: BootOrder,
     pub reboots: u8,
     /// A hook or an install, which outlives the daemon. An install keeps its result.
-    pub unit: Option<(Job, Option<JobResult>)>,
+    pub unit: Option<(JobId, Option<JobResult>)>,
     /// What watches show that have stopped without a word.
     pub stale_watches: Vec<(Query, Fact)>,
     pub identity: Identity,
@@ -186,29 +186,31 @@ impl Host {
     }
 
     /// For the jobs that change nothing in the cluster.
-    pub fn run_at_once(&mut self, job: Job, now: Now) {
-        let is_banned =
-            Check::new(&self.state, &self.inputs, &self.memory, now.wall).banned.contains(&TargetId::new("new"));
+    pub fn run_at_once(&mut self, job: &Job, now: Now) {
+        let is_banned = matches!(job, Job::Check(check) if check.banned.contains(&TargetId::new("new")));
+        if let Job::Choose(rounds) = job {
+            self.inputs.guide = Some(KnownRounds::clone(rounds));
+        }
+        let job = job.id();
         match (job, &mut self.packages) {
-            (Job::Check, Some(packages)) => packages.refresh(now.shared()),
-            (Job::Boot(order), _) => self.boot_order = order,
-            (Job::Undo, Some(packages)) => packages.installed = packages.before.clone(),
-            (Job::Choose, _) => self.inputs.guide = Some(self.memory.guide.clone()),
+            (JobId::Check, Some(packages)) => packages.refresh(now.shared()),
+            (JobId::Boot(order), _) => self.boot_order = order,
+            (JobId::Undo, Some(packages)) => packages.installed = packages.before.clone(),
             _ => {}
         }
         self.change_software(match (job, self.software) {
-            (Job::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
-            (Job::Undo, _) => Software::Offered(self.packages.as_ref().unwrap().kind),
-            (Job::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
+            (JobId::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
+            (JobId::Undo, _) => Software::Offered(self.packages.as_ref().unwrap().kind),
+            (JobId::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
             (_, software) => software,
         });
-        self.inputs.requests.check &= job != Job::Check;
-        let fails = job == Job::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
-        let result = if fails { JobResult::Failed("runc exited with status 1".into()) } else { JobResult::Done };
+        self.inputs.requests.check &= job != JobId::Check;
+        let fails = job == JobId::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
+        let result = if fails { Err(JobError::Failed("runc exited with status 1".into())) } else { Ok(Done::Simply) };
         self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
     }
 
-    pub fn running_unit(&self) -> Option<Job> {
+    pub fn running_unit(&self) -> Option<JobId> {
         self.unit.as_ref().filter(|(_, result)| result.is_none()).map(|(job, _)| *job)
     }
 
@@ -217,18 +219,18 @@ impl Host {
         let Some(job) = self.running_unit() else { return false };
         let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
         let changed: Vec<_> = list.map(ToString::to_string).collect();
-        let installed = |reboot| JobResult::Installed { changed: changed.clone(), changes: Vec::new(), reboot };
+        let installed = |reboot| Ok(Done::Installed { changed: changed.clone(), changes: Vec::new(), reboot });
         let (software, result) = match (job, self.software) {
-            (Job::Install, _) if quality == Quality::FailsToInstall => {
-                (Software::HalfInstalled, JobResult::Failed("a script failed".into()))
+            (JobId::Install, _) if quality == Quality::FailsToInstall => {
+                (Software::HalfInstalled, Err(JobError::Failed("a script failed".into())))
             }
-            (Job::Install, _) if self.packages.as_ref().is_some_and(|packages| packages.kind == Kind::Packages) => {
+            (JobId::Install, _) if self.packages.as_ref().is_some_and(|packages| packages.kind == Kind::Packages) => {
                 (Software::Installed, installed(vec![self.reboot_after_install()]))
             }
-            (Job::Install, _) => (Software::Upgraded, installed(Vec::new())),
-            (_, software) => (software, JobResult::Done),
+            (JobId::Install, _) => (Software::Upgraded, installed(Vec::new())),
+            (_, software) => (software, Ok(Done::Simply)),
         };
-        if let Some(packages) = self.packages.as_mut().filter(|_| job == Job::Install) {
+        if let Some(packages) = self.packages.as_mut().filter(|_| job == JobId::Install) {
             packages.finish_install();
             self.inputs.guide = None;
         }
@@ -237,8 +239,8 @@ impl Host {
         true
     }
 
-    pub fn report_unit(&mut self, job: Job, result: JobResult, now: Now) {
-        self.unit = (job == Job::Install).then(|| (job, Some(result.clone())));
+    pub fn report_unit(&mut self, job: JobId, result: JobResult, now: Now) {
+        self.unit = (job == JobId::Install).then(|| (job, Some(result.clone())));
         if self.inputs.is_running(job) {
             self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
         }

@@ -6,8 +6,9 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::{Life, Pod, ROLE_LABELS},
+    job::{JobError, JobId},
     names::TargetId,
-    observe::inputs::{Job, JobResult, Run},
+    observe::inputs::Run,
     pool::{pause::Pause, record::Record},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };
@@ -101,11 +102,11 @@ fn a_failed_look_is_repeated_soon_then_less_often_until_one_succeeds() {
     let mut minute = 0;
     for pauses in [&[1, 1, 2, 4, 8, 15, 15][..], &[1, 1, 2]] {
         for pause in pauses {
-            let failure = Run::Ended { result: JobResult::Failed("no network".into()), at: minute * MINUTE };
-            world.hosts[0].inputs.jobs.insert(Job::Check, failure.clone());
+            let failure = Run::Ended { result: Err(JobError::Failed("no network".into())), at: minute * MINUTE };
+            world.hosts[0].inputs.jobs.insert(JobId::Check, failure.clone());
             minute += pause;
             waits(&mut world, "", minute * MINUTE - SECOND);
-            assert_eq!(world.hosts[0].inputs.jobs.get(&Job::Check), Some(&failure), "too soon at minute {minute}");
+            assert_eq!(world.hosts[0].inputs.jobs.get(&JobId::Check), Some(&failure), "too soon at minute {minute}");
             // On a copy, since every look succeeds in this world.
             let mut copy = world.clone();
             waits(&mut copy, "", minute * MINUTE);

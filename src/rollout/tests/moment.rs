@@ -6,6 +6,7 @@ use super::{
 };
 use crate::rollout::{
     cluster::objects::Revision,
+    job::{Job, JobError, JobId},
     machine::Action,
     node::{
         stage::{DrainStep, Stage},
@@ -16,7 +17,6 @@ use crate::rollout::{
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness},
-        inputs::{Job, JobResult},
     },
     policy::Policy,
     pool::{
@@ -211,7 +211,7 @@ impl Moment {
         for (host, decided) in self.world.hosts.iter_mut().zip(&self.decided) {
             if host.is_deleted
                 && !holders.contains(&host.node.name)
-                && !matches!(decided, Some(Action::Reboot(_) | Action::Start(Job::Install)))
+                && !matches!(decided, Some(Action::Reboot(_) | Action::Start(Job::Install(_))))
             {
                 host.facts = Facts::default();
             }
@@ -268,8 +268,8 @@ impl Moment {
                 ];
             }
             Fault::HookFails(index) => {
-                let job = world.hosts[index].running_unit().filter(|job| *job != Job::Install)?;
-                world.hosts[index].report_unit(job, JobResult::Failed("it failed".into()), now(index, 0));
+                let job = world.hosts[index].running_unit().filter(|job| *job != JobId::Install)?;
+                world.hosts[index].report_unit(job, Err(JobError::Failed("it failed".into())), now(index, 0));
             }
             // One that is saved after the final check cannot be seen.
             Fault::Typo(index) if self.decided[index].is_some() => return None,

@@ -5,16 +5,14 @@ use super::{
     world::{START, World, later},
 };
 use crate::rollout::{
+    job::Job,
     machine::{Action, Reboot},
     names::Pool,
     node::{
         stage::{Outcome, Stage},
         turn::Turn,
     },
-    observe::{
-        facts::{Fact, Query},
-        inputs::Job,
-    },
+    observe::facts::{Fact, Query},
     policy::Policy,
     pool::{
         emergency::Emergency,
@@ -72,7 +70,7 @@ impl World {
                 );
                 self.judge_disruption(&host, now);
             }
-            Action::Start(Job::Install) if host.unit.is_none() => {
+            Action::Start(Job::Install(_)) if host.unit.is_none() => {
                 self.judge_disruption(&host, now);
                 self.judge_versions(&host, now);
             }
@@ -179,7 +177,7 @@ impl World {
                 wait.needs_admin()
                     || wait.is_outage()
                     || may_be_rebooting
-                    || matches!(wait, Wait::Hook(_) | Wait::Install | Wait::Maintenance { .. })
+                    || matches!(wait, Wait::Job(_) | Wait::Maintenance { .. })
             });
             let has_given_way = host.state.backoff.as_ref().is_some_and(|backoff| backoff.attempts > 0);
             if is_named || host.state.turn.is_none() || host.is_released || has_given_way {

@@ -6,13 +6,10 @@ use super::{
     world::{START, World},
 };
 use crate::rollout::{
+    job::{Check, Installed},
     names::TargetId,
     node::state::{Pending, State},
-    observe::{
-        check::{Check, Installed},
-        inputs::Inputs,
-        memory::Memory,
-    },
+    observe::{inputs::Inputs, memory::Memory},
     policy::waivers::Timing,
     source::{Offer, Withheld},
     target::{Kind, Target},

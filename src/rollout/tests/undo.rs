@@ -6,15 +6,13 @@ use super::{
 };
 use crate::rollout::{
     format::{decode, encode},
+    job::{JobError, JobId},
     node::{
         edit::REBOOT,
         stage::{Back, DrainStep, Outcome, Stage},
         state::State,
     },
-    observe::{
-        inputs,
-        inputs::{Job, JobResult},
-    },
+    observe::inputs,
     pool::pause::Pause,
     source::BootOrder,
     target::{Kind, Target},
@@ -128,8 +126,8 @@ fn a_trial_is_called_off_again_if_the_boot_loader_has_refused() {
     let mut run = Run::with_trial_set();
     let host = &mut run.world.hosts[0];
     host.state.turn.as_mut().unwrap().stage = Stage::Failed { reason: "a test".into() };
-    let refused = inputs::Run::Ended { result: JobResult::Failed("no room".into()), at: MINUTE };
-    host.inputs.jobs.insert(Job::Boot(BootOrder::Running), refused);
+    let refused = inputs::Run::Ended { result: Err(JobError::Failed("no room".into())), at: MINUTE };
+    host.inputs.jobs.insert(JobId::Boot(BootOrder::Running), refused);
     run.minutes += 1;
     assert_eq!((run.step(), run.world.hosts[0].boot_order), ("failed", BootOrder::Running));
 }

@@ -15,6 +15,7 @@ use crate::rollout::{
             Revision, Role, Truth,
         },
     },
+    job::{Job, JobId},
     machine::{Action, Decision, Reboot, Situation, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
@@ -24,7 +25,7 @@ use crate::rollout::{
     observe::{
         facts::{Fact, Query},
         freshness::{Facts, Freshness, ReadTime},
-        inputs::{Job, Run},
+        inputs::Run,
     },
     policy::{Hook, Policy, published::Published, window::Windows},
     pool::{
@@ -270,7 +271,7 @@ impl World {
             Query::Node => Fact::Node(host.node.clone()),
             Query::Pods => Fact::Pods(host.pods.clone()),
             Query::ApiReady | Query::HasPeers => Fact::Answer(true),
-            Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((Job::Install, _)))),
+            Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((JobId::Install, _)))),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
             }
@@ -312,7 +313,7 @@ impl World {
             Query::Running => Fact::Running(host.running()),
             Query::BootFailure => Fact::Reason(None),
             Query::ConfigurationMistake => Fact::Reason(host.configuration_mistake.clone()),
-            Query::RunningHook => Fact::Hook(Hook::all().find(|hook| host.running_unit() == Some(Job::Hook(*hook)))),
+            Query::RunningHook => Fact::Hook(Hook::all().find(|hook| host.running_unit() == Some(JobId::Hook(*hook)))),
             Query::Staged => Fact::Staged(host.offer()),
         })
     }
@@ -369,16 +370,12 @@ impl World {
                 }
                 Step::Act(action) => match *action {
                     Action::Start(job)
-                        if !matches!(job, Job::Install | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)) =>
+                        if !matches!(job, Job::Install(_) | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)) =>
                     {
-                        let host = &mut self.hosts[index];
-                        let of_turn = host.state.turn.as_ref().and_then(|turn| turn.list.as_ref());
-                        if let (Job::Publish, Some(lists), Some(list)) =
-                            (job, &mut self.lists, of_turn.or(host.inputs.choice.list.as_ref()))
-                        {
+                        if let (Job::Publish { list, .. }, Some(lists)) = (&job, &mut self.lists) {
                             lists.insert(list.id().clone(), list.clone());
                         }
-                        host.run_at_once(job, *now)
+                        self.hosts[index].run_at_once(&job, *now)
                     }
                     action => return Next::Act(action),
                 },
@@ -451,12 +448,14 @@ impl World {
                 return None;
             }
             Action::Start(job @ Job::Boot(_)) => {
-                host.run_at_once(*job, now);
+                host.run_at_once(job, now);
                 return None;
             }
             Action::Start(job) => {
-                host.has_tried |= *job == Job::Install;
-                if let Some(packages) = host.packages.as_mut().filter(|_| *job == Job::Install && host.unit.is_none()) {
+                let job = &job.id();
+                host.has_tried |= *job == JobId::Install;
+                if let Some(packages) = host.packages.as_mut().filter(|_| *job == JobId::Install && host.unit.is_none())
+                {
                     (packages.installing, host.reboots) = (host.inputs.choice.list.clone(), 0);
                 }
                 host.unit = host.unit.take().filter(|(running, _)| running == job).or(Some((*job, None)));
@@ -480,7 +479,7 @@ impl World {
                 let result = host.unit.clone().and_then(|(_, result)| result);
                 host.inputs
                     .jobs
-                    .insert(*job, result.map_or(Run::Running, |result| Run::Ended { result, at: now.uptime }));
+                    .insert(job.id(), result.map_or(Run::Running, |result| Run::Ended { result, at: now.uptime }));
             }
             Action::WriteRecord { .. }
             | Action::AnnotateLease { .. }

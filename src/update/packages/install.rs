@@ -1,6 +1,6 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
-use super::{CHANGED, Packages, boot, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use super::{CHANGED, Packages, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
 use crate::{
     base::secret::without_secrets,
     host::{
@@ -8,13 +8,13 @@ use crate::{
         systemd::{Exit, Systemd, unit_name},
     },
     rollout::{
-        observe::inputs::JobResult,
+        job::{Done, Install, JobError, JobResult},
         round::{roles::is_kernel, versions::List},
         source::BootOrder,
         target::Target,
         text::{few, one_line},
     },
-    update::{Error, WayBack, packages::tools::words},
+    update::{Error, boot, packages::tools::words},
 };
 use jiff::Timestamp;
 use std::{path::PathBuf, time::SystemTime};
@@ -32,7 +32,7 @@ pub struct Prepared {
 }
 
 impl Packages {
-    pub async fn prepare(&self, target: &Target, turn: Timestamp, way_back: WayBack) -> Result<(), Error> {
+    pub async fn prepare(&self, Install { target, turn, keeps_way_back }: &Install) -> Result<(), Error> {
         let (mut cached, manager) = (self.survey.lock().await, self.manager());
         self.tools.host.systemd.outwait(INSTALL).await?;
         self.tools.write(INSTALL_OWNER, &turn.to_string())?;
@@ -51,8 +51,8 @@ impl Packages {
         self.tools.write(INSTALL_LIST, &list.text())?;
         let inventory = manager.inventory().await?;
         self.tools.write(INVENTORY, &inventory.0)?;
-        if way_back == WayBack::Wanted {
-            let saved = self.secure_old_versions(&plan.versions, &inventory, turn).await;
+        if *keeps_way_back {
+            let saved = self.secure_old_versions(&plan.versions, &inventory, *turn).await;
             let no_room = room::problem(&self.tools.host.places, &plan.versions, growth);
             if let Some(why) = saved.err().map(|error| error.to_string()).or(no_room) {
                 tracing::warn!("Installing {target} cannot be undone: {why}");
@@ -80,8 +80,8 @@ impl Packages {
     }
 
     /// Attaches to an install that an earlier daemon started, as after upgrading our own package. The unit is left for
-    /// `Source::forget_install`, so that a daemon that dies before saving the result finds it again.
-    pub async fn install(&self, target: &Target, turn: Timestamp) -> Result<JobResult, Error> {
+    /// `forget_install`, so that a daemon that dies before saving the result finds it again.
+    pub async fn install(&self, &Install { ref target, turn, .. }: &Install) -> JobResult {
         let mut cached = self.survey.lock().await;
         *cached = None;
         self.guide.take();
@@ -90,26 +90,26 @@ impl Packages {
             && let Err(error) = self.begin_install().await
             && !has_install(systemd, turn).await.unwrap_or(true)
         {
-            return Ok(JobResult::Deferred(error.to_string()));
+            return Err(JobError::NotBegun(error.to_string()));
         }
-        let exit = systemd.await_exit(INSTALL).await?;
+        let exit = systemd.await_exit(INSTALL).await.map_err(Error::from)?;
         // From here only what the package manager did may fail the node. What else goes wrong, the next survey reports.
         let inventories = self.tools.note(INVENTORY).map(Inventory).zip(self.manager().inventory().await.ok());
         let problem = |what: String| format!("installing {target} {what}; see `journalctl -u {}`", unit_name(INSTALL));
         if exit != Exit::Code(0) {
             let is_unchanged = inventories.is_some_and(|(before, after)| before == after) && !self.has_run_scripts();
             let problem = problem(format!("{exit}{}", self.last_words().await.unwrap_or_default()));
-            return Ok(if is_unchanged { JobResult::Deferred(problem) } else { JobResult::Failed(problem) });
+            return Err(if is_unchanged { JobError::NotBegun(problem) } else { JobError::Failed(problem) });
         }
         if let Some(mismatch) = inventories.as_ref().and_then(|(before, after)| self.mismatch(target, before, after)) {
-            return Ok(JobResult::Failed(problem(mismatch)));
+            return Err(JobError::Failed(problem(mismatch)));
         }
         let (changed, changes) = inventories
             .map(|(before, after)| (after.new_since(&before), after.changes_since(&before)))
             .unwrap_or_default();
         reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
-        Ok(JobResult::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
+        Ok(Done::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
     }
 
     /// The lines of a failed install that best say why, so that nobody has to log in to read them.
@@ -159,6 +159,14 @@ impl Packages {
 
 /// Whether this turn's install is under way, or has ended without being forgotten.
 pub async fn has_install(systemd: &Systemd, turn: Timestamp) -> Result<bool, Error> {
-    let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER)).map_err(|error| error.to_string())?;
+    let owner = files::read_text(&systemd.scratch.join(INSTALL_OWNER))?;
     Ok(systemd.has_run(INSTALL).await? && owner == Some(turn.to_string()))
+}
+
+/// For when its result is saved.
+pub async fn forget_install(systemd: &Systemd) {
+    // An install that is still running must never be stopped.
+    if matches!(systemd.has_ended(INSTALL).await, Ok(true)) {
+        systemd.clear(INSTALL).await;
+    }
 }

@@ -132,8 +132,8 @@ impl PackageManager for Manager<'_> {
     async fn download(&self, plan: &Plan) -> Result<Download, Error> {
         match self.tools().output("downloading packages", self.command(plan, Purpose::Download)?).await {
             Ok(output) => Ok(Download::Done { growth: room::growth(&output) }),
-            Err(Error::Failed(problem)) => Ok(Download::Failed(problem)),
             Err(busy @ Error::Busy(_)) => Err(busy),
+            Err(error) => Ok(Download::Failed(error.to_string())),
         }
     }
 

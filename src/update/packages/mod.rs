@@ -2,7 +2,6 @@
 //! never take a failure for "up to date" or "reboot needed".
 
 pub mod apt;
-pub mod boot;
 mod dnf;
 mod first_seen;
 mod fixes;
@@ -13,15 +12,15 @@ pub mod kernel;
 mod manager;
 mod reboot;
 mod room;
-mod tools;
+pub mod tools;
 mod undo;
 
-pub use install::{INSTALL, has_install};
+pub use install::{INSTALL, forget_install, has_install};
 
-use super::{Advice, Error, Finding, Host};
+use super::{Advice, Error, Finding};
 use crate::{
     base::{clock, settings::UpdateSettings},
-    host::{file_watch, files},
+    host::{Host, file_watch, files},
     rollout::{
         round::{
             catalog::{PackageManager, Reach, View},
@@ -29,7 +28,8 @@ use crate::{
             guide::KnownRounds,
             held::Reason,
             lacking::Lacking,
-            resolution::{self, Resolution, Settings},
+            resolution,
+            resolution::{Resolution, Settings},
             roles::Role,
             versions::{List, Scheme, Versions},
         },

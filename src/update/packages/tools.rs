@@ -3,11 +3,11 @@
 use crate::{
     base::settings::UpdateSettings,
     host::{
-        files, package_locks,
+        Host, files, package_locks,
         systemd::{Ended, Output, Program},
     },
     rollout::{names::Uid, time::HOUR},
-    update::{Error, Host},
+    update::Error,
 };
 use std::{
     cell::RefCell,
@@ -95,12 +95,12 @@ impl Tools {
 
     /// Empty if the host has no such file.
     pub fn host_file(&self, path: &str) -> Result<String, Error> {
-        Ok(files::read_text(&self.host.places.root.join(path)).map_err(|error| error.to_string())?.unwrap_or_default())
+        Ok(files::read_text(&self.host.places.root.join(path))?.unwrap_or_default())
     }
 
     pub fn write(&self, name: &str, contents: &str) -> Result<String, Error> {
         let path = self.scratch(name);
-        files::replace_private(&path, contents).map_err(|error| error.to_string())?;
+        files::replace_private(&path, contents)?;
         Ok(path.to_string_lossy().into())
     }
 
@@ -109,8 +109,6 @@ impl Tools {
     }
 
     pub fn require_locks(&self) -> Result<(), Error> {
-        package_locks::holder(&self.host.places)
-            .map_err(|error| error.to_string())?
-            .map_or(Ok(()), |holder| Err(Error::Busy(holder)))
+        package_locks::holder(&self.host.places)?.map_or(Ok(()), |holder| Err(Error::Busy(holder)))
     }
 }

@@ -3,13 +3,14 @@
 use super::{
     Packages,
     inventory::Inventory,
-    kernel::{self, Release},
+    kernel,
+    kernel::Release,
     tools::{Tools, script},
 };
 use crate::{
     host::{files, systemd::unit_name},
     rollout::{
-        observe::inputs::JobResult,
+        job::{Done, JobError, JobResult},
         round::{
             roles,
             roles::Role,
@@ -81,7 +82,7 @@ impl Packages {
         let Some((ours, before)) =
             saved.as_ref().and_then(|text| text.strip_prefix(&format!("{turn}\n"))?.split_once("\n\n"))
         else {
-            return Ok(JobResult::Deferred("its old packages could not be saved, so repair them by hand".into()));
+            return Ok(Err(JobError::NotBegun("its old packages could not be saved, so repair them by hand".into())));
         };
         let (ours, before): (Versions, _) =
             (ours.lines().filter_map(Version::parse).collect(), Inventory(before.into()).versions());
@@ -96,9 +97,9 @@ impl Packages {
         let now = manager.inventory().await?.versions();
         let gone = few(before.iter().filter(|old| !is_side_by_side(old) && of_package(&now, old).next().is_none()));
         if !gone.is_empty() {
-            return Ok(JobResult::Deferred(format!(
+            return Ok(Err(JobError::NotBegun(format!(
                 "{gone} was removed and cannot be put back, so repair its packages by hand"
-            )));
+            ))));
         }
         let is_added = |version: &&Version| is_side_by_side(version) || of_package(&before, version).next().is_none();
         // A shim that has booted may have had the firmware revoke the old shim and the old GRUB.
@@ -120,7 +121,7 @@ impl Packages {
         let missing =
             few(before.difference(&now).filter(|old| !is_side_by_side(old) && of_package(&ours, old).next().is_some()));
         if ended.succeeded() && missing.is_empty() {
-            return Ok(JobResult::Done);
+            return Ok(Ok(Done::Simply));
         }
         let problem = if ended.succeeded() { format!("left out {missing}") } else { ended.exit.to_string() };
         let (unit, files) = (unit_name(UNDO), directory.display());

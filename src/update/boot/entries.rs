@@ -2,8 +2,8 @@
 
 use super::{REBOOT_ON_FAILURE, TRIAL, put};
 use crate::{
-    host::{files, places::Places},
-    update::{Error, Host},
+    host::{Host, files, places::Places},
+    update::Error,
 };
 use std::path::PathBuf;
 

@@ -5,14 +5,14 @@ mod entries;
 mod grub;
 mod systemd_boot;
 
-use super::{
+use super::packages::{
     kernel,
     tools::{Tools, script},
 };
 use crate::{
-    host::files,
-    rollout::source::BootOrder,
-    update::{Advice, Error, Host, Obeyed},
+    host::{Host, files},
+    rollout::{job::Done, source::BootOrder},
+    update::{Advice, Error},
 };
 use grub::Grub;
 use std::path::Path;
@@ -41,7 +41,7 @@ async fn run(host: &Host, command: Vec<String>) -> Result<String, Error> {
 }
 
 fn read(path: &Path) -> Result<Option<String>, Error> {
-    Ok(files::read_text(path).map_err(|error| error.to_string())?)
+    Ok(files::read_text(path)?)
 }
 
 /// Replaces or removes a file where the daemon may not write. A power cut leaves the old text or the new.
@@ -50,7 +50,7 @@ async fn put(host: &Host, path: &Path, text: Option<&str>) -> Result<(), Error> 
         return Ok(());
     }
     let draft = host.systemd.scratch.join("boot-file");
-    files::replace_private(&draft, text.unwrap_or_default()).map_err(|error| error.to_string())?;
+    files::replace_private(&draft, text.unwrap_or_default())?;
     // GRUB reads no journal, and only a freeze writes that out. The root file system is never frozen.
     let flush = r#"sync -f "${1%/*}"; ! mountpoint -q /boot || ! fsfreeze -f /boot 2>/dev/null || fsfreeze -u /boot"#;
     // The first sync takes in the directory too: on FAT, half of a new name hides the next one from the firmware.
@@ -71,12 +71,12 @@ impl Loader {
     }
 }
 
-pub async fn order(host: &Host, order: BootOrder) -> Result<Obeyed, Error> {
+pub async fn order(host: &Host, order: BootOrder) -> Result<Done, Error> {
     let _alone = ONE_ORDER_AT_A_TIME.lock().await;
     if order == BootOrder::Usual {
         entries::remove_trial(host).await?;
         grub::restore(host).await?;
-        return systemd_boot::restore(host).await.map(|()| Obeyed::Yes);
+        return systemd_boot::restore(host).await.map(|()| Done::Simply);
     }
     let running = kernel::running(&host.places).ok_or("the running kernel is unknown")?;
     let new = match order {
@@ -86,9 +86,9 @@ pub async fn order(host: &Host, order: BootOrder) -> Result<Obeyed, Error> {
     match Loader::find(host, &running).await? {
         Ok(Loader::Grub(grub)) => grub.set(host, new.as_deref()).await,
         Ok(Loader::SystemdBoot(loader)) => loader.set(host, new.as_deref()).await,
-        Err(why) => return Ok(Obeyed::Cannot(why)),
+        Err(why) => return Ok(Done::NoTrialBoot(why)),
     }
-    .map(|()| Obeyed::Yes)
+    .map(|()| Done::Simply)
 }
 
 pub async fn advice(host: &Host) -> Vec<Advice> {

@@ -4,14 +4,15 @@
 use super::{
     Ostree,
     client::{Options, Refusal},
-    graph::{self, Booted, Next},
+    graph,
+    graph::{Booted, Next},
     sysroot::Sysroot,
     transaction::Failure,
 };
 use crate::{
     rollout::{
+        job::Check,
         names::TargetId,
-        observe::check::Check,
         target::{Kind, Target},
         time::{HOUR, SECOND},
     },

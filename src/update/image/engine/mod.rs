@@ -4,16 +4,16 @@
 mod partition;
 mod response;
 
-use super::{Error, Finding, Host};
 use crate::{
-    host::{bus::Object, files::setting, systemd::Program},
+    host::{Host, bus::Object, files::setting, systemd::Program},
     rollout::{
+        job::Installed,
         names::TargetId,
-        observe::check::Installed,
         source::{Offer, Running, Withheld},
         target::{Kind, Staged, Target},
         time::{HOUR, MINUTE, SECOND},
     },
+    update::{Error, Finding},
 };
 use futures_util::{Stream, StreamExt, stream};
 use partition::{Partition, Spare};
@@ -214,7 +214,7 @@ impl Engine {
         if !ended.succeeded() {
             return Err(format!("flatcar-setgoodroot {}", ended.complaint()).into());
         }
-        self.partition.note_set_aside(&install).map_err(|error| error.to_string().into())
+        self.partition.note_set_aside(&install).map_err(Error::from)
     }
 
     /// Each operation that it signals, and `None` when it comes or goes.

@@ -1,6 +1,6 @@
 //! One deployment, as rpm-ostree describes it.
 
-use super::image::Image;
+use super::reference::Image;
 use crate::rollout::names::TargetId;
 use serde_json::Value;
 use std::collections::HashMap;

@@ -2,7 +2,7 @@
 //! the one that a kernel package generates.
 
 use super::{REBOOT_ON_FAILURE, TRIAL, entries, entries::Entry, put, read, run};
-use crate::update::{Error, Host};
+use crate::{host::Host, update::Error};
 use std::path::PathBuf;
 
 /// Each is the name of its directory, and begins those of its programs.

@@ -1,7 +1,7 @@
 //! The Fedora CoreOS update graph. Following only the booted release's own edges is what makes barriers, dead ends and
 //! phased rollouts hold.
 
-use super::{deployment::Deployment, image::Image};
+use super::{deployment::Deployment, reference::Image};
 use crate::{
     base::secret::Endpoint,
     host::http,

@@ -1,9 +1,11 @@
 //! Why ostree did not finalize the staged deployment at the last shutdown.
 
 use crate::{
-    host::systemd::{Output, Program},
+    host::{
+        Host,
+        systemd::{Output, Program},
+    },
     rollout::{text::one_line, time::SECOND},
-    update::Host,
 };
 
 /// Left at shutdown. At the next boot the unit below moves its text to the journal.

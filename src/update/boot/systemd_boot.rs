@@ -2,8 +2,8 @@
 
 use super::{TRIAL, entries, entries::Entry, read, run};
 use crate::{
-    host::{files, places::Places},
-    update::{Error, Host},
+    host::{Host, files, places::Places},
+    update::Error,
 };
 
 const VENDOR: &str = "4a67b082-0a4c-41cf-b6c7-440b29bb8c4f";
@@ -51,7 +51,7 @@ impl SystemdBoot {
         let note = host.places.state.join(OLD_DEFAULT);
         if !note.exists() {
             let old = variable(&host.places, DEFAULT.1).unwrap_or_default();
-            files::replace(&note, &old, files::Durability::Synced).map_err(|error| error.to_string())?;
+            files::replace(&note, &old, files::Durability::Synced)?;
         }
         set_variable(host, DEFAULT, &format!("{}.conf", self.running.id)).await?;
         let Some(release) = once else { return cancel_trial(host).await };
@@ -65,5 +65,5 @@ pub async fn restore(host: &Host) -> Result<(), Error> {
     let Some(old) = read(&note)? else { return Ok(()) };
     cancel_trial(host).await?;
     set_variable(host, DEFAULT, &old).await?;
-    files::remove(&note).map(drop).map_err(|error| error.to_string().into())
+    files::remove(&note).map(drop).map_err(Error::from)
 }

@@ -4,25 +4,22 @@ mod boot_failure;
 mod client;
 mod deployment;
 mod graph;
-mod image;
 mod notes;
+mod reference;
 mod staging;
 mod sysroot;
 mod transaction;
 
-use super::{Advice, Error, Finding, Host};
 use crate::{
     base::secret::Endpoint,
-    host::{
-        bus, file_watch,
-        logind::{self, Answer},
-    },
+    host::{Host, bus, file_watch, logind, logind::Answer},
     rollout::{
         names::TargetId,
         round::rules::Rules,
         source::{Offer, Running, Withheld},
         target::{Kind, Target},
     },
+    update::{Advice, Error, Finding},
 };
 use client::{Client, Options, Refusal};
 use deployment::Deployment;
@@ -229,7 +226,8 @@ impl Ostree {
 fn not_rebooting(refusal: Refusal) -> Answer {
     let unreachable = matches!(refusal, Refusal::Bus(bus::Error::NoBus(_) | bus::Error::Unanswered { .. }));
     match Error::from(refusal) {
-        Error::Failed(problem) if !unreachable => Answer::Refused(problem),
-        Error::Failed(problem) | Error::Busy(problem) => Answer::NotNow(problem),
+        Error::Busy(problem) => Answer::NotNow(problem),
+        error if unreachable => Answer::NotNow(error.to_string()),
+        error => Answer::Refused(error.to_string()),
     }
 }

@@ -1,0 +1,74 @@
+//! Sources that stage a whole OS image, which a reboot then starts.
+
+mod engine;
+mod ostree;
+
+use super::{Error, Finding};
+use crate::rollout::{
+    job::Check,
+    names::TargetId,
+    source::{Capabilities, Offers, Running},
+};
+pub use engine::Engine;
+pub use ostree::Ostree;
+use tokio::sync::Notify;
+
+pub enum ImageSource {
+    Engine(Engine),
+    Ostree(Ostree),
+}
+
+impl ImageSource {
+    pub fn capabilities(&self) -> Capabilities {
+        let common = Capabilities { offers: Offers::Releases, ..Capabilities::default() };
+        match self {
+            Self::Engine(engine) => {
+                Capabilities { earliest_check: engine::EARLIEST_CHECK, can_set_aside: engine.can_set_aside(), ..common }
+            }
+            Self::Ostree(_) => Capabilities { can_roll_back: true, ..common },
+        }
+    }
+
+    pub async fn running(&self) -> Result<Running, Error> {
+        match self {
+            Self::Engine(engine) => engine.running(),
+            Self::Ostree(ostree) => ostree.running().await,
+        }
+    }
+
+    pub async fn inspect(&self) -> Result<Finding, Error> {
+        match self {
+            Self::Engine(engine) => engine.inspect().await,
+            Self::Ostree(ostree) => ostree.inspect().await,
+        }
+    }
+
+    pub async fn peek(&self) -> Result<Finding, Error> {
+        match self {
+            Self::Engine(engine) => engine.peek().await,
+            Self::Ostree(ostree) => ostree.peek().await,
+        }
+    }
+
+    pub async fn follow(&self, changed: &Notify) {
+        match self {
+            Self::Engine(engine) => engine.follow(changed).await,
+            Self::Ostree(ostree) => ostree.follow(changed).await,
+        }
+    }
+
+    pub async fn check(&self, check: &Check) -> Result<(), Error> {
+        match self {
+            Self::Engine(engine) => engine.check(check.installed).await,
+            Self::Ostree(ostree) => ostree.check(check).await,
+        }
+    }
+
+    /// Keeps every boot from a release that is staged.
+    pub async fn discard(&self, release: &TargetId) -> Result<(), Error> {
+        match self {
+            Self::Engine(engine) => engine.set_aside().await,
+            Self::Ostree(ostree) => ostree.discard(release).await,
+        }
+    }
+}
