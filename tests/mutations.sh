@@ -61,7 +61,7 @@ mutate ban-on-reclaim $search::a_release_that rollout/pool/slots.rs 'self.ban_un
 mutate half-installed $search::installs $machine/leaving.rs 'is_done && has_installed && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))' 'true'
 mutate halt-before-rollback $search::a_rollback $machine/failing.rs 'self.halt(turn, &reason)?;' ''
 mutate release-in-rollback $search::a_rollback $machine/rebooting.rs 'self.resume_after_failure(turn)' 'self.stop_to_retry(turn, "", Retry::LATER)'
-mutate saved-departures $search::volumes $machine/volumes.rs 'for mount in self.mounts()? {' 'for mount in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.slot_free.is_some()) {'
+mutate saved-departures $search::volumes $machine/volumes.rs 'for mount in self.mounts()? {' 'for mount in self.mounts()?.iter().filter(|_| !self.memory.drain.unmounting.is_empty() || self.memory.queue.slot_free.is_some()) {'
 mutate forced-volume $search::volumes $machine/volumes.rs 'let why = if' 'self.memory.drain = Default::default(); let why = if'
 mutate earlier-hook $search::hooks $machine/checkpoint.rs 'self.policy.hooks.is_empty() ||' 'true ||'
 mutate hook-after-resume $search::a_standalone rollout/observe/inputs.rs 'old.stage() == Some(&Stage::Failed) &&' 'false &&'

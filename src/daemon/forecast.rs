@@ -9,7 +9,7 @@ use crate::{
     kube::cluster::Cluster,
     rollout::{
         job::{Done, Job},
-        machine::{Action, Situation, Step, decide},
+        machine::{Action, Step, decide},
         node::{control_plane::STATIC_PODS, stage::Phase, state::State},
         observe::{
             facts::{Fact, Query},
@@ -20,6 +20,7 @@ use crate::{
         pool::record::Lease,
         round::guide::KnownRounds,
         status::wait::Wait,
+        view::Situation,
     },
     update::{Finding, Source},
 };

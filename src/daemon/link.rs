@@ -112,14 +112,14 @@ impl Link {
     }
 
     fn follow_chain(&mut self, facts: &Facts, memory: &Memory) {
-        let chain = memory.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
+        let chain = memory.rings.chain.iter().flat_map(|chain| chain.pools.iter().flatten());
         let mut old = std::mem::take(&mut self.followed);
         for pool in chain {
             let (query, old) = (Query::FollowedLease(pool.clone()), old.remove(pool));
             let start = |above, delay| self.cluster.watch_lease(pool, above, delay, self.wake.clone());
             let watch = match facts.get(&query) {
                 Some(Fact::FollowedLease(Some(lease))) => {
-                    Some(LeaseWatch::follow(old, (&query, lease), facts, memory.bell_watch.as_ref(), start))
+                    Some(LeaseWatch::follow(old, (&query, lease), facts, memory.queue.bell_watch.as_ref(), start))
                 }
                 // The Lease of a pool that is not there may not be watched either.
                 Some(_) => None,
@@ -135,7 +135,7 @@ impl Link {
         // A node that waits to hear its pool may have no right to this one.
         if let Some(Fact::Lease(lease)) = facts.get(&Query::Lease) {
             let start = |above, delay| self.cluster.watch_lease(&self.cluster.pool, above, delay, self.wake.clone());
-            let bell_watch = memory.bell_watch.as_ref();
+            let bell_watch = memory.queue.bell_watch.as_ref();
             self.lease = Some(LeaseWatch::follow(self.lease.take(), (&Query::Lease, lease), facts, bell_watch, start));
         }
         self.policy.follow(facts, |expected| self.cluster.watch_policy(expected, self.wake.clone()));
@@ -146,7 +146,7 @@ impl Link {
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
         // A node of the control plane publishes how its static pods are, at all times.
         let publishes = matches!(facts.get(&Query::Node), Some(Fact::Node(node)) if node.role() == Role::ControlPlane);
-        if facts.has(&Query::Pods) && (publishes || !memory.awaits_call()) {
+        if facts.has(&Query::Pods) && (publishes || !memory.queue.awaits_call()) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;

@@ -28,7 +28,7 @@ use crate::{
     report::{journal, messages},
     rollout::{
         job::{JobError, JobId, JobResult},
-        machine::{Decision, Identity, Situation, Step, decide},
+        machine::{Decision, Step, decide},
         node::{
             stage::{Outcome, Retry, Stage},
             state::State,
@@ -42,6 +42,7 @@ use crate::{
         policy::published::Published,
         status::{history::Entry, notice, notice::Topic, wait::Wait},
         time::{Now, SECOND, after},
+        view::{Identity, Situation},
     },
     update,
     update::Finding,
@@ -140,7 +141,7 @@ impl Daemon {
             Err(fault) => {
                 self.facts = Facts::default();
                 let retry_after = if let Fault::Api(error) = &fault { error.retry_after() } else { None };
-                let bell_watch = self.memory.bell_watch.as_ref().filter(|_| matches!(fault, Fault::Api(_)));
+                let bell_watch = self.memory.queue.bell_watch.as_ref().filter(|_| matches!(fault, Fault::Api(_)));
                 let until =
                     self.backoff.failed(started, retry_after) + bell_watch.map_or(Duration::ZERO, |it| it.return_delay);
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }

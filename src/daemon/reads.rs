@@ -35,7 +35,7 @@ const READ_EVERY: u32 = 16;
 impl Daemon {
     /// Most nodes of a large pool are far from a turn. After an outage they open their watches again, and read nothing.
     pub(super) async fn repair_watch(&self, query: &Query) -> Result<(), Error> {
-        let Some(link) = self.link.as_ref().filter(|_| self.memory.bell_watch.is_some()) else { return Ok(()) };
+        let Some(link) = self.link.as_ref().filter(|_| self.memory.queue.bell_watch.is_some()) else { return Ok(()) };
         match self.backoff.failures() {
             0 => link.repair(query, Repair::Steady).await,
             // A proxy may break only streams.

@@ -238,8 +238,8 @@ impl Daemon {
             return None;
         }
         // News changes the status of every far node at once.
-        let delay =
-            NODE_DELAY + self.memory.bell_watch.as_ref().map_or(Duration::ZERO, |bell_watch| bell_watch.return_delay);
+        let delay = NODE_DELAY
+            + self.memory.queue.bell_watch.as_ref().map_or(Duration::ZERO, |bell_watch| bell_watch.return_delay);
         if self.reporter.published.replace(status.phase) == Some(status.phase)
             && stale_since.elapsed() < delay
             && commands::notes(&node).next().is_none()

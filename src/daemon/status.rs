@@ -95,7 +95,7 @@ impl Daemon {
             !matches!(self.inputs.jobs.get(&JobId::Check), Some(Run::Ended { result: Ok(Done::Simply), .. }));
         let problem = (report.check_error.as_ref())
             .or(self.state.check_failure.as_ref().filter(|_| is_unanswered))
-            .or(report.discard_error.as_ref().filter(|_| self.memory.banned_offer.is_some()))
+            .or(report.discard_error.as_ref().filter(|_| self.memory.offer.banned.is_some()))
             .or(report.finding.problem.as_ref().filter(|_| !is_expected));
         let annotated = self
             .link

@@ -18,3 +18,4 @@ pub mod target;
 mod tests;
 pub mod text;
 pub mod time;
+pub mod view;

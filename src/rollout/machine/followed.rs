@@ -1,101 +1,43 @@
-//! Finding out about the pools that this one follows. Every node hears their Leases. The queue reads their Nodes, and
-//! writes what it finds in its own pool's record.
+//! Reading the Nodes of the followed pools. The queue writes what it finds in its own pool's record.
 
-use super::{Flow, POLL, Pass, SLOW_POLL};
+use super::{Flow, Pass};
 use crate::rollout::{
-    names::Pool,
-    observe::memory::{Chain, FollowedNodesRead},
+    observe::memory::{FollowedNodesRead, Question},
     policy::follows::Follows,
     pool::{
-        record::Record,
         ring,
-        ring::{Broken, FollowedPool, FollowedProgress},
+        ring::{FollowedPool, FollowedProgress},
     },
+    round::{
+        held::Reason,
+        versions::{Version, Versions},
+    },
+    source::Offers,
     status::{ring_wait::RingWait, wait::Wait},
-    time::{MINUTE, SECOND, between},
+    target::Target,
+    time::{HOUR, MINUTE, between},
+    view::{POLL, SLOW_POLL},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-/// Pools seldom change whom they follow, and this is all that an idle node polls.
-const READ_CHAIN_AGAIN: Duration = Duration::from_secs(30 * 60);
 /// Of pools that this one has followed, or that some of its nodes do.
 const MOST_HEARD: usize = 4;
+/// Each node with such an update reads the other pool's Nodes, so it soon does that only a few times a day.
+const LONGEST_PAUSE: Duration = Duration::from_secs(6 * HOUR.as_secs());
 
-/// The nearest first.
-pub(super) type Followed<'a> = Vec<(Pool, &'a Record)>;
-
-impl<'a> Pass<'a> {
-    pub(super) fn follows(&self) -> Option<&'a Follows> {
-        self.policy.follows.as_ref().filter(|_| self.pool().is_some())
-    }
-
-    fn chain(&mut self, own: &Pool, followed: &Pool) -> Flow<Result<Vec<Pool>, Broken>> {
-        let (start, uptime) = ((own.clone(), followed.clone()), self.now.uptime);
-        let known = self.memory.chain.clone().filter(|chain| chain.start == start);
-        if let Some(Chain { pools, since, read, .. }) = &known {
-            // Whoever has just broken it is probably about to fix it.
-            let soon = ((*read - *since) / 4).clamp(5 * SECOND, READ_CHAIN_AGAIN);
-            if !self.has_uptime(*read + if pools.is_ok() { READ_CHAIN_AGAIN } else { soon }) {
-                return Ok(pools.clone());
-            }
-        }
-        let pools = ring::chain(own, followed, |pool| self.follows_label(pool).cloned())?;
-        let since = known.filter(|known| known.pools == pools).map_or(uptime, |known| known.since);
-        self.memory.chain = Some(Chain { start, pools: pools.clone(), since, read: uptime });
-        self.wake_within(5 * SECOND);
-        Ok(pools)
-    }
-
-    /// Empty in a pool that follows none.
-    pub(super) fn followed(&mut self) -> Flow<Result<Followed<'a>, Wait>> {
-        let Some((own, followed)) = self.pool().zip(self.follows().and_then(Follows::pool)) else {
-            self.memory.chain = None;
-            return Ok(Ok(Vec::new()));
-        };
-        let broken = |why| Ok(Err(Wait::Ring(RingWait::Broken(why))));
-        let pools = match self.chain(own, followed)? {
-            Ok(pools) => pools,
-            Err(why) => return broken(why),
-        };
-        let mut records = Vec::new();
-        for pool in pools {
-            match self.followed_lease(&pool)?.as_ref().map(|lease| &lease.record) {
-                Some(Ok(record)) => records.push((pool, &**record)),
-                Some(Err(why)) => return Ok(Err(Wait::Record(why.clone()))),
-                None => {
-                    // So that it is asked for as seldom as any pool that is not there.
-                    let why = Broken::Missing(pool);
-                    let uptime = self.now.uptime;
-                    self.memory.chain = self.memory.chain.take().map(|chain| Chain {
-                        pools: Err(why.clone()),
-                        since: uptime,
-                        read: uptime,
-                        ..chain
-                    });
-                    return broken(why);
-                }
-            }
-        }
-        Ok(Ok(records))
-    }
-
-    pub(super) fn heard(&self) -> Flow<Option<&'a FollowedProgress>> {
-        let Some(pool) = self.follows().and_then(Follows::pool) else { return Ok(None) };
-        Ok(self.record()?.followed.get(pool))
-    }
-
+impl Pass<'_> {
     /// The longer the followed pool has been quiet, the less likely it is to finish in the next moment.
-    pub(super) fn read_followed_pools_when_due(&mut self) -> Flow<()> {
+    pub fn read_followed_pools_when_due(&mut self) -> Flow<()> {
         let Ok(followed) = self.followed()? else { return Ok(()) };
         let Some((_, record)) = followed.first() else { return Ok(()) };
         let last_turn = record.proven.iter().map(|proof| proof.latest).max();
         let quiet = last_turn.map_or(Duration::MAX, |at| between(at, self.now.shared()));
         let is_rolling = !record.holders.is_empty() && !record.queue.is_empty();
         let pause = (quiet / 4).clamp(if is_rolling { SLOW_POLL } else { POLL }, 5 * MINUTE);
-        let taken = self.memory.census.as_ref().map(|census| census.taken);
+        let taken = self.memory.rings.nodes.as_ref().map(|census| census.taken);
         if taken.is_none_or(|taken| self.has_uptime(taken + pause)) {
             self.read_followed_pools()?;
             self.wake_within(pause);
@@ -104,7 +46,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns what the Nodes of the followed pools have against any turn here.
-    pub(super) fn read_followed_pools(&mut self) -> Flow<Option<Wait>> {
+    pub fn read_followed_pools(&mut self) -> Flow<Option<Wait>> {
         let followed = match self.followed()? {
             Ok(followed) => followed,
             Err(wait) => return Ok(Some(wait)),
@@ -130,24 +72,78 @@ impl<'a> Pass<'a> {
                 Err(nodes) => _ = behind.insert(id, nodes),
             }
         }
-        self.read_lists()?;
-        let heard = FollowedProgress {
-            finished,
-            banned: ring::shortened(banned, self.memory.lists.values().flatten()),
-            ..known
-        };
+        let lists = self.round_lists()?;
+        let heard = FollowedProgress { finished, banned: ring::shortened(banned, lists.values().flatten()), ..known };
         self.edit_record(|record| {
             record.followed.insert(pool.clone(), heard);
             if record.followed.len() > MOST_HEARD {
                 record.followed.retain(|other, _| other == pool);
             }
         })?;
-        self.memory.census = Some(FollowedNodesRead {
+        self.view.memory.rings.nodes = Some(FollowedNodesRead {
             taken: self.now.uptime,
             behind,
             trouble: trouble.clone().or(RingWait::for_checks(pool, &census)),
-            answers: self.answers_of(&census),
+            answers: self.answers_of(&census, lists),
         });
         Ok(trouble.map(Wait::Ring))
+    }
+
+    /// Before each turn, the followed pools must still be well.
+    pub fn ring_gate(&mut self, target: &Target) -> Flow<Option<Wait>> {
+        let Some(follows) = self.follows().filter(|_| !target.is_admins_own()) else { return Ok(None) };
+        let trouble = match self.read_followed_pools()? {
+            // Its Nodes may have said something new of this update.
+            None => self.ring_wait(target)?.map(|(wait, _)| wait).filter(|wait| wait.needs_admin()),
+            trouble => trouble,
+        };
+        let Some(pool) = follows.pool().filter(|_| trouble.is_none() && self.identity.source.offers == Offers::Reboots)
+        else {
+            return Ok(trouble);
+        };
+        let record = self.followed()?.ok().and_then(|followed| Some(followed.first()?.1));
+        // Without a version, a node that cannot check may have tried nothing.
+        let nodes = self.followed_nodes(pool)?;
+        if let Some(trouble) = record.and_then(|record| RingWait::for_checks(pool, &FollowedPool { record, nodes })) {
+            return Ok(Some(Wait::Ring(trouble)));
+        }
+        let nodes = nodes.iter().filter(|node| node.needs_reboot || node.is_in_turn);
+        let behind: Vec<_> =
+            nodes.map(|node| node.name.clone()).filter(|name| !record.is_some_and(|it| it.is_exempt(name))).collect();
+        let update = "its reboots".into();
+        Ok((!behind.is_empty()).then(|| Wait::Ring(RingWait::Unfinished { pool: pool.clone(), update, behind })))
+    }
+
+    /// For a node between turns, which may be in no queue.
+    pub fn ask_about_lost_rounds(&mut self) -> Flow<()> {
+        if self.follows().and_then(Follows::pool).is_none() {
+            return Ok(());
+        }
+        let choice = &self.inputs.choice;
+        let is_unknown = |version: &&Version| {
+            choice.held.iter().any(|held| {
+                matches!(held.reason, Reason::NotInFollowedPool | Reason::NotRunInFollowedPool)
+                    && held.name == version.name()
+            })
+        };
+        let abandoned = self.answers().into_iter().flat_map(|answers| &answers.abandoned);
+        let abandoned = abandoned.filter(|version| choice.awaited.contains(version));
+        let about: Versions = choice.on_offer.iter().filter(is_unknown).chain(abandoned).cloned().collect();
+        if about.is_empty() {
+            self.view.memory.rings.question = None;
+            return Ok(());
+        }
+        let (emergency, uptime) = (self.emergency()?.map(|emergency| emergency.since), self.now.uptime);
+        let known =
+            self.memory.rings.question.clone().filter(|it| it.about.is_superset(&about) && it.emergency == emergency);
+        let longest = if emergency.is_some() { 5 * MINUTE } else { LONGEST_PAUSE };
+        let next = |it: &Question| it.asked + ((it.asked - it.since) * 3).clamp(MINUTE, longest);
+        if known.as_ref().is_none_or(|known| self.has_uptime(next(known))) {
+            self.read_followed_pools()?;
+            let question = Question { about, emergency, since: known.map_or(uptime, |it| it.since), asked: uptime };
+            self.wake_within(next(&question) - uptime);
+            self.view.memory.rings.question = Some(question);
+        }
+        Ok(())
     }
 }

@@ -27,17 +27,17 @@ pub enum SlotStatus {
 }
 
 impl Pass<'_> {
-    pub(super) fn is_in_lease(&self, turn: &Turn) -> Flow<bool> {
+    pub fn is_in_lease(&self, turn: &Turn) -> Flow<bool> {
         let entry = self.pool_record()?.and_then(|record| record.holder(&turn.holder.node.name));
         Ok(entry.is_some_and(|entry| entry.since == turn.holder.since))
     }
 
-    pub(super) fn is_marked(&self, turn: &Turn) -> Flow<bool> {
+    pub fn is_marked(&self, turn: &Turn) -> Flow<bool> {
         Ok(matches!(self.node()?.mark(), Some(Ok(mark)) if mark.holder.since == turn.holder.since))
     }
 
     /// A marked node that a recreated Lease has forgotten enters itself again.
-    pub(super) fn slot_status(&self, turn: &Turn) -> Flow<SlotStatus> {
+    pub fn slot_status(&self, turn: &Turn) -> Flow<SlotStatus> {
         if turn.pool.is_none() {
             return Ok(SlotStatus::Held);
         }
@@ -56,12 +56,12 @@ impl Pass<'_> {
     }
 
     /// Before a disruption, a slot whose mark has gone is lost too: others may have counted without it.
-    pub(super) fn counted_slot(&self, turn: &Turn) -> Flow<SlotStatus> {
+    pub fn counted_slot(&self, turn: &Turn) -> Flow<SlotStatus> {
         if turn.pool.is_some() && !self.is_marked(turn)? { Ok(SlotStatus::Lost) } else { self.slot_status(turn) }
     }
 
     /// Whether an admin has ended the turn: by taking its slot, or outside a cluster by `resume`.
-    pub(super) fn is_resumed(&self, turn: &Turn) -> Flow<bool> {
+    pub fn is_resumed(&self, turn: &Turn) -> Flow<bool> {
         if turn.pool.is_some() {
             Ok(self.slot_status(turn)? == SlotStatus::Lost)
         } else {
@@ -69,7 +69,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn mark(&self, turn: &Turn, progress: Progress) -> Option<Mark> {
+    pub fn mark(&self, turn: &Turn, progress: Progress) -> Option<Mark> {
         Some(Mark {
             pool: turn.pool.clone()?,
             holder: Holder { progress, ..turn.shown_holder() },
@@ -96,12 +96,12 @@ impl Pass<'_> {
         Some(after(self.now.shared(), allowance))
     }
 
-    pub(super) fn entry(&self, holder: &Holder) -> Holder {
+    pub fn entry(&self, holder: &Holder) -> Holder {
         Holder { due: self.due(holder), ..holder.clone() }
     }
 
     /// Writes the turn's progress to its Node, together with `also`, and to the Lease.
-    pub(super) fn publish_progress(
+    pub fn publish_progress(
         &self,
         turn: &Turn,
         progress: Progress,
@@ -114,18 +114,18 @@ impl Pass<'_> {
         self.edit_node(|edit, node| also(edit, node).mark(Some(&mark)))?;
         let entry = self.record()?.holder(&turn.holder.node.name);
         let is_back = progress == Progress::Verifying && entry.is_some_and(|it| it.progress == Progress::Rebooting);
-        if is_back { Ok(()) } else { self.show_in_lease(turn, progress) }
+        if is_back { Ok(()) } else { self.publish_in_lease(turn, progress) }
     }
 
     /// The Lease hears that a node is back only once the node has to wait. Until then its next write may be to leave.
-    pub(super) fn show_return_before_waiting(&self, turn: &Turn, flow: Flow) -> Flow {
+    pub fn publish_return_before_waiting(&self, turn: &Turn, flow: Flow) -> Flow {
         if matches!(flow, Err(Step::Wait { .. })) && self.is_in_lease(turn)? {
-            self.show_in_lease(turn, Progress::Verifying)?;
+            self.publish_in_lease(turn, Progress::Verifying)?;
         }
         flow
     }
 
-    fn show_in_lease(&self, turn: &Turn, progress: Progress) -> Flow<()> {
+    fn publish_in_lease(&self, turn: &Turn, progress: Progress) -> Flow<()> {
         self.edit_record(|record| {
             if let Some(entry) = record.holder_mut(&turn.holder.node.name).filter(|entry| entry.progress != progress) {
                 (entry.progress, entry.handed_over, entry.overdue) = (progress, false, false);
@@ -135,7 +135,7 @@ impl Pass<'_> {
     }
 
     /// Carries on from the Node's mark when the disk knows of no turn. The mark has no baseline to verify against.
-    pub(super) fn adopt_mark(&mut self) -> Flow<()> {
+    pub fn adopt_mark(&mut self) -> Flow<()> {
         let mark = match self.node()?.mark() {
             None => return Ok(()),
             // It may be work that must not end in a reboot or an uncordon.

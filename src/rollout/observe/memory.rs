@@ -21,47 +21,80 @@ pub struct Memory {
     pub state_lost: bool,
     /// The uptime at the first failed check since one succeeded.
     pub checks_failing_since: Option<Duration>,
-    /// The release on offer, if it is banned.
-    pub banned_offer: Option<TargetId>,
-    /// An installed kernel that is banned and that no reboot would boot, so other reboots need not wait for it.
-    pub banned_kernel: Option<TargetId>,
-    /// The lists of the pool's rounds. One that cannot be had comes with the uptime at which that was found.
-    pub lists: BTreeMap<TargetId, Result<List, (NoList, Duration)>>,
-    /// The releases of the rounds that this pool follows.
-    pub followed_releases: Vec<TargetId>,
-    pub outdated_offer: Outdated,
-    pub for_followers: ForFollowers,
-    pub chain: Option<Chain>,
-    pub census: Option<FollowedNodesRead>,
-    pub question: Option<Question>,
-    pub gate_verdict: Option<String>,
-    /// Why the last test container did not start, to be shown while the next is tried.
-    pub container_fault: Option<String>,
+    /// When an admin's standing request for a reboot or for maintenance was first seen.
     pub request_seen: Option<Timestamp>,
     /// As the Node last showed it.
     pub maintenance: Option<Maintenance>,
+    pub for_followers: ForFollowers,
+    pub lists: RoundLists,
+    pub offer: OfferMemory,
+    pub rings: RingMemory,
+    pub queue: QueueMemory,
+    pub gates: GateMemory,
+    pub turn: TurnMemory,
+    pub drain: DrainMemory,
     pub surge: SurgeMemory,
-    /// At its final check from the front of the queue, a budget would have refused one of its pods.
-    pub expects_refusal: bool,
-    /// During a back-off: the generation of each, and whether it was closed.
-    pub refusing_budgets: BTreeMap<Namespaced, (u64, bool)>,
-    pub queue_seen: Option<QueueSnapshot>,
+}
+
+/// The lists of rounds. One that cannot be had comes with the uptime at which that was found.
+pub type RoundLists = BTreeMap<TargetId, Result<List, (NoList, Duration)>>;
+
+/// What the pool last had to say of the source's offer. Checks go by it, also during an outage.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OfferMemory {
+    /// The release on offer, if it is banned.
+    pub banned: Option<TargetId>,
+    /// An installed kernel that is banned and that no reboot would boot, so other reboots need not wait for it.
+    pub banned_kernel: Option<TargetId>,
+    /// The releases of the rounds that this pool follows.
+    pub followed_releases: Vec<TargetId>,
+    pub outdated: Outdated,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RingMemory {
+    pub chain: Option<Chain>,
+    pub nodes: Option<FollowedNodesRead>,
+    pub question: Option<Question>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct QueueMemory {
+    pub seen: Option<QueueSnapshot>,
     pub ticket: Option<Ticket>,
     /// `None` while it must hear every change of a Lease.
     pub bell_watch: Option<BellWatch>,
     /// Since when a slot has been there for the taking, with these nodes ahead.
     pub slot_free: Option<(Vec<NodeName>, Duration)>,
-    pub gates: GateHistory,
     pub next_holder_check: Option<Duration>,
+}
+
+/// What has held the node up since its last turn.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GateMemory {
+    pub history: GateHistory,
+    /// Why the admin's gates were last closed.
+    pub verdict: Option<String>,
+    /// At its last look from the front of the queue, a budget would have refused one of its pods.
+    pub expects_refusal: bool,
+    /// During a back-off: the generation of each, and whether it was closed.
+    pub refusing_budgets: BTreeMap<Namespaced, (u64, bool)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TurnMemory {
     /// Time without the API that the turn's clock has not yet been moved by.
     pub outage: Duration,
-    pub drain: DrainMemory,
-    /// Since when the node has been healthy, and looked exactly like this.
-    pub steady: Option<(HealthSnapshot, Duration)>,
     /// When the reads of a final check were asked for together, until they have been judged.
     pub final_check_asked: Option<Duration>,
+    /// This process has made the final check before the install.
+    pub has_checked_install: bool,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
+    /// Why the last test container did not start, to be shown while the next is tried.
+    pub container_fault: Option<String>,
+    /// Since when the node has been healthy, and looked exactly like this.
+    pub steady: Option<(HealthSnapshot, Duration)>,
 }
 
 /// Whether the staged release keeps a source from finding the one that is wanted.
@@ -143,7 +176,7 @@ pub enum GateHistory {
     ReopenedAt(Duration),
 }
 
-/// At the reboot.
+/// Whether this process has asked for the reboot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Attempt {
     /// An earlier process may have asked.
@@ -159,7 +192,7 @@ pub enum Attempt {
 
 const LONGEST_WATCHED_DELAY: Duration = Duration::from_millis(300);
 
-impl Memory {
+impl QueueMemory {
     /// It waits outside the queue, and hears nothing of the Lease until the bell calls it.
     pub fn awaits_call(&self) -> bool {
         self.ticket.is_some() && self.hears_only_bell()
@@ -168,27 +201,29 @@ impl Memory {
     /// It is called, but so many are ahead of it that it does not listen to the Lease meanwhile.
     pub fn bids_later(&self) -> bool {
         let is_late = |queue_seen: &QueueSnapshot| queue_seen.is_called && queue_seen.stagger > LONGEST_WATCHED_DELAY;
-        self.ticket.is_some() && self.queue_seen.as_ref().is_some_and(is_late)
+        self.ticket.is_some() && self.seen.as_ref().is_some_and(is_late)
     }
 
-    pub fn forget_queue(&mut self) {
-        (self.queue_seen, self.slot_free, self.ticket) = (None, None, None);
+    pub fn leave(&mut self) {
+        (self.seen, self.slot_free, self.ticket) = (None, None, None);
     }
 
     pub fn hears_only_bell(&self) -> bool {
         self.bell_watch.as_ref().is_some_and(|bell_watch| bell_watch.bells.contains_key(&Query::Lease))
     }
+}
 
+impl Memory {
     /// The API could not be reached for `duration`.
     pub fn suffered_outage(&mut self, duration: Duration) {
-        self.outage += duration;
+        self.turn.outage += duration;
         self.drain.postpone(duration);
-        self.steady = None;
+        self.turn.steady = None;
     }
 
     pub fn reboot_answered(&mut self, refusal: Option<String>, at: Duration) {
-        self.attempt = match refusal {
-            Some(reason) if self.attempt == Attempt::NotYet => Attempt::Refused(reason),
+        self.turn.attempt = match refusal {
+            Some(reason) if self.turn.attempt == Attempt::NotYet => Attempt::Refused(reason),
             problem => Attempt::Asked { at, problem },
         };
     }
@@ -196,15 +231,8 @@ impl Memory {
     /// Forgets what belonged to a turn that has ended, and what was known of the gates before one.
     pub fn state_changed(&mut self, old: &State, new: &State) {
         match (&old.turn, &new.turn) {
-            (Some(_), None) => {
-                (self.queue_seen, self.slot_free, self.next_holder_check, self.steady) = (None, None, None, None);
-                (self.outage, self.drain, self.attempt, self.late_reboot_reported) = Default::default();
-                self.container_fault = None;
-            }
-            (None, Some(_)) => {
-                (self.ticket, self.bell_watch) = (None, None);
-                (self.gate_verdict, self.gates, self.expects_refusal, self.refusing_budgets) = Default::default()
-            }
+            (Some(_), None) => (self.queue, self.turn, self.drain) = Default::default(),
+            (None, Some(_)) => (self.queue.ticket, self.queue.bell_watch, self.gates) = Default::default(),
             (Some(_), Some(_)) | (None, None) => {}
         }
     }

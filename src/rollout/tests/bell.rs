@@ -32,7 +32,7 @@ fn finish(world: &mut World, index: usize, configuration: &str) {
 
 /// Whether a change of the Lease would reach it now.
 fn hears(world: &World, index: usize) -> bool {
-    let quiet = world.hosts[index].memory.bell_watch.as_ref().map(|bell_watch| bell_watch.bells[&Query::Lease]);
+    let quiet = world.hosts[index].memory.queue.bell_watch.as_ref().map(|bell_watch| bell_watch.bells[&Query::Lease]);
     quiet.is_none_or(|quiet| world.record().bell.as_ref().is_some_and(|bell| bell.level() > quiet))
 }
 

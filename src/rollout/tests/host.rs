@@ -7,7 +7,6 @@ use super::{
 use crate::rollout::{
     cluster::objects::{Node, Pod, Truth},
     job::{Done, Job, JobError, JobId, JobResult},
-    machine::Identity,
     names::{BootId, TargetId},
     node::state::State,
     observe::{
@@ -20,6 +19,7 @@ use crate::rollout::{
     source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,
+    view::Identity,
 };
 
 /// What the update does to a host that takes it.

@@ -151,15 +151,15 @@ impl Moment {
         let ahead = record.place(name).map(|place| record.ahead_of(place, now(index, 0).shared()));
         let host = &mut self.world.hosts[index];
         if host.state.turn.is_none() {
-            (host.memory.slot_free, host.memory.next_holder_check) =
+            (host.memory.queue.slot_free, host.memory.queue.next_holder_check) =
                 (Some((ahead.unwrap_or_default(), Duration::ZERO)), Some(Duration::ZERO));
         }
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
-        (memory.queue_seen, memory.next_holder_check, memory.gates, state.backoff) = Default::default();
+        (memory.queue.seen, memory.queue.next_holder_check, memory.gates.history, state.backoff) = Default::default();
         // Time stands still, so what is checked later is the same whenever it was noted.
         (memory.surge.check, memory.request_seen) = (StrayCheck::LastAt(DAY + MINUTE), None);
-        memory.slot_free = memory.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
+        memory.queue.slot_free = memory.queue.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
         if state.turn.is_none() {
             facts.retain(|query, _| matches!(query, Query::Lease | Query::Node | Query::Policy | Query::Orders));
         }

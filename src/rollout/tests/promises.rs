@@ -206,7 +206,8 @@ fn has_run_well(nodes: &[FollowedNode], host: &Host) -> bool {
     };
     let is_well = host
         .memory
-        .census
+        .rings
+        .nodes
         .as_ref()
         .is_none_or(|census| !matches!(census.trouble, Some(RingWait::Trouble { trouble: Trouble::NotReady, .. })));
     let has_upgraded = |node: &FollowedNode| match (&node.runs, &host.inputs.choice.list) {

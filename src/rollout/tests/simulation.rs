@@ -42,7 +42,7 @@ struct Figures {
 }
 
 fn quiet_until(host: &Host) -> Option<Level> {
-    host.memory.bell_watch.as_ref()?.bells.get(&Query::Lease).copied()
+    host.memory.queue.bell_watch.as_ref()?.bells.get(&Query::Lease).copied()
 }
 
 impl Scenario {
@@ -148,7 +148,7 @@ impl Scenario {
                         let host = &mut world.hosts[index];
                         // A node that is far from a turn goes on seeing the Lease that it last read.
                         if host.facts.is_fresh(&Query::Lease) || quiet_until(host).is_none() {
-                            let bell_watch = host.memory.bell_watch.as_ref();
+                            let bell_watch = host.memory.queue.bell_watch.as_ref();
                             read_again[index] =
                                 time + bell_watch.map_or(Duration::ZERO, |bell_watch| bell_watch.between_reads);
                             host.stale_watches = bell_watch

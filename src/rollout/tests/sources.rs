@@ -9,7 +9,10 @@ use crate::rollout::{
     job::{Check, Installed},
     names::TargetId,
     node::state::{Pending, State},
-    observe::{inputs::Inputs, memory::Memory},
+    observe::{
+        inputs::Inputs,
+        memory::{Memory, OfferMemory},
+    },
     policy::waivers::Timing,
     source::{Offer, Withheld},
     target::{Kind, Target},
@@ -62,7 +65,10 @@ fn no_check_comes_before_the_source_allows_it_even_on_request() {
 fn a_banned_release_is_reset_once_a_day_and_on_request() {
     let target = Target::new(Kind::Release, "new", "new");
     let resets = |is_banned: bool, check, hour: u32| {
-        let memory = Memory { banned_offer: is_banned.then(|| target.id.clone()), ..Memory::default() };
+        let memory = Memory {
+            offer: OfferMemory { banned: is_banned.then(|| target.id.clone()), ..OfferMemory::default() },
+            ..Memory::default()
+        };
         let mut inputs = Inputs::default();
         inputs.requests.check = check;
         let pending = Some(Pending::new(target.clone(), START));

@@ -16,7 +16,7 @@ use crate::rollout::{
         },
     },
     job::{Job, JobId},
-    machine::{Action, Decision, Reboot, Situation, Step, decide},
+    machine::{Action, Decision, Reboot, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
     node::{
         control_plane::Sight, edit::Edit, maintenance::Maintenance, mark::CLAIM, stage::Stage, state::State,
@@ -39,6 +39,7 @@ use crate::rollout::{
     status::wait::Wait,
     target::Kind,
     time::{HOUR, MINUTE, Now, after},
+    view::Situation,
 };
 use jiff::Timestamp;
 use std::{

@@ -1,0 +1,71 @@
+//! From wanting an update to having the right to disturb the node: this node's own conditions, its turn, the gates, and
+//! then the claim.
+
+mod gates;
+mod places;
+
+use super::{Flow, Pass};
+use crate::rollout::{
+    cluster::objects::Role,
+    names::Zone,
+    node::{stage::Stage, state::Pending, turn::Turn},
+    policy::Share,
+    pool::record::{Candidate, Holder, MAX_HOLDERS},
+    status::wait::Wait,
+    target::Proof,
+    view::{POLL, stops::When},
+};
+
+impl Pass<'_> {
+    pub fn apply(&mut self, pending: &Pending) -> Flow {
+        let waivers = self.waivers(&pending.target)?;
+        if let Some(blocker) = self.stop(When::Wanting, &pending.target)? {
+            self.leave_queue()?;
+            return self.wait(blocker);
+        }
+        let mut candidate = self.candidate(pending)?;
+        if self.policy.pool.is_some() {
+            self.await_slot(&candidate, waivers)?;
+            if !self.memory.gates.expects_refusal && self.expects_refusal(&pending.target)? {
+                (self.view.memory.gates.expects_refusal, self.view.memory.queue.slot_free) = (true, None);
+                self.await_slot(&candidate, waivers)?;
+            }
+            candidate.limit = self.policy.max_unavailable.of(self.pool_size()?).clamp(1, MAX_HOLDERS);
+        } else if let Some(wait) = self.stop(When::Queued, &pending.target)? {
+            return self.wait(wait);
+        }
+        self.pass_gates(&candidate)?;
+        // Some changes come without a signal, and a drain is a dear way to find out.
+        if pending.target.proof() != Proof::Needless && !self.staged_now()?.has_ready(&pending.target.id) {
+            return self.poll(Wait::Source, POLL);
+        }
+        let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
+        let round = self.new_round(&candidate, pending)?;
+        let holder = Holder { round, ..Holder::new(candidate, uid, self.now.shared()) };
+        let running = self.running()?;
+        let (previous, ran) =
+            (running.replaced_by(&pending.target), Some(running.label.clone()).filter(|label| !label.is_empty()));
+        let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
+        let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some()).cloned();
+        self.enter(&Turn { ran, emergency, list: self.list_of(&pending.target).cloned(), ..turn }, Stage::Claiming)
+    }
+
+    fn candidate(&mut self, pending: &Pending) -> Flow<Candidate> {
+        let node = self.own_node()?;
+        // After giving way, others go first.
+        let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
+        Ok(Candidate {
+            name: node.map(|node| node.name.clone()).unwrap_or_default(),
+            role: node.map_or(Role::Worker, |node| node.role()),
+            zone: node.and_then(|node| node.labels.get(&self.policy.zone_label)).map(Zone::new),
+            target: pending.target.clone(),
+            // A share is resolved at the front of the queue, where the pool is read.
+            limit: match self.policy.max_unavailable {
+                Share::Nodes(nodes) => nodes.clamp(1, MAX_HOLDERS),
+                Share::Percent(_) => MAX_HOLDERS,
+            },
+            waiting_since: gave_way.map_or(pending.since, |backoff| backoff.from.max(pending.since)),
+            proven_by: self.proving_round(&pending.target)?,
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Installing packages, and what that leaves to do.
+
+use crate::rollout::{
+    job::{Done, Install, Job, JobError, JobId},
+    machine::{Flow, Pass, save, start},
+    node::{
+        stage::{DrainStep, Outcome, Retry, Stage},
+        state::State,
+        turn::Turn,
+    },
+    observe::inputs::Run,
+    status::wait::Wait,
+    text::one_line,
+};
+use std::time::Duration;
+
+/// How long a prepared install is taken to be what the package manager would still do.
+const PREPARED_FOR: Duration = Duration::from_secs(60);
+
+impl Pass<'_> {
+    pub fn prepare_install(&mut self, turn: &Turn) -> Flow<()> {
+        match self.inputs.jobs.get(&JobId::Prepare) {
+            Some(Run::Ended { result: Err(why), .. }) => self.stop_to_retry(turn, why.to_string(), Retry::LATER),
+            Some(&Run::Ended { at, .. }) if self.now.uptime < at + PREPARED_FOR => Ok(()),
+            Some(Run::Running) => self.wait(Wait::Job(JobId::Prepare)),
+            Some(Run::Ended { .. }) | None => start(Job::Prepare(self.install_of(turn))),
+        }
+    }
+
+    fn install_of(&self, turn: &Turn) -> Install {
+        Install { target: turn.work.clone(), turn: turn.holder.since, keeps_way_back: self.policy.health.rollback }
+    }
+
+    pub fn installing(&mut self, turn: &Turn) -> Flow {
+        if !self.inputs.jobs.contains_key(&JobId::Install) && !*self.install_under_way(turn.holder.since)? {
+            if !self.memory.turn.has_checked_install {
+                // After a restart, the final check may be long ago.
+                return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
+            }
+            self.confirm_right_of_way(turn)?;
+            if self.final_check(turn)?.is_some() {
+                return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
+            }
+        }
+        let (changed, changes, reboot) = match self.run_job(Job::Install(self.install_of(turn)))? {
+            Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
+            Err(JobError::Failed(reason)) => {
+                // First, since the result is forgotten with this stage, and then only the disk would know.
+                if self.is_resumed(turn)? {
+                    return self.fail(turn, reason);
+                }
+                self.halt(turn, &one_line(&reason))?;
+                return self.go_back_or_fail(turn, one_line(&reason));
+            }
+            Ok(Done::Installed { changed, changes, reboot }) => (changed, changes, reboot),
+            Ok(Done::Simply | Done::NoTrialBoot(_)) => Default::default(),
+        };
+        let done = Turn { installed: Some(changed), changes, ..turn.clone() };
+        let next = match reboot.into_iter().find(|trigger| {
+            !self.state.handled.contains(&trigger.id) && self.memory.offer.banned_kernel.as_ref() != Some(&trigger.id)
+        }) {
+            Some(work) if self.may_go_on_to_boot(turn, &work)? => {
+                let drained = turn.work.drains();
+                let step = if drained { DrainStep::FinalCheck } else { DrainStep::BeforeDrain };
+                self.staged(Turn { work, ..done }, Stage::Draining { step })
+            }
+            Some(_) | None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),
+        };
+        let mut state = State { turn: Some(next), ..self.state.clone() };
+        state.handled.insert(turn.work.id.clone());
+        save(state)
+    }
+}

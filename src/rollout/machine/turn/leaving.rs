@@ -1,0 +1,109 @@
+//! Ending a turn, and when to try again.
+
+use crate::rollout::{
+    job::{Job, JobResult},
+    machine::{Flow, Pass, save, slot::SlotStatus},
+    node::{
+        edit::Edit,
+        stage::{Outcome, Retry, Stage},
+        state::{Backoff, State},
+        turn::Turn,
+    },
+    policy::Hook,
+    status::wait::Wait,
+    target::Update,
+    text::one_line,
+    time::{HOUR, after, fraction},
+};
+use std::time::Duration;
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(6 * HOUR.as_secs());
+const LONGEST_JITTER: Duration = Duration::from_secs(2);
+
+impl Pass<'_> {
+    pub fn stop_to_retry<T>(&self, turn: &Turn, reason: impl Into<String>, retry: Retry) -> Flow<T> {
+        let reason = one_line(&reason.into());
+        let is_drained = self.must_boot(turn) && self.own_node()?.is_some_and(|node| node.cordoned);
+        if is_drained && self.inputs.offer.includes(&turn.work.id) && self.counted_slot(turn)? == SlotStatus::Held {
+            return self.wait(Wait::RebootLate(format!("its new drivers need one before it takes pods, but {reason}")));
+        }
+        // What was only planned has not changed.
+        let turn =
+            &Turn { changes: if turn.has_installed() { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
+        let outcome = Outcome::GaveWay { reason, retry };
+        // An install alone can break a node, so it is verified even when the reboot has to wait.
+        self.enter(
+            turn,
+            if turn.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
+        )
+    }
+
+    /// Old kernels go only once the node has been verified without them.
+    fn tidy_host(&self, turn: &Turn, outcome: &Outcome) -> Flow<()> {
+        let has_leftovers = turn.holder.node.target.is_install() || turn.work.update == Update::Kernel;
+        let is_verified = *outcome == Outcome::Upgraded && !turn.unverified;
+        if has_leftovers && is_verified && self.counted_slot(turn)? == SlotStatus::Held {
+            // Its failure is reported where it runs, and must not keep the slot.
+            let _: JobResult = self.run_job(Job::Tidy)?;
+        }
+        Ok(())
+    }
+
+    /// The reverse of claiming: back into service, unmark, release.
+    pub fn leaving(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
+        self.await_running_hook()?;
+        let has_hook = matches!(outcome, Outcome::GaveWay { .. }) && self.policy.hooks.contains(&Hook::GiveWay);
+        if has_hook && self.counted_slot(turn)? == SlotStatus::Held {
+            self.edit_node(Edit::undo)?;
+            // Its failure is reported where it runs, and must not keep the slot.
+            let _: JobResult = self.run_job(Job::Hook(Hook::GiveWay))?;
+        }
+        self.tidy_host(turn, outcome)?;
+        self.edit_node(|edit, node| edit.undo(node).mark(None))?;
+        let me = &turn.holder.node;
+        if self.pool_record()?.is_some_and(|record| record.awaits_verification_of(me)) && self.clears(turn, outcome)? {
+            self.edit_record(|record| record.lift_ban_of(me))?;
+        }
+        if self.is_in_lease(turn)? {
+            let evidence = self.evidence(turn, outcome)?;
+            self.edit_record(|record| {
+                self.record_evidence(record, turn, evidence);
+                record.leave(&me.name);
+            })?;
+        }
+        let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
+        if matches!(outcome, Outcome::FellBack { .. } | Outcome::WentBack { .. })
+            || turn.failure().is_some() && self.policy.health.rollback
+        {
+            // They are offered again, and it is their ban that holds them back.
+            let versions = [&me.target, &turn.work]
+                .into_iter()
+                .filter(|target| target.is_install() || target.update == Update::Kernel);
+            versions.for_each(|target| _ = state.handled.remove(&target.id));
+        }
+        match outcome {
+            // The update keeps its age.
+            Outcome::Upgraded | Outcome::Failed { .. } if turn.work.update == Update::Maintenance => {
+                state.backoff = None
+            }
+            Outcome::Upgraded | Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Failed { .. } => {
+                (state.pending, state.backoff) = (None, None)
+            }
+            Outcome::Interrupted | Outcome::GaveWay { retry: Retry::AtOnce, .. } => {}
+            Outcome::LostRace => {
+                let until = after(self.now.shared(), LONGEST_JITTER.mul_f64(fraction(self.now.random)));
+                let (attempts, refused) = state.backoff.map(|old| (old.attempts, old.refused)).unwrap_or_default();
+                let reason = "it could not take the slot".into();
+                state.backoff = Some(Backoff { attempts, from: self.now.shared(), until, reason, refused });
+            }
+            Outcome::GaveWay { reason, retry: Retry::Later { refused } } => {
+                let attempts = state.backoff.map_or(0, |old| old.attempts).saturating_add(1);
+                let first = self.policy.drain.retry_after;
+                let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
+                let (from, reason, refused) = (self.now.shared(), reason.clone(), refused.clone());
+                state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, refused });
+            }
+        }
+        save(state)
+    }
+}

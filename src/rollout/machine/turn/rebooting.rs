@@ -1,0 +1,92 @@
+//! The point of no return: asking for the reboot, and waiting for it.
+
+use crate::rollout::{
+    machine::{Action, Flow, Pass, Reboot, act, slot::SlotStatus},
+    node::{
+        stage::{DrainStep, Retry, Stage},
+        turn::Turn,
+    },
+    observe::memory::Attempt,
+    pool::record::Progress,
+    status::{notice::Topic, wait::Wait},
+    time::show_duration,
+    view::POLL,
+};
+
+const MOST_REQUESTS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoReboot {
+    #[error("it could not reboot: {0}")]
+    Refused(String),
+    #[error("an admin ended its turn")]
+    EndedByAdmin,
+}
+
+impl Pass<'_> {
+    /// This process knows that no reboot has been requested, so the way back is still open.
+    pub fn has_not_asked(&self, turn: &Turn) -> bool {
+        turn.stage == Stage::Rebooting && self.memory.turn.attempt == Attempt::NotYet
+    }
+
+    pub fn delay_reboot<T>(&mut self, turn: &Turn, wait: Wait) -> Flow<T> {
+        if self.has_not_asked(turn) {
+            return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
+        }
+        self.poll(wait, POLL)
+    }
+
+    pub fn rebooting(&mut self, turn: &Turn) -> Flow {
+        let refusal = self.request(turn, Reboot::Into(turn.work.clone()))?;
+        let may_have_asked = matches!(self.memory.turn.attempt, Attempt::Unknown | Attempt::Asked { .. });
+        self.stop_to_retry(
+            &Turn { unverified: turn.unverified || may_have_asked, ..turn.clone() },
+            refusal.to_string(),
+            Retry::LATER,
+        )
+    }
+
+    /// Returns only if there will be no reboot.
+    pub fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
+        if let Some(fault) = &self.inputs.disk_fault {
+            if self.memory.turn.attempt != Attempt::NotYet {
+                return self.wait(Wait::Disk(fault.clone()));
+            }
+            self.view.memory.turn.attempt = Attempt::Refused(format!("its intent cannot be saved: {fault}"));
+        }
+        let timeout = self.policy.reboot_timeout;
+        let late = match self.memory.turn.attempt.clone() {
+            Attempt::Refused(why) => return Ok(NoReboot::Refused(why)),
+            Attempt::Asked { at, problem: None } if !turn.asked.contains(&at) => {
+                return self.save_turn(Turn { asked: [&turn.asked[..], &[at]].concat(), ..turn.clone() });
+            }
+            Attempt::Asked { at, problem } => {
+                let ask_again = self.has_uptime(at + timeout);
+                if !ask_again && !self.memory.turn.late_reboot_reported && problem.is_none() {
+                    // The API goes away as the host shuts down, so nothing is read.
+                    return self.wait(Wait::Reboot);
+                }
+                let why =
+                    problem.unwrap_or(format!("the host is still up {} after the request", show_duration(timeout)));
+                if !std::mem::replace(&mut self.view.memory.turn.late_reboot_reported, true) {
+                    let text = format!("The reboot has not happened and this node keeps its slot: {why}");
+                    self.notices.insert(Topic::RebootLate.says(text));
+                }
+                (!ask_again).then_some(Wait::RebootLate(why))
+            }
+            Attempt::Unknown | Attempt::NotYet => None,
+        };
+        if self.counted_slot(turn)? == SlotStatus::Lost || self.is_resumed(turn)? {
+            return Ok(NoReboot::EndedByAdmin);
+        }
+        // If the boot id cannot change, every start looks like a reboot that has yet to happen.
+        let futile = (turn.asked.len() >= MOST_REQUESTS).then(|| {
+            Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
+        });
+        if let Some(wait) = futile.or(late).map_or_else(|| self.final_check(turn), |wait| Ok(Some(wait)))? {
+            return self.delay_reboot(turn, wait);
+        }
+        self.publish_progress(turn, Progress::Rebooting, |edit, _| edit)?;
+        act(Action::Reboot(reboot))
+    }
+}

@@ -1,0 +1,54 @@
+//! With `health.rollback`, a new kernel boots once before it is trusted.
+
+use crate::rollout::{
+    job::{Done, Job, JobId},
+    machine::{Flow, Pass, start},
+    node::{stage::Retry, turn::Turn},
+    observe::inputs::{Run, Used},
+    source::BootOrder,
+    status::wait::Wait,
+    target::Update,
+    time::MINUTE,
+};
+
+impl Pass<'_> {
+    /// Where the boot loader cannot do that, the reboot is an ordinary one.
+    pub fn arrange_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
+        if !(self.policy.health.rollback && self.has_packages() && turn.work.update == Update::Kernel) {
+            return Ok(());
+        }
+        // Whatever kept the running kernel before the trial does not call the trial off.
+        if self.inputs.is_running(JobId::Boot(BootOrder::Running)) {
+            return self.wait(Wait::Job(JobId::Boot(BootOrder::Running)));
+        }
+        self.used.insert(Used::Result(JobId::Boot(BootOrder::Running)));
+        let (trial, running) = (Job::Boot(BootOrder::NewOnce), self.running()?.kernel.clone());
+        // Saved first, since a power cut starts the trial as soon as the boot loader has it.
+        if !self.inputs.jobs.contains_key(&trial.id()) && turn.previous != running {
+            return self.save_turn(Turn { previous: running, ..turn.clone() });
+        }
+        let previous = match self.run_job(trial)? {
+            Err(why) => return self.stop_to_retry(turn, why.to_string(), Retry::LATER),
+            Ok(Done::NoTrialBoot(_)) => None,
+            Ok(_) => running,
+        };
+        if previous == turn.previous { Ok(()) } else { self.save_turn(Turn { previous, ..turn.clone() }) }
+    }
+
+    /// The turn has stopped short of its reboot, and its kernel may yet be banned or removed.
+    pub fn call_off_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
+        let may_be_arranged =
+            self.inputs.jobs.contains_key(&JobId::Boot(BootOrder::NewOnce)) || turn.previous.is_some();
+        if !(may_be_arranged && turn.work.update == Update::Kernel && turn.boot == self.identity.boot) {
+            return Ok(());
+        }
+        let job = Job::Boot(BootOrder::Running);
+        match self.inputs.jobs.get(&job.id()) {
+            Some(Run::Running) => self.wait(Wait::Job(job.id())),
+            // The way back does not wait for a boot loader that is broken.
+            Some(&Run::Ended { result: Err(_), at }) if !self.has_uptime(at + MINUTE) => Ok(()),
+            None | Some(Run::Ended { result: Err(_), .. }) => start(job),
+            Some(Run::Ended { .. }) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! No version spreads before it is proven. Whatever a source has chosen is judged here, against the pool's rounds.
+
+use super::{Read, View};
+use crate::rollout::{
+    names::TargetId,
+    node::{state::Pending, turn::Turn},
+    policy::waivers::Waivers,
+    pool::{
+        proofs::MOST_SOAKING,
+        record::{Candidate, Unknown},
+        rounds::{Round, RoundStart, RoundStatus},
+    },
+    round::{
+        choice::blocking_round,
+        guide::{Lineage, Standing},
+        versions::List,
+    },
+    source::Offers,
+    status::wait::Wait,
+    target::{Proof, Target, Update},
+};
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+
+/// The record names no more of a round's new tries. A ban is then lifted from the rest, which have newer versions too.
+const MOST_RENEWED: usize = 16;
+
+/// A wait for a round, with its end if that is known.
+pub type RoundWait = (Wait, Option<Timestamp>);
+
+fn soak(end: Timestamp) -> RoundWait {
+    (Wait::Soak(end), Some(end))
+}
+
+fn wait_for(entry: &Round<'_>) -> RoundWait {
+    let node = entry.first_node().cloned().unwrap_or_default();
+    let first_node = Wait::FirstNode { node, update: entry.label().into() };
+    match entry.status {
+        RoundStatus::Verified { soaked: Some(end), .. } => soak(end),
+        RoundStatus::AwaitingBoot { until } => (first_node, Some(until)),
+        RoundStatus::Trying | RoundStatus::Verified { soaked: None, .. } | RoundStatus::Failed { .. } => {
+            (first_node, None)
+        }
+    }
+}
+
+impl<'a> View<'a> {
+    /// `None` unless it is the set that the source has chosen.
+    pub fn list_of(&self, target: &Target) -> Option<&'a List> {
+        self.inputs.choice.list.as_ref().filter(|list| *list.id() == target.id)
+    }
+
+    /// For a set whose versions are all proven.
+    pub fn proving_round(&self, target: &Target) -> Read<Option<TargetId>> {
+        let Some(list) = self.list_of(target) else { return Ok(None) };
+        let waivers = self.waivers(target)?;
+        let guide = self.known_rounds(waivers)?;
+        if !guide.proves(list) {
+            return Ok(None);
+        }
+        let used = guide.rounds(Standing::Proven).filter(|round| !round.is_disjoint(list));
+        let record = self.pool_record()?;
+        let was_booted =
+            |id: &TargetId| record.and_then(|record| record.proof_of(id)).is_some_and(|proof| proof.booted);
+        Ok(used.map(List::id).max_by_key(|id| was_booted(id)).cloned())
+    }
+
+    /// What the rounds have against this candidate's update for now.
+    pub fn round_wait(&self, candidate: &Candidate) -> Read<Option<RoundWait>> {
+        let Some(record) = self.pool_record()? else { return Ok(None) };
+        let target = &candidate.target;
+        if let Some(wait) = self.ring_wait(target)? {
+            return Ok(Some(wait));
+        }
+        let waivers = self.waivers(target)?;
+        let own = match target.proof() {
+            Proof::Set => self.wait_for_versions(target, waivers)?,
+            Proof::Version(_) | Proof::Round | Proof::Needless => {
+                let end = record.proof_for(candidate).and_then(|proof| proof.soak_end(self.policy.soak));
+                self.soaks_until(end, waivers).map(soak)
+            }
+        };
+        let mut soaking = Vec::new();
+        for entry in self.rounds()? {
+            if let RoundStatus::Verified { soaked, .. } = entry.status
+                && let Some(end) = self.soaks_until(soaked, waivers)
+            {
+                soaking.push((end, entry));
+            }
+        }
+        // A release is soaked only if its first node goes on running it.
+        let is_soaked_here = |entry: &Round<'_>| {
+            entry.first_node() == Some(&candidate.name)
+                && !entry.id.is_deployment()
+                && matches!(target.update, Update::Release(_))
+        };
+        let here = soaking.iter().filter(|(_, entry)| is_soaked_here(entry)).map(|(end, _)| *end).max();
+        let is_full = soaking.len() >= MOST_SOAKING && target.proof() != Proof::Round && record.is_first(candidate);
+        let room = soaking.iter().map(|(end, _)| *end).min().filter(|_| is_full);
+        Ok(own.or(here.or(room).map(soak)))
+    }
+
+    fn wait_for_versions(&self, target: &Target, waivers: Waivers) -> Read<Option<RoundWait>> {
+        let Some(list) = self.list_of(target) else { return Ok(Some((Wait::Source, None))) };
+        let guide = self.known_rounds(waivers)?;
+        let blocking: BTreeSet<_> = list
+            .iter()
+            .filter_map(|version| blocking_round(&guide, &self.policy.rules, version))
+            .map(List::id)
+            .collect();
+        let (is_proven, me) = (guide.proves(list), self.own_node()?.map(|node| &node.name));
+        let rounds =
+            self.package_rounds(waivers)?.into_iter().filter(|(_, standing, _)| *standing == Standing::UnderWay);
+        let waits = rounds.filter_map(|(entry, _, list)| match (list, wait_for(&entry)) {
+            (Ok(_), wait) => blocking.contains(entry.id).then_some(wait),
+            (Err(_), _) if is_proven && entry.first_node() != me => None,
+            (Err(why), (_, Some(end))) => {
+                Some((Wait::List { update: entry.label().into(), why, until: Some(end) }, Some(end)))
+            }
+            (Err(_), wait) => Some(wait),
+        });
+        Ok(waits.min_by_key(|(_, end)| *end))
+    }
+
+    /// What this node says of the round that it begins, if it is the first on something with a version.
+    pub fn new_round(&self, candidate: &Candidate, pending: &Pending) -> Read<Option<RoundStart>> {
+        let has_version = matches!(candidate.target.proof(), Proof::Version(_) | Proof::Set);
+        if !has_version || !self.pool_record()?.is_some_and(|record| record.is_first(candidate)) {
+            return Ok(None);
+        }
+        let replaced = match (self.list_of(&candidate.target), self.identity.source.offers) {
+            (Some(list), Offers::Packages(scheme)) => {
+                let host = Lineage { installed: &self.inputs.choice.installed, scheme };
+                self.known_rounds(Waivers::NONE)?.replaced_by(list, host)
+            }
+            _ => Vec::new(),
+        };
+        let renewed = replaced.iter().flat_map(|(_, versions)| versions.iter().take(MOST_RENEWED));
+        Ok(Some(RoundStart {
+            renews: renewed.map(|version| version.name().into()).collect(),
+            replaces: replaced.into_iter().map(|(id, _)| id).collect(),
+            node: candidate.name.clone(),
+            label: candidate.target.label.clone(),
+            began: self.now.shared(),
+            seen: if candidate.target.is_install() { self.inputs.choice.seen } else { pending.found },
+            nodes: self.members()?.len().try_into().unwrap_or(u32::MAX),
+            unknown: Unknown::new(),
+        }))
+    }
+
+    /// Whether the reboot that an install calls for may follow in the same turn. If not, it gets a turn of its own.
+    pub fn may_go_on_to_boot(&self, turn: &Turn, reboot: &Target) -> Read<bool> {
+        let Some(record) = self.pool_record()? else { return Ok(true) };
+        let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));
+        if reboot.update != Update::Kernel {
+            return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
+        }
+        let waivers = self.waivers(reboot)?;
+        Ok(match record.proof_of(&reboot.id) {
+            _ if record.ban_on(reboot).is_some() => false,
+            Some(proof) => self.soaks_until(proof.soak_end(self.policy.soak), waivers).is_none(),
+            None => goes_alone,
+        })
+    }
+}
