@@ -6,7 +6,6 @@ use crate::rollout::{
     round::rules::{Exclusions, Rules},
 };
 use std::{
-    fmt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -85,31 +84,12 @@ pub enum Scope {
     All,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum SourceName {
     UpdateEngine,
     RpmOstree,
     Apt,
     Dnf,
     Sentinel,
-}
-
-impl SourceName {
-    pub const ALL: [Self; 5] = [Self::UpdateEngine, Self::RpmOstree, Self::Apt, Self::Dnf, Self::Sentinel];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::UpdateEngine => "update-engine",
-            Self::RpmOstree => "rpm-ostree",
-            Self::Apt => "apt",
-            Self::Dnf => "dnf",
-            Self::Sentinel => "sentinel",
-        }
-    }
-}
-
-impl fmt::Display for SourceName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
 }

@@ -94,7 +94,7 @@ async fn leave_note(cluster: &Cluster, command: &Command) -> Result<(), Error> {
         None => cluster.some_pool_nodes().await?,
     };
     let listens = |node: &&Node| {
-        let report = NodeReport::new(node, Default::default(), cluster.now());
+        let report = NodeReport::of(node, cluster.now());
         report.takes_notes() && node.is_ready()
     };
     let Some(node) = nodes.iter().filter(listens).min_by_key(|node| node.mark().is_some()) else { return Ok(()) };

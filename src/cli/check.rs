@@ -54,7 +54,7 @@ pub async fn from_afar(context: &Context, name: &NodeName) -> Outcome {
     let cluster = context.required_cluster().await?;
     output::say(&in_context(&cluster));
     let node = accessible_node(&cluster, name).await?;
-    let report = NodeReport::new(&node, Default::default(), cluster.now());
+    let report = NodeReport::of(&node, cluster.now());
     if !report.takes_notes() {
         output::complain("error", &format!("the daemon on {name} is silent or absent"));
         return Ok(Exit::Unreachable);

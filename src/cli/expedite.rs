@@ -26,6 +26,7 @@ use crate::{
         time::{between, show_duration},
     },
 };
+use strum::VariantArray;
 
 const MOST_GLOBS: usize = 50;
 
@@ -118,7 +119,8 @@ async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency:
     audit::record(context, cluster, "expedite", None).await;
     let say = |line: String| context.say_of(&pool.name, &line);
     say(format!("Pool {} is {emergency}. `host-upgrader expedite --cancel` ends this sooner.", pool.name));
-    let (waived, kept): (Vec<_>, Vec<_>) = Safeguard::ALL.into_iter().partition(|it| Request::Expedite.waives(*it));
+    let (waived, kept): (Vec<Safeguard>, Vec<_>) =
+        Safeguard::VARIANTS.iter().partition(|it| Request::Expedite.waives(**it));
     let list = |all: Vec<Safeguard>| all.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let only = (!emergency.packages.is_empty())
         .then(|| format!(", only for {} and what that needs", few(&emergency.packages)));

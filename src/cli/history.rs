@@ -73,7 +73,7 @@ fn row(entry: &Entry) -> [String; 9] {
     };
     [
         show_instant(entry.started),
-        entry.result.as_str().into(),
+        entry.result.to_string(),
         time_in(Phase::Waiting),
         time_in(Phase::Draining),
         time_in(Phase::Installing),

@@ -13,7 +13,6 @@ use crate::{
     rollout::{
         cluster::selector::Selector,
         names::TargetId,
-        node::stage::Phase,
         status::wait::Wait,
         text::{few, one_line},
         time::{between, show_instant},
@@ -134,7 +133,7 @@ impl PoolView {
                 ),
             );
         }
-        add("Phases:", tally(self.nodes.iter().filter_map(|node| Some(node.phase?.to_string())), Phase::ALL.len()));
+        add("Phases:", tally(self.nodes.iter().filter_map(|node| Some(node.phase?.to_string())), usize::MAX));
         add("Running:", tally(self.nodes.iter().filter_map(|node| node.running.clone()), 4));
         add("Pending:", tally(self.nodes.iter().filter_map(|node| node.pending.clone()), 4));
         if !self.other_pools.is_empty() {

@@ -33,10 +33,8 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             if timing.is_some() {
                 warn_if_stopped(context, &cluster, &node).await;
             }
-            let has_daemon = !matches!(
-                NodeReport::new(&node, Default::default(), cluster.now()).state,
-                Standing::Silent | Standing::Unmanaged
-            );
+            let has_daemon =
+                !matches!(NodeReport::of(&node, cluster.now()).state, Standing::Silent | Standing::Unmanaged);
             (node.name.to_string(), has_daemon, node.reboot_request().is_some())
         }
         None if named.is_some() => {

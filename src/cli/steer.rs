@@ -68,28 +68,36 @@ impl Pools {
     }
 }
 
-/// Sets the pause of the pool or a node to what `change` makes of it, again on each conflict. Returns the old one.
+/// Reads and writes again while the write loses to another's.
+pub async fn without_conflict<T>(attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
+    for _ in 0..20 {
+        match attempt().await {
+            Err(Failure::Cluster(error)) if error.code() == Some(409) => {}
+            result => return result,
+        }
+    }
+    Err(Failure::Other("others keep changing the Lease or the Node; try again".into()))
+}
+
+/// Sets the pause of the pool or a node to what `change` makes of it. Returns the old one.
 pub async fn change_pause(
     cluster: &Cluster,
     node: Option<&NodeName>,
     change: impl Fn(Option<&Pause>) -> Option<Pause>,
 ) -> Result<Option<Pause>, Failure> {
-    for _ in 0..20 {
+    without_conflict(async || {
         let (revision, old) = match node {
             Some(name) => accessible_node(cluster, name).await.map(|it| (it.revision, Pause::read(&it.annotations)))?,
             None => cluster.lease().await.map(|lease| (lease.revision, lease.pause))?,
         };
         let edit = Edit { annotations: pause::annotations(change(old.as_ref()).as_ref()), ..Edit::default() };
-        let written = match node {
-            Some(name) => cluster.edit_node(name, Some(&revision), &edit, Effect::Real).await.map(drop),
-            None => cluster.annotate_lease(&revision, &edit.annotations).await.map(drop),
-        };
-        match written {
-            Err(error) if error.code() == Some(409) => {}
-            written => return Ok(written.map(|()| old)?),
+        match node {
+            Some(name) => _ = cluster.edit_node(name, Some(&revision), &edit, Effect::Real).await?,
+            None => _ = cluster.annotate_lease(&revision, &edit.annotations).await?,
         }
-    }
-    Err(Failure::Other("others keep changing it; try again".into()))
+        Ok(old)
+    })
+    .await
 }
 
 pub fn confirm(question: &str) -> Result<bool, Failure> {
@@ -102,9 +110,8 @@ pub fn confirm(question: &str) -> Result<bool, Failure> {
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-/// Applies a change to the pool's record, again on each conflict.
 pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) -> T) -> Result<T, Failure> {
-    for _ in 0..20 {
+    without_conflict(async || {
         let lease = cluster.lease().await?;
         let before =
             lease.record.map_err(|why| Failure::Other(format!("the Lease's record cannot be changed, as {why}")))?;
@@ -115,12 +122,11 @@ pub async fn change_record<T>(cluster: &Cluster, change: impl Fn(&mut Record) ->
         }
         record.update_bell(lease.pause.as_ref(), cluster.now());
         match cluster.write_record(&lease.revision, &record, Effect::Real).await {
-            Err(error) if error.code() == Some(409) => {}
-            Err(error) if error.code() == Some(422) => return Err(Failure::Other(format!("{error}; {NEEDS_ADMIN}"))),
-            written => return Ok(written.map(|_| result)?),
+            Err(error) if error.code() == Some(422) => Err(Failure::Other(format!("{error}; {NEEDS_ADMIN}"))),
+            written => Ok(written.map(|_| result)?),
         }
-    }
-    Err(Failure::Other("the Lease keeps changing; try again".into()))
+    })
+    .await
 }
 
 /// Clears the mark of a turn that has been released. With a node's credentials another's mark stays, and is ignored.
@@ -130,16 +136,18 @@ pub async fn unmark(
     turn: Option<Timestamp>,
     also: impl Fn(&Node) -> Edit,
 ) -> Result<(), Failure> {
-    while cluster.node.as_ref().is_none_or(|own| own == name) {
-        let Some(node) = cluster.node_if_any(name).await? else { break };
-        let is_another_turn = matches!(node.mark(), Some(Ok(mark)) if Some(mark.holder.since) != turn);
-        let Some(edit) = also(&node).mark(None).against(&node).filter(|_| !is_another_turn) else { break };
-        match cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await {
-            Err(error) if error.code() == Some(409) => {}
-            edited => return Ok(edited.map(drop)?),
-        }
+    if cluster.node.as_ref().is_some_and(|own| own != name) {
+        return Ok(());
     }
-    Ok(())
+    without_conflict(async || {
+        let Some(node) = cluster.node_if_any(name).await? else { return Ok(()) };
+        let is_another_turn = matches!(node.mark(), Some(Ok(mark)) if Some(mark.holder.since) != turn);
+        if let Some(edit) = also(&node).mark(None).against(&node).filter(|_| !is_another_turn) {
+            cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await?;
+        }
+        Ok(())
+    })
+    .await
 }
 
 /// Does what a daemon that gives way would: its pods go back to their ReplicaSets.

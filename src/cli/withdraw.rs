@@ -1,6 +1,11 @@
 //! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
 
-use super::{Exit, Failure, Outcome, context::Context, done, output, sole_instance, steer::change_record};
+use super::{
+    Exit, Failure, Outcome,
+    context::Context,
+    done, output, sole_instance,
+    steer::{change_record, without_conflict},
+};
 use crate::{
     base::settings::Access,
     cli::steer::return_strays,
@@ -68,7 +73,7 @@ pub async fn run(context: &Context) -> Outcome {
 async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
     let cluster = Cluster::connect(access).await?;
     let name = cluster.own_node()?;
-    let node = loop {
+    let node = without_conflict(async || {
         let node = cluster.node(name).await?;
         // A mark that cannot be read could say anything.
         let is_only_draining = |mark: Mark| {
@@ -81,19 +86,10 @@ async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {
             )));
         }
         return_strays(&cluster, name).await?;
-        match cluster
-            .edit_node(
-                name,
-                Some(&node.revision),
-                &node::without_notes(node::edit(None), &node).undo(&node).mark(None),
-                Effect::Real,
-            )
-            .await
-        {
-            Err(error) if error.code() == Some(409) => {}
-            edited => break edited?,
-        }
-    };
+        let edit = node::without_notes(node::edit(None), &node).undo(&node).mark(None);
+        Ok(cluster.edit_node(name, Some(&node.revision), &edit, Effect::Real).await?)
+    })
+    .await?;
     // The admission guard reads a cache, which may show our claim for a moment longer.
     if change_record(&cluster, |record| record.leave(name)).await.is_err() {
         tokio::time::sleep(crate::rollout::time::SECOND).await;

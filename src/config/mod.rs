@@ -36,6 +36,7 @@ use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
+use strum::VariantArray;
 pub use values::Glob;
 use values::{AlertLabel, AtLeastOne, LabelKey, Name, Pattern, Positive};
 
@@ -362,7 +363,7 @@ fn read_hooks(keys: &mut Reader) -> Hooks {
 
 fn read_protocol(keys: &mut Reader) -> Protocol {
     keys.section("protocol");
-    let required = Checkpoint::ALL.into_iter().filter_map(|checkpoint| {
+    let required = Checkpoint::VARIANTS.iter().filter_map(|&checkpoint| {
         let annotations: Vec<LabelKey> = keys.list(checkpoint.name(), &[]);
         (!annotations.is_empty()).then(|| (checkpoint, annotations.into_iter().map(|key| key.0).collect()))
     });

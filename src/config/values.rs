@@ -23,6 +23,7 @@ use crate::{
 use jiff::tz::TimeZone;
 use regex_lite::Regex;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use strum::VariantArray;
 use toml::Value;
 
 pub const EXCLUDE: &[&str] = &["kubelet", "kubeadm", "kubectl", "kubernetes*", "cri-tools*", "k3s*", "rke2*"];
@@ -81,7 +82,7 @@ macro_rules! choice {
     };
 }
 
-choice!(SourceName: SourceName::ALL.map(|name| (name.as_str(), name)));
+choice!(SourceName: SourceName::VARIANTS.iter().map(|name| (<&str>::from(name), *name)).collect::<Vec<_>>());
 choice!(Scope: [("security", Scope::Security), ("all", Scope::All)]);
 choice!(Kubernetes: [("runtime", Kubernetes::Runtime), ("none", Kubernetes::None)]);
 choice!(Compatibility: [("none", Compatibility::None), ("fluo", Compatibility::Fluo), ("cluo", Compatibility::Cluo)]);

@@ -17,7 +17,7 @@ pub async fn read(cluster: &Cluster, me: &NodeName) -> Result<Vec<(Node, Sight)>
     for node in cluster.other_control_plane(me).await? {
         let pods = if may_read_pods { cluster.system_pods(&node.name).await? } else { None };
         may_read_pods = pods.is_some();
-        let is_silent = NodeReport::new(&node, Default::default(), cluster.now()).state == Standing::Silent;
+        let is_silent = NodeReport::of(&node, cluster.now()).state == Standing::Silent;
         let sight = match (pods, Sight::published(&node)) {
             (Some(pods), _) => Sight::Seen(StaticPods::new(&pods, &node.boot)),
             (None, Sight::Seen(_)) if is_silent => Sight::Silent,

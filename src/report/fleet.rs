@@ -1,4 +1,4 @@
-//! One Node as `report` and `status` judge it. Silence and ignorance are never taken for good news.
+//! One Node as commands and other pools judge it. Silence and ignorance are never taken for good news.
 
 use super::{
     details::Details,
@@ -22,8 +22,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 /// The worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Standing {
     Failing,
     Silent,
@@ -33,16 +34,11 @@ pub enum Standing {
 }
 
 impl Standing {
+    /// In the order in which totals are shown.
     pub const ALL: [Self; 5] = [Self::Current, Self::Behind, Self::Failing, Self::Silent, Self::Unmanaged];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Failing => "failing",
-            Self::Silent => "silent",
-            Self::Unmanaged => "unmanaged",
-            Self::Behind => "behind",
-            Self::Current => "current",
-        }
+        self.into()
     }
 }
 
@@ -70,6 +66,11 @@ pub struct NodeReport {
     pub reported: Option<Timestamp>,
     pub packages: Option<Vec<Lacking>>,
     pub more_packages: usize,
+    #[serde(skip)]
+    pub summary: Summary,
+    /// Without its packages.
+    #[serde(skip)]
+    pub details: Option<Details>,
 }
 
 /// What `report` was asked about.
@@ -101,11 +102,16 @@ fn describe(package: &Lacking) -> String {
 }
 
 impl NodeReport {
-    pub fn new(node: &Node, system: System, now: Timestamp) -> Self {
+    pub fn of(node: &Node, now: Timestamp) -> Self {
+        Self::with_system(node, System::default(), now)
+    }
+
+    /// What the kubelet says of the system fills in for a Node without a daemon.
+    pub fn with_system(node: &Node, system: System, now: Timestamp) -> Self {
         let text = |key| node.annotations.get(key).map(|text| one_line(text));
         let summary = Summary::of(node);
-        let details = Details::of(node);
-        let phase = Phase::ALL.into_iter().find(|phase| node.labels.get(PHASE) == Some(&phase.to_string()));
+        let mut details = Details::of(node);
+        let phase = node.labels.get(PHASE).and_then(|phase| phase.parse().ok());
         let of_details = |field: fn(&Details) -> Option<Timestamp>| details.as_ref().and_then(field);
         let oldest = |it: &Details| {
             it.packages.iter().flatten().filter_map(|package| package.since).chain(it.pending_since).min()
@@ -123,29 +129,31 @@ impl NodeReport {
             Some(_) => (Standing::Behind, of_details(oldest)),
         };
         let is_ignored = node.labels.get(IGNORE).is_some_and(|value| value == "true");
-        let (Summary { daemon, needs_reboot, needs_admin, .. }, reported) =
-            (summary.unwrap_or_default(), of_details(|it| Some(it.written)));
-        let details = details.unwrap_or_default();
+        let summary = summary.unwrap_or_default();
+        let packages = details.as_mut().and_then(|details| details.packages.take());
+        let kernel = details.as_ref().map(|details| details.kernel.clone()).unwrap_or_default();
         Self {
             name: node.name.clone(),
             pool: node.pool(),
             state,
             since,
             expected: state == Standing::Unmanaged && is_ignored || state == Standing::Silent && node.is_handed_over(),
-            needs_admin,
+            needs_admin: summary.needs_admin,
             phase,
             status: text(STATUS),
             running: text(RUNNING).or(system.name),
             pending: text(PENDING),
-            needs_reboot,
-            kernel: details.kernel.running.or(system.kernel),
-            installed_kernel: details.kernel.installed,
-            source: Some(details.source).filter(|source| !source.is_empty()),
-            daemon,
-            last_check: details.last_check,
-            reported,
-            packages: details.packages,
-            more_packages: details.more_packages,
+            needs_reboot: summary.needs_reboot,
+            kernel: kernel.running.or(system.kernel),
+            installed_kernel: kernel.installed,
+            source: details.as_ref().map(|details| details.source.clone()).filter(|source| !source.is_empty()),
+            daemon: summary.daemon.clone(),
+            last_check: details.as_ref().and_then(|details| details.last_check),
+            reported: details.as_ref().map(|details| details.written),
+            packages,
+            more_packages: details.as_ref().map_or(0, |details| details.more_packages),
+            summary,
+            details,
         }
     }
 

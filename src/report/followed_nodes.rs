@@ -1,9 +1,11 @@
 //! The Nodes of a pool, as a pool that follows it needs them.
 
-use super::{node::RUNNING, summary::Summary};
+use super::{
+    fleet::{NodeReport, Standing},
+    summary::Summary,
+};
 use crate::{
     kube::{cluster::Cluster, error::Error},
-    report::details::Details,
     rollout::{
         cluster::objects::Node,
         pool::{
@@ -25,21 +27,21 @@ pub async fn read(cluster: &Cluster) -> Result<Vec<FollowedNode>, Error> {
 }
 
 fn followed_node(node: Node, now: Timestamp) -> FollowedNode {
-    let is_silent = Details::of(&node).is_some_and(|details| details.is_silent(now));
-    let summary = Summary::of(&node).filter(|summary| !summary.is_stopped() && !is_silent);
-    let trouble = match &summary {
+    let NodeReport { state, summary, running, .. } = NodeReport::of(&node, now);
+    let is_heard = !matches!(state, Standing::Silent | Standing::Unmanaged);
+    let trouble = match is_heard {
         _ if !node.is_ready() => Some(Trouble::NotReady),
-        None => Some(Trouble::Silent),
-        Some(summary) => summary.check_failing.then_some(Trouble::CannotCheck),
+        false => Some(Trouble::Silent),
+        true => summary.check_failing.then_some(Trouble::CannotCheck),
     };
-    // After a downgrade, nothing keeps the annotation true.
-    let runs = Runs::of(&node).filter(|_| Summary::of(&node).is_some_and(|it| it.daemon.as_deref() != Some("0.1.0")));
-    let Summary { needs_reboot, rounds, finished_rounds, has_banned, release, .. } = summary.unwrap_or_default();
+    let runs = Runs::of(&node).filter(|_| summary.keeps_runs);
+    let Summary { needs_reboot, rounds, finished_rounds, has_banned, release, .. } =
+        if is_heard { summary } else { Summary::default() };
     FollowedNode {
         trouble,
         is_in_turn: node.mark().is_some(),
         needs_reboot,
-        running: node.annotations.get(RUNNING).cloned(),
+        running,
         rounds,
         release,
         runs,

@@ -51,7 +51,7 @@ pub fn say_of_turn(status: Option<&Status>, turn: Option<&Entry>, message: &Mess
                 host_upgrader_pool = status.and_then(|status| status.pool.as_deref()),
                 host_upgrader_phase = status.map(|status| status.phase.to_string()),
                 host_upgrader_target = status.and_then(|status| Some(status.pending.as_ref()?.target.as_str())),
-                host_upgrader_result = turn.map(|turn| turn.result.as_str()),
+                host_upgrader_result = turn.map(|turn| turn.result.to_string()),
                 host_upgrader_before = turn.and_then(|turn| turn.before.as_deref()),
                 host_upgrader_after = turn.and_then(|turn| turn.after.as_deref()),
                 host_upgrader_wait = status.and_then(|status| Some(status.waiting.as_ref()?.kind.as_str())),

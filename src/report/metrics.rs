@@ -8,6 +8,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
+use strum::VariantArray;
 
 /// The start of the names of our alerts. They say that a rollout is stuck, so they close no gate and are never silenced.
 pub const OUR_ALERTS: &str = "HostUpgrader";
@@ -34,8 +35,9 @@ pub fn render(status: &Status) -> String {
         ("running", status.running.clone().unwrap_or_default()),
     ];
     gauge("info", "The daemon's version, its update source and what the host runs", vec![(versions, 1)]);
-    let phases = Phase::ALL.map(|phase| (vec![("phase", phase.to_string())], i64::from(phase == status.phase)));
-    gauge("phase", "1 for the node's phase", phases.into());
+    let phases =
+        Phase::VARIANTS.iter().map(|&phase| (vec![("phase", phase.to_string())], i64::from(phase == status.phase)));
+    gauge("phase", "1 for the node's phase", phases.collect());
     let waits = status
         .waiting
         .iter()

@@ -3,7 +3,7 @@
 use super::{
     commands::Command,
     details,
-    details::{Details, Rules},
+    details::Rules,
     finish,
     fleet::{NodeReport, Standing},
 };
@@ -11,7 +11,6 @@ use crate::{
     kube::{
         cluster::{Cluster, unreadable_record},
         error::Error,
-        survey::System,
     },
     report::{rounds, rounds::RoundView, summary::Summary},
     rollout::{
@@ -109,10 +108,9 @@ pub struct NodeView {
 
 impl NodeView {
     pub fn new(node: Node, now: Timestamp) -> Self {
-        let NodeReport { name, state, since, expected, phase, status, running, pending, .. } =
-            NodeReport::new(&node, System::default(), now);
-        let (summary, mut turns) = (Summary::of(&node).unwrap_or_default(), details::turns(&node));
-        let details = Details::of(&node);
+        let NodeReport { name, state, since, expected, phase, status, running, pending, summary, details, .. } =
+            NodeReport::of(&node, now);
+        let mut turns = details::turns(&node);
         let phase_since =
             details.as_ref().map(|details| details.phase_since).filter(|since| *since != Timestamp::default());
         let has_given_way = turns.last().is_some_and(|turn| turn.result == Ending::GaveWay);

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub const SUMMARY: &str = "host-upgrader/summary";
 
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Summary {
     /// The daemon's version. `None` if its summary cannot be read.
@@ -40,6 +40,9 @@ pub struct Summary {
     pub expedited: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<TargetId>,
+    /// It keeps the Node's list of what it runs true. After a downgrade, nothing does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_runs: bool,
     /// A hash of the status line, without which 0.1.0 ignores the summary.
     line: String,
 }
@@ -60,6 +63,7 @@ impl Summary {
             finished_rounds: status.finished_rounds.clone(),
             release: status.release.clone(),
             expedited: status.is_expedited,
+            keeps_runs: true,
             has_banned: status.has_banned.clone(),
             up_to_date: status.is_up_to_date(),
             check_failing: status.check_error.is_some(),

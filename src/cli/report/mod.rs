@@ -70,7 +70,7 @@ impl Fleet {
         let (mut packed, mut none_pending, mut needs_attention) = (Vec::new(), 0, false);
         let mut unmatched = if let Some(Fix::Package(globs)) = &question.fix { globs.clone() } else { Vec::new() };
         let each = |node, system| {
-            let mut node = NodeReport::new(&node, system, cluster.now());
+            let mut node = NodeReport::with_system(&node, system, cluster.now());
             unmatched.retain(|glob| !node.packages.iter().flatten().any(|it| it.is_named(std::slice::from_ref(glob))));
             *states.entry(node.state.as_str()).or_default() += 1;
             let fix = question.fix.as_ref().map(|fix| node.answer(fix));
@@ -80,6 +80,7 @@ impl Fleet {
             needs_attention |= node.needs_attention() || fix.is_some() && !node.expected;
             let mut packages = serde_json::to_string(&node.packages.take()).unwrap_or_default();
             packages.shrink_to_fit();
+            (node.summary, node.details) = Default::default();
             packed.push(Packed(Row { node, fix }, packages));
         };
         cluster.each_node(&selector.join(","), each).await?;
@@ -170,7 +171,7 @@ fn csv_line(cells: impl IntoIterator<Item = String>) -> String {
 pub async fn one_node(context: &Context, name: &NodeName, format: Format) -> Outcome {
     let cluster = context.required_cluster().await?;
     let node = visible_node(&cluster, name).await?;
-    let row = Row { node: NodeReport::new(&node, Default::default(), cluster.now()), fix: None };
+    let row = Row { node: NodeReport::of(&node, cluster.now()), fix: None };
     if format == Format::Json {
         output::json(&row.node);
     } else {

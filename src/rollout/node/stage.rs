@@ -2,7 +2,8 @@
 
 use crate::rollout::cluster::objects::Namespaced;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
+use strum::{Display, EnumString, VariantArray};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "kebab-case")]
@@ -139,8 +140,24 @@ impl Retry {
 }
 
 /// The stages as operators see them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Phase {
     #[default]
     Idle,
@@ -152,36 +169,6 @@ pub enum Phase {
     Verifying,
     Recovering,
     Failed,
-}
-
-impl Phase {
-    pub const ALL: [Self; 9] = [
-        Self::Idle,
-        Self::Staging,
-        Self::Waiting,
-        Self::Draining,
-        Self::Installing,
-        Self::Rebooting,
-        Self::Verifying,
-        Self::Recovering,
-        Self::Failed,
-    ];
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Idle => "idle",
-            Self::Staging => "staging",
-            Self::Waiting => "waiting",
-            Self::Draining => "draining",
-            Self::Installing => "installing",
-            Self::Rebooting => "rebooting",
-            Self::Verifying => "verifying",
-            Self::Recovering => "recovering",
-            Self::Failed => "failed",
-        })
-    }
 }
 
 impl Stage {

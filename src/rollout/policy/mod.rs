@@ -23,6 +23,7 @@ use std::{
     str::FromStr,
     time::Duration,
 };
+use strum::VariantArray;
 use window::Windows;
 
 #[derive(Clone, Debug)]
@@ -97,7 +98,8 @@ pub enum Compatibility {
     Cluo,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Checkpoint {
     BeforeDrain,
     BeforeReboot,
@@ -111,20 +113,14 @@ pub enum Hook {
 }
 
 impl Checkpoint {
-    pub const ALL: [Self; 3] = [Self::BeforeDrain, Self::BeforeReboot, Self::AfterReboot];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::BeforeDrain => "before-drain",
-            Self::BeforeReboot => "before-reboot",
-            Self::AfterReboot => "after-reboot",
-        }
+        self.into()
     }
 }
 
 impl Hook {
     pub fn all() -> impl Iterator<Item = Self> {
-        Checkpoint::ALL.map(Self::At).into_iter().chain([Self::GiveWay])
+        Checkpoint::VARIANTS.iter().copied().map(Self::At).chain([Self::GiveWay])
     }
 
     pub fn name(self) -> &'static str {

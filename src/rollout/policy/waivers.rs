@@ -1,22 +1,34 @@
 //! What each kind of request may waive. No decision skips a safeguard without asking this table.
 
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum Safeguard {
+    #[strum(to_string = "windows and freeze dates")]
     Window,
+    #[strum(to_string = "rollout.soak")]
     Soak,
+    #[strum(to_string = "update.min-age")]
     MinAge,
+    #[strum(to_string = "rollout.follow-delay")]
     FollowDelay,
+    #[strum(to_string = "pauses")]
     Pause,
+    #[strum(to_string = "halts")]
     Halt,
+    #[strum(to_string = "bans and pins")]
     Ban,
+    #[strum(to_string = "packages.exclude and holds")]
     Exclusion,
+    #[strum(to_string = "rollout.max-unavailable")]
     Limit,
+    #[strum(to_string = "a first node that goes alone")]
     FirstNode,
+    #[strum(to_string = "rollout.follows")]
     FollowedPool,
+    #[strum(to_string = "PodDisruptionBudgets")]
     Budgets,
+    #[strum(to_string = "gates and verification")]
     Gates,
 }
 
@@ -54,44 +66,6 @@ impl Waivers {
 
     pub fn cover(self, safeguard: Safeguard) -> bool {
         self.of_node.into_iter().chain(self.of_pool).any(|request| request.waives(safeguard))
-    }
-}
-
-impl Safeguard {
-    pub const ALL: [Self; 13] = [
-        Self::Window,
-        Self::Soak,
-        Self::MinAge,
-        Self::FollowDelay,
-        Self::Pause,
-        Self::Halt,
-        Self::Ban,
-        Self::Exclusion,
-        Self::Limit,
-        Self::FirstNode,
-        Self::FollowedPool,
-        Self::Budgets,
-        Self::Gates,
-    ];
-}
-
-impl fmt::Display for Safeguard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Window => "windows and freeze dates",
-            Self::Soak => "rollout.soak",
-            Self::MinAge => "update.min-age",
-            Self::FollowDelay => "rollout.follow-delay",
-            Self::Pause => "pauses",
-            Self::Halt => "halts",
-            Self::Ban => "bans and pins",
-            Self::Exclusion => "packages.exclude and holds",
-            Self::Limit => "rollout.max-unavailable",
-            Self::FirstNode => "a first node that goes alone",
-            Self::FollowedPool => "rollout.follows",
-            Self::Budgets => "PodDisruptionBudgets",
-            Self::Gates => "gates and verification",
-        })
     }
 }
 

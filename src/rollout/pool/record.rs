@@ -3,7 +3,8 @@
 
 use super::{
     newer::UnknownValues,
-    pause::{self, Pause},
+    pause,
+    pause::Pause,
     ring::FollowedProgress,
     rounds::{RoundStart, Unbooted},
 };
@@ -19,7 +20,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
 };
 
@@ -125,8 +125,9 @@ pub struct Holder {
     pub unknown: Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Progress {
     Draining,
     Installing,
@@ -276,17 +277,5 @@ impl Holder {
             return "handed over".into();
         }
         self.newer.progress().map_or_else(|| self.progress.to_string(), one_line)
-    }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Draining => "draining",
-            Self::Installing => "installing",
-            Self::Rebooting => "rebooting",
-            Self::Verifying => "verifying",
-            Self::Failed => "failed",
-        })
     }
 }

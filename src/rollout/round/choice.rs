@@ -138,8 +138,7 @@ impl Chooser<'_> {
 
     /// Whether it is newer than all that is installed of its package, and something is.
     pub fn is_ahead(&self, version: &Version) -> bool {
-        let mut own = of_package(self.installed, version).peekable();
-        own.peek().is_some() && own.all(|own| self.scheme.is_newer(version, own))
+        self.scheme.is_ahead_of(self.installed, version)
     }
 
     /// A host has a round if it has any of its packages, and is behind in none.

@@ -23,6 +23,12 @@ impl Scheme {
         }
     }
 
+    /// The host has this package, and only in older versions.
+    pub fn is_ahead_of(self, installed: &Versions, version: &Version) -> bool {
+        let mut own = of_package(installed, version).peekable();
+        own.peek().is_some() && own.all(|own| self.is_newer(version, own))
+    }
+
     pub fn is_newer(self, version: &Version, than: &Version) -> bool {
         self.compare(version.number(), than.number()).is_gt()
     }

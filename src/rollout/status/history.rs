@@ -43,8 +43,9 @@ pub struct Entry {
     pub expedited: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Ending {
     Upgraded,
     FellBack,
@@ -55,18 +56,6 @@ pub enum Ending {
 
 impl Stored for History {
     const VERSION: u64 = 1;
-}
-
-impl Ending {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Upgraded => "upgraded",
-            Self::FellBack => "fell-back",
-            Self::Interrupted => "interrupted",
-            Self::Failed => "failed",
-            Self::GaveWay => "gave-way",
-        }
-    }
 }
 
 impl Entry {

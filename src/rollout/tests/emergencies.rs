@@ -15,6 +15,7 @@ use crate::rollout::{
     target::{Kind, Target},
     time::{HOUR, MINUTE},
 };
+use strum::VariantArray;
 
 fn frozen(kind: Kind, installed: &[&str], mirror: &str) -> Pool {
     let mut pool = Pool::new(kind, installed, mirror);
@@ -30,7 +31,7 @@ fn the_manual_has_the_table_of_waivers() {
         Request::Maintain,
         Request::Expedite,
     ];
-    for safeguard in Safeguard::ALL {
+    for &safeguard in Safeguard::VARIANTS {
         let cells = requests.map(|request| if request.waives(safeguard) { " waived |" } else { " kept |" }).concat();
         let row = format!("| {safeguard} |{cells}");
         assert!(include_str!("../../../docs/fleet.md").replace('`', "").contains(&row), "fleet.md lacks {row}");

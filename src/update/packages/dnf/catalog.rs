@@ -50,7 +50,7 @@ impl Dnf<'_> {
             return Ok(fixes);
         }
         // That also has what came after a fix that the host has already.
-        let list = if self.is_fifth() { "advisory list --available" } else { "updateinfo list --updates" };
+        let list = self.advisory_list();
         let command = self.cached(view, &format!("--quiet {} {list} --security", self.unhidden()));
         Ok(answers::with_fixes(&self.0.output("dnf advisory", command).await?, &fixes))
     }
@@ -111,10 +111,7 @@ impl Dnf<'_> {
             }
             catalog.cut_off = catalog.cut_off.take().or((!is_advised).then(|| NO_ADVISORIES.into()));
         }
-        let is_ahead = |version: &Version| {
-            let mut own = of_package(&catalog.installed, version).peekable();
-            own.peek().is_some() && own.all(|own| Scheme::Rpm.is_newer(version, own))
-        };
+        let is_ahead = |version: &Version| Scheme::Rpm.is_ahead_of(&catalog.installed, version);
         let left =
             found.into_iter().rev().filter(|(version, _)| is_ahead(version) && !catalog.wanted.contains(version));
         catalog.reasons.extend(left.collect::<Vec<_>>());

@@ -180,8 +180,12 @@ impl Dnf<'_> {
         [wrapper.unwrap_or_default(), command].concat()
     }
 
+    fn advisory_list(&self) -> &'static str {
+        if self.is_fifth() { "advisory list --available" } else { "updateinfo list --updates" }
+    }
+
     pub async fn fixes(&self, view: &View, versions: &Versions) -> Result<Fixes, Error> {
-        let list = if self.is_fifth() { "advisory list --available" } else { "updateinfo list --updates" };
+        let list = self.advisory_list();
         let output =
             self.0.output("listing advisories", self.cached(view, &format!("--quiet {list} --with-cve"))).await?;
         Ok(answers::fixes(&output, versions))
