@@ -72,6 +72,11 @@ impl Pass<'_> {
                 Err(nodes) => _ = behind.insert(id, nodes),
             }
         }
+        // Nothing says since when, so the delay starts when it is first seen.
+        if let Some(release) = census.release_without_round() {
+            let seen = known.finished.get(release).copied().or(census.is_at_rest().then_some(self.now.shared()));
+            finished.extend(seen.map(|seen| (release.clone(), seen)));
+        }
         let lists = self.round_lists()?;
         let heard = FollowedProgress { finished, banned: ring::shortened(banned, lists.values().flatten()), ..known };
         self.edit_record(|record| {

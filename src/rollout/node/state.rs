@@ -34,7 +34,10 @@ pub struct State {
     /// A release that failed here, remembered in case the Lease forgets.
     #[serde(rename = "fallback")]
     pub local_ban: Option<LocalBan>,
-    /// The pool's bans as last seen, for the same reason.
+    /// On a host without a pool: what failed before that, and may be offered again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_bans: Vec<LocalBan>,
+    /// The pool's bans as last seen, in case the Lease forgets them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_bans: Option<PoolBans>,
     /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
@@ -123,6 +126,10 @@ impl State {
             ..next.clone()
         };
         self.turn.is_none() && rest == *self && [&self.pending, &kept].contains(&&next.pending)
+    }
+
+    pub fn local_bans(&self) -> impl Iterator<Item = &LocalBan> {
+        self.local_ban.iter().chain(&self.earlier_bans)
     }
 
     pub fn stage(&self) -> Option<&Stage> {

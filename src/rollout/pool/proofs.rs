@@ -26,8 +26,8 @@ const LONGEST_BAN_REASON: usize = 200;
 impl Ban {
     fn new(update: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
-        let (until_verified, replaced, round, unknown) = Default::default();
-        Self { update: update.clone(), node: node.clone(), reason, until_verified, replaced, round, unknown }
+        let (until_verified, listed, replaced, round, unknown) = Default::default();
+        Self { update: update.clone(), node: node.clone(), reason, until_verified, listed, replaced, round, unknown }
     }
 
     pub fn standing(&self) -> Standing {

@@ -193,6 +193,9 @@ pub struct Ban {
     /// Its first node failed or vanished, and lifts this by passing verification after all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub until_verified: bool,
+    /// Its node was not the first, and has published the list of its packages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub listed: bool,
     /// The packages of which a newer version has been proven since. The ban is then on these alone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,

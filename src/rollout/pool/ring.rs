@@ -177,6 +177,11 @@ impl FollowedPool<'_> {
         has_it && !node.is_in_turn && node.is_up()
     }
 
+    /// No node is down, silent or being verified.
+    pub fn is_at_rest(&self) -> bool {
+        self.counted().all(|node| node.is_up() && !node.is_in_turn)
+    }
+
     pub fn is_run(&self, version: &Version) -> bool {
         self.counted().any(|node| node.since(version).is_some())
     }
@@ -188,6 +193,13 @@ impl FollowedPool<'_> {
             None => node.runs.as_ref().is_some_and(|runs| !runs.awaits(version)),
         };
         self.counted().filter_map(|node| node.since(version)).max().filter(|_| self.counted().all(is_done))
+    }
+
+    /// The release that every node runs and that the record does not know, as after a new Lease.
+    pub fn release_without_round(&self) -> Option<&TargetId> {
+        let release = self.counted().next()?.release.as_ref().filter(|release| !self.record.has_round(release))?;
+        let runs_it = |node: &FollowedNode| node.release.as_ref() == Some(release);
+        self.counted().all(runs_it).then_some(release)
     }
 
     /// No node has the package. One that does not say what it has may have it.

@@ -107,6 +107,10 @@ impl Record {
         verified.chain(unbooted).chain(trying).chain(failed)
     }
 
+    pub fn has_round(&self, id: &TargetId) -> bool {
+        self.rounds(Duration::ZERO).any(|round| round.id == id)
+    }
+
     /// Those of `listed_sets`, and any that a holder may have published in order to ban it.
     pub fn sets_to_keep(&self) -> Vec<TargetId> {
         let listed = self.listed_sets();

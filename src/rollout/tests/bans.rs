@@ -98,3 +98,29 @@ fn a_node_takes_its_ban_to_another_pool_and_not_the_count_of_lifted_ones() {
         Some(LocalBan { update: release, bans_lifted: 7, pool: old_pool, reason: None, list: None });
     assert_eq!((pool.waits(0), pool.world.record().bans_lifted), ("banned", 0));
 }
+
+#[test]
+fn a_later_nodes_ban_stops_the_pool_by_name_if_its_list_is_deleted() {
+    let mut pool = pool(&["lab=1 extra=1", "lab=1", "lab=1 extra=1"], "lab=2 extra=2");
+    pool.installs(0);
+    pool.fails(1);
+    let banned = pool.world.record().failed[0].update.clone();
+    pool.world.lists.as_mut().unwrap().remove(&banned).unwrap();
+    assert_eq!((pool.waits(2), pool.has(2)), ("round-list", "extra 1, lab 1".into()));
+    assert!(pool.wait(2).unwrap().needs_admin());
+}
+
+#[test]
+fn a_host_without_a_pool_remembers_each_set_that_failed_until_an_admin_lifts_the_bans() {
+    let mut host = Pool { settings: "health.rollback = true\nkube.enabled = false", ..pool(&["a=1 b=1 c=1"], "a=2") };
+    for mirror in ["a=2", "a=2 b=2"] {
+        host.world.publish(mirror);
+        assert_eq!(host.waits(0), "install");
+        host.world.hosts[0].end_unit(Quality::FailsToInstall, at(START, host.time));
+        assert_eq!(host.waits(0), "banned");
+    }
+    host.world.publish("a=2 b=2 c=2");
+    assert_eq!((host.installs(0), host.has(0)), ("banned", "a 1, b 1, c 2".into()));
+    host.world.hosts[0].inputs.requests.retry = true;
+    assert_eq!((host.installs(0), host.has(0)), ("nothing", "a 2, b 2, c 2".into()));
+}

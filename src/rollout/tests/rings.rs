@@ -1,7 +1,7 @@
 //! Tables for rings: one pool in memory follows another.
 
 use super::{
-    host::{Host, Quality},
+    host::{Host, Power, Quality},
     pool::Pool,
     world::{World, bump},
 };
@@ -38,6 +38,7 @@ impl World {
             runs: runs(host),
             is_in_turn: host.state.turn.is_some(),
             running: host.running().release.map(|release| release.to_string()),
+            release: host.running().release,
             finished_rounds: host.inputs.choice.finished.clone(),
             rounds: host.inputs.choice.has.clone(),
             banned: host.memory.for_followers.banned.clone(),
@@ -242,6 +243,29 @@ fn what_the_other_pool_runs_passes_after_the_delay_although_its_record_is_lost()
     rings.staging.world.recreate_lease();
     assert_eq!(rings.after(DAY).waits(0), "follows");
     assert_eq!((rings.after(DAY).installs(0), rings.production.has(0)), ("nothing", "a 2".into()));
+}
+
+#[test]
+fn a_release_whose_round_is_lost_passes_once_every_node_there_has_run_it_for_the_delay() {
+    let mut rings = Rings::of_releases();
+    for index in 0..2 {
+        assert_eq!([rings.after(DAY).waits(0), rings.after(3 * DAY).waits(0)], ["follows"; 2]);
+        assert_eq!([rings.staging.waits(index), rings.staging.boots(index)], ["reboot", "nothing"]);
+        rings.staging.world.recreate_lease();
+    }
+    assert_eq!([HOUR, DAY, DAY].map(|time| rings.after(time).waits(0)), ["follows", "follows", "reboot"]);
+}
+
+#[test]
+fn a_daemon_that_restarts_before_its_reboot_reads_the_followed_nodes_again() {
+    let mut rings = Rings::of_releases();
+    rings.finish_release();
+    assert_eq!([DAY, 2 * DAY].map(|time| rings.after(time).waits(0)), ["follows", "reboot"]);
+    let host = &mut rings.production.world.hosts[0];
+    host.power = Power::Up;
+    host.restart_daemon();
+    rings.staging.world.hosts[0].set_ready(false);
+    assert_eq!((rings.after(HOUR).waits(0), rings.production.world.hosts[0].power), ("follows", Power::Up));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::{Read, View};
 use crate::rollout::{
     names::NodeName,
     policy::waivers::Safeguard,
+    pool::{proofs::MOST_BANS, rounds::RoundStatus},
     round::{
         guide::{Blame, Lineage, Listed, Standing},
         held::{Held, Reason},
@@ -27,7 +28,7 @@ impl View<'_> {
             return Ok(Some(stop));
         }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
-        let here = self.state.local_ban.as_ref().filter(|local_ban| local_ban.update == target.id);
+        let here = self.state.local_bans().find(|ban| ban.update == target.id);
         let ban = by_pool.or(here.map(|local_ban| (THIS_HOST.into(), local_ban.reason.clone())));
         let ban = ban.map(|(by, reason)| {
             let boots_anyway = target.staged() == Some(Staged::ForAnyBoot) && !self.inputs.offer.is_unstaged();
@@ -46,7 +47,8 @@ impl View<'_> {
         let host = Lineage { installed: &self.inputs.choice.installed, scheme };
         if let Some((failure, _)) = guide.repeated_by(list, host).first() {
             let ban = record.iter().flat_map(|record| &record.failed).find(|ban| ban.update == *failure.list.id());
-            let reason = ban.map_or(self.state.local_ban.as_ref().map(|own| &own.reason), |ban| Some(&ban.reason));
+            let own = self.state.local_bans().find(|ban| ban.update == *failure.list.id());
+            let reason = ban.map_or(own.map(|own| &own.reason), |ban| Some(&ban.reason));
             let (node, reason) = (failure.node, reason.cloned().flatten());
             return Ok(Some(Wait::Banned {
                 target: target.clone(),
@@ -56,9 +58,10 @@ impl View<'_> {
             }));
         }
         let is_proven = guide.proves(list);
-        let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, standing, list)| {
-            // Under 0.1.0, only a first node published its list.
-            let binds = !is_proven && matches!(standing, Standing::Failed(..)) && entry.start.is_some();
+        let unread = self.package_rounds(waivers)?.into_iter().find_map(|(entry, _, list)| {
+            let RoundStatus::Failed(ban) = entry.status else { return None };
+            // A later node's failure may be in any version, proven or not. Under 0.1.0, such a node published no list.
+            let binds = ban.listed || !is_proven && entry.start.is_some();
             let why = list.err().filter(|_| binds)?;
             Some(Wait::List { update: entry.label().into(), why, until: None })
         });
@@ -102,13 +105,15 @@ impl View<'_> {
     /// A failure could not be remembered. It stops no turn that has begun.
     pub fn full_list_of_bans(&self, target: &Target) -> Read<Option<Wait>> {
         let is_full = self.pool_record()?.is_some_and(|record| !record.has_room_for_ban());
+        let is_full = is_full || self.state.local_bans().count() >= MOST_BANS;
         Ok((is_full && !target.is_admins_own()).then_some(Wait::TooManyBans))
     }
 
     /// The packages that failed here, for a host without a pool and for one whose pool does not know them.
-    pub fn own_failed_round(&self) -> Option<Listed> {
-        let list = self.state.local_ban.as_ref()?.list.clone()?;
-        let standing = Standing::Failed(NodeName::new(THIS_HOST), Blame::All);
-        Some(Listed { list, standing, is_own: true, seen: None })
+    pub fn own_failed_rounds(&self) -> impl Iterator<Item = Listed> {
+        self.state.local_bans().filter_map(|ban| {
+            let standing = Standing::Failed(NodeName::new(THIS_HOST), Blame::All);
+            Some(Listed { list: ban.list.clone()?, standing, is_own: true, seen: None })
+        })
     }
 }

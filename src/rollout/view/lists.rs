@@ -88,7 +88,8 @@ impl<'a> View<'a> {
         };
         let mut rounds: Vec<_> = self.package_rounds(waivers)?.into_iter().filter_map(listed).collect();
         let is_unknown = |own: &Listed| !rounds.iter().any(|round| round.list == own.list);
-        rounds.extend(self.own_failed_round().filter(is_unknown));
+        let own: Vec<_> = self.own_failed_rounds().filter(is_unknown).collect();
+        rounds.extend(own);
         // The record's order changes whenever a proof is used, and that is no reason to choose again.
         rounds.sort_by(|left, right| left.list.id().cmp(right.list.id()));
         let lot = self.pool().map(|_| self.lease()).transpose()?.map(|lease| lease.revision.uid.clone());

@@ -83,6 +83,14 @@ impl<'a> View<'a> {
             }
             rounds.push(FollowedRound { id: id.clone(), list, passage });
         }
+        let is_lost = |id: &TargetId| !id.is_set() && followed.first().is_some_and(|(_, record)| !record.has_round(id));
+        for (id, since) in heard.iter().flat_map(|heard| &heard.finished).filter(|(id, _)| is_lost(id)) {
+            rounds.push(FollowedRound {
+                id: id.clone(),
+                list: None,
+                passage: self.passage(Some(*since), None, waivers),
+            });
+        }
         let mut running = BTreeMap::<_, Versions>::new();
         for (version, since) in self.answers().iter().flat_map(|answers| &answers.running) {
             running.entry(*since).or_default().insert(version.clone());

@@ -48,15 +48,20 @@ impl Pass<'_> {
         let Some(local_ban) = &self.state.local_ban else { return Ok(()) };
         let list = local_ban.list.clone().filter(|list| !self.has_gone_past(list));
         let updated = self.counted_in(LocalBan { list, ..local_ban.clone() }, self.pool_record()?);
-        if updated != *local_ban && !self.inputs.requests.retry {
-            return save(State { local_ban: Some(updated), ..self.state.clone() });
+        let may_return = |ban: &&LocalBan| match &ban.list {
+            Some(list) => !self.has_gone_past(list),
+            None => !matches!(self.inputs.offer, Offer::Known(_)) || self.inputs.offer.includes(&ban.update),
+        };
+        let earlier_bans: Vec<_> = self.state.earlier_bans.iter().filter(may_return).cloned().collect();
+        if (&updated, &earlier_bans) != (local_ban, &self.state.earlier_bans) && !self.inputs.requests.retry {
+            return save(State { local_ban: Some(updated), earlier_bans, ..self.state.clone() });
         }
         if self.inputs.requests.retry
             || self.pool_record()?.is_some_and(|record| record.bans_lifted > local_ban.bans_lifted)
         {
             let last_check = self.state.last_check.filter(|_| self.inputs.offer.has_ready(&local_ban.update));
             let retry = Some(local_ban.update.clone());
-            return save(State { local_ban: None, retry, last_check, ..self.state.clone() });
+            return save(State { local_ban: None, earlier_bans: Vec::new(), retry, last_check, ..self.state.clone() });
         }
         let Some(node) = self.own_node()?.filter(|_| self.inputs.offer.includes(&local_ban.update)) else {
             return Ok(());

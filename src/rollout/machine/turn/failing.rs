@@ -1,11 +1,10 @@
 //! A node that has failed: it halts its pool, and waits for an admin.
 
 use crate::rollout::{
-    job::JobResult,
     machine::{Flow, Pass, save},
     node::{
         stage::{Outcome, Stage},
-        state::{LocalBan, State},
+        state::LocalBan,
         turn::Turn,
     },
     pool::record::Progress,
@@ -44,12 +43,10 @@ impl Pass<'_> {
     }
 
     /// A node that was not the first has not published its packages, and a ban on them needs their list.
-    pub fn publish_failed_list(&self, turn: &Turn) -> Flow<()> {
-        if let Some(list) = turn.list.as_ref().filter(|_| turn.pool.is_some() && turn.holder.round.is_none()) {
-            // Without it, the ban still holds for the same set.
-            let _: JobResult = self.publish(list)?;
-        }
-        Ok(())
+    /// Returns whether it has done so now.
+    pub fn publish_failed_list(&self, turn: &Turn) -> Flow<bool> {
+        let list = turn.list.as_ref().filter(|_| turn.pool.is_some() && turn.holder.round.is_none());
+        list.map_or(Ok(false), |list| Ok(self.publish(list)?.is_ok()))
     }
 
     /// A reboot without a version is blamed on the install that called for it.
@@ -57,14 +54,18 @@ impl Pass<'_> {
         let id = if turn.work.update == Update::Kernel { &turn.work.id } else { &turn.holder.node.target.id };
         self.edit_record(|record| record.ban(id, &turn.holder.node.name, reason))?;
         let bans_lifted = self.pool_record()?.map_or(0, |record| record.bans_lifted);
-        let local_ban = Some(LocalBan {
+        let ban = LocalBan {
             update: id.clone(),
             bans_lifted,
             pool: turn.pool.clone(),
             reason: reason.map(Into::into),
             // A kernel that failed by itself leaves its packages installed.
             list: turn.list.clone().filter(|list| list.id() == id),
-        });
-        if local_ban == self.state.local_ban { Ok(()) } else { save(State { local_ban, ..self.state.clone() }) }
+        };
+        let mut state = self.state.clone();
+        // A pool's record keeps the earlier ones.
+        let earlier = state.local_ban.replace(ban).filter(|earlier| earlier.update != *id && turn.pool.is_none());
+        state.earlier_bans.extend(earlier);
+        if state == *self.state { Ok(()) } else { save(state) }
     }
 }

@@ -26,12 +26,15 @@ impl Pass<'_> {
         if !(self.policy.health.rollback && (can_undo || self.can_boot_previous(turn)?)) {
             return self.fail(turn, reason);
         }
-        self.publish_failed_list(turn)?;
+        let is_listed = self.publish_failed_list(turn)?;
         // First, since the node may not come back from the rollback either.
         self.ban_work(turn, turn.work.staged().is_none().then_some(&reason))?;
         if can_undo {
             let set = &turn.holder.node;
-            self.edit_record(|record| record.ban(&set.target.id, &set.name, Some(&reason)))?;
+            self.edit_record(|record| {
+                record.ban(&set.target.id, &set.name, Some(&reason));
+                record.failed.iter_mut().for_each(|ban| ban.listed |= is_listed && ban.update == set.target.id);
+            })?;
         }
         self.halt(turn, &reason)?;
         if can_undo {

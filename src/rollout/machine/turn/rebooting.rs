@@ -83,7 +83,13 @@ impl Pass<'_> {
         let futile = (turn.asked.len() >= MOST_REQUESTS).then(|| {
             Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
         });
-        if let Some(wait) = futile.or(late).map_or_else(|| self.final_check(turn), |wait| Ok(Some(wait)))? {
+        let mut wait = futile.or(late);
+        // After a restart, what the drain's end saw of the followed pools may be long ago.
+        let has_restarted = self.memory.turn.attempt == Attempt::Unknown && turn.stage == Stage::Rebooting;
+        if wait.is_none() && has_restarted && !turn.work.is_admins_own() {
+            wait = self.read_followed_pools()?;
+        }
+        if let Some(wait) = wait.map_or_else(|| self.final_check(turn), |wait| Ok(Some(wait)))? {
             return self.delay_reboot(turn, wait);
         }
         self.publish_progress(turn, Progress::Rebooting, |edit, _| edit)?;
