@@ -3,12 +3,12 @@
 use crate::{
     config, kube,
     rollout::{
-        cluster::selector::Selector,
+        cluster::Selector,
         format::{Stored, decode, encode},
-        node::{mark::Mark, state::State},
-        policy::window::{Freeze, Window},
-        pool::record::Record,
-        round::versions::List,
+        node::{Mark, State},
+        policy::{Freeze, Window},
+        pool::Record,
+        round::List,
         time::parse_duration,
     },
     update,

@@ -15,8 +15,10 @@ if [[ ! -x $binary ]]; then
   tree=$(mktemp -d)
   trap 'rm -rf "$tree"' EXIT
   git archive "$commit" Cargo.toml Cargo.lock src config tests/crowd | tar -x -C "$tree"
+  sed -i '/^\[profile/,$d' "$tree/Cargo.toml"
+  sed -n '/^\[profile/,$p' Cargo.toml >>"$tree/Cargo.toml"
   cd "$tree"
-  # Under another name it can share the compiled dependencies, and with an example it asks for the features that tests do.
+  # With our profiles and under another name it can share the compiled dependencies, and with an example it asks for the features that tests do.
   sed -i 's/^name = "host-upgrader"$/name = "released"/' Cargo.toml Cargo.lock
   sed -i 's/host_upgrader::/released::/' src/main.rs
   sed -i 's/^name = "crowd"$/name = "nothing"/' Cargo.toml

@@ -3,7 +3,7 @@
 use super::secret::{Endpoint, Secret};
 use crate::rollout::{
     names::Pool,
-    round::rules::{Exclusions, Rules},
+    round::{Exclusions, Rules},
 };
 use std::{
     path::{Path, PathBuf},

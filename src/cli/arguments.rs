@@ -5,10 +5,10 @@ use crate::{
     config::Glob,
     kube::manifest::{Extra, Grant},
     rollout::{
-        cluster::selector::Selector,
+        cluster::Selector,
         names::{NodeName, Pool},
-        policy::waivers::Timing,
-        round::lacking::Cve,
+        policy::Timing,
+        round::Cve,
         time::parse_duration,
     },
 };

@@ -15,10 +15,10 @@ use crate::{
         messages,
     },
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         format::{decode, encode},
         names::NodeName,
-        node::edit::Edit,
+        node::Edit,
         text::one_line,
     },
 };

@@ -5,7 +5,7 @@ use crate::{
     base::clock,
     config::{Origin, as_toml},
     host::Host,
-    rollout::policy::window::Windows,
+    rollout::policy::Windows,
     update::Source,
 };
 use jiff::Timestamp;

@@ -9,9 +9,9 @@ use crate::{
     kube::cluster::Cluster,
     report::{hints::Hints, status::Status},
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         names::{NodeName, Pool},
-        status::wait::Wait,
+        status::Wait,
         text::one_line,
     },
 };

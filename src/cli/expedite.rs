@@ -14,14 +14,10 @@ use crate::{
     report::{details::Details, pool::PoolView},
     rollout::{
         format::encode,
-        policy::waivers::{Request, Safeguard},
-        pool::{
-            emergency::{Emergency, LONGEST_EMERGENCY},
-            orders::EMERGENCY,
-            ring::FollowsLabel,
-        },
-        round::held::Reason,
-        status::wait::Wait,
+        policy::{Request, Safeguard},
+        pool::{EMERGENCY, Emergency, FollowsLabel, LONGEST_EMERGENCY},
+        round::Reason,
+        status::Wait,
         text::{few, matches_any},
         time::{between, show_duration},
     },

@@ -10,7 +10,7 @@ use crate::{
     cli::{Failure, context::visible_node},
     host::{places::Places, store::Store},
     report::{commands::Command, details},
-    rollout::{format::decode, names::NodeName, node::stage::Phase, status::history::Entry, time::show_instant},
+    rollout::{format::decode, names::NodeName, node::Phase, status::Entry, time::show_instant},
 };
 use serde_json::json;
 use std::time::Duration;

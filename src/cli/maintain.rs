@@ -20,10 +20,10 @@ use crate::{
         summary::Summary,
     },
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         names::NodeName,
-        node::{edit::Edit, maintenance::Maintenance},
-        pool::record::{Holder, Progress},
+        node::{Edit, Maintenance},
+        pool::{Holder, Progress},
         target::Update,
         time::{SECOND, after},
     },

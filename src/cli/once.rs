@@ -5,7 +5,7 @@ use crate::{
     daemon::Ending,
     host::{places::Places, store::Store},
     report::status::Status,
-    rollout::status::history::{self, Entry},
+    rollout::status::{Entry, history},
 };
 use serde_json::json;
 

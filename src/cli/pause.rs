@@ -14,7 +14,7 @@ use crate::{
     report::status::Status,
     rollout::{
         names::NodeName,
-        pool::pause::Pause,
+        pool::Pause,
         text::{few, one_line},
     },
 };

@@ -18,10 +18,7 @@ use crate::{
     report::pool::{NodeView, PoolView},
     rollout::{
         names::{NodeName, Pool},
-        policy::{
-            follows::Follows,
-            published::{Published, policy_id},
-        },
+        policy::{Follows, Published, policy_id},
         text::{few, one_line},
     },
 };

@@ -11,9 +11,9 @@ use crate::{
         rounds::RoundView,
     },
     rollout::{
-        cluster::selector::Selector,
+        cluster::Selector,
         names::TargetId,
-        status::wait::Wait,
+        status::Wait,
         text::{few, one_line},
         time::{between, show_instant},
     },

@@ -13,8 +13,8 @@ use crate::{
     report::fleet::{NodeReport, Standing},
     rollout::{
         names::NodeName,
-        node::edit::{Edit, REBOOT},
-        policy::waivers::Timing,
+        node::{Edit, REBOOT},
+        policy::Timing,
     },
 };
 

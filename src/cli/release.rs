@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cli::steer::return_strays,
-    rollout::{cluster::objects::Node, names::NodeName, node::edit::Edit},
+    rollout::{cluster::Node, names::NodeName, node::Edit},
 };
 
 pub async fn run(context: &Context, name: &NodeName, yes: bool, uncordon: bool) -> Outcome {

@@ -14,13 +14,10 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{status::Status, summary::Summary},
     rollout::{
-        cluster::objects::Life,
+        cluster::Life,
         names::NodeName,
-        node::edit::Edit,
-        pool::{
-            pause::Pause,
-            record::{Holder, Progress, Record},
-        },
+        node::Edit,
+        pool::{Holder, Pause, Progress, Record},
         text::few,
     },
 };

@@ -19,12 +19,9 @@ use crate::{
     rollout::{
         format::{decode, encode},
         names::Pool,
-        pool::{
-            orders::{Approval, FinishedRound},
-            ring::{self, Broken, FollowedPool},
-        },
-        round::{roles::is_named_after_kernel, versions::Version},
-        status::ring_wait::RingWait,
+        pool::{Approval, Broken, FinishedRound, FollowedPool, ring},
+        round::{Version, is_named_after_kernel},
+        status::RingWait,
         text::few,
         time::show_instant,
     },

@@ -10,9 +10,9 @@ use crate::{
     kube::cluster::Cluster,
     report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
-        cluster::selector::Selector,
+        cluster::Selector,
         format::encode_output,
-        round::held::Reason,
+        round::Reason,
         text::{few, one_line},
         time::{SECOND, show_instant},
     },

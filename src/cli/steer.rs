@@ -12,20 +12,11 @@ use crate::{
     },
     report::{hints::about_node, pool::PoolView},
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         names::NodeName,
-        node::{
-            drain::{Eviction, Removal},
-            edit::Edit,
-            surge::{Direction, REPLACED},
-        },
-        pool::{
-            pause,
-            pause::Pause,
-            record::{Progress, Record},
-            ring::Broken,
-        },
-        status::wait::Wait,
+        node::{Direction, Edit, Eviction, REPLACED, Removal},
+        pool::{Broken, Pause, Progress, Record, pause},
+        status::Wait,
     },
 };
 use jiff::Timestamp;

@@ -13,8 +13,8 @@ use crate::{
     kube::cluster::{Cluster, Effect},
     report::{lifecycle, node},
     rollout::{
-        node::{mark::Mark, stage::Stage, state::State},
-        pool::record::Progress,
+        node::{Mark, Stage, State},
+        pool::Progress,
         source::BootOrder,
         target::Update,
     },

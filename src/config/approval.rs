@@ -3,8 +3,8 @@
 use super::text;
 use crate::rollout::{
     names::{Pool, TargetId},
-    pool::orders::{Approval, FinishedRound},
-    round::versions::Version,
+    pool::{Approval, FinishedRound},
+    round::Version,
     text::one_line,
 };
 use jiff::Timestamp;

@@ -21,10 +21,10 @@ use crate::{
         settings::{Access, Candidates, SilenceSettings, SourceName, UpdateSettings},
     },
     rollout::{
-        cluster::neighbours::{KuredPlace, USUAL_KURED},
+        cluster::{KuredPlace, USUAL_KURED},
         names::Pool,
-        policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, window::Windows},
-        round::rules::{Exclusions, Rules},
+        policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, Windows},
+        round::{Exclusions, Rules},
     },
 };
 use jiff::tz::TimeZone;

@@ -2,7 +2,7 @@
 //! or a path.
 
 use super::{Config, Mistakes, Origin, text};
-use crate::rollout::{names::Pool, node::state::State, policy::published::Published};
+use crate::rollout::{names::Pool, node::State, policy::Published};
 
 const POLICY_LIMIT: usize = 64 << 10;
 const NAME: &str = "pool policy";

@@ -190,7 +190,7 @@ fn a_policy_takes_no_key_that_names_a_command_a_url_a_path_or_the_host() {
 
 #[test]
 fn a_kept_policy_applies_only_in_its_pool_and_is_dropped_if_it_no_longer_fits() {
-    use crate::rollout::{names::Pool, node::state::State, policy::published::KeptPolicy};
+    use crate::rollout::{names::Pool, node::State, policy::KeptPolicy};
     let own = from_text("rollout.soak = '1h'\nrollout.pool-label = 'group'").unwrap();
     for (pool, text, soak, is_kept) in [
         ("gpu", "rollout.soak = '2h'", 2, true),
@@ -207,7 +207,7 @@ fn a_kept_policy_applies_only_in_its_pool_and_is_dropped_if_it_no_longer_fits() 
 
 const APPROVAL: &str = "version = 1\npool = 'staging'\n[[round]]\nname = 'a'\nfinished = 2026-12-01T10:00:00Z\npackages = ['a amd64 1:2-1']\n";
 
-fn approval(text: &str) -> Result<crate::rollout::pool::orders::Approval, String> {
+fn approval(text: &str) -> Result<crate::rollout::pool::Approval, String> {
     super::read_approval(text.into(), jiff::Timestamp::constant(1_800_000_000, 0))
 }
 

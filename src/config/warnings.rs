@@ -3,7 +3,7 @@
 use super::{Config, Gates, values::Pattern};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
-    rollout::{cluster::selector::any_matches, policy::Share, text::one_line, time::MINUTE},
+    rollout::{cluster::any_matches, policy::Share, text::one_line, time::MINUTE},
 };
 use std::path::Path;
 

@@ -7,18 +7,10 @@ use crate::{
         cluster::Effect,
         events::{Event, Subject},
     },
-    report::{
-        hints::Hints,
-        journal,
-        messages::{self, Severity},
-        webhook::{self, Format},
-    },
+    report::{hints::Hints, journal, messages, messages::Severity, webhook, webhook::Format},
     rollout::{
-        observe::facts::{Fact, Query},
-        status::{
-            history::Entry,
-            notice::{Notice, Topic},
-        },
+        observe::{Fact, Query},
+        status::{Entry, Notice, Topic},
         text::one_line,
         time::SECOND,
     },

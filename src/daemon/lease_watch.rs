@@ -7,8 +7,8 @@ use crate::{
         watch::{Mirror, Repair},
     },
     rollout::{
-        observe::{facts::Query, freshness::Facts, memory::BellWatch},
-        pool::{bell::Level, record::Lease},
+        observe::{BellWatch, Facts, Query},
+        pool::{Lease, Level},
     },
 };
 use std::time::Duration;

@@ -13,15 +13,11 @@ use crate::{
         watch::{Mirror, Repair},
     },
     rollout::{
-        cluster::objects::{Budget, Namespaced, Node, Pod, Revision, Role},
+        cluster::{Budget, Namespaced, Node, Pod, Revision, Role},
         names::{NodeName, Pool},
-        node::state::State,
-        observe::{
-            facts::{Fact, Query},
-            freshness::Facts,
-            memory::Memory,
-        },
-        pool::record::Lease,
+        node::State,
+        observe::{Fact, Facts, Memory, Query},
+        pool::Lease,
     },
 };
 use std::{collections::BTreeMap, rc::Rc};

@@ -29,18 +29,10 @@ use crate::{
     rollout::{
         job::{JobError, JobId, JobResult},
         machine::{Decision, Step, decide},
-        node::{
-            stage::{Outcome, Retry, Stage},
-            state::State,
-            turn::Turn,
-        },
-        observe::{
-            freshness::{Facts, Freshness},
-            inputs::{Inputs, Run},
-            memory::Memory,
-        },
-        policy::published::Published,
-        status::{history::Entry, notice, notice::Topic, wait::Wait},
+        node::{Outcome, Retry, Stage, State, Turn},
+        observe::{Facts, Freshness, Inputs, Memory, Run},
+        policy::Published,
+        status::{Entry, Topic, Wait, notice},
         time::{Now, SECOND, after},
         view::{Identity, Situation},
     },

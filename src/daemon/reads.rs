@@ -15,12 +15,9 @@ use crate::{
     report::{control_plane, followed_nodes},
     rollout::{
         names::NodeName,
-        observe::{
-            facts::{Fact, Query},
-            freshness::ReadTime,
-        },
-        policy::published::Published,
-        pool::orders::Orders,
+        observe::{Fact, Query, ReadTime},
+        policy::Published,
+        pool::Orders,
         time::MINUTE,
     },
     update,

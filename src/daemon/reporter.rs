@@ -18,12 +18,12 @@ use crate::{
         unit,
     },
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         format::encode,
         names::Pool,
-        node::{mark::POOL, stage::Phase},
-        observe::facts::{Fact, Query},
-        status::{history::Entry, notice::Topic, wait::Wait},
+        node::{POOL, Phase},
+        observe::{Fact, Query},
+        status::{Entry, Topic, Wait},
         time::SECOND,
     },
 };

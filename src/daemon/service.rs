@@ -8,11 +8,8 @@ use crate::{
     report::{journal, messages, unit},
     rollout::{
         job::{JobError, JobId},
-        observe::{
-            inputs::{Inputs, Run},
-            memory::Memory,
-        },
-        status::wait::Wait,
+        observe::{Inputs, Memory, Run},
+        status::Wait,
         time::{MINUTE, SECOND, between},
     },
     update::{Source, other_updaters},

@@ -3,7 +3,7 @@
 use crate::{
     config::{Config, Origin},
     host::{files, places::Places, store::Store},
-    rollout::node::state::State,
+    rollout::node::State,
 };
 use std::{io, path::PathBuf};
 

@@ -7,13 +7,10 @@ use crate::{
         watch::{Expected, Mirror},
     },
     rollout::{
-        node::state::State,
-        observe::{
-            facts::{Fact, Query},
-            freshness::Facts,
-        },
-        policy::published::Published,
-        pool::orders::Orders,
+        node::State,
+        observe::{Fact, Facts, Query},
+        policy::Published,
+        pool::Orders,
         time::SECOND,
     },
 };

@@ -6,12 +6,8 @@ use crate::{
     rollout::{
         job::{Check, Done, Install, JobError, JobResult},
         names::TargetId,
-        node::state::State,
-        round::{
-            guide::KnownRounds,
-            held::{Held, Reason},
-            rules::Rules,
-        },
+        node::State,
+        round::{Held, KnownRounds, Reason, Rules},
         source::{Kernels, Offer, Running},
         time::{MINUTE, SECOND},
     },

@@ -4,7 +4,7 @@ use super::{
     files::{at, read_text},
     places::Places,
 };
-use crate::rollout::{names::Uid, observe::facts::Mount};
+use crate::rollout::{names::Uid, observe::Mount};
 use std::{io, path::Path};
 
 /// These live and die with the pod, so cutting them off loses nothing.

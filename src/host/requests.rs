@@ -5,9 +5,9 @@ use super::{files, files::Durability, places::Places};
 use crate::rollout::{
     job::JobId,
     names::BootId,
-    observe::inputs::{Inputs, Requests},
-    policy::waivers::Timing,
-    pool::pause::Pause,
+    observe::{Inputs, Requests},
+    policy::Timing,
+    pool::Pause,
     text::one_line,
 };
 use std::{fs, io, path::PathBuf};

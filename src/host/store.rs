@@ -9,8 +9,8 @@ use crate::{
     base::clock,
     rollout::{
         format::{Stored, decode, encode},
-        node::state::State,
-        status::history::{Entry, History},
+        node::State,
+        status::{Entry, History},
     },
 };
 use std::{

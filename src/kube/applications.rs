@@ -6,7 +6,7 @@ use super::{
     error::Error,
     wire,
 };
-use crate::rollout::cluster::objects::{Budget, Endpoints, Namespaced, Owner, OwnerKind, Replicas};
+use crate::rollout::cluster::{Budget, Endpoints, Namespaced, Owner, OwnerKind, Replicas};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 

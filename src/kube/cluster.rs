@@ -9,16 +9,12 @@ use super::{
 use crate::{
     base::{clock, settings::Access},
     rollout::{
-        cluster::objects::{Budget, Changes, Condition, Namespaced, Node, Pod, Revision},
+        cluster::{Budget, Changes, Condition, Namespaced, Node, Pod, Revision},
         format,
         format::Unreadable,
         names::{NodeName, Pool},
-        node::edit::Edit,
-        pool::{
-            bell::{BELL, Level},
-            record,
-            record::{Lease, Record},
-        },
+        node::Edit,
+        pool::{BELL, Lease, Level, Record, record},
     },
 };
 use jiff::Timestamp;

@@ -7,20 +7,11 @@ use super::{
     wire,
 };
 use crate::rollout::{
-    cluster::{
-        neighbours::{KuredLock, KuredPlace},
-        objects::{Member, Node, Pod, ROLE_LABELS, Role},
-    },
+    cluster::{KuredLock, KuredPlace, Member, Node, Pod, ROLE_LABELS, Role},
     names::{NodeName, Pool},
-    node::{
-        control_plane::SYSTEM_NAMESPACE,
-        mark::{BEING_DELETED, CLAIM, POOL},
-    },
-    policy::follows::Follows,
-    pool::{
-        record::Lease,
-        ring::{FOLLOWS, FollowsLabel},
-    },
+    node::{BEING_DELETED, CLAIM, POOL, SYSTEM_NAMESPACE},
+    policy::Follows,
+    pool::{FOLLOWS, FollowsLabel, Lease},
 };
 use serde::de::DeserializeOwned;
 use std::collections::BTreeSet;

@@ -6,7 +6,7 @@ use super::{
     error::Error,
 };
 use crate::rollout::{
-    cluster::objects::Namespaced,
+    cluster::Namespaced,
     names::{NodeName, Pool, Uid},
 };
 use jiff::Timestamp;

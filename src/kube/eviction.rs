@@ -5,8 +5,8 @@ use super::{
     error::{Error, Status},
 };
 use crate::rollout::{
-    cluster::objects::Namespaced,
-    node::drain::{Eviction, Refusal, Removal},
+    cluster::Namespaced,
+    node::{Eviction, Refusal, Removal},
     time::SECOND,
 };
 use serde_json::json;

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::rollout::{
     names::TargetId,
-    observe::facts::Lists,
-    round::versions::{List, NoList},
+    observe::Lists,
+    round::{List, NoList},
 };
 use serde_json::json;
 use std::collections::BTreeMap;

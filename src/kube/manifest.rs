@@ -1,6 +1,6 @@
 //! All that a cluster needs, as YAML. Applying it again never disturbs a holder.
 
-use crate::rollout::{cluster::neighbours::DaemonSet, names::Pool};
+use crate::rollout::{cluster::DaemonSet, names::Pool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grant {

@@ -7,7 +7,7 @@ use super::{
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::rollout::{cluster::objects::Labels, pool::orders::Orders};
+use crate::rollout::{cluster::Labels, pool::Orders};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::sync::Notify;

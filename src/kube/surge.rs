@@ -7,9 +7,9 @@ use super::{
     wire,
 };
 use crate::rollout::{
-    cluster::objects::{Namespaced, Pod},
+    cluster::{Namespaced, Pod},
     names::NodeName,
-    node::surge::{Direction, Obstacle, Obstacles, Question, REPLACED, Relabel, TEMPLATE_HASH},
+    node::{Direction, Obstacle, Obstacles, Question, REPLACED, Relabel, TEMPLATE_HASH},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;

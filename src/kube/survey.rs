@@ -6,7 +6,7 @@ use super::{
     error::Error,
     wire,
 };
-use crate::rollout::{cluster::objects::Node, names::NodeName, node::mark::POOL};
+use crate::rollout::{cluster::Node, names::NodeName, node::POOL};
 
 /// An admin's word that a Node is not meant to have a daemon.
 pub const IGNORE: &str = "host-upgrader/ignore";

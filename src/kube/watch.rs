@@ -7,7 +7,7 @@ use super::{
     error::Error,
     wire::Watched,
 };
-use crate::{base::task::Task, rollout::cluster::objects::Namespaced};
+use crate::{base::task::Task, rollout::cluster::Namespaced};
 use futures_util::FutureExt;
 use reqwest::Response;
 use serde::Deserialize;
@@ -302,7 +302,7 @@ impl Lines {
 
 /// Whether the stream was good to its end, and what it showed.
 #[cfg(any(test, fuzzing))]
-pub fn read_in_chunks(stream: &[u8], size: usize) -> (bool, Objects<crate::rollout::cluster::objects::Pod>) {
+pub fn read_in_chunks(stream: &[u8], size: usize) -> (bool, Objects<crate::rollout::cluster::Pod>) {
     let (mut objects, mut lines) = (Objects::new(), Lines::default());
     let mut feed = |chunk| lines.feed(chunk, |line| apply::<super::wire::Pod>(&mut objects, line).map(drop));
     (stream.chunks(size).all(|chunk| feed(chunk).is_ok()), objects)

@@ -3,13 +3,10 @@
 use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::{
     cluster::{
-        neighbours::do_not_disrupt,
-        objects,
-        objects::{Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Truth},
-        selector::Selector,
+        Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Selector, Truth, do_not_disrupt, objects,
     },
     names::{BootId, NodeName, Pool, Uid},
-    node::surge::{DRAIN, REPLACED},
+    node::{DRAIN, REPLACED},
     pool::record,
     time::LONGEST,
 };

@@ -2,7 +2,7 @@
 //! the journal and the webhooks, which a laptop does not know.
 
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format::{Stored, decode},
     names::{NodeName, Pool},
     text::one_line,

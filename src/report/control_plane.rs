@@ -4,9 +4,9 @@ use super::fleet::{NodeReport, Standing};
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         names::NodeName,
-        node::control_plane::{Sight, StaticPods},
+        node::{Sight, StaticPods},
     },
 };
 

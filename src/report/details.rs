@@ -3,12 +3,12 @@
 
 use super::status::Status;
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format::{Stored, decode, encode},
-    policy::{Policy, Share, window::Windows},
-    round::lacking::{Lacking, MOST_LACKING},
+    policy::{Policy, Share, Windows},
+    round::{Lacking, MOST_LACKING},
     source::Kernels,
-    status::history::{Entry, History},
+    status::{Entry, History},
     text::one_line,
     time::{MINUTE, after, between},
 };

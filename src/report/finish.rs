@@ -5,16 +5,10 @@ use super::{
     pool::{NodeView, PoolView},
 };
 use crate::rollout::{
-    cluster::objects::Role,
-    node::stage::Phase,
-    pool::{
-        emergency::Emergency,
-        record::{MAX_HOLDERS, Record},
-    },
-    status::{
-        estimate::{Estimate, Outlook},
-        history::Entry,
-    },
+    cluster::Role,
+    node::Phase,
+    pool::{Emergency, MAX_HOLDERS, Record},
+    status::{Entry, Estimate, Outlook},
     text::few,
     time::{between, show_duration},
 };

@@ -8,13 +8,10 @@ use super::{
 use crate::{
     kube::survey::{IGNORE, System},
     rollout::{
-        cluster::objects::Node,
+        cluster::Node,
         names::{NodeName, Pool},
-        node::stage::Phase,
-        round::{
-            held::Reason,
-            lacking::{Cve, Lacking},
-        },
+        node::Phase,
+        round::{Cve, Lacking, Reason},
         text::{few, one_line},
     },
 };

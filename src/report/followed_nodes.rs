@@ -7,11 +7,8 @@ use super::{
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
-        cluster::objects::Node,
-        pool::{
-            ring::{FollowedNode, Trouble},
-            runs::Runs,
-        },
+        cluster::Node,
+        pool::{FollowedNode, Runs, Trouble},
         text::one_line,
     },
 };

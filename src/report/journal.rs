@@ -4,7 +4,7 @@ use super::{
     messages::{Message, Severity},
     status::Status,
 };
-use crate::rollout::{status::history::Entry, text::one_line};
+use crate::rollout::{status::Entry, text::one_line};
 use std::os::unix::fs::MetadataExt;
 use tracing::Level;
 use tracing_journald::{Priority, PriorityMappings};

@@ -2,7 +2,7 @@
 //! someone else has set is left alone.
 
 use super::status::{Drain, Status};
-use crate::rollout::cluster::objects::{Condition, Node, Truth};
+use crate::rollout::cluster::{Condition, Node, Truth};
 
 const KINDS: [&str; 4] = ["MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained"];
 const SIGNATURE: &str = "host-upgrader: ";

@@ -1,6 +1,6 @@
 //! Every kind of journal message, with its stable MESSAGE_ID and the text that `journalctl -x` adds.
 
-use crate::rollout::status::notice::Topic;
+use crate::rollout::status::Topic;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Severity {

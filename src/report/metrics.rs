@@ -1,7 +1,7 @@
 //! The status as Prometheus gauges.
 
 use super::status::Status;
-use crate::rollout::node::stage::Phase;
+use crate::rollout::node::Phase;
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::encode,

@@ -15,19 +15,11 @@ use crate::{
         error::Error,
     },
     rollout::{
-        cluster::objects::{Condition, Node, Truth},
+        cluster::{Condition, Node, Truth},
         format::encode,
-        node::{
-            control_plane::STATIC_PODS,
-            edit::Edit,
-            mark::{BEING_DELETED, POOL},
-            stage::Phase,
-        },
-        pool::{
-            ring::FOLLOWS,
-            runs::{RUNS, Runs},
-        },
-        status::history::Entry,
+        node::{BEING_DELETED, Edit, POOL, Phase, STATIC_PODS},
+        pool::{FOLLOWS, RUNS, Runs},
+        status::Entry,
         text::one_line,
     },
 };

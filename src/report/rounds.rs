@@ -5,11 +5,8 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
         names::{NodeName, TargetId},
-        pool::{
-            record::Record,
-            rounds::{Round, RoundStatus},
-        },
-        round::versions::{List, NoList, Version},
+        pool::{Record, Round, RoundStatus},
+        round::{List, NoList, Version},
         text::{few, one_line},
         time::show_instant,
     },

@@ -6,13 +6,9 @@ use crate::{
     rollout::{
         format::{Stored, decode},
         names::{NodeName, Pool, TargetId},
-        node::{
-            maintenance::Maintenance,
-            stage::{DrainStep, Phase, Stage},
-            turn::{DrainMode, Turn},
-        },
-        pool::{emergency::Emergency, pause::Pause},
-        round::{choice::Choice, lacking::Lacking},
+        node::{DrainMode, DrainStep, Maintenance, Phase, Stage, Turn},
+        pool::{Emergency, Pause},
+        round::{Choice, Lacking},
         source::Kernels,
         target::{MAINTENANCE, Proof},
         text::one_line,

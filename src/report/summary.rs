@@ -5,11 +5,11 @@ use super::{
     status::{PolicyStatus, Status},
 };
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format::{Stored, decode},
     names::TargetId,
-    policy::published::POLICY_LEVEL,
-    status::wait::Wait,
+    policy::POLICY_LEVEL,
+    status::Wait,
     text::stable_hash,
 };
 use serde::{Deserialize, Serialize};

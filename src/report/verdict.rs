@@ -1,7 +1,7 @@
 //! Whether a node lacks anything. It is decided here alone, and every view shows the result.
 
 use super::status::Status;
-use crate::rollout::{node::stage::Phase, source::Offer, status::wait::Wait, time::between};
+use crate::rollout::{node::Phase, source::Offer, status::Wait, time::between};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

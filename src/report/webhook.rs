@@ -5,10 +5,7 @@ use crate::{
     base::secret::Endpoint,
     host::http,
     rollout::{
-        status::{
-            history::Entry,
-            notice::{Notice, Topic},
-        },
+        status::{Entry, Notice, Topic},
         text::one_line,
         time::SECOND,
     },

@@ -1,12 +1,7 @@
 //! Work that takes long enough to run beside the decisions.
 
-use super::{
-    names::TargetId,
-    policy::Hook,
-    round::{change::Change, guide::KnownRounds, versions::List},
-    source::BootOrder,
-    target::Target,
-};
+use super::{names::TargetId, policy::Hook, source::BootOrder, target::Target};
+use crate::rollout::round::{Change, KnownRounds, List};
 use jiff::Timestamp;
 
 /// A job, with all that it needs.

@@ -2,9 +2,9 @@
 
 use super::{
     names::TargetId,
-    round::versions::Scheme,
     target::{Target, Update},
 };
+use crate::rollout::round::Scheme;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 

@@ -16,7 +16,7 @@ use crate::{
         job::{Check, JobError},
         machine::Reboot,
         policy::Policy,
-        round::{choice::Choice, lacking::Lacking, versions::Scheme},
+        round::{Choice, Lacking, Scheme},
         source::{Capabilities, Kernels, Offer, Offers, Running},
         target::{Staged, Target},
     },

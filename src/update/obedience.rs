@@ -1,7 +1,7 @@
 //! What a source cannot do about pins, bans, a minimum age and a followed pool.
 
 use super::{Backend, Source, image::ImageSource};
-use crate::rollout::{policy::Policy, round::rules::Rule};
+use crate::rollout::{policy::Policy, round::Rule};
 
 impl Source {
     /// One warning for each setting that this source obeys only in part, or not at all.

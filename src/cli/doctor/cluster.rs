@@ -9,13 +9,9 @@ use crate::{
     },
     report::{hints::Hints, node::CONDITIONS},
     rollout::{
-        cluster::objects::{Condition, Namespaced, Node},
+        cluster::{Condition, Namespaced, Node},
         names::{NodeName, Uid},
-        node::{
-            drain::{Eviction, Removal},
-            edit::Edit,
-            mark::CLAIM,
-        },
+        node::{CLAIM, Edit, Eviction, Removal},
     },
 };
 

@@ -3,10 +3,7 @@
 use super::Examination;
 use crate::{
     kube::{cluster::Cluster, error::Error},
-    rollout::cluster::{
-        neighbours::{KuredLock, KuredPlace},
-        objects::OwnerKind,
-    },
+    rollout::cluster::{KuredLock, KuredPlace, OwnerKind},
 };
 
 impl Examination {

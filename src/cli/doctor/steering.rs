@@ -7,12 +7,9 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     report::{followed_nodes, pool::PoolView},
     rollout::{
-        policy::{
-            follows::Follows,
-            published::{Published, policy_id},
-        },
-        pool::ring::FollowedPool,
-        status::ring_wait::RingWait,
+        policy::{Follows, Published, policy_id},
+        pool::FollowedPool,
+        status::RingWait,
     },
 };
 

@@ -3,16 +3,9 @@
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
-        cluster::{
-            neighbours::DO_NOT_DISRUPT,
-            objects::{Life, Namespaced, Owner, OwnerKind, Pod},
-        },
+        cluster::{DO_NOT_DISRUPT, Life, Namespaced, Owner, OwnerKind, Pod},
         names::Uid,
-        node::{
-            applications::{Counts, workloads_of},
-            drain::{Eviction, Removal, Treatment},
-            surge::{DRAIN, Obstacle, Obstacles},
-        },
+        node::{Counts, DRAIN, Eviction, Obstacle, Obstacles, Removal, Treatment, workloads_of},
         policy::DrainPolicy,
         text::few,
     },

@@ -5,7 +5,7 @@ use crate::{
     report::fleet::{Answer, NodeReport, Standing},
     rollout::{
         names::NodeName,
-        round::lacking::Lacking,
+        round::Lacking,
         text::{few, steers_terminal},
         time::between,
     },

@@ -15,10 +15,10 @@ use crate::{
         hints::about_node,
     },
     rollout::{
-        cluster::selector::Selector,
+        cluster::Selector,
         format::{encode_output, harmless_json},
         names::NodeName,
-        node::mark::POOL,
+        node::POOL,
         text::few,
         time::show_instant,
     },

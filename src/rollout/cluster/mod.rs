@@ -1,5 +1,7 @@
 //! What is in a cluster, whoever has written it.
 
-pub mod neighbours;
+mod neighbours;
 pub mod objects;
-pub mod selector;
+mod selector;
+
+pub use self::{neighbours::*, objects::*, selector::*};

@@ -1,7 +1,7 @@
 //! What other programs write on the same objects: kured's lock, and Karpenter's annotation.
 
+use super::Namespaced;
 use crate::rollout::{
-    cluster::objects::Namespaced,
     names::is_object_name,
     text::{few, one_line},
     time::after,

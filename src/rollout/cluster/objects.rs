@@ -1,9 +1,7 @@
 //! Cluster objects, reduced to what decisions need.
 
-use crate::rollout::{
-    cluster::selector::Selector,
-    names::{BootId, NodeName, Uid},
-};
+use super::Selector;
+use crate::rollout::names::{BootId, NodeName, Uid};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{

@@ -1,9 +1,7 @@
 //! Label selectors, in the syntax of `kubectl --selector`.
 
-use crate::rollout::{
-    cluster::objects::Labels,
-    names::{is_label_key, is_label_value},
-};
+use super::Labels;
+use crate::rollout::names::{is_label_key, is_label_value};
 use std::{fmt, str::FromStr};
 
 /// Matches when all its requirements do.

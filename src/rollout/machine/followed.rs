@@ -2,18 +2,12 @@
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    observe::memory::{FollowedNodesRead, Question},
-    policy::follows::Follows,
-    pool::{
-        ring,
-        ring::{FollowedPool, FollowedProgress},
-    },
-    round::{
-        held::Reason,
-        versions::{Version, Versions},
-    },
+    observe::{FollowedNodesRead, Question},
+    policy::Follows,
+    pool::{FollowedPool, FollowedProgress, ring},
+    round::{Reason, Version, Versions},
     source::Offers,
-    status::{ring_wait::RingWait, wait::Wait},
+    status::{RingWait, Wait},
     target::Target,
     time::{HOUR, MINUTE, between},
     view::{POLL, SLOW_POLL},

@@ -14,30 +14,16 @@ mod writes;
 use super::{
     job::{Job, JobResult},
     names::TargetId,
-    node::{
-        drain::{Eviction, Removal},
-        edit::Edit,
-        stage::Stage,
-        state::State,
-        turn::Turn,
-    },
-    observe::{
-        facts::Query,
-        freshness::{Facts, Freshness},
-    },
-    pool::record::Record,
-    status::{notice::Notice, wait::Wait},
     target::Target,
     view::{Need, Situation, View},
 };
 use crate::rollout::{
-    cluster::objects::{Changes, Revision},
-    node::surge::Relabel,
-    observe::{
-        inputs::{Run, Used},
-        memory::Memory,
-    },
+    cluster::{Changes, Revision},
+    node::{Edit, Eviction, Relabel, Removal, Stage, State, Turn},
+    observe::{Facts, Freshness, Memory, Query, Run, Used},
+    pool::Record,
     source::BootOrder,
+    status::{Notice, Wait},
 };
 use std::{collections::BTreeSet, convert::Infallible, ops::Deref, time::Duration};
 

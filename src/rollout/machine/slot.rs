@@ -2,18 +2,12 @@
 
 use super::{Flow, Pass, Step, save};
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format::Unreadable,
-    node::{
-        edit::Edit,
-        mark::Mark,
-        stage::{Back, BootCause, DrainStep, Stage},
-        state::State,
-        turn::Turn,
-    },
+    node::{Back, BootCause, DrainStep, Edit, Mark, Stage, State, Turn},
     policy::Policy,
-    pool::record::{Holder, Progress},
-    status::{notice::Topic, wait::Wait},
+    pool::{Holder, Progress},
+    status::{Topic, Wait},
     time::{HOUR, after},
 };
 use jiff::Timestamp;

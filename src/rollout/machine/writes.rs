@@ -2,16 +2,12 @@
 
 use super::{Action, Flow, Pass, act, save};
 use crate::rollout::{
-    cluster::objects::{Node, Role},
+    cluster::{Node, Role},
     format,
-    node::{
-        control_plane::{STATIC_PODS, StaticPods},
-        edit::Edit,
-        state::State,
-    },
-    observe::freshness::Freshness,
-    pool::{pause, pause::Pause, queue::stagger, record::Record},
-    status::notice::Notice,
+    node::{Edit, STATIC_PODS, State, StaticPods},
+    observe::Freshness,
+    pool::{Pause, Record, pause, stagger},
+    status::Notice,
     time::after,
 };
 

@@ -2,7 +2,7 @@
 //! own. Each pod is followed by the most exact count there is: its workload's, its budgets', or its Services'.
 
 use crate::rollout::{
-    cluster::objects::{Budget, Endpoints, Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
+    cluster::{Budget, Endpoints, Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
 };
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! Whether the control plane can spare another node. Each of its nodes publishes how its own static pods are.
 
 use crate::rollout::{
-    cluster::objects::{Life, Node, OwnerKind, Pod, Truth},
+    cluster::{Life, Node, OwnerKind, Pod, Truth},
     format::{Stored, decode},
     names::BootId,
     time::between,

@@ -1,7 +1,7 @@
 //! What the pods that leave may keep mounted. It is saved before they are evicted, since afterwards the API no longer
 //! says whose a volume was.
 
-use crate::rollout::{cluster::objects::Pod, names::Uid};
+use crate::rollout::{cluster::Pod, names::Uid};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -1,12 +1,9 @@
 //! Which pods leave, in which order, and what has been tried on each.
 
+use super::{DRAIN, REPLACED};
 use crate::rollout::{
-    cluster::{
-        objects::{Life, Namespaced, Owner, Pod},
-        selector::any_matches,
-    },
+    cluster::{Life, Namespaced, Owner, Pod, any_matches},
     names::Uid,
-    node::surge::{DRAIN, REPLACED},
     policy::DrainPolicy,
     time::MINUTE,
 };

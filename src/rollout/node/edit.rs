@@ -1,13 +1,10 @@
 //! Everything a turn leaves on its Node. What was changed is recorded in the same write, so that exactly that is undone.
 
-use super::mark::{CLAIM, HOLD, Mark};
+use super::{CLAIM, HOLD, Mark};
 use crate::rollout::{
-    cluster::{
-        neighbours::DO_NOT_DISRUPT,
-        objects::{Changes, Labels, Node},
-    },
+    cluster::{Changes, DO_NOT_DISRUPT, Labels, Node},
     format,
-    policy::{Checkpoint, Compatibility, Protocol, waivers::Timing},
+    policy::{Checkpoint, Compatibility, Protocol, Timing},
 };
 
 pub const CHECKPOINT: &str = "host-upgrader/checkpoint";

@@ -1,13 +1,10 @@
 //! The verdict on this node. It compares with what was true before, so that nothing waits for what was already broken or
 //! what the cluster does not have.
 
+use super::Applications;
 use crate::rollout::{
-    cluster::{
-        objects::{Life, Node, Owner, OwnerKind, Pod},
-        selector::{Selector, any_matches},
-    },
+    cluster::{Life, Node, Owner, OwnerKind, Pod, Selector, any_matches},
     names::{BootId, Uid},
-    node::applications::Applications,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

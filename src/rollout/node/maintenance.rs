@@ -1,6 +1,7 @@
 //! An admin's request to take a node out for work by hand.
 
-use crate::rollout::{cluster::objects::Node, node::edit::Edit, pool::record::Holder, target::Target, text::one_line};
+use super::Edit;
+use crate::rollout::{cluster::Node, pool::Holder, target::Target, text::one_line};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -1,11 +1,11 @@
 //! The mark: a turn as its Node shows it.
 
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format,
     format::{Stored, Unreadable},
     names::{BootId, Pool, TargetId},
-    pool::record::Holder,
+    pool::Holder,
 };
 use serde::{Deserialize, Serialize};
 

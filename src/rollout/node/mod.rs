@@ -1,16 +1,21 @@
 //! What one node keeps: on its disk and on its Node.
 
-pub mod applications;
+mod applications;
 pub mod control_plane;
-pub mod departing;
-pub mod drain;
-pub mod edit;
-pub mod health;
-pub mod maintenance;
-pub mod mark;
-pub mod reboots;
-pub mod stage;
-pub mod state;
+mod departing;
+mod drain;
+mod edit;
+mod health;
+mod maintenance;
+mod mark;
+mod reboots;
+mod stage;
+mod state;
 mod stored;
-pub mod surge;
-pub mod turn;
+mod surge;
+mod turn;
+
+pub use self::{
+    applications::*, control_plane::*, departing::*, drain::*, edit::*, health::*, maintenance::*, mark::*, reboots::*,
+    stage::*, state::*, surge::*, turn::*,
+};

@@ -1,6 +1,6 @@
 //! Where a turn stands, and how it ends. Each stage holds what only it needs.
 
-use crate::rollout::cluster::objects::Namespaced;
+use crate::rollout::cluster::Namespaced;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use strum::{Display, EnumString, VariantArray};

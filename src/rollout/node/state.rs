@@ -1,14 +1,13 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
-use super::{stage::Stage, turn::Turn};
+use super::{Reboots, Stage, Turn};
 use crate::rollout::{
-    cluster::objects::Namespaced,
+    cluster::Namespaced,
     format::Stored,
     names::{BootId, Pool, TargetId, Uid},
-    node::reboots::Reboots,
-    policy::published::KeptPolicy,
-    pool::record::Ban,
-    round::versions::List,
+    policy::KeptPolicy,
+    pool::Ban,
+    round::List,
     target::Target,
 };
 use jiff::Timestamp;

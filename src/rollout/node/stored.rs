@@ -1,11 +1,8 @@
 //! A turn as format 1 of the state has it. Going back may bring back an older daemon, so each stage that one does not
 //! know is written as the nearest that it does, with a field beside it.
 
-use super::{
-    stage::{Back, BootCause, DrainStep, Outcome, Stage},
-    turn::Turn,
-};
-use crate::rollout::pool::record::Holder;
+use super::{Back, BootCause, DrainStep, Outcome, Stage, Turn};
+use crate::rollout::pool::Holder;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const DRAINED: Stage = Stage::Draining { step: DrainStep::FinalCheck };

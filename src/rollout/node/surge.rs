@@ -2,7 +2,7 @@
 //! serving, and the ReplicaSet starts another. The pod itself shows what was done, so undoing it needs no disk.
 
 use crate::rollout::{
-    cluster::objects::{Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
+    cluster::{Life, Namespaced, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
     time::SECOND,
 };

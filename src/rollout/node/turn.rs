@@ -1,15 +1,10 @@
 //! A turn, as its node remembers it.
 
-use super::{
-    departing::Departing,
-    health::Baseline,
-    stage::{Outcome, Phase, Stage},
-    surge::Surge,
-};
+use super::{Baseline, Departing, Outcome, Phase, Stage, Surge};
 use crate::rollout::{
     names::{BootId, Pool, TargetId},
-    pool::{emergency::Emergency, record::Holder},
-    round::{change::Change, versions::List},
+    pool::{Emergency, Holder},
+    round::{Change, List},
     target::Target,
 };
 use jiff::Timestamp;

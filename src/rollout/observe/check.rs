@@ -1,12 +1,9 @@
 //! What the decisions tell a source when it checks for updates.
 
+use super::{Inputs, Memory, Outdated};
 use crate::rollout::{
     job::{Check, Installed},
-    node::state::State,
-    observe::{
-        inputs::Inputs,
-        memory::{Memory, Outdated},
-    },
+    node::State,
     source::{Offer, Withheld},
     time::{DAY, between},
 };

@@ -1,22 +1,12 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
 use crate::rollout::{
-    cluster::{
-        neighbours::{KuredLock, KuredPlace},
-        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
-    },
+    cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
-    node::{
-        control_plane::Sight,
-        surge::{Obstacles, Question},
-    },
-    policy::{Hook, published::Published},
-    pool::{
-        orders::Orders,
-        record::Lease,
-        ring::{FollowedNode, FollowsLabel},
-    },
-    round::versions::{List, NoList},
+    node::{Obstacles, Question, Sight},
+    policy::{Hook, Published},
+    pool::{FollowedNode, FollowsLabel, Lease, Orders},
+    round::{List, NoList},
     source::{Offer, Running},
 };
 use jiff::Timestamp;

@@ -1,8 +1,8 @@
 //! The facts, and how far each can be trusted. Watches and recent polls are good enough to go on waiting. A decision
 //! that would save or change something is made again on fresh reads.
 
-use super::facts::{Fact, Query};
-use crate::rollout::{names::NodeName, pool::record::Lease, time::SECOND};
+use super::{Fact, Query};
+use crate::rollout::{names::NodeName, pool::Lease, time::SECOND};
 use std::{collections::BTreeMap, time::Duration};
 
 /// A poll is reused this long while waiting, so that a burst of watch events is not a burst of requests.

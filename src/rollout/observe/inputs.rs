@@ -2,12 +2,12 @@
 
 use crate::rollout::{
     job::{JobId, JobResult},
-    node::{stage::Stage, state::State},
-    policy::waivers::Timing,
-    pool::pause::Pause,
-    round::{choice::Choice, guide::KnownRounds},
+    node::{Stage, State},
+    policy::Timing,
+    pool::Pause,
+    round::{Choice, KnownRounds},
     source::Offer,
-    status::wait::Wait,
+    status::Wait,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},

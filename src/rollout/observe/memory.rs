@@ -1,16 +1,13 @@
 //! The timers and notes that decisions keep between steps. Losing it in a crash costs time, never safety.
 
+use super::Query;
 use crate::rollout::{
-    cluster::objects::Namespaced,
+    cluster::Namespaced,
     names::{NodeName, Pool, TargetId},
-    node::{drain::DrainMemory, health::HealthSnapshot, maintenance::Maintenance, state::State, surge::SurgeMemory},
-    observe::facts::Query,
-    pool::{
-        bell::{Level, Ticket},
-        ring::Broken,
-    },
-    round::versions::{List, NoList, Version, Versions},
-    status::ring_wait::RingWait,
+    node::{DrainMemory, HealthSnapshot, Maintenance, State, SurgeMemory},
+    pool::{Broken, Level, Ticket},
+    round::{List, NoList, Version, Versions},
+    status::RingWait,
 };
 use jiff::Timestamp;
 use std::{collections::BTreeMap, time::Duration};

@@ -1,7 +1,9 @@
 //! What a node knows of the world, and how far it can trust that.
 
-pub mod check;
-pub mod facts;
-pub mod freshness;
+mod check;
+mod facts;
+mod freshness;
 pub mod inputs;
-pub mod memory;
+mod memory;
+
+pub use self::{facts::*, freshness::*, inputs::*, memory::*};

@@ -1,6 +1,6 @@
 //! Windows and freezes merged, so that a search takes time by the days that it crosses and not by how many there are.
 
-use super::days::Days;
+use super::Days;
 use jiff::{
     Timestamp,
     civil::Date,

@@ -2,21 +2,19 @@
 
 mod calendar;
 mod days;
-pub mod follows;
-pub mod published;
+mod follows;
+mod published;
 pub mod schedule;
-pub mod waivers;
-pub mod window;
+mod waivers;
+mod window;
 
-use super::{
-    names::Pool,
-    round::rules::{Exclusions, Rules},
-};
+pub use self::{calendar::*, days::*, follows::*, published::*, schedule::*, waivers::*, window::*};
+
+use super::names::Pool;
 use crate::rollout::{
-    cluster::{neighbours::KuredPlace, selector::Selector},
-    policy::follows::Follows,
+    cluster::{KuredPlace, Selector},
+    round::{Exclusions, Rules},
 };
-use schedule::Schedule;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -24,7 +22,6 @@ use std::{
     time::Duration,
 };
 use strum::VariantArray;
-use window::Windows;
 
 #[derive(Clone, Debug)]
 pub struct Policy {

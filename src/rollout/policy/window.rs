@@ -1,10 +1,7 @@
 //! Maintenance windows, read on the wall clock of one zone. Text that is not fully understood is refused, so that a
 //! typo never widens a window.
 
-use super::{
-    calendar::{Calendar, DAYS_TO_SEARCH, Edge, MINUTES_A_DAY},
-    days::Days,
-};
+use super::{Calendar, DAYS_TO_SEARCH, Days, Edge, MINUTES_A_DAY};
 use crate::rollout::time::DAY;
 use jiff::{
     Timestamp,

@@ -4,10 +4,7 @@
 //! API server sends it nothing until that is true. *News* raises the number past every N. A *call* raises it a little, which
 //! wakes a few waiters for a free place in the queue. The bell only decides when a node looks, and never what it may do.
 
-use super::{
-    pause::Pause,
-    record::{Lease, Proven, Record, Unknown},
-};
+use super::{Lease, Pause, Proven, Record, Unknown};
 use crate::rollout::{
     text::stable_hash,
     time::{between, fraction},

@@ -2,8 +2,8 @@
 
 use crate::rollout::{
     format::Stored,
-    policy::waivers::Request,
-    round::{choice::Choice, held::Held, roles::is_kernel},
+    policy::Request,
+    round::{Choice, Held, is_kernel},
     target::{Target, Update},
     text::{few, matches_any},
     time::{DAY, after, show_instant},

@@ -1,15 +1,20 @@
 //! What the nodes of a pool share, in its Lease.
 
-pub mod bell;
-pub mod emergency;
-pub mod newer;
-pub mod orders;
+mod bell;
+mod emergency;
+mod newer;
+mod orders;
 pub mod pause;
-pub mod proofs;
-pub mod queue;
+mod proofs;
+mod queue;
 pub mod record;
 pub mod ring;
-pub mod rounds;
-pub mod runs;
-pub mod slots;
-pub mod survey;
+mod rounds;
+mod runs;
+mod slots;
+mod survey;
+
+pub use self::{
+    bell::*, emergency::*, newer::*, orders::*, pause::*, proofs::*, queue::*, record::*, ring::*, rounds::*, runs::*,
+    slots::*, survey::*,
+};

@@ -1,8 +1,8 @@
 //! Entries that a newer release wrote with a word that this one does not know. Such a node counts as one that goes
 //! alone, and its words are written back unchanged.
 
-use super::record::{Holder, Progress, QueueEntry};
-use crate::rollout::{cluster::objects::Role, target::Kind};
+use super::{Holder, Progress, QueueEntry};
+use crate::rollout::{cluster::Role, target::Kind};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

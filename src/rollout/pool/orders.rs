@@ -1,11 +1,11 @@
 //! What admins tell a pool by command, and no daemon can write: an emergency, and approved rounds.
 
-use super::emergency::Emergency;
+use super::Emergency;
 use crate::rollout::{
-    cluster::objects::Labels,
+    cluster::Labels,
     format::{Stored, decode},
     names::{Pool, TargetId},
-    round::versions::{List, NoList, Version},
+    round::{List, NoList, Version},
     text::one_line,
 };
 use jiff::Timestamp;

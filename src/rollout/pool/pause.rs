@@ -1,7 +1,7 @@
 //! An admin's pause of a pool or a node.
 
 use crate::rollout::{
-    cluster::objects::{Changes, Labels},
+    cluster::{Changes, Labels},
     text::{one_line, stable_hash},
     time::show_instant,
 };

@@ -1,13 +1,12 @@
 //! Which updates a first node has proven, and which are banned.
 
 use super::{
-    record::{Ban, Candidate, Holder, Progress, Proven, Record, Unknown},
-    rounds::{LONGEST_WAIT_FOR_BOOT, RoundStart, Unbooted},
+    Ban, Candidate, Holder, LONGEST_WAIT_FOR_BOOT, Progress, Proven, Record, RoundStart, Unbooted, Unknown,
     slots::push_bounded,
 };
 use crate::rollout::{
     names::{NodeName, TargetId},
-    round::guide::{Blame, Standing},
+    round::{Blame, Standing},
     target::{Proof, Target},
     time::after,
 };

@@ -1,11 +1,10 @@
 //! The short queue in the Lease. A place gives a head start, never an exclusive right, so a dead waiter costs seconds.
 //! Only queued nodes read cluster-wide state, and the rest wait for the bell to call them.
 
-use super::record::{MAX_HOLDERS, QueueEntry, Record};
+use super::{Candidate, LARGEST_POOL, MAX_HOLDERS, QueueEntry, Record};
 use crate::rollout::{
-    cluster::objects::Role,
+    cluster::Role,
     names::NodeName,
-    pool::{record::Candidate, survey::LARGEST_POOL},
     target::Update,
     time::{HOUR, after, fraction},
 };

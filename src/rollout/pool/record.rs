@@ -1,18 +1,11 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
 
-use super::{
-    newer::UnknownValues,
-    pause,
-    pause::Pause,
-    ring::FollowedProgress,
-    rounds::{RoundStart, Unbooted},
-};
+use super::{Bell, FollowedProgress, Pause, PoolCount, RoundStart, Unbooted, UnknownValues, pause};
 use crate::rollout::{
-    cluster::objects::{Labels, Revision, Role},
+    cluster::{Labels, Revision, Role},
     format::{Stored, Unreadable, decode},
     names::{NodeName, Pool, TargetId, Uid, Zone},
-    pool::{bell::Bell, survey::PoolCount},
     target::Target,
     text::one_line,
 };

@@ -1,11 +1,10 @@
 //! Pools that follow one another: the chain of them, and whether a pool has finished a round. A node counts only by
 //! what it has said itself, so silence never passes.
 
-use super::record::{Proven, Record, Unknown};
+use super::{Proven, Record, Runs, Unknown};
 use crate::rollout::{
     names::{NodeName, Pool, TargetId},
-    pool::runs::Runs,
-    round::versions::{List, Version},
+    round::{List, Version},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! The rounds in the record: who goes first on what, and how far each has come.
 
-use super::record::{Ban, Holder, Record, Unknown};
+use super::{Ban, Holder, Record, Unknown};
 use crate::rollout::{
     names::{NodeName, TargetId},
     time::DAY,

@@ -2,9 +2,9 @@
 //! record of rounds has lost a round, or says more than is still true.
 
 use crate::rollout::{
-    cluster::objects::Node,
+    cluster::Node,
     format::{Stored, decode},
-    round::{choice::Choice, versions::Version},
+    round::{Choice, Version},
     text::stable_hash,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};

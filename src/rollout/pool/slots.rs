@@ -1,7 +1,7 @@
 //! Who may be out of service together, and the changes that nodes and admins make to the record.
 
-use super::record::{Candidate, Exemption, Halt, Holder, MAX_HOLDERS, Progress, Record, Unknown};
-use crate::rollout::{cluster::objects::Role, names::NodeName, text::one_line};
+use super::{Candidate, Exemption, Halt, Holder, MAX_HOLDERS, Progress, Record, Unknown};
+use crate::rollout::{cluster::Role, names::NodeName, text::one_line};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
 //! What the last node to list the pool found there. With many slots, those that start just after it need not list it again.
 
-use super::record::{Record, Unknown};
+use super::{Record, Unknown};
 use crate::rollout::time::between;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -1,11 +1,6 @@
 //! What a package manager is asked while a set is chosen, and what it answers with.
 
-use super::{
-    choice::FirstSeen,
-    held::Reason,
-    sources::Sources,
-    versions::{List, Version, Versions},
-};
+use super::{FirstSeen, List, Reason, Sources, Version, Versions};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,

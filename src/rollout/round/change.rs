@@ -1,6 +1,6 @@
 //! What an install did to one package.
 
-use super::versions::{Version, Versions, of_package};
+use super::{Version, Versions, of_package};
 use serde::{Deserialize, Serialize};
 
 /// One package that was upgraded, added or removed.

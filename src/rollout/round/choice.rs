@@ -2,11 +2,8 @@
 //! versions refused until nothing speaks against its answer. So the pool can only narrow what the host's sources offer.
 
 use super::{
-    guide::{KnownRounds, Lineage, Listed, Standing},
-    held::{Held, Reason},
-    rules::{Exclusions, Rules},
-    sources::Sources,
-    versions::{List, Scheme, Version, Versions, of_package},
+    Exclusions, Held, KnownRounds, Lineage, List, Listed, Reason, Rules, Scheme, Sources, Standing, Version, Versions,
+    of_package,
 };
 use crate::rollout::{names::TargetId, time::after};
 use jiff::Timestamp;

@@ -1,12 +1,6 @@
 //! What is on offer and not taken. It is found by comparing the two, and only then given a reason.
 
-use super::{
-    catalog::{Catalog, PackageManager, Reach, View},
-    choice::Chooser,
-    guide::Standing,
-    held::{Held, Reason},
-    versions::{Version, Versions, of_package},
-};
+use super::{Catalog, Chooser, Held, PackageManager, Reach, Reason, Standing, Version, Versions, View, of_package};
 
 pub struct Comparison<'a, M> {
     pub manager: &'a M,

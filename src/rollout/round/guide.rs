@@ -1,6 +1,6 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
-use super::versions::{List, Scheme, Version, Versions, of_name, of_package};
+use super::{List, Scheme, Version, Versions, of_name, of_package};
 use crate::rollout::names::{NodeName, TargetId, Uid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;

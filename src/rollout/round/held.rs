@@ -1,6 +1,6 @@
 //! Why a host is not up to date although it has nothing to install.
 
-use super::versions::Version;
+use super::Version;
 use crate::rollout::{names::NodeName, text::few, time::show_instant};
 use jiff::Timestamp;
 use std::{collections::BTreeMap, fmt};

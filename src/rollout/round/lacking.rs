@@ -1,6 +1,6 @@
 //! The package versions that a host should have and does not, for reports. No decision depends on them.
 
-use super::held::Reason;
+use super::Reason;
 use crate::rollout::text::matches_any;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

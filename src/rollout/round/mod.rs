@@ -1,14 +1,19 @@
 //! Which versions a host may take: the admin's rules, and what the pool's rounds have proven or banned.
 
-pub mod catalog;
-pub mod change;
-pub mod choice;
+mod catalog;
+mod change;
+mod choice;
 mod comparison;
-pub mod guide;
-pub mod held;
-pub mod lacking;
+mod guide;
+mod held;
+mod lacking;
 pub mod resolution;
 pub mod roles;
-pub mod rules;
-pub mod sources;
-pub mod versions;
+mod rules;
+mod sources;
+mod versions;
+
+pub use self::{
+    catalog::*, change::*, choice::*, comparison::*, guide::*, held::*, lacking::*, resolution::*, roles::*, rules::*,
+    sources::*, versions::*,
+};

@@ -1,13 +1,8 @@
 //! Working out what to offer: what the pool has proven, or else what this host would be the first on.
 
 use super::{
-    catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
-    choice::{Aim, Choice, Chooser},
-    comparison::Comparison,
-    guide::{KnownRounds, Urgent},
-    held::Reason,
-    rules::{Exclusions, Rules},
-    versions::{List, Scheme, Version, Versions, of_package},
+    Aim, Catalog, Choice, Chooser, Comparison, Download, Exclusions, Kept, KnownRounds, List, PackageManager, Plan,
+    Reach, Reason, Rules, Scheme, Urgent, Version, Versions, View, of_package,
 };
 use jiff::Timestamp;
 use std::{

@@ -1,10 +1,6 @@
 //! The admin's rules for what may be installed: exclusions, pins, bans and a minimum age.
 
-use super::{
-    held::Reason,
-    roles::{RUNTIME, Role},
-    versions::{Scheme, Version, Versions, of_package},
-};
+use super::{RUNTIME, Reason, Role, Scheme, Version, Versions, of_package};
 use crate::rollout::{
     target::{Target, Update},
     text::matches_any,

@@ -1,6 +1,6 @@
 //! When a rollout will end, if its turns go on as those that were measured.
 
-use crate::rollout::{policy::window::Windows, time::after};
+use crate::rollout::{policy::Windows, time::after};
 use jiff::Timestamp;
 use std::time::Duration;
 

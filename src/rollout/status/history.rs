@@ -3,11 +3,8 @@
 use crate::rollout::{
     format::Stored,
     names::NodeName,
-    node::{
-        stage::{Outcome, Phase},
-        turn::Turn,
-    },
-    round::change::Change,
+    node::{Outcome, Phase, Turn},
+    round::Change,
     text::few,
     time::between,
 };

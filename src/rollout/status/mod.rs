@@ -1,7 +1,9 @@
 //! What a node tells people.
 
-pub mod estimate;
+mod estimate;
 pub mod history;
 pub mod notice;
-pub mod ring_wait;
-pub mod wait;
+mod ring_wait;
+mod wait;
+
+pub use self::{estimate::*, history::*, notice::*, ring_wait::*, wait::*};

@@ -2,11 +2,8 @@
 
 use crate::rollout::{
     names::NodeName,
-    node::{
-        stage::{Back, Outcome, Stage},
-        state::State,
-    },
-    policy::published::policy_id,
+    node::{Back, Outcome, Stage, State},
+    policy::policy_id,
     target::Update,
     text::few,
 };

@@ -2,11 +2,8 @@
 
 use crate::rollout::{
     names::{NodeName, Pool},
-    policy::follows::Follows,
-    pool::{
-        record::Record,
-        ring::{Broken, FollowedPool, Trouble},
-    },
+    policy::Follows,
+    pool::{Broken, FollowedPool, Record, Trouble},
     text::few,
     time::show_instant,
 };

@@ -1,18 +1,15 @@
 //! Every reason a node can have for standing still. These are the words of every view.
 
+use super::RingWait;
 use crate::rollout::{
     format::Unreadable,
     job::JobId,
     names::NodeName,
-    node::maintenance::Maintenance,
+    node::Maintenance,
     policy::Checkpoint,
-    pool::{pause::Pause, proofs::MOST_BANS, record::Halt, slots::Conflict},
-    round::{
-        held::{Held, sentences},
-        versions::NoList,
-    },
+    pool::{Conflict, Halt, MOST_BANS, Pause},
+    round::{Held, NoList, sentences},
     source::Withheld,
-    status::ring_wait::RingWait,
     target::Target,
     text::few,
     time::{HOUR, show_instant},

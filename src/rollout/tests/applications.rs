@@ -6,9 +6,9 @@ use super::{
     world::{World, pod},
 };
 use crate::rollout::{
-    cluster::objects::{Budget, Endpoints, Owner, OwnerKind, Pod, Replicas},
+    cluster::{Budget, Endpoints, Owner, OwnerKind, Pod, Replicas},
     names::Uid,
-    node::applications::{Applications, Counts},
+    node::{Applications, Counts},
     time::{HOUR, MINUTE, SECOND},
 };
 

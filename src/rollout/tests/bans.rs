@@ -7,9 +7,9 @@ use super::{
 };
 use crate::rollout::{
     names::{NodeName, TargetId},
-    node::state::LocalBan,
-    pool::proofs::MOST_BANS,
-    status::wait::Wait,
+    node::LocalBan,
+    pool::MOST_BANS,
+    status::Wait,
     target::Kind,
 };
 

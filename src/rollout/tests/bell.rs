@@ -5,14 +5,9 @@ use super::{
     world::{START, World, at, policy},
 };
 use crate::rollout::{
-    node::state::{Pending, State},
-    observe::facts::Query,
-    pool::{
-        bell::Ticket,
-        pause::Pause,
-        queue::{HEAD_START, PLACES},
-        record::{Progress, Record},
-    },
+    node::{Pending, State},
+    observe::Query,
+    pool::{HEAD_START, PLACES, Pause, Progress, Record, Ticket},
     time::{MINUTE, SECOND, after},
 };
 use jiff::Timestamp;

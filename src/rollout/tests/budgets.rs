@@ -6,8 +6,8 @@ use super::{
     world::{START, World, at, pod, policy},
 };
 use crate::rollout::{
-    cluster::objects::Budget,
-    node::state::Backoff,
+    cluster::Budget,
+    node::Backoff,
     time::{DAY, MINUTE, after},
 };
 

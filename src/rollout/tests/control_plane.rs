@@ -6,9 +6,9 @@ use super::{
     world::{START, World, pod, ready_node},
 };
 use crate::rollout::{
-    cluster::objects::{Condition, Node, Owner, OwnerKind, Pod, Truth},
+    cluster::{Condition, Node, Owner, OwnerKind, Pod, Truth},
     names::BootId,
-    node::control_plane::{SYSTEM_NAMESPACE, Sight, StaticPods, problem},
+    node::{SYSTEM_NAMESPACE, Sight, StaticPods, problem},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };
 use std::time::Duration;

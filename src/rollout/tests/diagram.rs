@@ -1,7 +1,7 @@
 //! The state diagram of the manual, from the steps that `decide` really takes.
 
 use super::searches::walk;
-use crate::rollout::node::stage::{Outcome, Phase, Stage};
+use crate::rollout::node::{Outcome, Phase, Stage};
 use std::collections::BTreeSet;
 
 #[test]

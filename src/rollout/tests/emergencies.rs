@@ -7,11 +7,8 @@ use super::{
     world::{FREEZE, World},
 };
 use crate::rollout::{
-    policy::{
-        published::Published,
-        waivers::{Request, Safeguard, Timing},
-    },
-    pool::pause::Pause,
+    policy::{Published, Request, Safeguard, Timing},
+    pool::Pause,
     target::{Kind, Target},
     time::{HOUR, MINUTE},
 };

@@ -2,7 +2,7 @@
 
 use super::world::policy;
 use crate::rollout::{
-    status::estimate::Outlook,
+    status::Outlook,
     time::{HOUR, MINUTE},
 };
 use jiff::Timestamp;

@@ -6,13 +6,13 @@ use super::{
     world::{Next, START, World, at, pod, policy},
 };
 use crate::rollout::{
-    cluster::objects::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
+    cluster::{Condition, Labels, Life, Owner, OwnerKind, Pod, Truth},
     job::Job,
     machine::Action,
-    node::state::State,
-    pool::{pause, pause::Pause},
+    node::State,
+    pool::{Pause, pause},
     source::Offer,
-    status::wait::Wait,
+    status::Wait,
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, Now, SECOND, after},
 };

@@ -5,17 +5,12 @@ use super::{
     world::{pod, ready_node},
 };
 use crate::rollout::{
-    cluster::objects::{Node, Pod, Truth},
+    cluster::{Node, Pod, Truth},
     job::{Done, Job, JobError, JobId, JobResult},
     names::{BootId, TargetId},
-    node::state::State,
-    observe::{
-        facts::{Fact, Mount, Query},
-        freshness::Facts,
-        inputs::{Inputs, Run},
-        memory::Memory,
-    },
-    round::{guide::KnownRounds, versions::Scheme},
+    node::State,
+    observe::{Fact, Facts, Inputs, Memory, Mount, Query, Run},
+    round::{KnownRounds, Scheme},
     source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
     target::{Kind, Target},
     time::Now,

@@ -9,7 +9,7 @@ use super::{
     world::{START, at},
 };
 use crate::rollout::{
-    round::versions::{Versions, of_package},
+    round::{Versions, of_package},
     target::Kind,
     time::HOUR,
 };

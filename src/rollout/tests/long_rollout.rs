@@ -7,7 +7,7 @@ use super::{
 };
 use crate::rollout::{
     format::encode,
-    round::versions::Version,
+    round::Version,
     target::Kind,
     time::{DAY, HOUR, Now, SECOND, after},
 };

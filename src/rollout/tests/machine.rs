@@ -5,11 +5,11 @@ use super::{
     world::{START, World, at, pod, policy},
 };
 use crate::rollout::{
-    cluster::objects::{Life, Pod, ROLE_LABELS},
+    cluster::{Life, Pod, ROLE_LABELS},
     job::{JobError, JobId},
     names::TargetId,
-    observe::inputs::Run,
-    pool::{pause::Pause, record::Record},
+    observe::Run,
+    pool::{Pause, Record},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };
 use std::time::Duration;

@@ -7,9 +7,9 @@ use super::{
 };
 use crate::rollout::{
     format::{decode, encode},
-    node::{maintenance::Maintenance, state::State},
-    policy::published::Published,
-    pool::{pause::Pause, queue::PLACES},
+    node::{Maintenance, State},
+    policy::Published,
+    pool::{PLACES, Pause},
     tests::machine::labelled,
     time::{DAY, HOUR, MINUTE, after},
 };

@@ -9,10 +9,10 @@ use super::{
     world::{FREEZE, START, World, policy},
 };
 use crate::rollout::{
-    cluster::objects::Pod,
-    node::{stage::Stage, surge::REPLACED},
-    observe::freshness::Facts,
-    policy::{Policy, published::Published},
+    cluster::Pod,
+    node::{REPLACED, Stage},
+    observe::Facts,
+    policy::{Policy, Published},
     target::Kind,
 };
 use stateright::{Checker, Model, Property};

@@ -5,25 +5,13 @@ use super::{
     world::{Next, START, World, at, bump},
 };
 use crate::rollout::{
-    cluster::objects::Revision,
+    cluster::Revision,
     job::{Job, JobError, JobId},
     machine::Action,
-    node::{
-        stage::{DrainStep, Stage},
-        state::State,
-        surge::StrayCheck,
-        turn::Turn,
-    },
-    observe::{
-        facts::{Fact, Query},
-        freshness::{Facts, Freshness},
-    },
+    node::{DrainStep, Stage, State, StrayCheck, Turn},
+    observe::{Fact, Facts, Freshness, Query},
     policy::Policy,
-    pool::{
-        pause::Pause,
-        record::{Lease, Record},
-        survey::PoolCount,
-    },
+    pool::{Lease, Pause, PoolCount, Record},
     time::{DAY, MINUTE, Now, after},
 };
 use jiff::{SignedDuration, Timestamp};

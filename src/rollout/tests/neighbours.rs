@@ -6,11 +6,8 @@ use super::{
     world::{START, World},
 };
 use crate::rollout::{
-    cluster::{
-        neighbours::{DO_NOT_DISRUPT, KuredLock, do_not_disrupt},
-        objects::Pod,
-    },
-    node::edit::Edit,
+    cluster::{DO_NOT_DISRUPT, KuredLock, Pod, do_not_disrupt},
+    node::Edit,
     time::{HOUR, MINUTE},
 };
 

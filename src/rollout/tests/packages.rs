@@ -3,12 +3,8 @@
 
 use crate::rollout::{
     round::{
-        catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
-        choice::{Choice, FirstSeen},
-        guide::KnownRounds,
-        resolution::{Settings, resolve},
-        rules::{Exclusions, Kubernetes, Rules},
-        versions::{List, Scheme, Version, Versions, of_package},
+        Catalog, Choice, Download, Exclusions, FirstSeen, Kept, KnownRounds, Kubernetes, List, PackageManager, Plan,
+        Reach, Rules, Scheme, Settings, Version, Versions, View, of_package, resolve,
     },
     target::{Kind, Target},
     text::few,

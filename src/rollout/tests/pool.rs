@@ -6,9 +6,9 @@ use super::{
     world::{START, World, at, policy},
 };
 use crate::rollout::{
-    observe::freshness::Facts,
-    round::versions::List,
-    status::wait::Wait,
+    observe::Facts,
+    round::List,
+    status::Wait,
     target::Kind,
     text::few,
     time::{MINUTE, SECOND, after},

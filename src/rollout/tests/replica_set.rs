@@ -2,8 +2,8 @@
 
 use super::world::{World, pod};
 use crate::rollout::{
-    cluster::objects::{Owner, OwnerKind, Pod, Replicas},
-    node::surge::{DRAIN, Direction, REPLACED, Relabel, TEMPLATE_HASH},
+    cluster::{Owner, OwnerKind, Pod, Replicas},
+    node::{DRAIN, Direction, REPLACED, Relabel, TEMPLATE_HASH},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,11 +7,7 @@ use super::{
 };
 use crate::rollout::{
     names::{Pool as Name, TargetId},
-    pool::{
-        record::Lease,
-        ring::{self, Broken, FollowedNode, FollowsLabel, Trouble},
-        runs::Runs,
-    },
+    pool::{Broken, FollowedNode, FollowsLabel, Lease, Runs, Trouble, ring},
     target::Kind,
     time::{DAY, HOUR, MINUTE},
 };

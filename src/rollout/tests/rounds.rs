@@ -8,7 +8,7 @@ use super::{
 };
 use crate::rollout::{
     names::{NodeName, TargetId},
-    pool::{pause::Pause, proofs::MOST_SOAKING},
+    pool::{MOST_SOAKING, Pause},
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE},
 };

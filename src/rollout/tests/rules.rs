@@ -2,20 +2,11 @@
 
 use super::world::{START, pod, policy, ready_node};
 use crate::rollout::{
-    cluster::objects::{Condition, Life, Node, Owner, OwnerKind, Pod, Role, Truth},
+    cluster::{Condition, Life, Node, Owner, OwnerKind, Pod, Role, Truth},
     names::{BootId, NodeName, TargetId, Zone},
-    node::{
-        departing::is_volume,
-        drain::{DrainMemory, Eviction, Removal, Treatment},
-        edit::Edit,
-        health::Baseline,
-    },
+    node::{Baseline, DrainMemory, Edit, Eviction, Removal, Treatment, is_volume},
     policy::Share,
-    pool::{
-        queue::{BidRight, PLACES, stagger},
-        record::{Candidate, Holder, QueueEntry, Record},
-        slots::Conflict,
-    },
+    pool::{BidRight, Candidate, Conflict, Holder, PLACES, QueueEntry, Record, stagger},
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };

@@ -7,8 +7,8 @@ use super::{
     world::World,
 };
 use crate::rollout::{
-    pool::pause::Pause,
-    round::{held::Reason, rules::Rules, versions::Scheme},
+    pool::Pause,
+    round::{Reason, Rules, Scheme},
     target::Kind,
     time::{HOUR, MINUTE},
 };

@@ -1,17 +1,17 @@
 //! What the model checker is asked to search.
 
-use super::staging::Staging;
 use super::{
     host::{Quality, Software},
     machine::{give_volume, labelled},
     model::{Event, Order, SEARCH, Search},
     moment::{Fault, Moment, now},
     packages::Packages,
+    staging::Staging,
     world::{World, policy},
 };
 use crate::rollout::{
     names::Uid,
-    observe::{facts::Mount, freshness::Facts},
+    observe::{Facts, Mount},
     target::{Kind, Target},
 };
 use stateright::Model;
@@ -58,7 +58,8 @@ fn three_nodes_keep_the_promises() {
 
 #[test]
 fn a_follower_takes_only_what_runs_well_in_the_other_pool_whenever_that_changes() {
-    use {Order::Followed, Staging::*};
+    use Order::Followed;
+    use Staging::*;
     let follower = Search {
         settings: &["rollout.follows = 'staging'"],
         prepare: |world| Untried.show_to(world),

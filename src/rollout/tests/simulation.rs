@@ -6,13 +6,10 @@ use super::{
     world::{Next, World, ZONE, at, policy},
 };
 use crate::rollout::{
-    cluster::objects::{ROLE_LABELS, Role},
+    cluster::{ROLE_LABELS, Role},
     machine::Action,
-    observe::{
-        facts::{Fact, Query},
-        freshness::Facts,
-    },
-    pool::bell::{Bell, Level},
+    observe::{Fact, Facts, Query},
+    pool::{Bell, Level},
     time::{DAY, Now, SECOND, after},
 };
 use jiff::{SignedDuration, Timestamp};

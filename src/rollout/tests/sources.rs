@@ -8,12 +8,9 @@ use super::{
 use crate::rollout::{
     job::{Check, Installed},
     names::TargetId,
-    node::state::{Pending, State},
-    observe::{
-        inputs::Inputs,
-        memory::{Memory, OfferMemory},
-    },
-    policy::waivers::Timing,
+    node::{Pending, State},
+    observe::{Inputs, Memory, OfferMemory},
+    policy::Timing,
     source::{Offer, Withheld},
     target::{Kind, Target},
     time::{HOUR, MINUTE, SECOND, after},

@@ -7,9 +7,9 @@ use super::{
     world::{World, pod},
 };
 use crate::rollout::{
-    cluster::objects::{OwnerKind, Pod},
-    node::state::State,
-    pool::pause::Pause,
+    cluster::{OwnerKind, Pod},
+    node::State,
+    pool::Pause,
     time::{HOUR, MINUTE},
 };
 
@@ -70,7 +70,7 @@ fn a_replacement_that_is_put_on_the_same_node_does_not_surge_in_turn() {
 #[test]
 fn a_pod_that_cannot_surge_or_serves_nothing_is_evicted_as_usual() {
     let changes: [fn(&mut Pod); 4] = [
-        |pod| pod.owner = Some(crate::rollout::cluster::objects::Owner { kind: OwnerKind::StatefulSet, ..owner() }),
+        |pod| pod.owner = Some(crate::rollout::cluster::Owner { kind: OwnerKind::StatefulSet, ..owner() }),
         |pod| pod.has_inline_disk = true,
         |pod| pod.tolerates_cordon = true,
         |pod| pod.ready = false,

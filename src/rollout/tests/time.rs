@@ -2,10 +2,7 @@
 
 use crate::{
     rollout::{
-        policy::{
-            schedule::{Schedule, offset},
-            window::{Window, Windows},
-        },
+        policy::{Schedule, Window, Windows, offset},
         time::{DAY, HOUR, MINUTE, after, parse_duration, show_duration},
     },
     testing::seeded,

@@ -7,13 +7,9 @@ use super::{
 use crate::rollout::{
     format::{decode, encode},
     job::{JobError, JobId},
-    node::{
-        edit::REBOOT,
-        stage::{Back, DrainStep, Outcome, Stage},
-        state::State,
-    },
+    node::{Back, DrainStep, Outcome, REBOOT, Stage, State},
     observe::inputs,
-    pool::pause::Pause,
+    pool::Pause,
     source::BootOrder,
     target::{Kind, Target},
     tests::world::Next,

@@ -6,7 +6,7 @@ use super::{
     world::{START, World, at, pod, policy},
 };
 use crate::rollout::{
-    cluster::objects::{Life, Pod},
+    cluster::{Life, Pod},
     time::{HOUR, MINUTE},
 };
 

@@ -2,11 +2,7 @@
 
 use super::packages::versions;
 use crate::{
-    rollout::round::{
-        held::Reason,
-        rules::{Rule, Rules},
-        versions::{List, MOST_VERSIONS, NoList, Scheme, Version},
-    },
+    rollout::round::{List, MOST_VERSIONS, NoList, Reason, Rule, Rules, Scheme, Version},
     testing::{mutated, seeded},
 };
 use proptest::prelude::*;

@@ -9,34 +9,19 @@ use super::{
 };
 use crate::rollout::{
     cluster::{
-        neighbours::KuredLock,
-        objects::{
-            Budget, Changes, Condition, Endpoints, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod, Replicas,
-            Revision, Role, Truth,
-        },
+        Budget, Changes, Condition, Endpoints, KuredLock, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod,
+        Replicas, Revision, Role, Truth,
     },
     job::{Job, JobId},
     machine::{Action, Decision, Reboot, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
-    node::{
-        control_plane::Sight, edit::Edit, maintenance::Maintenance, mark::CLAIM, stage::Stage, state::State,
-        surge::REPLACED,
-    },
-    observe::{
-        facts::{Fact, Query},
-        freshness::{Facts, Freshness, ReadTime},
-        inputs::Run,
-    },
-    policy::{Hook, Policy, published::Published, window::Windows},
-    pool::{
-        emergency::Emergency,
-        orders::Orders,
-        record::{Lease, Progress, Record},
-        ring::{FollowedNode, FollowsLabel},
-    },
-    round::versions::{List, NoList, Version},
+    node::{CLAIM, Edit, Maintenance, REPLACED, Sight, Stage, State},
+    observe::{Fact, Facts, Freshness, Query, ReadTime, Run},
+    policy::{Hook, Policy, Published, Windows},
+    pool::{Emergency, FollowedNode, FollowsLabel, Lease, Orders, Progress, Record},
+    round::{List, NoList, Version},
     source::BootOrder,
-    status::wait::Wait,
+    status::Wait,
     target::Kind,
     time::{HOUR, MINUTE, Now, after},
     view::Situation,

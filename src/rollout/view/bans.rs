@@ -3,15 +3,11 @@
 use super::{Read, View};
 use crate::rollout::{
     names::NodeName,
-    policy::waivers::Safeguard,
-    pool::{proofs::MOST_BANS, rounds::RoundStatus},
-    round::{
-        guide::{Blame, Lineage, Listed, Standing},
-        held::{Held, Reason},
-        versions::Version,
-    },
+    policy::Safeguard,
+    pool::{MOST_BANS, RoundStatus},
+    round::{Blame, Held, Lineage, Listed, Reason, Standing, Version},
     source::Offers,
-    status::wait::Wait,
+    status::Wait,
     target::{Staged, Target, Update},
     time::after,
 };

@@ -2,7 +2,7 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    cluster::objects::{Budget, Pod},
+    cluster::{Budget, Pod},
     target::Target,
 };
 use std::collections::BTreeSet;

@@ -2,13 +2,9 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    node::{stage::Outcome, turn::Turn},
-    policy::waivers::Waivers,
-    pool::{
-        proofs::Passed,
-        record::Record,
-        rounds::{RoundStart, Unbooted},
-    },
+    node::{Outcome, Turn},
+    policy::Waivers,
+    pool::{Passed, Record, RoundStart, Unbooted},
     source::Offer,
     target::{Proof, Update},
 };

@@ -4,16 +4,11 @@
 use super::{Read, View};
 use crate::rollout::{
     names::Pool,
-    observe::memory::{Answers, Chain, RoundLists},
-    policy::follows::Follows,
-    pool::{
-        record::Record,
-        ring,
-        ring::{Broken, FollowedPool, FollowedProgress},
-        rounds::RoundStatus,
-    },
-    round::versions::{Version, Versions, of_package},
-    status::{ring_wait::RingWait, wait::Wait},
+    observe::{Answers, Chain, RoundLists},
+    policy::Follows,
+    pool::{Broken, FollowedPool, FollowedProgress, Record, RoundStatus, ring},
+    round::{Version, Versions, of_package},
+    status::{RingWait, Wait},
     time::SECOND,
 };
 use std::time::Duration;

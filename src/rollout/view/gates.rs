@@ -2,16 +2,12 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    cluster::objects::Role,
+    cluster::Role,
     names::NodeName,
     node::control_plane,
-    observe::facts::Query,
-    pool::{
-        record::{Candidate, Unknown},
-        slots::Conflict,
-        survey::PoolCount,
-    },
-    status::wait::Wait,
+    observe::Query,
+    pool::{Candidate, Conflict, PoolCount, Unknown},
+    status::Wait,
 };
 
 impl View<'_> {

@@ -2,10 +2,7 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    observe::{
-        facts::{Fact, Query},
-        memory::{BellWatch, Listening},
-    },
+    observe::{BellWatch, Fact, Listening, Query},
     time::{SECOND, fraction},
 };
 use std::time::Duration;

@@ -3,13 +3,10 @@
 use super::{Read, View};
 use crate::rollout::{
     names::{Pool, TargetId},
-    observe::memory::RoundLists,
-    policy::waivers::{Safeguard, Waivers},
-    pool::rounds::{Round, RoundStatus},
-    round::{
-        guide::{KnownRounds, Listed, Standing},
-        versions::{List, NoList},
-    },
+    observe::RoundLists,
+    policy::{Safeguard, Waivers},
+    pool::{Round, RoundStatus},
+    round::{KnownRounds, List, Listed, NoList, Standing},
 };
 use jiff::Timestamp;
 use std::time::Duration;

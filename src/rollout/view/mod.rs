@@ -16,20 +16,17 @@ mod steering;
 pub mod stops;
 
 use super::{
-    cluster::objects::{Node, Pod},
     format::Unreadable,
     names::{BootId, Pool},
-    node::{state::State, turn::Turn},
-    observe::{
-        facts::Query,
-        freshness::Facts,
-        inputs::Inputs,
-        memory::{Chain, Memory, RoundLists},
-    },
     policy::Policy,
-    pool::record::Record,
     source::{Capabilities, Offers},
     time::{Now, between},
+};
+use crate::rollout::{
+    cluster::{Node, Pod},
+    node::{State, Turn},
+    observe::{Chain, Facts, Inputs, Memory, Query, RoundLists},
+    pool::Record,
 };
 use jiff::Timestamp;
 use std::{

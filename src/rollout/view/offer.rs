@@ -4,15 +4,12 @@ use super::{Read, View};
 use crate::rollout::{
     job::{Done, JobId},
     names::TargetId,
-    node::state::Pending,
-    observe::memory::{ForFollowers, RoundLists},
-    pool::{
-        ring,
-        rounds::{Round, RoundStatus},
-    },
-    round::{held::Reason, versions::Version},
+    node::Pending,
+    observe::{ForFollowers, RoundLists},
+    pool::{Round, RoundStatus, ring},
+    round::{Reason, Version},
     source::{BootOrder, Offer, Offers},
-    status::wait::Wait,
+    status::Wait,
     target::{Staged, Target, Update},
 };
 use jiff::Timestamp;

@@ -2,22 +2,12 @@
 
 use super::{Need, Read, View};
 use crate::rollout::{
-    cluster::{
-        neighbours::{KuredLock, KuredPlace},
-        objects::{Budget, Endpoints, Member, Namespaced, Node, Owner, Pod, Replicas},
-    },
+    cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
-    node::{
-        control_plane::Sight,
-        surge::{Obstacles, Question},
-    },
-    observe::facts::{Fact, Lists, Mount, Query},
-    policy::{Hook, published::Published},
-    pool::{
-        orders::Orders,
-        record::{Lease, Record},
-        ring::{FollowedNode, FollowsLabel},
-    },
+    node::{Obstacles, Question, Sight},
+    observe::{Fact, Lists, Mount, Query},
+    policy::{Hook, Published},
+    pool::{FollowedNode, FollowsLabel, Lease, Orders, Record},
     source::{Offer, Running},
 };
 use jiff::Timestamp;

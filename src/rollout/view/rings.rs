@@ -3,17 +3,11 @@
 use super::{Read, View, followed::Followed, rounds::RoundWait};
 use crate::rollout::{
     names::TargetId,
-    policy::{
-        follows::Follows,
-        waivers::{Safeguard, Waivers},
-    },
-    pool::rounds::{Round, RoundStatus},
-    round::{
-        guide::{KnownRounds, Listed, Ring, Standing},
-        versions::{List, Version, Versions},
-    },
+    policy::{Follows, Safeguard, Waivers},
+    pool::{Round, RoundStatus},
+    round::{KnownRounds, List, Listed, Ring, Standing, Version, Versions},
     source::Offers,
-    status::{ring_wait::RingWait, wait::Wait},
+    status::{RingWait, Wait},
     target::Target,
     time::after,
 };

@@ -3,20 +3,12 @@
 use super::{Read, View};
 use crate::rollout::{
     names::TargetId,
-    node::{state::Pending, turn::Turn},
-    policy::waivers::Waivers,
-    pool::{
-        proofs::MOST_SOAKING,
-        record::{Candidate, Unknown},
-        rounds::{Round, RoundStart, RoundStatus},
-    },
-    round::{
-        choice::blocking_round,
-        guide::{Lineage, Standing},
-        versions::List,
-    },
+    node::{Pending, Turn},
+    policy::Waivers,
+    pool::{Candidate, MOST_SOAKING, Round, RoundStart, RoundStatus, Unknown},
+    round::{Lineage, List, Standing, blocking_round},
     source::Offers,
-    status::wait::Wait,
+    status::Wait,
     target::{Proof, Target, Update},
 };
 use jiff::Timestamp;

@@ -2,14 +2,11 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    cluster::objects::Node,
-    node::{maintenance::Maintenance, turn::Turn},
-    policy::{
-        published::Published,
-        waivers::{Request, Timing, Waivers},
-    },
-    pool::{emergency::Emergency, orders::Orders},
-    status::wait::Wait,
+    cluster::Node,
+    node::{Maintenance, Turn},
+    policy::{Published, Request, Timing, Waivers},
+    pool::{Emergency, Orders},
+    status::Wait,
     target::{Target, Update},
 };
 

@@ -2,16 +2,13 @@
 
 use super::{POLL, Read, View};
 use crate::rollout::{
-    cluster::{
-        neighbours::DO_NOT_DISRUPT,
-        objects::{Node, Pod},
-    },
-    node::{drain::Treatment, stage::Stage, turn::Turn},
-    policy::waivers::{Safeguard, Waivers},
-    pool::pause::Pause,
-    round::roles::Role,
+    cluster::{DO_NOT_DISRUPT, Node, Pod},
+    node::{Stage, Treatment, Turn},
+    policy::{Safeguard, Waivers},
+    pool::Pause,
+    round::Role,
     source::Offer,
-    status::wait::Wait,
+    status::Wait,
     target::{Proof, Target, Update},
     text::few,
     time::{MINUTE, between},

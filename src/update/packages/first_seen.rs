@@ -1,15 +1,9 @@
 //! When this host first saw each version, since package lists carry no dates. Losing this only makes versions younger.
 
 use crate::{
-    host::{
-        files::{self, Durability},
-        places::Places,
-    },
+    host::{files, files::Durability, places::Places},
     rollout::{
-        round::{
-            choice::FirstSeen,
-            versions::{Version, Versions},
-        },
+        round::{FirstSeen, Version, Versions},
         time::between,
     },
 };

@@ -1,13 +1,7 @@
 //! Which CVE ids the versions that a host lacks would fix, from what it has on its disk already.
 
 use super::manager::Manager;
-use crate::rollout::round::{
-    catalog::View,
-    held::Reason,
-    lacking::{Cve, Lacking, MOST_LACKING},
-    resolution::Resolution,
-    versions::{Version, Versions, of_package},
-};
+use crate::rollout::round::{Cve, Lacking, MOST_LACKING, Reason, Resolution, Version, Versions, View, of_package};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A version is left out if nothing could be read about it.

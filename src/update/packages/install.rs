@@ -9,7 +9,7 @@ use crate::{
     },
     rollout::{
         job::{Done, Install, JobError, JobResult},
-        round::{roles::is_kernel, versions::List},
+        round::{List, is_kernel},
         source::BootOrder,
         target::Target,
         text::{few, one_line},

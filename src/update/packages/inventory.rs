@@ -1,10 +1,6 @@
 //! What is installed, and what an install has changed.
 
-use crate::rollout::round::{
-    change::Change,
-    sources::Sources,
-    versions::{Version, Versions, of_package},
-};
+use crate::rollout::round::{Change, Sources, Version, Versions, of_package};
 use std::collections::BTreeSet;
 
 /// A line is `name version` as people see it, then after tabs any state, the `Version` and the source package.

@@ -7,10 +7,7 @@ use super::{
 };
 use crate::{
     host::files,
-    rollout::round::{
-        catalog::{Kept, View},
-        versions::List,
-    },
+    rollout::round::{Kept, List, View},
     update::Error,
 };
 use std::path::PathBuf;

@@ -1,7 +1,7 @@
 //! Whether a newer kernel is installed than the one that runs. Not every host has anything that would say so.
 
 use super::tools::Tools;
-use crate::{base::clock, host::places::Places, rollout::round::versions::Scheme};
+use crate::{base::clock, host::places::Places, rollout::round::Scheme};
 use jiff::Timestamp;
 use std::os::unix::fs::MetadataExt;
 

@@ -4,9 +4,7 @@ use super::{apt::Apt, dnf::Dnf, first_seen, fixes::Fixes, inventory::Inventory, 
 use crate::{
     base::clock,
     rollout::round::{
-        catalog::{Catalog, Download, Kept, PackageManager, Plan, Reach, View},
-        choice::FirstSeen,
-        versions::{List, Scheme, Version, Versions},
+        Catalog, Download, FirstSeen, Kept, List, PackageManager, Plan, Reach, Scheme, Version, Versions, View,
     },
     update::Error,
 };

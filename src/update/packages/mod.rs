@@ -23,15 +23,8 @@ use crate::{
     host::{Host, file_watch, files},
     rollout::{
         round::{
-            catalog::{PackageManager, Reach, View},
-            choice::Choice,
-            guide::KnownRounds,
-            held::Reason,
-            lacking::Lacking,
-            resolution,
-            resolution::{Resolution, Settings},
-            roles::Role,
-            versions::{List, Scheme, Versions},
+            Choice, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Role, Scheme, Settings,
+            Versions, View, resolution,
         },
         target::{Kind, Target},
         text::{few, matches_any},

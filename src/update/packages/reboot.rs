@@ -8,7 +8,7 @@ use super::{
 use crate::{
     rollout::{
         names::TargetId,
-        round::roles::Role,
+        round::Role,
         target::{Kind, Target},
         text::few,
     },

@@ -2,7 +2,7 @@
 
 use crate::{
     host::places::Places,
-    rollout::round::{roles::is_kernel, versions::Versions},
+    rollout::round::{Versions, is_kernel},
 };
 
 const MIB: u64 = 1 << 20;

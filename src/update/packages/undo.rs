@@ -11,11 +11,7 @@ use crate::{
     host::{files, systemd::unit_name},
     rollout::{
         job::{Done, JobError, JobResult},
-        round::{
-            roles,
-            roles::Role,
-            versions::{Scheme, Version, Versions, of_package},
-        },
+        round::{Role, Scheme, Version, Versions, of_package, roles},
         text::few,
     },
     update::{Advice, Error},

@@ -2,7 +2,7 @@
 
 use crate::rollout::{
     machine::{Flow, Pass, save},
-    node::state::{Backoff, State},
+    node::{Backoff, State},
     time::{MINUTE, between},
     view::POLL,
 };

@@ -3,10 +3,10 @@
 use crate::rollout::{
     job::{Check, Job, JobError, JobId},
     machine::{Flow, Pass, save, start},
-    node::state::State,
-    observe::inputs::{Run, Used},
+    node::State,
+    observe::{Run, Used},
     policy::schedule,
-    status::wait::Wait,
+    status::Wait,
     text::one_line,
     time::{MINUTE, SECOND, after, between},
 };

@@ -8,9 +8,9 @@ mod source;
 
 use super::{Flow, Pass, Step, save};
 use crate::rollout::{
-    node::state::{Pending, State},
+    node::{Pending, State},
     source::Offer,
-    status::wait::Wait,
+    status::Wait,
     target::{Target, Update},
 };
 

@@ -2,9 +2,9 @@
 
 use crate::rollout::{
     machine::{Flow, Pass},
-    node::{health::ready_in, mark::BEING_DELETED},
-    pool::{queue::stagger, record::Holder},
-    status::{notice::Topic, wait::Wait},
+    node::{BEING_DELETED, ready_in},
+    pool::{Holder, stagger},
+    status::{Topic, Wait},
     time::{after, fraction, show_instant},
     view::SLOW_POLL,
 };

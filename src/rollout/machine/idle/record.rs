@@ -2,10 +2,10 @@
 
 use crate::rollout::{
     machine::{Flow, Pass, save},
-    node::state::{LocalBan, PoolBans, State},
-    observe::inputs::Used,
-    pool::record::{Proven, Record},
-    round::versions::{List, of_package},
+    node::{LocalBan, PoolBans, State},
+    observe::Used,
+    pool::{Proven, Record},
+    round::{List, of_package},
     source::{Offer, Offers},
     target::Target,
     time::after,

@@ -3,13 +3,9 @@
 use crate::rollout::{
     job::{Job, JobId},
     machine::{Flow, Pass, start},
-    observe::{inputs::Run, memory::GateHistory},
-    pool::{
-        queue::{HEAD_START, PLACES},
-        record::Candidate,
-        survey::PoolCount,
-    },
-    status::wait::Wait,
+    observe::{GateHistory, Run},
+    pool::{Candidate, HEAD_START, PLACES, PoolCount},
+    status::Wait,
     view::SLOW_POLL,
 };
 use std::time::Duration;

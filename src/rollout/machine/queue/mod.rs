@@ -6,12 +6,12 @@ mod places;
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    cluster::objects::Role,
+    cluster::Role,
     names::Zone,
-    node::{stage::Stage, state::Pending, turn::Turn},
+    node::{Pending, Stage, Turn},
     policy::Share,
-    pool::record::{Candidate, Holder, MAX_HOLDERS},
-    status::wait::Wait,
+    pool::{Candidate, Holder, MAX_HOLDERS},
+    status::Wait,
     target::Proof,
     view::{POLL, stops::When},
 };

@@ -3,14 +3,10 @@
 use crate::rollout::{
     machine::{Flow, Pass},
     names::NodeName,
-    observe::{freshness::Freshness, memory::QueueSnapshot},
-    policy::waivers::Waivers,
-    pool::{
-        newer::UnknownValues,
-        queue::{BidRight, HEAD_START, PLACES},
-        record::{Candidate, QueueEntry, Unknown},
-    },
-    status::wait::Wait,
+    observe::{Freshness, QueueSnapshot},
+    policy::Waivers,
+    pool::{BidRight, Candidate, HEAD_START, PLACES, QueueEntry, Unknown, UnknownValues},
+    status::Wait,
     time::{MINUTE, after, between},
     view::{SLOW_POLL, stops::When},
 };

@@ -1,13 +1,10 @@
 //! What the next node waits for: the applications that this one evicted, and on the control plane its static pods.
 
 use crate::rollout::{
-    cluster::objects::Pod,
+    cluster::Pod,
     machine::{Flow, Pass},
-    node::{
-        applications::{Applications, Counts, Lag, workloads_of},
-        turn::Turn,
-    },
-    status::{notice::Topic, wait::Wait},
+    node::{Applications, Counts, Lag, Turn, workloads_of},
+    status::{Topic, Wait},
     text::few,
 };
 use std::{collections::BTreeSet, time::Duration};

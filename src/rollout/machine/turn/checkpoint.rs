@@ -3,9 +3,9 @@
 use crate::rollout::{
     job::{Job, JobId},
     machine::{Flow, Pass},
-    node::{edit::CHECKPOINT, turn::Turn},
+    node::{CHECKPOINT, Turn},
     policy::{Checkpoint, Hook},
-    status::wait::Wait,
+    status::Wait,
     view::POLL,
 };
 

@@ -3,14 +3,9 @@
 use crate::rollout::{
     job::{Job, JobResult},
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{
-        applications::Applications,
-        health::Baseline,
-        stage::{DrainStep, Outcome, Retry, Stage},
-        turn::{DrainMode, Turn},
-    },
-    pool::record::Progress,
-    round::versions::List,
+    node::{Applications, Baseline, DrainMode, DrainStep, Outcome, Retry, Stage, Turn},
+    pool::Progress,
+    round::List,
     time::MINUTE,
 };
 

@@ -3,16 +3,12 @@
 
 use super::checkpoint::Verdict;
 use crate::rollout::{
-    cluster::objects::{Life, Pod},
+    cluster::{Life, Pod},
     machine::{Action, Flow, Pass, Step, act},
-    node::{
-        drain::{Eviction, ROUND, Removal, Treatment},
-        stage::{DrainStep, Retry, Stage},
-        turn::{DrainMode, Turn},
-    },
-    observe::facts::Query,
+    node::{DrainMode, DrainStep, Eviction, ROUND, Removal, Retry, Stage, Treatment, Turn},
+    observe::Query,
     policy::Checkpoint,
-    status::{notice::Topic, wait::Wait},
+    status::{Topic, Wait},
     text::few,
     time::show_duration,
 };

@@ -2,13 +2,9 @@
 
 use crate::rollout::{
     machine::{Flow, Pass, save},
-    node::{
-        stage::{Outcome, Stage},
-        state::LocalBan,
-        turn::Turn,
-    },
-    pool::record::Progress,
-    status::wait::Wait,
+    node::{LocalBan, Outcome, Stage, Turn},
+    pool::Progress,
+    status::Wait,
     target::Update,
     text::one_line,
 };

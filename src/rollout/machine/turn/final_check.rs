@@ -3,16 +3,12 @@
 use crate::rollout::{
     job::JobId,
     machine::{Flow, Pass, Step, slot::SlotStatus},
-    node::{
-        edit::Edit,
-        stage::{DrainStep, Retry, Stage},
-        turn::{DrainMode, Turn},
-    },
-    observe::{facts::Query, inputs::Used, memory::Attempt},
-    pool::record::Progress,
-    round::change::Change,
+    node::{DrainMode, DrainStep, Edit, Retry, Stage, Turn},
+    observe::{Attempt, Query, Used},
+    pool::Progress,
+    round::Change,
     source::Offer,
-    status::wait::Wait,
+    status::Wait,
     target::{Proof, Staged, Update},
     view::{POLL, stops::When},
 };

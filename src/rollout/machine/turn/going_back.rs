@@ -4,13 +4,9 @@ use super::rebooting::NoReboot;
 use crate::rollout::{
     job::{Job, JobError, JobId},
     machine::{Flow, Pass, Reboot},
-    node::{
-        edit::Edit,
-        stage::{Back, Outcome, Stage},
-        turn::Turn,
-    },
-    observe::memory::Attempt,
-    pool::record::Progress,
+    node::{Back, Edit, Outcome, Stage, Turn},
+    observe::Attempt,
+    pool::Progress,
     target::Update,
     text::one_line,
     view::POLL,

@@ -3,13 +3,9 @@
 use crate::rollout::{
     job::{Done, Install, Job, JobError, JobId},
     machine::{Flow, Pass, save, start},
-    node::{
-        stage::{DrainStep, Outcome, Retry, Stage},
-        state::State,
-        turn::Turn,
-    },
-    observe::inputs::Run,
-    status::wait::Wait,
+    node::{DrainStep, Outcome, Retry, Stage, State, Turn},
+    observe::Run,
+    status::Wait,
     text::one_line,
 };
 use std::time::Duration;

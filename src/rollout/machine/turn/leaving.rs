@@ -3,14 +3,9 @@
 use crate::rollout::{
     job::{Job, JobResult},
     machine::{Flow, Pass, save, slot::SlotStatus},
-    node::{
-        edit::Edit,
-        stage::{Outcome, Retry, Stage},
-        state::{Backoff, State},
-        turn::Turn,
-    },
+    node::{Backoff, Edit, Outcome, Retry, Stage, State, Turn},
     policy::Hook,
-    status::wait::Wait,
+    status::Wait,
     target::Update,
     text::one_line,
     time::{HOUR, after, fraction},

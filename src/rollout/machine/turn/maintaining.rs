@@ -1,15 +1,11 @@
 //! A turn for work by hand: the drained node is handed over, and stays out until an admin says that the work is done.
 
 use crate::rollout::{
-    cluster::objects::{Life, Pod},
+    cluster::{Life, Pod},
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{
-        drain::Treatment,
-        stage::{BootCause, Stage},
-        turn::{DrainMode, Turn},
-    },
-    pool::record::Progress,
-    status::wait::Wait,
+    node::{BootCause, DrainMode, Stage, Treatment, Turn},
+    pool::Progress,
+    status::Wait,
 };
 
 impl Pass<'_> {

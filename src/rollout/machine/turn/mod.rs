@@ -19,11 +19,7 @@ mod verifying;
 mod volumes;
 use super::{Flow, Pass, save};
 use crate::rollout::{
-    node::{
-        stage::{Back, BootCause, Outcome, Retry, Stage},
-        state::State,
-        turn::Turn,
-    },
+    node::{Back, BootCause, Outcome, Retry, Stage, State, Turn},
     time::SECOND,
 };
 

@@ -3,11 +3,8 @@
 
 use crate::rollout::{
     machine::{Flow, Pass},
-    node::{
-        stage::{DrainStep, Retry, Stage},
-        turn::Turn,
-    },
-    status::wait::Wait,
+    node::{DrainStep, Retry, Stage, Turn},
+    status::Wait,
 };
 
 impl Pass<'_> {

@@ -2,13 +2,10 @@
 
 use crate::rollout::{
     machine::{Action, Flow, Pass, Reboot, act, slot::SlotStatus},
-    node::{
-        stage::{DrainStep, Retry, Stage},
-        turn::Turn,
-    },
-    observe::memory::Attempt,
-    pool::record::Progress,
-    status::{notice::Topic, wait::Wait},
+    node::{DrainStep, Retry, Stage, Turn},
+    observe::Attempt,
+    pool::Progress,
+    status::{Topic, Wait},
     time::show_duration,
     view::POLL,
 };

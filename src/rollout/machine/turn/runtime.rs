@@ -3,10 +3,10 @@
 use crate::rollout::{
     job::{Job, JobId},
     machine::{Flow, Pass, slot::SlotStatus, start},
-    node::{health::Baseline, turn::Turn},
-    observe::inputs::Run,
-    round::roles::Role,
-    status::wait::Wait,
+    node::{Baseline, Turn},
+    observe::Run,
+    round::Role,
+    status::Wait,
 };
 use std::time::Duration;
 

@@ -1,16 +1,11 @@
 //! Replacements for the pods that ask for one, before anything is evicted; and the way back if there are none.
 
 use crate::rollout::{
-    cluster::objects::{Owner, Pod},
+    cluster::{Owner, Pod},
     machine::{Action, Flow, Pass, Step, act},
-    node::{
-        drain::{Eviction, Removal},
-        stage::{DrainStep, Retry},
-        surge::{Direction, Obstacle, REPLACED, Relabel, StrayCheck, Surge},
-        turn::Turn,
-    },
-    observe::facts::Query,
-    status::{notice::Topic, wait::Wait},
+    node::{Direction, DrainStep, Eviction, Obstacle, REPLACED, Relabel, Removal, Retry, StrayCheck, Surge, Turn},
+    observe::Query,
+    status::{Topic, Wait},
     text::few,
     time::{MINUTE, SECOND},
 };

@@ -3,10 +3,10 @@
 use crate::rollout::{
     job::{Done, Job, JobId},
     machine::{Flow, Pass, start},
-    node::{stage::Retry, turn::Turn},
-    observe::inputs::{Run, Used},
+    node::{Retry, Turn},
+    observe::{Run, Used},
     source::BootOrder,
-    status::wait::Wait,
+    status::Wait,
     target::Update,
     time::MINUTE,
 };

@@ -4,15 +4,10 @@ use super::checkpoint::Verdict;
 use crate::rollout::{
     job::JobId,
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{
-        edit::{Edit, REBOOT},
-        health::{HealthSnapshot, ready_in},
-        stage::{BootCause, Outcome, Stage},
-        turn::Turn,
-    },
+    node::{BootCause, Edit, HealthSnapshot, Outcome, REBOOT, Stage, Turn, ready_in},
     policy::Checkpoint,
-    pool::record::Progress,
-    status::{notice::Topic, wait::Wait},
+    pool::Progress,
+    status::{Topic, Wait},
     target::Update,
     view::{POLL, SLOW_POLL},
 };

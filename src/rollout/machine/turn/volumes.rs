@@ -1,16 +1,11 @@
 //! Waiting for volumes to unmount, so that no reboot and no departing storage pod cuts one off.
 
 use crate::rollout::{
-    cluster::objects::{Life, Pod},
+    cluster::{Life, Pod},
     machine::{Flow, Pass},
-    node::{
-        departing::{Departing, is_staged_as, is_volume},
-        drain::Treatment,
-        stage::Retry,
-        turn::Turn,
-    },
-    observe::facts::Mount,
-    status::{notice::Topic, wait::Wait},
+    node::{Departing, Retry, Treatment, Turn, is_staged_as, is_volume},
+    observe::Mount,
+    status::{Topic, Wait},
     text::few,
     view::POLL,
 };

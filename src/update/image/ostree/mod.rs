@@ -15,7 +15,7 @@ use crate::{
     host::{Host, bus, file_watch, logind, logind::Answer},
     rollout::{
         names::TargetId,
-        round::rules::Rules,
+        round::Rules,
         source::{Offer, Running, Withheld},
         target::{Kind, Target},
     },

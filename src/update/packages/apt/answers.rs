@@ -1,6 +1,6 @@
 //! Reading what apt-get and dpkg print.
 
-use crate::rollout::round::versions::{Version, Versions};
+use crate::rollout::round::{Version, Versions};
 
 /// apt leaves the host's own architecture out of a name. Packages for `all` count as that one's too.
 pub fn version_of(name: &str, number: &str, native: &str) -> Option<Version> {

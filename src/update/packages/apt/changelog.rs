@@ -2,11 +2,7 @@
 
 use super::{Apt, qualified};
 use crate::{
-    rollout::round::{
-        catalog::View,
-        lacking::Cve,
-        versions::{Scheme, Version, Versions, of_package},
-    },
+    rollout::round::{Cve, Scheme, Version, Versions, View, of_package},
     update::{
         Error,
         packages::{fixes::Fixes, kept, tools::script},

@@ -5,7 +5,7 @@ use super::{
     policy::{Release, Releases, Row, Table},
     scope::Scope,
 };
-use crate::rollout::round::{catalog::Catalog, held::Reason, roles::Role};
+use crate::rollout::round::{Catalog, Reason, Role};
 use std::collections::BTreeSet;
 
 /// What the versions of any package are judged by.

@@ -19,11 +19,7 @@ use super::{
 use crate::{
     base::{secret::without_secrets, settings::Scope as Wanted},
     host::systemd::Ended,
-    rollout::round::{
-        catalog::{Catalog, Plan, Reach, View},
-        held::Reason,
-        versions::{Version, Versions, of_package},
-    },
+    rollout::round::{Catalog, Plan, Reach, Reason, Version, Versions, View, of_package},
     update::Error,
 };
 use classify::Judge;

@@ -3,11 +3,12 @@
 use super::{Apt, OPTIONS, PLAIN, answers::removed};
 use crate::{
     host::systemd::unit_name,
-    rollout::round::roles::is_named_after_kernel,
+    rollout::round::is_named_after_kernel,
     update::{
         Error,
         packages::{
-            kernel::{self, Release},
+            kernel,
+            kernel::Release,
             tools::{Tools, words},
         },
     },

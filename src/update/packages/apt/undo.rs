@@ -2,7 +2,7 @@
 
 use super::{Apt, OPTIONS, qualified};
 use crate::{
-    rollout::round::versions::Versions,
+    rollout::round::Versions,
     update::packages::tools::{script, words},
 };
 use std::path::Path;

@@ -3,11 +3,7 @@
 
 use super::{Dnf, QUERY_FORMAT, answers};
 use crate::{
-    rollout::round::{
-        catalog::{Catalog, View},
-        held::Reason,
-        versions::{Scheme, Version, Versions},
-    },
+    rollout::round::{Catalog, Reason, Scheme, Version, Versions, View},
     update::{
         Error,
         packages::tools::{script, words},

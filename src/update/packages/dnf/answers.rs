@@ -1,10 +1,7 @@
 //! Reading what dnf prints.
 
 use crate::{
-    rollout::round::{
-        lacking::Cve,
-        versions::{Scheme, Version, Versions, of_package},
-    },
+    rollout::round::{Cve, Scheme, Version, Versions, of_package},
     update::packages::fixes::Fixes,
 };
 

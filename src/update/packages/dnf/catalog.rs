@@ -3,12 +3,7 @@
 use super::{Dnf, QUERY_FORMAT, REFRESHED, UPDATES_EXIST, answers};
 use crate::{
     base::settings::Scope,
-    rollout::round::{
-        catalog::{Catalog, View},
-        held::Reason,
-        roles::Role,
-        versions::{Scheme, Version, Versions, of_package},
-    },
+    rollout::round::{Catalog, Reason, Role, Scheme, Version, Versions, View, of_package},
     update::Error,
 };
 use std::collections::BTreeSet;

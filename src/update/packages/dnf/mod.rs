@@ -18,11 +18,7 @@ use crate::{
     base::settings::Scope,
     host::systemd::Exit,
     rollout::{
-        round::{
-            catalog::{Catalog, Plan, Reach, View},
-            roles::Role,
-            versions::{Version, Versions},
-        },
+        round::{Catalog, Plan, Reach, Role, Version, Versions, View},
         text::few,
     },
     update::Error,

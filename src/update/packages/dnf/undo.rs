@@ -2,10 +2,7 @@
 
 use super::Dnf;
 use crate::{
-    rollout::round::{
-        catalog::View,
-        versions::{Version, Versions},
-    },
+    rollout::round::{Version, Versions, View},
     update::packages::tools::script,
 };
 use std::path::Path;
