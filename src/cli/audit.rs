@@ -74,7 +74,9 @@ pub async fn send_to_each(
 
 async fn log(cluster: &Cluster, command: &Command) -> Result<(), Error> {
     let subject = command.node.clone().map_or(Subject::Pool(cluster.pool.clone()), Subject::Node);
-    let (text, key, stored) = (command.to_string(), command.key(), encode(command));
+    let text = command.to_string();
+    let key = command.key();
+    let stored = encode(command);
     let event = Event { reason: messages::STEERED.name, message: &text, is_warning: false, at: command.time };
     let (posted, logged) = tokio::join!(
         cluster.post_event(&subject, &event, Effect::Real),

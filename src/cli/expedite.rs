@@ -74,7 +74,9 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
 async fn check_names(cluster: &Cluster, globs: &[String]) -> Result<Vec<String>, Failure> {
     use Reason::{Banned, CannotInstall, Excluded, OnHold, OutOfScope, Outranked, Pinned, Step};
     const NOT_WAIVED: [Reason; 8] = [Banned, CannotInstall, Excluded, OnHold, OutOfScope, Outranked, Pinned, Step];
-    let (mut hosts, mut refusing, mut unmatched) = (0, Vec::new(), globs.to_vec());
+    let mut hosts = 0;
+    let mut refusing = Vec::new();
+    let mut unmatched = globs.to_vec();
     let each = |node| {
         let Some(Details { packages: Some(packages), rules, .. }) = Details::of(&node) else { return };
         let named =

@@ -90,7 +90,9 @@ async fn begin(
     reason: &str,
     until: Option<&str>,
 ) -> Result<(), Failure> {
-    let (name, old, now) = (&node.name, node.maintenance(), cluster.now());
+    let name = &node.name;
+    let old = node.maintenance();
+    let now = cluster.now();
     // As the annotation's value, "false" would mean no request.
     let reason =
         Some(parse_reason(reason)?).filter(|reason| !reason.eq_ignore_ascii_case("false")).unwrap_or("true".into());

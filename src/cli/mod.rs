@@ -122,8 +122,8 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Manifest { without, with, guard } => {
             let needs_files = pool.is_empty() || with.contains(&manifest::Extra::Kured);
             let config = if needs_files { origin.load()? } else { origin.load_what_is_valid().0 };
-            let (pools, kured) =
-                (if pool.is_empty() { vec![config.access.pool] } else { pool }, &config.policy.kured.daemon_set);
+            let pools = if pool.is_empty() { vec![config.access.pool] } else { pool };
+            let kured = &config.policy.kured.daemon_set;
             output::raw(&manifest::render(
                 &pools,
                 &without,

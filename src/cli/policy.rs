@@ -70,8 +70,8 @@ pub async fn show(context: &Context, format: Format) -> Outcome {
     let cluster = context.required_cluster().await?;
     let (pool, (stored, published)) = (PoolView::read(&cluster).await?, published(&cluster).await?);
     let text = if let StoredPolicy::Found(bytes) = &stored { policy_text(bytes).ok() } else { None };
-    let (id, mistake) =
-        (text.as_deref().map(policy_id), if let Published::Mistaken(why) = published { Some(why) } else { None });
+    let id = text.as_deref().map(policy_id);
+    let mistake = if let Published::Mistaken(why) = published { Some(why) } else { None };
     let mut nodes: Vec<_> = pool.nodes.iter().map(|node| NodePolicy::new(node, id.as_ref())).collect();
     nodes.sort_by(|one, other| one.name.cmp(&other.name));
     let view = View { pool: pool.name.clone(), context: cluster.context.clone(), id, text, mistake, nodes };

@@ -41,7 +41,9 @@ pub async fn chain(cluster: &Cluster, followed: &Pool) -> Result<Result<Vec<Pool
 
 pub async fn export(context: &Context) -> Outcome {
     let cluster = context.required_cluster().await?;
-    let (pool, lease, nodes) = (cluster.pool.clone(), cluster.lease().await?, followed_nodes::read(&cluster).await?);
+    let pool = cluster.pool.clone();
+    let lease = cluster.lease().await?;
+    let nodes = followed_nodes::read(&cluster).await?;
     let record = lease.record.map_err(unreadable_record)?;
     let (census, now) = (FollowedPool { record: &record, nodes: &nodes }, cluster.now());
     let held_up = |why: String| {

@@ -227,7 +227,9 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     };
 
     let (gates, kured) = (read_gates(keys), read_kured(keys));
-    let (hooks, protocol, silence) = (read_hooks(keys), read_protocol(keys), read_silence(keys));
+    let hooks = read_hooks(keys);
+    let protocol = read_protocol(keys);
+    let silence = read_silence(keys);
     keys.section("metrics");
     let metrics = Metrics { listen: keys.optional("listen"), textfile: keys.optional("textfile") };
     keys.section("notify");
@@ -345,8 +347,8 @@ fn read_kured(keys: &mut Reader) -> KuredPlace {
 
 fn read_silence(keys: &mut Reader) -> Option<SilenceSettings> {
     keys.section("silence");
-    let (alertmanager, labels) =
-        (keys.optional("alertmanager-url"), keys.list::<AlertLabel>("labels", &["node", "instance"]));
+    let alertmanager = keys.optional("alertmanager-url");
+    let labels = keys.list::<AlertLabel>("labels", &["node", "instance"]);
     let expiry = keys.get::<Positive>("expiry", "20m").0;
     Some(SilenceSettings {
         alertmanager: alertmanager?,

@@ -190,7 +190,9 @@ impl Daemon {
     }
 
     fn hook(&self, hook: Hook) -> impl Future<Output = JobResult> + use<> {
-        let (hooks, systemd, name) = (&self.config.hooks, self.host.systemd.clone(), hook.name());
+        let hooks = &self.config.hooks;
+        let systemd = self.host.systemd.clone();
+        let name = hook.name();
         let command = hooks.commands.get(&hook).map_or("", String::as_str);
         let environment = [self.context(), vec![format!("HOST_UPGRADER_HOOK={name}")]].concat();
         let program = Program { environment, output: Output::Journal, ..Program::shell(name, command, hooks.timeout) };

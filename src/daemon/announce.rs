@@ -40,8 +40,9 @@ impl Daemon {
         let (Some(link), Some(Fact::Pods(pods))) = (&self.link, self.facts.get(&Query::Pods)) else { return };
         let refused = pods.iter().filter_map(|pod| Some((pod, &self.memory.drain.refused.get(&pod.uid)?.0)));
         for (pod, refusal) in refused.take(MOST_POD_EVENTS) {
-            let (cluster, subject, at) =
-                (link.cluster.clone(), Subject::Pod(pod.id.clone(), pod.uid.clone()), self.now().shared());
+            let cluster = link.cluster.clone();
+            let subject = Subject::Pod(pod.id.clone(), pod.uid.clone());
+            let at = self.now().shared();
             let text = one_line(&format!("This pod keeps node {} from being upgraded: {}", link.name, refusal.reason));
             tokio::task::spawn_local(async move {
                 let event = Event { reason: "EvictionBlocked", message: &text, is_warning: true, at };
@@ -57,7 +58,9 @@ impl Daemon {
 
     /// The same, with the turn that has just ended or failed.
     pub(super) fn announce_turn(&self, notice: &Notice, turn: Option<&Entry>) -> Option<JoinHandle<()>> {
-        let (message, status, at) = (messages::about(notice.topic), self.reporter.status(), self.now().shared());
+        let message = messages::about(notice.topic);
+        let status = self.reporter.status();
+        let at = self.now().shared();
         let hints = status.pool.as_ref().map(|pool| Hints::default().for_pool(pool)).unwrap_or_default();
         let versions = turn.and_then(Entry::versions).map(|versions| format!(" [{versions}]")).unwrap_or_default();
         let notice = &Notice { text: hints.complete(&notice.text) + &versions, ..notice.clone() };

@@ -49,7 +49,9 @@ pub async fn forecast(
     let mut facts = Facts::default();
     facts.learn(Query::Staged, Fact::Staged(inputs.offer.clone()), since(clock::uptime()));
     for _ in 0..MOST_STEPS {
-        let (identity, policy, now) = (&identity, &config.policy, clock::now(cluster.and_then(Cluster::server_time)));
+        let identity = &identity;
+        let policy = &config.policy;
+        let now = clock::now(cluster.and_then(Cluster::server_time));
         let decision =
             decide(&Situation { identity, policy, state: &state, inputs: &inputs, facts: &facts, now }, &mut memory);
         inputs.forget(&decision.used);

@@ -70,7 +70,9 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
         daemon.keep_spare_config();
     }
     daemon.state.last_check.take_if(|_| mode != Mode::Forever);
-    let (inbox, host, source) = (daemon.inbox.clone(), daemon.host.clone(), daemon.updater.source().name());
+    let inbox = daemon.inbox.clone();
+    let host = daemon.host.clone();
+    let source = daemon.updater.source().name();
     journal::say(
         messages::RUNNING,
         &format!("host-upgrader {} takes updates from {source}", env!("CARGO_PKG_VERSION")),

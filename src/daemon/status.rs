@@ -43,7 +43,9 @@ impl Daemon {
     }
 
     pub(super) fn current_status(&self, wait: Option<&Wait>) -> Status {
-        let (now, policy, turn) = (clock::wall(), &self.config.policy, self.state.turn.as_ref());
+        let now = clock::wall();
+        let policy = &self.config.policy;
+        let turn = self.state.turn.as_ref();
         let (old, report) = (self.reporter.status(), self.updater.report());
         let is_unstaged = |target: &Target| self.inputs.offer.is_unstaged() && self.inputs.offer.includes(&target.id);
         let pending = |target: &Target, since| Pending {

@@ -152,6 +152,11 @@ fn each_module_imports_only_what_the_architecture_allows() {
 }
 
 #[test]
+fn no_rule_can_write() {
+    assert!(!sources("rollout/view").contains("&mut self"));
+}
+
+#[test]
 fn the_parts_of_the_core_import_each_other_one_way_only() {
     let page = read("docs/architecture.md");
     let table = page.split_once("| In `src/rollout/`").unwrap().1.lines().skip(2);

@@ -13,7 +13,9 @@ use nix::unistd::AccessFlags;
 
 impl Examination {
     pub(super) async fn examine_host(&mut self, context: &Context) {
-        let (host, windows, now) = (Host::new(context.places().clone()), &context.config.policy.windows, clock::wall());
+        let host = Host::new(context.places().clone());
+        let windows = &context.config.policy.windows;
+        let now = clock::wall();
         match windows.next_opening(now) {
             Some(_) if windows.allow.is_empty() && windows.is_open(now) => {
                 self.warn("window", "always open, so a reboot can come at any hour", "set window.allow")

@@ -42,8 +42,8 @@ impl Examination {
         };
         for pool in pools {
             let cluster = cluster.with_pool(pool.clone());
-            let (record, nodes) =
-                (cluster.lease().await?.record.unwrap_or_default(), followed_nodes::read(&cluster).await?);
+            let record = cluster.lease().await?.record.unwrap_or_default();
+            let nodes = followed_nodes::read(&cluster).await?;
             let census = FollowedPool { record: &record, nodes: &nodes };
             match RingWait::for_record(&pool, &record, cluster.now())
                 .or(RingWait::for_nodes(&pool, &census))

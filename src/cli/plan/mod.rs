@@ -116,10 +116,8 @@ impl Plan {
         let detail = |(Advice::Note(detail) | Advice::Warning { detail, .. } | Advice::Fault { detail, .. })| detail;
         self.rollback = source.way_back_advice(&config.policy).await.into_iter().map(detail).collect();
         let state = Store::new(&host.places).peek().ok().flatten();
-        let (has_run, remembered) = (
-            state.is_some() || Instance::is_running(&host.places),
-            state.and_then(|state| Some(state.pending?.target)),
-        );
+        let has_run = state.is_some() || Instance::is_running(&host.places);
+        let remembered = state.and_then(|state| Some(state.pending?.target));
         let Finding { offer, choice, .. } =
             if has_run { source.peek().await } else { source.preview().await }.unwrap_or_default();
         let pending = remembered.or(offer.targets().first().cloned());

@@ -67,7 +67,9 @@ impl Fleet {
         let pool = context.origin.pool.as_ref().map(|pool| format!("{POOL}={pool}"));
         let selector: Vec<_> = pool.into_iter().chain(question.selector.as_ref().map(ToString::to_string)).collect();
         let mut states: BTreeMap<_, _> = Standing::ALL.map(|state| (state.as_str(), 0)).into();
-        let (mut packed, mut none_pending, mut needs_attention) = (Vec::new(), 0, false);
+        let mut packed = Vec::new();
+        let mut none_pending = 0;
+        let mut needs_attention = false;
         let mut unmatched = if let Some(Fix::Package(globs)) = &question.fix { globs.clone() } else { Vec::new() };
         let each = |node, system| {
             let mut node = NodeReport::with_system(&node, system, cluster.now());

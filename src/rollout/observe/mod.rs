@@ -3,7 +3,7 @@
 mod check;
 mod facts;
 mod freshness;
-pub mod inputs;
+mod inputs;
 mod memory;
 
 pub use self::{facts::*, freshness::*, inputs::*, memory::*};

@@ -108,7 +108,10 @@ impl Record {
             self.failed.iter_mut().filter(is_replaced).for_each(|ban| ban.replaced = round.renews.clone());
         }
         let known = self.proven.iter().position(|proven| proven.update == id).map(|index| self.proven.remove(index));
-        let (first, latest, soaked, unknown) = (now, now, after(now, soak), Unknown::new());
+        let first = now;
+        let latest = now;
+        let soaked = after(now, soak);
+        let unknown = Unknown::new();
         let new = Proven { update: id, first, latest, soaked, round, booted, unknown };
         self.proven.push(known.map_or(new, |known| Proven { latest, ..known }));
         while self.proven.len() > MOST_PROOFS {

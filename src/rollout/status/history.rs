@@ -85,7 +85,9 @@ impl Entry {
             *seconds.entry(*phase).or_default() += between(*start, end).as_millis() as f64 / 1000.0;
         }
         let (target, packages) = (turn.holder.node.target.label.clone(), turn.installed.clone().unwrap_or_default());
-        let (before, after, changes) = (turn.ran.clone(), running, turn.changes.clone());
+        let before = turn.ran.clone();
+        let after = running;
+        let changes = turn.changes.clone();
         Some(Self {
             node: turn.pool.as_ref().map(|_| turn.holder.node.name.clone()),
             started: turn.holder.since,

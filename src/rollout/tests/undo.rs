@@ -8,7 +8,7 @@ use crate::rollout::{
     format::{decode, encode},
     job::{JobError, JobId},
     node::{Back, DrainStep, Outcome, REBOOT, Stage, State},
-    observe::inputs,
+    observe::Run as JobRun,
     pool::Pause,
     source::BootOrder,
     target::{Kind, Target},
@@ -122,7 +122,7 @@ fn a_trial_is_called_off_again_if_the_boot_loader_has_refused() {
     let mut run = Run::with_trial_set();
     let host = &mut run.world.hosts[0];
     host.state.turn.as_mut().unwrap().stage = Stage::Failed { reason: "a test".into() };
-    let refused = inputs::Run::Ended { result: Err(JobError::Failed("no room".into())), at: MINUTE };
+    let refused = JobRun::Ended { result: Err(JobError::Failed("no room".into())), at: MINUTE };
     host.inputs.jobs.insert(JobId::Boot(BootOrder::Running), refused);
     run.minutes += 1;
     assert_eq!((run.step(), run.world.hosts[0].boot_order), ("failed", BootOrder::Running));

@@ -47,7 +47,9 @@ impl View<'_> {
     }
 
     pub fn record_evidence(&self, record: &mut Record, turn: &Turn, evidence: Evidence) {
-        let (holder, now, soak) = (&turn.holder, self.now.shared(), self.policy.soak);
+        let holder = &turn.holder;
+        let now = self.now.shared();
+        let soak = self.policy.soak;
         match evidence {
             Evidence::Nothing => {}
             Evidence::Against(reason) => {

@@ -84,7 +84,9 @@ impl View<'_> {
 
     /// When each round began whose versions this host should fetch while the mirror has them, and how many nodes will.
     pub fn rounds_to_fetch(&self) -> Read<Vec<(Timestamp, u32)>> {
-        let (me, offers, inputs) = (self.own_node()?.map(|node| &node.name), self.identity.source.offers, self.inputs);
+        let me = self.own_node()?.map(|node| &node.name);
+        let offers = self.identity.source.offers;
+        let inputs = self.inputs;
         let is_news = |id: &TargetId| {
             let is_ours = match offers {
                 Offers::Packages(_) => id.is_set() && !inputs.choice.has.contains(id),

@@ -60,7 +60,9 @@ impl<'a> View<'a> {
             return Ok(Vec::new());
         }
         let lists = self.round_lists()?;
-        let (followed, heard, mut rounds) = (self.followed()?.unwrap_or_default(), self.heard()?, Vec::new());
+        let followed = self.followed()?.unwrap_or_default();
+        let heard = self.heard()?;
+        let mut rounds = Vec::new();
         for entry in self.followed_entries()? {
             let proof = followed.first().and_then(|(_, record)| record.proof_of(entry.id));
             let finished = heard.zip(proof).and_then(|(heard, proof)| heard.finish_of(proof));

@@ -35,7 +35,9 @@ fn id_in<'a>(line: &'a str, start: &str) -> Option<&'a str> {
 }
 
 fn menu_entry(menu: &str, release: &str) -> Option<MenuEntry> {
-    let (start, mut lines, mut submenu) = (format!("gnulinux-{release}-advanced-"), menu.lines(), None);
+    let start = format!("gnulinux-{release}-advanced-");
+    let mut lines = menu.lines();
+    let mut submenu = None;
     let (head, id) = lines.find_map(|line| {
         submenu = if line.starts_with("submenu ") { id_in(line, "gnulinux-") } else { submenu.filter(|_| line != "}") };
         Some((line, id_in(line, &start).filter(|_| line.trim_start().starts_with("menuentry "))?))

@@ -79,7 +79,9 @@ impl Pass<'_> {
         if self.unusable_policy()?.is_some() {
             return Ok(());
         }
-        let (me, now, soak) = (&self.node()?.name, self.now.shared(), self.policy.soak);
+        let me = &self.node()?.name;
+        let now = self.now.shared();
+        let soak = self.policy.soak;
         let is_mine = |proven: &Proven| proven.round.as_ref().is_some_and(|round| round.node == *me);
         let is_outdated =
             |proven: &Proven| is_mine(proven) && now < proven.soaked && proven.soaked != after(proven.first, soak);

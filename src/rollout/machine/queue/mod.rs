@@ -43,8 +43,8 @@ impl Pass<'_> {
         let round = self.new_round(&candidate, pending)?;
         let holder = Holder { round, ..Holder::new(candidate, uid, self.now.shared()) };
         let running = self.running()?;
-        let (previous, ran) =
-            (running.replaced_by(&pending.target), Some(running.label.clone()).filter(|label| !label.is_empty()));
+        let previous = running.replaced_by(&pending.target);
+        let ran = Some(running.label.clone()).filter(|label| !label.is_empty());
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
         let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some()).cloned();
         self.enter(&Turn { ran, emergency, list: self.list_of(&pending.target).cloned(), ..turn }, Stage::Claiming)

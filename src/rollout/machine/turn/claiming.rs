@@ -17,7 +17,9 @@ impl Pass<'_> {
         }
         let mut turn = turn.clone();
         if turn.pool.is_some() {
-            let (record, node, me) = (self.record()?, self.node()?, &turn.holder);
+            let record = self.record()?;
+            let node = self.node()?;
+            let me = &turn.holder;
             if !self.is_in_lease(&turn)? && !self.is_marked(&turn)? {
                 // The gates were read moments ago, unless the daemon has restarted or stalled since.
                 let stale = self.memory.queue.slot_free.is_none() || self.elapsed(&turn) > MINUTE;

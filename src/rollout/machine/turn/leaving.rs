@@ -95,7 +95,9 @@ impl Pass<'_> {
                 let attempts = state.backoff.map_or(0, |old| old.attempts).saturating_add(1);
                 let first = self.policy.drain.retry_after;
                 let delay = first.saturating_mul(1 << (attempts - 1).min(16)).min(LONGEST_BACKOFF.max(first));
-                let (from, reason, refused) = (self.now.shared(), reason.clone(), refused.clone());
+                let from = self.now.shared();
+                let reason = reason.clone();
+                let refused = refused.clone();
                 state.backoff = Some(Backoff { attempts, from, until: after(from, delay), reason, refused });
             }
         }

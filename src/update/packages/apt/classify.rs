@@ -134,8 +134,8 @@ mod tests {
             let (row, phase) =
                 row.split_once(" (").map_or((*row, String::new()), |(row, phase)| (row, format!(" ({phase}")));
             let words: Vec<_> = row.split(' ').collect();
-            let (mark, of_source) =
-                (if words[0] == "1" { " *** " } else { "     " }, words.get(3).unwrap_or(&words[1]));
+            let mark = if words[0] == "1" { " *** " } else { "     " };
+            let of_source = words.get(3).unwrap_or(&words[1]);
             text += &format!(
                 "{mark}{} {}{phase}\n        {of_source} http://{} ./ Packages\n",
                 words[0], words[1], words[2]

@@ -137,8 +137,8 @@ impl Apt<'_> {
     pub async fn inventory(&self) -> Result<Inventory, Error> {
         let format = "${binary:Package} ${Version}\\t${db:Status-Abbrev}\\t${Package} ${Architecture} ${Version}\\t${source:Package}\\n";
         let command = ["dpkg-query", "--show", "--showformat", format].map(Into::into).into();
-        let (output, native) =
-            (self.0.output("listing packages", command).await?, format!(" {} ", self.native().await?));
+        let output = self.0.output("listing packages", command).await?;
+        let native = format!(" {} ", self.native().await?);
         // What was removed and has left its configuration behind has no version that counts.
         let line = |line: &str| match line.split('\t').collect::<Vec<_>>()[..] {
             [name, state, ..] if state.get(1..2).is_some_and(|state| "nc".contains(state)) => {
