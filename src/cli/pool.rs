@@ -135,6 +135,10 @@ impl PoolView {
         }
         add("Phases:", tally(self.nodes.iter().filter_map(|node| Some(node.phase?.to_string())), usize::MAX));
         add("Running:", tally(self.nodes.iter().filter_map(|node| node.running.clone()), 4));
+        let kinds: Vec<_> = self.nodes.iter().filter_map(|node| node.machine_kind.as_ref()).collect();
+        if kinds.iter().any(|kind| *kind != kinds[0]) {
+            add("Kinds:", tally(kinds.iter().map(ToString::to_string), 4));
+        }
         add("Pending:", tally(self.nodes.iter().filter_map(|node| node.pending.clone()), 4));
         if !self.other_pools.is_empty() {
             add("Others:", one_line(&format!("{}; --pool shows another pool", few(&self.other_pools))));

@@ -61,12 +61,12 @@ pub async fn export(context: &Context) -> Outcome {
         let versions = list.iter().flatten().flat_map(|list| list.iter());
         let mut names = versions.map(ToString::to_string).chain([name.clone(), id.to_string()]);
         let banned = names.find(|name| nodes.iter().any(|node| node.banned.contains(name)));
-        let soak = proof.soak_end(Duration::ZERO).filter(|end| now < *end);
+        let soak = proof.soak_end(Duration::ZERO, None).filter(|end| !end.is_over(now));
         let why = match (census.finished(proof), &list, banned, soak) {
             (_, Err(why), ..) => format!("its list cannot be read: {why}"),
             (_, _, Some(banned), _) => format!("update.ban names {banned}"),
             (Err(behind), ..) => format!("it is not finished on {}", few(behind)),
-            (.., Some(end)) => format!("its soak ends {}", show_instant(end)),
+            (.., Some(end)) => format!("its soak ends {}", show_instant(end.expected())),
             (Ok(finished), Ok(list), None, None) => {
                 // An old kernel's packages are removed, though the pool has gone on from them.
                 let is_run = |it: &&Version| !census.has_abandoned(id, it) || is_named_after_kernel(it.name());

@@ -206,10 +206,11 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let pool: Pool = keys.get("pool", "default");
     let pool_label = keys.optional::<LabelKey>("pool-label").map(|key| key.0);
     let max_unavailable = keys.get::<AtLeastOne<Share>>("max-unavailable", "1").0;
-    let (tolerate_down, soak) = (keys.get("tolerate-down", "5%"), keys.get("soak", "0s"));
+    let (tolerate_down, soak) = (keys.get("tolerate-down", "5%"), keys.get("soak", "15m"));
     let (follows, follow_delay) = (keys.optional("follows"), keys.get("follow-delay", "0s"));
     let reclaim_after = keys.get("reclaim-after", "10m");
     let zone_label = keys.get::<LabelKey>("zone-label", "topology.kubernetes.io/zone").0;
+    let kind_label = keys.optional::<LabelKey>("kind-label").map(|key| key.0);
     let upgrade_cordoned = keys.get("upgrade-cordoned", "false");
 
     let drain = read_drain(keys);
@@ -222,6 +223,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let health = HealthPolicy {
         settle: keys.get("settle", "60s"),
         timeout: keys.get::<Positive>("timeout", "30m").0,
+        watch: keys.get("watch", "24h"),
         ignore: keys.list("ignore", &[]),
         rollback: keys.get("rollback", "false"),
     };
@@ -256,6 +258,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             soak,
             reclaim_after,
             zone_label,
+            kind_label,
             upgrade_cordoned,
             drain,
             reboot_timeout,

@@ -5,7 +5,7 @@ use super::{MOST_STEPS, reads, reads::since};
 use crate::{
     base::clock,
     config::{Config, Origin},
-    host::{Host, requests::Mailbox, store::Store},
+    host::{Host, requests::Mailbox, signals, store::Store},
     kube::cluster::Cluster,
     rollout::{
         job::{Done, Job},
@@ -42,7 +42,8 @@ pub async fn forecast(
         return Ok(Forecast::UnderWay(turn.phase()));
     }
     let mut config = config.clone();
-    let (mut inputs, mut memory) = (Inputs { offer, choice, ..Inputs::default() }, Memory::default());
+    let (mut inputs, mut memory) =
+        (Inputs { offer, choice, hardware: signals::hardware(places), ..Inputs::default() }, Memory::default());
     Mailbox(places).read_standing(&identity.boot, &mut inputs.requests);
     let node = cluster.and_then(|cluster| Some((cluster, cluster.node.as_ref()?)));
     // Asking the source could run a package manager.

@@ -142,7 +142,7 @@ impl Link {
         self.node.get_or_insert_with(|| self.cluster.watch_node(&self.name, self.wake.clone()));
         // A node of the control plane publishes how its static pods are, at all times.
         let publishes = matches!(facts.get(&Query::Node), Some(Fact::Node(node)) if node.role() == Role::ControlPlane);
-        if facts.has(&Query::Pods) && (publishes || !memory.queue.awaits_call()) {
+        if facts.has(&Query::Pods) && (publishes || state.watch.is_some() || !memory.queue.awaits_call()) {
             self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
         } else if state.turn.is_none() {
             self.pods = None;

@@ -22,7 +22,7 @@ pub use service::{Ending, Mode, Start, run};
 use crate::{
     base::clock,
     config::{Config, Origin},
-    host::{Host, places::Places, requests::Mailbox, store::Store},
+    host::{Host, places::Places, requests::Mailbox, signals, store::Store},
     kube,
     kube::{backoff::Backoff, steering::StoredPolicy},
     report::{journal, messages},
@@ -261,6 +261,10 @@ impl Daemon {
                 self.announce(
                     &Topic::ChecksFailing.says(format!("Cannot check for updates: {}", error.unwrap_or_default())),
                 );
+            }
+            if job == JobId::Check {
+                // A driver may have been loaded since the start.
+                self.inputs.hardware = signals::hardware(&self.host.places);
             }
             self.inputs.jobs.insert(job, Run::Ended { result, at: clock::uptime() });
         }

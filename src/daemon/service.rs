@@ -4,7 +4,7 @@ use super::{Daemon, Inbox, Rest, spare_config, updater::Updater};
 use crate::{
     base::{clock, task::Task},
     config::{Config, Origin},
-    host::{Host, file_watch, places::Places, requests::Mailbox, store::Store},
+    host::{Host, file_watch, places::Places, requests::Mailbox, signals, store::Store},
     report::{journal, messages, unit},
     rollout::{
         job::{JobError, JobId},
@@ -98,6 +98,9 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
         _ = interrupt.recv() => Ending::Stopped,
     };
     unit::stopping();
+    if daemon.state.turn.is_none() {
+        tokio::time::timeout(SECOND, signals::note_shutdown(&daemon.host)).await.ok();
+    }
     if mode == Mode::Forever {
         daemon.sign_off().await;
     }
@@ -136,7 +139,8 @@ impl Daemon {
             None
         });
         let memory = Memory { state_lost: loaded.is_none(), ..Memory::default() };
-        let mut inputs = Inputs::default();
+        let (hardware, was_shut_down) = (signals::hardware(&host.places), signals::take_shutdown(&host.places));
+        let mut inputs = Inputs { hardware, was_shut_down, ..Inputs::default() };
         Mailbox(&host.places).recall_one_shots(&mut inputs.requests);
         let (mut state, inbox) = (loaded.unwrap_or_default(), Rc::new(Inbox::default()));
         let config = origin.steered(&config, &mut state);

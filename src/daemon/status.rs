@@ -162,6 +162,9 @@ impl Daemon {
             paused_on_host: on_host.is_some(),
             pause: annotated.filter(|pause| pause.is_in_force(self.now().shared())).or(on_host),
             source: self.updater.source().name().to_string(),
+            machine_kind: (self.link.as_ref().and_then(Link::node))
+                .map(|node| policy.machine_kind(&self.inputs.hardware, &node))
+                .or(old.machine_kind.clone()),
             running: report.running.clone().filter(|label| !label.is_empty()),
             pending,
             held_back: held.iter().filter(|held| !held.reason.is_installed()).map(|held| held.name.clone()).collect(),

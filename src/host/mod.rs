@@ -11,6 +11,7 @@ pub mod mounts;
 pub mod package_locks;
 pub mod places;
 pub mod requests;
+pub mod signals;
 pub mod store;
 pub mod systemd;
 

@@ -97,6 +97,14 @@ impl Systemd {
             .await
     }
 
+    /// The names of the services in one state, such as "failed".
+    pub async fn services(&self, state: &str) -> Result<Vec<String>, Error> {
+        type Text = String;
+        type Unit = (Text, Text, Text, Text, Text, Text, OwnedObjectPath, u32, Text, OwnedObjectPath);
+        let units: Vec<Unit> = self.bus.call(MANAGER, "ListUnitsByPatterns", &(vec![state], vec!["*.service"])).await?;
+        Ok(units.into_iter().map(|unit| unit.0).collect())
+    }
+
     pub async fn feeds_watchdog(&self) -> bool {
         self.bus
             .property::<u64>(MANAGER, "RuntimeWatchdogUSec")

@@ -1,4 +1,4 @@
-//! Reads that say how many pods an application has ready.
+//! Reads that say how many pods an application has ready, and how many devices a node has.
 
 use super::{
     client::Request,
@@ -6,7 +6,11 @@ use super::{
     error::Error,
     wire,
 };
-use crate::rollout::cluster::{Budget, Endpoints, Namespaced, Owner, OwnerKind, Replicas};
+use crate::rollout::{
+    cluster::{Budget, Endpoints, Namespaced, Owner, OwnerKind, Replicas},
+    names::NodeName,
+    node::Devices,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,6 +50,19 @@ impl Cluster {
         };
         let found: Vec<_> = stream::iter(namespaces).map(read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
         Ok(found.into_iter().flatten().flatten().collect())
+    }
+
+    /// By their drivers. `None` before Kubernetes 1.34.
+    pub async fn devices_in_slices(&self, node: &NodeName) -> Result<Option<Devices>, Error> {
+        let request = Request::to("apis/resource.k8s.io/v1/resourceslices")
+            .with("fieldSelector", format!("spec.nodeName={node}"));
+        let slices = match self.agent.list::<wire::ResourceSlice, (String, u64)>(&request).await {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(None),
+            slices => slices?,
+        };
+        let mut devices = Devices::new();
+        slices.into_iter().for_each(|(driver, count)| *devices.entry(driver).or_default() += count);
+        Ok(Some(devices))
     }
 
     pub async fn budgets(&self) -> Result<Option<Vec<Budget>>, Error> {

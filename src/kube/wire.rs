@@ -380,3 +380,21 @@ impl PersistentVolume {
         })
     }
 }
+
+#[derive(Deserialize)]
+pub struct ResourceSlice {
+    spec: ResourceSliceSpec,
+}
+
+#[derive(Deserialize)]
+struct ResourceSliceSpec {
+    driver: String,
+    #[serde(default)]
+    devices: Vec<serde::de::IgnoredAny>,
+}
+
+impl From<ResourceSlice> for (String, u64) {
+    fn from(ResourceSlice { spec }: ResourceSlice) -> Self {
+        (format!("devices of {}", spec.driver), spec.devices.len() as u64)
+    }
+}

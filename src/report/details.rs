@@ -5,6 +5,7 @@ use super::status::Status;
 use crate::rollout::{
     cluster::Node,
     format::{Stored, decode, encode},
+    names::MachineKind,
     policy::{Policy, Share, Windows},
     round::{Lacking, MOST_LACKING},
     source::Kernels,
@@ -43,6 +44,8 @@ pub struct Details {
     pub pending_since: Option<Timestamp>,
     pub pending_drains: bool,
     pub source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_kind: Option<MachineKind>,
     pub kernel: Kernels,
     /// `None` where the source knows no packages.
     pub packages: Option<Vec<Lacking>>,
@@ -155,6 +158,7 @@ impl Details {
             pending_since: status.pending.as_ref().map(|pending| whole_seconds(pending.since)),
             pending_drains: status.pending.as_ref().is_some_and(|pending| pending.drains),
             source: status.source.clone(),
+            machine_kind: status.machine_kind.clone(),
             kernel: status.kernel.clone(),
             packages: None,
             more_packages: 0,

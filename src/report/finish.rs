@@ -7,13 +7,16 @@ use super::{
 use crate::rollout::{
     cluster::Role,
     node::Phase,
-    pool::{Emergency, MAX_HOLDERS, Record},
+    pool::{Candidate, Emergency, MAX_HOLDERS, Record},
     status::{Entry, Estimate, Outlook},
     text::few,
     time::{between, show_duration},
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// The waits of a node without a slot whose end the estimate can work out.
 const FORESEEABLE: [&str; 7] = ["slot", "window", "soak", "first-node", "staging", "pause", "api"];
@@ -44,7 +47,7 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
             let is_with_holders = holders.iter().any(|holder| holder.node.zone.as_deref() == node.zone.as_deref());
             *groups.entry((node.role == Role::ControlPlane, !is_with_holders, &node.zone)).or_default() += 1;
         }
-        let mut next = holders.iter().map(|holder| &holder.node).chain(record.queue.iter().map(|place| &place.node));
+        let next = holders.iter().map(|holder| &holder.node).chain(record.queue.iter().map(|place| &place.node));
         let opens = record.queue.iter().map(|place| place.opens).min().flatten();
         let covers_all =
             |emergency: &Emergency| emergency.packages.is_empty() || waiting.iter().all(|node| node.summary.expedited);
@@ -57,9 +60,8 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
                 .into_iter()
                 .map(|((goes_alone, ..), nodes)| (nodes, if goes_alone { 1 } else { slots }))
                 .collect(),
-            soak: next
-                .any(|node| record.is_first(node))
-                .then(|| if is_expedited { Duration::ZERO } else { rules.soak() }),
+            first_nodes: next.map(|node| first_nodes(record, node, &waiting)).max().unwrap_or(0),
+            soak: if is_expedited { Duration::ZERO } else { rules.soak() },
             turn,
             in_window,
             windows: &if is_expedited { windows.always() } else { windows },
@@ -67,6 +69,14 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
         let in_window = Duration::from_secs(in_window.as_secs());
         outlook.estimate().ok_or(format!("no window is open for the {} that a drain takes", show_duration(in_window)))
     }))
+}
+
+/// How many nodes have yet to go alone with this one's update: one of each kind that has not proven it.
+fn first_nodes(record: &Record, next: &Candidate, waiting: &[&NodeView]) -> usize {
+    let of_waiting =
+        waiting.iter().map(|node| node.machine_kind.clone()).filter(|kind| kind.is_some() && next.machine.is_some());
+    let kinds: BTreeSet<_> = of_waiting.chain([next.machine.clone()]).collect();
+    kinds.into_iter().filter(|machine| record.is_first(&Candidate { machine: machine.clone(), ..next.clone() })).count()
 }
 
 fn obstacle(pool: &PoolView, record: &Record, waiting: &[&NodeView], now: Timestamp) -> Option<String> {

@@ -67,8 +67,16 @@ messages! {
         "This node is not healthy after its upgrade, and has halted its pool.\n\
          Fix it, then run `host-upgrader resume`.";
     UNVERIFIED "Unverified" "7d3a90e15cb24f68b0e4d7a2f1c8536b" Warning
-        "This node was not Ready before its upgrade, and still is not. That says nothing about the update, so the pool\n\
-         is not halted, and the next node goes alone. Fix the node.";
+        "A turn or a soak has shown nothing about its update, for the reason in the message. The pool is not halted,\n\
+         and the next node goes alone.";
+    SOAK_RESTARTED "SoakRestarted" "4c8e21b7f05d4a96b3d17e62a9c4f08d" Warning
+        "The first node on a new version has had trouble, so its soak begins again. The third time bans the version.";
+    SOAK_FAILED "SoakFailed" "9b57d0e3a2c84f61b8e4c05d73f19a26" Error
+        "The first node on a new version has had trouble that lasted or kept coming back, and the version is banned.\n\
+         That node still has it. A newer version goes ahead by itself; `host-upgrader resume --retry` clears the ban.";
+    ROUND_HELD "RoundHeld" "e13f6a48c97b4d25a0f8b2d64c7e5391" Error
+        "Nodes that took a round have had more trouble than chance explains, and the pool has halted. Look at the nodes\n\
+         that are named. If the round is the cause, add it to update.ban. Then run `host-upgrader resume`.";
     POD_OVERSTAYED "PodOverstayed" "ffb970f124e348c78f10eea01986cc45" Warning
         "An evicted pod has not ended, and the reboot will stop it. Look for a finalizer or a hung process,\n\
          or raise drain.grace-period.";
@@ -128,6 +136,9 @@ pub fn about(topic: Topic) -> &'static Message {
         Topic::NotReturned => NOT_RETURNED,
         Topic::HandedOver => HANDED_OVER,
         Topic::Unverified => UNVERIFIED,
+        Topic::SoakRestarted => SOAK_RESTARTED,
+        Topic::SoakFailed => SOAK_FAILED,
+        Topic::RoundHeld => ROUND_HELD,
         Topic::Forced => FORCED,
         Topic::RebootLate => REBOOT_LATE,
         Topic::PeerOverdue => PEER_OVERDUE,

@@ -17,7 +17,7 @@ use crate::{
     rollout::{
         cluster::{Condition, Node, Truth},
         format::encode,
-        node::{BEING_DELETED, Edit, POOL, Phase, STATIC_PODS},
+        node::{BEING_DELETED, Edit, POOL, Phase, STATIC_PODS, WATCHED},
         pool::{FOLLOWS, RUNS, Runs},
         status::Entry,
         text::one_line,
@@ -41,6 +41,7 @@ pub fn edit(status: Option<&Status>) -> Edit {
             .annotate(DETAILS, None)
             .annotate(HISTORY, None)
             .annotate(RUNS, None)
+            .annotate(WATCHED, None)
             .annotate(STATIC_PODS, None)
     };
     edit.label(POOL, status.and_then(|status| status.pool.as_deref()))

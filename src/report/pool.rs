@@ -16,7 +16,7 @@ use crate::{
     rollout::{
         cluster::{Labels, Node, Role},
         format::decode,
-        names::{NodeName, Pool, TargetId},
+        names::{MachineKind, NodeName, Pool, TargetId},
         node::{POOL, Phase},
         policy::POLICY_LEVEL,
         pool::{Emergency, FOLLOWS, Pause},
@@ -83,6 +83,7 @@ pub struct NodeView {
     pub pending: Option<String>,
     pub status: Option<String>,
     pub follows: Option<String>,
+    pub machine_kind: Option<MachineKind>,
     pub state: Standing,
     /// Since when it has been in its phase, or silent or failing.
     pub since: Option<Timestamp>,
@@ -129,6 +130,10 @@ impl NodeView {
             ready: node.is_ready(),
             cordoned: node.cordoned,
             follows: node.labels.get(FOLLOWS).cloned(),
+            machine_kind: details
+                .as_ref()
+                .and_then(|details| details.machine_kind.as_deref())
+                .map(|it| MachineKind::new(one_line(it))),
             role: node.role(),
             zone: details.as_ref().and_then(|details| node.labels.get(&details.rules.zone_label).cloned()),
             pending_since: details.as_ref().and_then(|details| details.pending_since),

@@ -5,7 +5,7 @@ use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
         names::{NodeName, TargetId},
-        pool::{Record, Round, RoundStatus},
+        pool::{Record, Round, RoundStatus, SoakEnd},
         round::{List, NoList, Version},
         text::{few, one_line},
         time::show_instant,
@@ -13,7 +13,7 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde::Serialize;
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 #[derive(Serialize)]
 pub struct RoundView {
@@ -23,6 +23,8 @@ pub struct RoundView {
     pub first_node: Option<NodeName>,
     pub booted: bool,
     pub soak_ends: Option<Timestamp>,
+    /// What made its soak begin again, and what its watch has seen.
+    pub trouble: Vec<String>,
     /// Empty for a release or a kernel, which `target` names.
     pub versions: Vec<VersionView>,
     pub list_error: Option<String>,
@@ -64,18 +66,38 @@ pub async fn read(cluster: &Cluster, record: &Record, nodes: &[NodeView]) -> Res
     let soak = nodes.iter().filter_map(|node| Some(node.rules.as_ref()?.soak())).max().unwrap_or_default();
     let mut entries: Vec<_> = record.rounds(soak).filter(|entry| !has_lapsed(entry)).collect();
     entries.sort_by_key(|entry| Reverse(entry.start.map(|round| round.began)));
-    Ok(entries.iter().map(|entry| RoundView::new(entry, lists.get(entry.id), nodes, now)).collect())
+    Ok(entries.iter().map(|entry| RoundView::new(entry, record, lists.get(entry.id), nodes, now)).collect())
+}
+
+fn trouble_of(round: &Round<'_>, record: &Record) -> Vec<String> {
+    let soaks = record.open_soaks().filter(|(proof, _)| proof.id() == *round.id);
+    let of_soaks = soaks.filter_map(|(_, soak)| Some((&soak.node, soak.trouble.as_ref()?)));
+    let of_watch = record.watch(round.id).into_iter().flat_map(|watch| &watch.with).map(|it| (&it.node, &it.text));
+    let of_ban = if let RoundStatus::Failed(ban) = round.status {
+        ban.reason.as_ref().map(|why| (&ban.node, why))
+    } else {
+        None
+    };
+    let by_node: BTreeMap<_, _> = of_watch.chain(of_soaks).chain(of_ban).collect();
+    by_node.into_iter().map(|(node, text)| one_line(&format!("{node}: {text}"))).collect()
 }
 
 impl RoundView {
-    fn new(entry: &Round<'_>, list: Option<&Result<List, NoList>>, nodes: &[NodeView], now: Timestamp) -> Self {
+    fn new(
+        entry: &Round<'_>,
+        record: &Record,
+        list: Option<&Result<List, NoList>>,
+        nodes: &[NodeView],
+        now: Timestamp,
+    ) -> Self {
         let (state, soak_ends, booted) = match entry.status {
             RoundStatus::Trying => (RoundState::Trying, None, false),
             RoundStatus::AwaitingBoot { .. } => (RoundState::AwaitingBoot, None, false),
-            RoundStatus::Verified { soaked, booted } if soaked.is_some_and(|end| now < end) => {
-                (RoundState::Soaking, soaked, booted)
+            RoundStatus::Verified { soak, booted } => {
+                let state =
+                    if soak.is_some_and(|end| !end.is_over(now)) { RoundState::Soaking } else { RoundState::Proven };
+                (state, soak.map(SoakEnd::expected), booted)
             }
-            RoundStatus::Verified { soaked, booted } => (RoundState::Proven, soaked, booted),
             RoundStatus::Failed { .. } => (RoundState::Banned, None, false),
         };
         let runs_it = |running: &String| running.split(", ").any(|part| part == entry.label());
@@ -90,6 +112,7 @@ impl RoundView {
             first_node: entry.first_node().cloned(),
             booted,
             soak_ends,
+            trouble: trouble_of(entry, record),
             versions: list.and_then(|list| list.as_ref().ok()).map(versions_of).unwrap_or_default(),
             list_error: list.and_then(|list| list.as_ref().err()).map(ToString::to_string),
             nodes_with_it: nodes.iter().filter(has_it).count(),
@@ -123,6 +146,11 @@ impl RoundView {
             (RoundState::Banned, _) => format!("banned, as it failed on {node}"),
         };
         let list = self.list_error.as_ref().map(|why| format!("; its list cannot be read: {why}")).unwrap_or_default();
-        one_line(&format!("{what}: {state}; {} of {} nodes have it{list}", self.nodes_with_it, self.nodes_in_pool))
+        let trouble =
+            if self.trouble.is_empty() { String::new() } else { format!("; trouble on {}", few(&self.trouble)) };
+        one_line(&format!(
+            "{what}: {state}; {} of {} nodes have it{list}{trouble}",
+            self.nodes_with_it, self.nodes_in_pool
+        ))
     }
 }

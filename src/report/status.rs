@@ -5,7 +5,7 @@ use crate::{
     host::{files, places::Places},
     rollout::{
         format::{Stored, decode},
-        names::{NodeName, Pool, TargetId},
+        names::{MachineKind, NodeName, Pool, TargetId},
         node::{DrainMode, DrainStep, Maintenance, Phase, Stage, Turn},
         pool::{Emergency, Pause},
         round::{Choice, Lacking},
@@ -33,6 +33,7 @@ pub struct Status {
     /// The pause is in a file of the host, and only a command there can end it.
     pub paused_on_host: bool,
     pub source: String,
+    pub machine_kind: Option<MachineKind>,
     pub running: Option<String>,
     pub pending: Option<Pending>,
     pub held_back: Vec<String>,

@@ -37,6 +37,10 @@ identifier!(Uid);
 identifier!(BootId);
 identifier!(Zone);
 identifier!(
+    /// Machines on which a kernel, an image or a driver behaves alike. It lists what they have in common.
+    MachineKind
+);
+identifier!(
     /// Names both a Lease and a label value.
     Pool
 );
@@ -65,6 +69,11 @@ impl TargetId {
 
     pub fn is_reboot(&self) -> bool {
         self.starts_with(Self::REBOOT)
+    }
+
+    /// Stands for a round of updates that have no version.
+    pub fn without_version() -> Self {
+        Self::of_reboot("")
     }
 
     /// For a change that keeps the release, such as a layered package.

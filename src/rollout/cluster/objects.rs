@@ -78,6 +78,11 @@ impl Node {
         self.has("Ready")
     }
 
+    /// `None` if it is Ready.
+    pub fn not_ready_since(&self, now: Timestamp) -> Option<Timestamp> {
+        (!self.is_ready()).then(|| self.conditions.get("Ready").and_then(|ready| ready.changed).unwrap_or(now))
+    }
+
     pub fn is_down(&self) -> bool {
         self.cordoned || self.is_being_deleted || !self.is_ready()
     }

@@ -66,6 +66,9 @@ impl Pass<'_> {
                 Err(nodes) => _ = behind.insert(id, nodes),
             }
         }
+        for (proof, soak) in record.open_soaks() {
+            behind.entry(proof.id()).or_insert_with(|| vec![soak.node.clone()]);
+        }
         // Nothing says since when, so the delay starts when it is first seen.
         if let Some(release) = census.release_without_round() {
             let seen = known.finished.get(release).copied().or(census.is_at_rest().then_some(self.now.shared()));

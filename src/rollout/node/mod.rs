@@ -9,13 +9,15 @@ mod health;
 mod maintenance;
 mod mark;
 mod reboots;
+mod signals;
 mod stage;
 mod state;
 mod stored;
 mod surge;
 mod turn;
+mod watch;
 
 pub use self::{
     applications::*, control_plane::*, departing::*, drain::*, edit::*, health::*, maintenance::*, mark::*, reboots::*,
-    stage::*, state::*, surge::*, turn::*,
+    signals::*, stage::*, state::*, surge::*, turn::*, watch::*,
 };

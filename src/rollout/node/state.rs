@@ -1,6 +1,6 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
-use super::{Reboots, Stage, Turn};
+use super::{OnWatch, Reboots, Stage, Turn};
 use crate::rollout::{
     cluster::Namespaced,
     format::Stored,
@@ -27,6 +27,8 @@ pub struct State {
     #[serde(rename = "hold", default, with = "super::stored")]
     pub turn: Option<Turn>,
     pub backoff: Option<Backoff>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Box<OnWatch>>,
     /// Triggers that have had their reboot or install. Each is ignored until it has been seen clear.
     #[serde(rename = "spent")]
     pub handled: BTreeSet<TargetId>,

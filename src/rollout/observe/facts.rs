@@ -3,7 +3,7 @@
 use crate::rollout::{
     cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
-    node::{Obstacles, Question, Sight},
+    node::{Devices, Obstacles, Question, Sight, Signals},
     policy::{Hook, Published},
     pool::{FollowedNode, FollowsLabel, Lease, Orders},
     round::{List, NoList},
@@ -33,6 +33,13 @@ pub enum Query {
     /// Every marked Node, in any pool, by a consistent list.
     Marks,
     Peer(NodeName),
+    WholePeer(NodeName),
+    /// The devices in this node's ResourceSlices.
+    Slices,
+    /// What the host itself shows of its health.
+    Signals,
+    /// The kernel's last words before this boot.
+    LastCrash,
     ControlPlane,
     /// The versions in these sets of packages.
     Lists(Pool, Vec<TargetId>),
@@ -82,6 +89,8 @@ impl Query {
         !matches!(
             self,
             Self::Mounts
+                | Self::Signals
+                | Self::LastCrash
                 | Self::Blockers
                 | Self::Running
                 | Self::BootFailure
@@ -109,6 +118,10 @@ pub enum Fact {
     Nodes(Vec<Node>),
     /// `None` if the Node is deleted.
     Peer(Option<Uid>),
+    WholePeer(Option<Node>),
+    /// `None` if the cluster has none, or does not show them.
+    Slices(Option<Devices>),
+    Signals(Signals),
     /// The other control-plane nodes.
     ControlPlane(Vec<(Node, Sight)>),
     /// Leaves out owners that we may not read.

@@ -22,6 +22,10 @@ pub struct Inputs {
     /// The one that the source was last given.
     pub guide: Option<KnownRounds>,
     pub requests: Requests,
+    /// The architecture, the CPU's vendor and the drivers that make this host's kind.
+    pub hardware: String,
+    /// The boot before this one ended in order, as when an admin reboots.
+    pub was_shut_down: bool,
     /// Why the state cannot be saved.
     pub disk_fault: Option<String>,
     /// What keeps a read from being answered, other than an outage, and since what uptime.

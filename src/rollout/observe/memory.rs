@@ -3,14 +3,17 @@
 use super::Query;
 use crate::rollout::{
     cluster::Namespaced,
-    names::{NodeName, Pool, TargetId},
+    names::{NodeName, Pool, TargetId, Uid},
     node::{DrainMemory, HealthSnapshot, Maintenance, State, SurgeMemory},
     pool::{Broken, Level, Ticket},
     round::{List, NoList, Version, Versions},
     status::RingWait,
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Memory {
@@ -29,6 +32,7 @@ pub struct Memory {
     pub queue: QueueMemory,
     pub gates: GateMemory,
     pub turn: TurnMemory,
+    pub watch: WatchMemory,
     pub drain: DrainMemory,
     pub surge: SurgeMemory,
 }
@@ -92,6 +96,22 @@ pub struct TurnMemory {
     pub container_fault: Option<String>,
     /// Since when the node has been healthy, and looked exactly like this.
     pub steady: Option<(HealthSnapshot, Duration)>,
+}
+
+/// The times are uptimes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WatchMemory {
+    /// Since when it has been in service and healthy, beyond what the state has counted.
+    pub healthy_since: Option<Duration>,
+    pub trouble_since: Option<Duration>,
+    /// For each pod: its count of restarts, and when that was lately seen to grow.
+    pub restarts: BTreeMap<Uid, (u32, Vec<Duration>)>,
+    pub slices_read: Option<Duration>,
+    /// When the host came back from a crash, until the pool has been told.
+    pub crashed: Option<Timestamp>,
+    pub peers_read: Option<Duration>,
+    /// Peers that are down, and of which no watch needs to hear more.
+    pub peers_seen_down: BTreeSet<NodeName>,
 }
 
 /// Whether the staged release keeps a source from finding the one that is wanted.
@@ -216,6 +236,9 @@ impl Memory {
         self.turn.outage += duration;
         self.drain.postpone(duration);
         self.turn.steady = None;
+        for since in self.watch.healthy_since.iter_mut().chain(&mut self.watch.trouble_since) {
+            *since += duration;
+        }
     }
 
     pub fn reboot_answered(&mut self, refusal: Option<String>, at: Duration) {
@@ -229,7 +252,7 @@ impl Memory {
     pub fn state_changed(&mut self, old: &State, new: &State) {
         match (&old.turn, &new.turn) {
             (Some(_), None) => (self.queue, self.turn, self.drain) = Default::default(),
-            (None, Some(_)) => (self.queue.ticket, self.queue.bell_watch, self.gates) = Default::default(),
+            (None, Some(_)) => (self.queue.ticket, self.queue.bell_watch, self.gates, self.watch) = Default::default(),
             (Some(_), Some(_)) | (None, None) => {}
         }
     }

@@ -12,7 +12,8 @@ pub use self::{calendar::*, days::*, follows::*, published::*, schedule::*, waiv
 
 use super::names::Pool;
 use crate::rollout::{
-    cluster::{KuredPlace, Selector},
+    cluster::{KuredPlace, Node, Selector},
+    names::MachineKind,
     round::{Exclusions, Rules},
 };
 use std::{
@@ -42,6 +43,8 @@ pub struct Policy {
     pub soak: Duration,
     pub reclaim_after: Duration,
     pub zone_label: String,
+    /// The Node label that tells kinds of machine apart, beside their hardware.
+    pub kind_label: Option<String>,
     pub upgrade_cordoned: bool,
     pub drain: DrainPolicy,
     pub reboot_timeout: Duration,
@@ -76,6 +79,8 @@ pub struct DrainPolicy {
 pub struct HealthPolicy {
     pub settle: Duration,
     pub timeout: Duration,
+    /// How long after its turn a node goes on judging itself.
+    pub watch: Duration,
     pub ignore: Vec<Selector>,
     pub rollback: bool,
 }
@@ -107,6 +112,13 @@ pub enum Checkpoint {
 pub enum Hook {
     At(Checkpoint),
     GiveWay,
+}
+
+impl Policy {
+    pub fn machine_kind(&self, hardware: &str, node: &Node) -> MachineKind {
+        let label = self.kind_label.as_ref().and_then(|key| node.labels.get(key));
+        MachineKind::new(label.map_or(hardware.into(), |label| format!("{hardware} ({label})")))
+    }
 }
 
 impl Checkpoint {

@@ -120,8 +120,13 @@ impl Record {
             .collect();
         let Self { halt, unbooted, failed, followed, bans_lifted, orders, .. } = self;
         let pause = pause.map(|pause| (&pause.reason, pause.until));
-        stable_hash(&json!([proven, notable, halt, unbooted, failed, followed, bans_lifted, orders, pause]).to_string())
-            as u32
+        let mut text =
+            json!([proven, notable, halt, unbooted, failed, followed, bans_lifted, orders, pause]).to_string();
+        // While no node has trouble, 0.1.0 comes to the same digest.
+        for watch in self.watches.iter().filter(|watch| !watch.with.is_empty()) {
+            text += &json!([watch.with, watch.without, watch.broken_anyway, watch.answered]).to_string();
+        }
+        stable_hash(&text) as u32
     }
 
     fn ringers(&self) -> usize {

@@ -12,9 +12,11 @@ pub mod ring;
 mod rounds;
 mod runs;
 mod slots;
+mod soak;
 mod survey;
+mod watch;
 
 pub use self::{
     bell::*, emergency::*, newer::*, orders::*, pause::*, proofs::*, queue::*, record::*, ring::*, rounds::*, runs::*,
-    slots::*, survey::*,
+    slots::*, soak::*, survey::*, watch::*,
 };

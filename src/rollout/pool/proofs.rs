@@ -1,11 +1,11 @@
 //! Which updates a first node has proven, and which are banned.
 
 use super::{
-    Ban, Candidate, Holder, LONGEST_WAIT_FOR_BOOT, Progress, Proven, Record, RoundStart, Unbooted, Unknown,
+    Ban, Candidate, Holder, LONGEST_WAIT_FOR_BOOT, NO_VERDICT, Progress, Proven, Record, RoundStart, Unbooted, Unknown,
     slots::push_bounded,
 };
 use crate::rollout::{
-    names::{NodeName, TargetId},
+    names::{MachineKind, NodeName, TargetId},
     round::{Blame, Standing},
     target::{Proof, Target},
     time::after,
@@ -23,7 +23,7 @@ pub const MOST_SOAKING: usize = MOST_PROOFS / 2;
 const LONGEST_BAN_REASON: usize = 200;
 
 impl Ban {
-    fn new(update: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
+    pub(super) fn new(update: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
         let (until_verified, listed, replaced, round, unknown) = Default::default();
         Self { update: update.clone(), node: node.clone(), reason, until_verified, listed, replaced, round, unknown }
@@ -39,20 +39,20 @@ impl Ban {
     }
 }
 
-impl Proven {
-    /// The later of the first node's `soak` and the reader's own.
-    pub fn soak_end(&self, soak: Duration) -> Option<Timestamp> {
-        // Without a soak, a peer's clock being ahead must not make one.
-        (!soak.is_zero() || self.soaked > self.first).then(|| self.soaked.max(after(self.first, soak)))
-    }
-}
-
 /// One update that a node has come through.
 pub struct Passed {
     /// `None` for an update without a version.
     pub id: Option<TargetId>,
     pub round: Option<RoundStart>,
     pub booted: bool,
+    pub node: NodeName,
+    pub machine: Option<MachineKind>,
+}
+
+impl Passed {
+    pub fn id(&self) -> TargetId {
+        self.id.clone().unwrap_or_else(TargetId::without_version)
+    }
 }
 
 impl Record {
@@ -67,15 +67,16 @@ impl Record {
     }
 
     pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
-        match candidate.target.proof() {
+        let proof = match candidate.target.proof() {
             Proof::Version(id) => self.proof_of(id),
             Proof::Set => self.proof_of(candidate.proven_by.as_ref()?),
             Proof::Round => self.proof_without_version(candidate),
             Proof::Needless => None,
-        }
+        };
+        proof.filter(|proof| proof.covers(candidate.machine.as_ref()))
     }
 
-    /// No node has yet come through this candidate's update.
+    /// No machine of its kind has yet come through this candidate's update.
     pub fn is_first(&self, candidate: &Candidate) -> bool {
         match candidate.target.proof() {
             // Only the node itself has compared its versions with the lists.
@@ -85,35 +86,42 @@ impl Record {
         }
     }
 
-    /// Notes that a node has come through the update that it took its slot for.
-    pub fn prove(&mut self, holder: &Holder, booted: bool, now: Timestamp, soak: Duration) {
+    /// What a node proves by coming through the update that it took its slot for.
+    pub fn passed_by(&self, holder: &Holder, booted: bool) -> Option<Passed> {
         let node = &holder.node;
         let id = match (node.target.proof(), &node.proven_by) {
-            (Proof::Needless, _) => return,
-            (Proof::Set, Some(round)) if self.proof_of(round).is_none() => return,
-            (Proof::Set, Some(round)) => Some(round.clone()),
+            (Proof::Needless, _) => return None,
+            (Proof::Set, Some(_)) => self.proof_for(node)?.update.clone(),
             (Proof::Set | Proof::Version(_), _) => Some(node.target.id.clone()),
             (Proof::Round, _) => None,
         };
-        if id.is_none() && self.proof_without_version(node).is_none() {
-            self.proven.retain(|proven| proven.update.is_some());
-        }
-        self.add_proof(Passed { id, round: holder.round.clone(), booted }, now, soak);
+        Some(Passed { id, round: holder.round.clone(), booted, node: node.name.clone(), machine: node.machine.clone() })
     }
 
-    /// A proof that is there already only counts as used, so that it is forgotten last.
-    pub fn add_proof(&mut self, Passed { id, round, booted }: Passed, now: Timestamp, soak: Duration) {
-        if let Some(round) = &round {
-            let is_replaced = |ban: &&mut Ban| ban.replaced.is_empty() && round.replaces.contains(&ban.update);
-            self.failed.iter_mut().filter(is_replaced).for_each(|ban| ban.replaced = round.renews.clone());
+    /// An earlier round without a version says nothing about this candidate's.
+    pub fn forget_round_before(&mut self, candidate: &Candidate) {
+        if candidate.target.proof() == Proof::Round && self.proof_without_version(candidate).is_none() {
+            self.proven.retain(|proven| proven.update.is_some());
+            self.watches.retain(|watch| watch.id != TargetId::without_version());
         }
-        let known = self.proven.iter().position(|proven| proven.update == id).map(|index| self.proven.remove(index));
-        let first = now;
-        let latest = now;
-        let soaked = after(now, soak);
-        let unknown = Unknown::new();
-        let new = Proven { update: id, first, latest, soaked, round, booted, unknown };
-        self.proven.push(known.map_or(new, |known| Proven { latest, ..known }));
+    }
+
+    /// The first node of its kind begins a soak. Any other only uses the proof, which is then forgotten last.
+    pub fn add_proof(&mut self, passed: Passed, now: Timestamp, soak: Duration) {
+        let id = passed.id();
+        let Passed { id: update, round, booted, node, machine } = passed;
+        let known = self.proven.extract_if(.., |proven| proven.update == update).next();
+        let is_first = known.as_ref().is_none_or(|known| !known.covers(machine.as_ref()));
+        let (soaks, unknown) = Default::default();
+        let new = Proven { update, first: now, latest: now, soaked: NO_VERDICT, soaks, round, booted, unknown };
+        let mut proof = known.map_or(new, |known| Proven { latest: now, ..known });
+        if is_first {
+            proof.begin_soak(&node, machine, after(now, soak));
+        }
+        self.proven.push(proof);
+        if is_first && soak.is_zero() {
+            self.pass_soak(&id, &node, now);
+        }
         while self.proven.len() > MOST_PROOFS {
             let older = &self.proven[..self.proven.len() - 1];
             let forgotten = self.proven.remove(older.iter().position(|proven| proven.soaked <= now).unwrap_or(0));
@@ -148,12 +156,13 @@ impl Record {
     }
 
     /// Only a ban whose versions have been replaced makes room for it.
-    fn add_ban(&mut self, ban: Ban) {
+    pub(super) fn add_ban(&mut self, ban: Ban) {
         let oldest_replaced = self.failed.iter().position(|ban| !ban.replaced.is_empty());
         if let Some(index) = oldest_replaced.filter(|_| self.failed.len() >= MOST_BANS) {
             self.failed.remove(index);
         }
         self.proven.retain(|proven| proven.update.as_ref() != Some(&ban.update));
+        self.watches.retain(|watch| watch.id != ban.update);
         self.failed.push(ban);
     }
 

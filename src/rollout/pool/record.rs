@@ -1,11 +1,11 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
 
-use super::{Bell, FollowedProgress, Pause, PoolCount, RoundStart, Unbooted, UnknownValues, pause};
+use super::{Bell, FollowedProgress, Pause, PoolCount, RoundStart, Soak, Unbooted, UnknownValues, Watch, pause};
 use crate::rollout::{
     cluster::{Labels, Revision, Role},
     format::{Stored, Unreadable, decode},
-    names::{NodeName, Pool, TargetId, Uid, Zone},
+    names::{MachineKind, NodeName, Pool, TargetId, Uid, Zone},
     target::Target,
     text::one_line,
 };
@@ -46,6 +46,8 @@ pub struct Record {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Ban>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<Watch>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "excused")]
     pub exemptions: Vec<Exemption>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -71,6 +73,9 @@ pub struct Candidate {
     pub role: Role,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<Zone>,
+    /// Only for an update that needs a first node of each kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineKind>,
     pub target: Target,
     /// Its own `max-unavailable`, in nodes.
     pub limit: usize,
@@ -165,7 +170,11 @@ pub struct Proven {
     pub update: Option<TargetId>,
     pub first: Timestamp,
     pub latest: Timestamp,
+    /// When the first of its soaks passed. Until then it is far away, so that 0.1.0 waits.
     pub soaked: Timestamp,
+    /// Without any, it holds for every machine from `soaked` on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub soaks: Vec<Soak>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<RoundStart>,
     /// Its first node rebooted with it.

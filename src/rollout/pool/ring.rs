@@ -157,7 +157,7 @@ impl Proven {
     }
 
     pub fn label(&self) -> &str {
-        self.round.as_ref().map_or(self.update.as_deref().unwrap_or_default(), |round| &round.label)
+        self.round.as_ref().map_or(self.update.as_deref().unwrap_or("a reboot"), |round| &round.label)
     }
 }
 

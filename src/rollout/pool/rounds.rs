@@ -1,8 +1,8 @@
 //! The rounds in the record: who goes first on what, and how far each has come.
 
-use super::{Ban, Holder, Record, Unknown};
+use super::{Ban, Holder, Record, SoakEnd, Unknown};
 use crate::rollout::{
-    names::{NodeName, TargetId},
+    names::{MachineKind, NodeName, TargetId},
     time::DAY,
 };
 use jiff::Timestamp;
@@ -54,7 +54,7 @@ pub enum RoundStatus<'a> {
     },
     /// Its soak may still be running.
     Verified {
-        soaked: Option<Timestamp>,
+        soak: Option<SoakEnd<'a>>,
         booted: bool,
     },
     Failed(&'a Ban),
@@ -75,7 +75,11 @@ impl Round<'_> {
     }
 
     pub fn first_node(&self) -> Option<&NodeName> {
-        if let RoundStatus::Failed(ban) = self.status { Some(&ban.node) } else { self.start.map(|start| &start.node) }
+        match self.status {
+            RoundStatus::Failed(ban) => Some(&ban.node),
+            RoundStatus::Verified { soak: Some(SoakEnd::AtVerdict(soak)), .. } => Some(&soak.node),
+            _ => self.start.map(|start| &start.node),
+        }
     }
 }
 
@@ -89,8 +93,13 @@ impl Holder {
 impl Record {
     /// Every round that has versions: those that are proven first, and within each kind the oldest.
     pub fn rounds(&self, soak: Duration) -> impl Iterator<Item = Round<'_>> {
-        let verified = self.proven.iter().filter_map(move |proven| {
-            let status = RoundStatus::Verified { soaked: proven.soak_end(soak), booted: proven.booted };
+        self.rounds_for(None, soak)
+    }
+
+    /// The same, without the proofs that hold only for other kinds of machine.
+    pub fn rounds_for(&self, machine: Option<&MachineKind>, soak: Duration) -> impl Iterator<Item = Round<'_>> {
+        let verified = self.proven.iter().filter(move |proven| proven.covers(machine)).filter_map(move |proven| {
+            let status = RoundStatus::Verified { soak: proven.soak_end(soak, machine), booted: proven.booted };
             Some(Round { id: proven.update.as_ref()?, start: proven.round.as_ref(), status })
         });
         let unbooted = self.unbooted.iter().map(|unbooted| {

@@ -28,6 +28,11 @@ pub fn is_kernel(package: &str) -> bool {
     matches_any(KERNELS, package)
 }
 
+/// A kernel, a driver, firmware or a boot loader.
+pub fn meets_hardware(package: &str) -> bool {
+    is_kernel(package) || is_named_after_kernel(package) || Role::of(package).is_some_and(|role| role != Role::Runtime)
+}
+
 /// dpkg has one such package for each kernel: `linux-modules-6.8.0-50-generic`, and not `linux-base`.
 pub fn is_named_after_kernel(package: &str) -> bool {
     let is_release = |part: &str| part.starts_with(|c: char| c.is_ascii_digit()) && part.contains('.');

@@ -15,8 +15,9 @@ pub struct Outlook<'a> {
     pub under_way: Vec<Timestamp>,
     /// The nodes that wait, in groups that may be out together: how many, and how many at once. That of the holders is first.
     pub groups: Vec<(usize, usize)>,
-    /// `Some` if a first node has yet to prove the update.
-    pub soak: Option<Duration>,
+    /// Those that have yet to prove the update, one after another. Their soaks run side by side.
+    pub first_nodes: usize,
+    pub soak: Duration,
     pub turn: Duration,
     /// The part of a turn for which the window must be open.
     pub in_window: Duration,
@@ -38,13 +39,14 @@ impl Outlook<'_> {
         let mut groups: Vec<_> = self.groups.iter().copied().filter(|(nodes, _)| *nodes > 0).collect();
         let mut free = self.resumes.max(self.now);
         let last = |slots: &[Timestamp], free: Timestamp| slots.iter().copied().fold(free, Timestamp::max);
-        if let (Some(soak), Some((waiting, _))) = (self.soak, groups.first_mut()) {
-            if slots.is_empty() {
-                slots.push(schedule.end_of_turn(free)?);
+        if self.first_nodes > 0 && !groups.is_empty() {
+            for _ in slots.len()..self.first_nodes {
+                let Some((waiting, _)) = groups.iter_mut().find(|(nodes, _)| *nodes > 0) else { break };
+                slots = vec![schedule.end_of_turn(last(&slots, free))?];
                 *waiting -= 1;
             }
             if groups.iter().any(|(nodes, _)| *nodes > 0) {
-                free = after(last(&slots, self.now), soak).max(free);
+                free = after(last(&slots, self.now), self.soak).max(free);
             }
         }
         for (nodes, at_once) in groups {

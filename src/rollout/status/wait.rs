@@ -77,7 +77,11 @@ pub enum Wait {
         holders: Vec<NodeName>,
         conflict: Conflict,
     },
-    Soak(Timestamp),
+    Soak {
+        until: Timestamp,
+        /// What made it begin again, and where.
+        trouble: Option<(NodeName, String)>,
+    },
     FirstNode {
         node: NodeName,
         update: String,
@@ -155,7 +159,7 @@ impl Wait {
             Self::BlockingPods(_) | Self::UnownedPods(_) => "blocking-pod",
             Self::Blockers(_) => "inhibitor",
             Self::Queue | Self::Turn(_) | Self::Slot { .. } => "slot",
-            Self::Soak(_) => "soak",
+            Self::Soak { .. } => "soak",
             Self::FirstNode { .. } => "first-node",
             Self::List { .. } => "round-list",
             Self::HeldBack(_) => "held-back",
@@ -324,7 +328,10 @@ impl fmt::Display for Wait {
                 };
                 write!(f, "a slot: held by {}{rule}", few(holders))
             }
-            Self::Soak(until) => write!(f, "the first node to soak until {}", show_instant(*until)),
+            Self::Soak { until, trouble } => {
+                write!(f, "the first node to soak until {}", show_instant(*until))?;
+                trouble.iter().try_for_each(|(node, why)| write!(f, "; it began again on {node}: {why}"))
+            }
             Self::FirstNode { node, update } => write!(f, "{node}, the first node, to finish with {update}"),
             Self::List { update, why, until: Some(until) } => write!(
                 f,

@@ -90,7 +90,7 @@ fn a_kernel_skips_its_soak_only_if_it_is_the_fix() {
 #[test]
 fn it_keeps_a_pause_a_halt_and_a_ban_and_waives_the_minimum_age() {
     for (settings, wait) in [("update.min-age = '1d'", "reboot"), ("update.ban = ['new']", "held-back")] {
-        let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings };
+        let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings, stopped: Vec::new() };
         pool.world.expedite(pool.now(), &[]);
         pool.world.lease.pause = Some(Pause { reason: String::new(), until: None });
         assert_ne!(pool.waits(0), "reboot");
@@ -126,7 +126,12 @@ fn a_reboot_request_that_waits_for_the_window_does_not_hide_a_fix() {
 #[test]
 fn a_release_that_is_kept_makes_way_for_the_one_that_is_named() {
     for (fix, is_kept) in [("4600.*", false), ("openssl", true)] {
-        let mut pool = Pool { world: World::new(1, Quality::Good), time: MINUTE, settings: "update.min-age = '1d'" };
+        let mut pool = Pool {
+            world: World::new(1, Quality::Good),
+            time: MINUTE,
+            settings: "update.min-age = '1d'",
+            stopped: Vec::new(),
+        };
         pool.world.expedite(pool.now(), &[fix]);
         assert_eq!(pool.waits(0), "held-back");
         assert_eq!(pool.world.hosts[0].state.pending.as_ref().unwrap().is_kept, is_kept);

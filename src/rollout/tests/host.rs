@@ -8,7 +8,7 @@ use crate::rollout::{
     cluster::{Node, Pod, Truth},
     job::{Done, Job, JobError, JobId, JobResult},
     names::{BootId, TargetId},
-    node::State,
+    node::{Devices, Signals, State},
     observe::{Fact, Facts, Inputs, Memory, Mount, Query, Run},
     round::{KnownRounds, Scheme},
     source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
@@ -59,6 +59,8 @@ pub struct Host {
     /// Network mounts, which outlive their pods.
     pub mounts: Vec<Mount>,
     pub configuration_mistake: Option<String>,
+    pub signals: Signals,
+    pub slices: Option<Devices>,
     pub power: Power,
     pub software: Software,
     pub packages: Option<Packages>,
@@ -66,6 +68,8 @@ pub struct Host {
     pub kernel: Option<(Target, bool)>,
     /// It has begun to install the update, or to boot it.
     pub has_tried: bool,
+    /// It has truly been healthy for a whole soak.
+    pub has_soaked: bool,
     /// Its daemon has been told of the pool's freeze.
     pub has_seen_freeze: bool,
     /// The install names that kernel as its reason to reboot.
@@ -107,11 +111,14 @@ impl Host {
             pods: vec![pod("web")],
             mounts: Vec::new(),
             configuration_mistake: None,
+            signals: Signals::default(),
+            slices: None,
             power: Power::Up,
             software: Software::Offered(kind),
             packages,
             kernel: None,
             has_tried: false,
+            has_soaked: false,
             has_seen_freeze: false,
             installs_kernel: false,
             boot_order: BootOrder::Usual,
@@ -242,7 +249,7 @@ impl Host {
     }
 
     pub fn restart_daemon(&mut self) {
-        let mut inputs = Inputs::default();
+        let mut inputs = Inputs { hardware: self.inputs.hardware.clone(), ..Inputs::default() };
         inputs.requests.resume = self.inputs.requests.resume;
         (self.inputs, self.memory, self.facts, self.stale_watches) =
             (inputs, Memory::default(), Facts::default(), Vec::new());

@@ -20,7 +20,7 @@ pub fn request(until: Option<Timestamp>) -> Maintenance {
 }
 
 fn handed_over(until: Option<Timestamp>) -> Pool {
-    let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings: "" };
+    let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings: "", stopped: Vec::new() };
     pool.world.maintain(0, Some(request(until)));
     assert_eq!(pool.waits(0), "maintenance");
     assert!(pool.world.hosts[0].node.is_handed_over() && pool.world.hosts[0].pods.is_empty());
@@ -29,7 +29,7 @@ fn handed_over(until: Option<Timestamp>) -> Pool {
 
 #[test]
 fn it_ignores_the_window_and_an_admins_cordon_and_keeps_a_pause() {
-    let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings: "" };
+    let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings: "", stopped: Vec::new() };
     (pool.world.policy, pool.world.hosts[0].node.cordoned) = (Published::Good(FREEZE.into()), true);
     pool.world.maintain(0, Some(request(None)));
     pool.world.lease.pause = Some(Pause { reason: String::new(), until: None });
@@ -106,7 +106,7 @@ fn a_new_request_is_not_answered_by_the_turn_of_the_last() {
 #[test]
 fn it_goes_before_a_full_queue_of_updates() {
     let (size, late) = (PLACES + 2, PLACES + 1);
-    let mut pool = Pool { world: World::new(size, Quality::Good), time: MINUTE, settings: "" };
+    let mut pool = Pool { world: World::new(size, Quality::Good), time: MINUTE, settings: "", stopped: Vec::new() };
     (0..late).for_each(|index| _ = pool.waits(index));
     pool.world.maintain(late, Some(request(None)));
     assert_eq!(pool.waits(late), "slot");

@@ -8,6 +8,8 @@ mod control_plane;
 mod diagram;
 mod emergencies;
 mod estimates;
+mod evidence;
+mod false_alarms;
 mod field_cases;
 mod formats;
 mod host;

@@ -54,6 +54,8 @@ pub enum Order {
     Cancel,
     /// No order, but as free to come at any moment.
     Followed(Staging),
+    /// No order either: the kernel of a node in its soak has an oops.
+    Oops,
     /// For the first host, as are the rest.
     Maintain,
     /// Sees that it is safe, and begins the work.
@@ -134,7 +136,8 @@ impl Rollout {
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
     fn settle(&self, mut world: World) -> Result<(), &'static str> {
         let quality = world.quality;
-        world.policy = Published::Absent;
+        (world.policy, world.verdicts) = (Published::Absent, None);
+        world.hosts.iter_mut().for_each(|host| host.signals = Default::default());
         end_maintenance(&mut world);
         if world.followed.is_some() {
             let is_lost = self.search.orders.contains(&Order::Followed(Staging::LeaseLost));
@@ -226,6 +229,12 @@ impl Rollout {
                     Order::Expedite(packages) => world.expedite(START, packages),
                     Order::Followed(staging) => staging.show_to(world),
                     Order::Cancel => world.orders = Default::default(),
+                    Order::Oops => {
+                        let is_soaking = |host: &&mut Host| {
+                            host.state.watch.is_some() && host.state.turn.is_none() && !host.has_soaked
+                        };
+                        world.hosts.iter_mut().find(is_soaking)?.signals.taint = Some(super::evidence::OOPS);
+                    }
                     Order::Maintain => world.maintain(0, Some(request(None))),
                     Order::BeginWork => {
                         world.hosts[0].is_in_hands = world.hosts[0].node.is_handed_over().then_some(true)?

@@ -9,9 +9,9 @@ use crate::rollout::{
     job::{Job, JobError, JobId},
     machine::Action,
     node::{DrainStep, Stage, State, StrayCheck, Turn},
-    observe::{Fact, Facts, Freshness, Query},
+    observe::{Fact, Facts, Freshness, Query, WatchMemory},
     policy::Policy,
-    pool::{Lease, Pause, PoolCount, Record},
+    pool::{Lease, NO_VERDICT, Pause, PoolCount, Record},
     time::{DAY, MINUTE, Now, after},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -142,9 +142,11 @@ impl Moment {
             (host.memory.queue.slot_free, host.memory.queue.next_holder_check) =
                 (Some((ahead.unwrap_or_default(), Duration::ZERO)), Some(Duration::ZERO));
         }
+        host.memory.watch.peers_read = Some(Duration::ZERO);
         let next = self.world.think(index, policy, &mut now(index, 0));
         let Host { memory, state, facts, .. } = &mut self.world.hosts[index];
         (memory.queue.seen, memory.queue.next_holder_check, memory.gates.history, state.backoff) = Default::default();
+        (memory.watch.peers_read, memory.watch.slices_read) = (None, None);
         // Time stands still, so what is checked later is the same whenever it was noted.
         (memory.surge.check, memory.request_seen) = (StrayCheck::LastAt(DAY + MINUTE), None);
         memory.queue.slot_free = memory.queue.slot_free.take().and(state.turn.as_ref()).map(|_| Default::default());
@@ -156,16 +158,31 @@ impl Moment {
             Next::Wait(..) => *facts = Facts::default(),
         }
         // These are read again before they next matter.
-        facts.retain(|query, _| !matches!(query, Query::Members | Query::Peer(_) | Query::Lists(..)));
+        facts.retain(|query, _| {
+            !matches!(query, Query::Members | Query::Peer(_) | Query::WholePeer(_) | Query::Lists(..))
+        });
     }
 
-    /// Every soak began long enough ago.
+    /// Every soak began long enough ago, and so did any trouble. Only its first node can give the verdict.
     pub fn pass_soaks(&mut self) -> Option<()> {
         let world = &mut self.world;
-        world.record().proven.iter().find(|proven| proven.first != START)?;
+        let before = (world.hosts.clone(), world.record().clone());
         for proven in &mut world.record_mut().proven {
-            (proven.first, proven.latest, proven.soaked) = (START, START, START);
+            (proven.first, proven.latest) = (START, START);
+            proven.soaked = if proven.soaked == NO_VERDICT { NO_VERDICT } else { START };
+            proven.soaks.iter_mut().filter(|soak| soak.passed).for_each(|soak| soak.due = START);
         }
+        for host in
+            world.hosts.iter_mut().filter(|host| before.1.open_soaks().any(|(_, soak)| soak.node == host.node.name))
+        {
+            let WatchMemory { healthy_since, trouble_since, .. } = &mut host.memory.watch;
+            if let Some(since) = trouble_since {
+                *since = Duration::ZERO;
+            } else if healthy_since.is_some() && !host.has_soaked {
+                (*healthy_since, host.has_soaked) = (Some(Duration::ZERO), true);
+            }
+        }
+        (world.hosts != before.0 || *world.record() != before.1).then_some(())?;
         world.soaked.values_mut().for_each(|end| *end = START);
         bump(&mut world.lease.revision);
         Some(())

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::rollout::{
     observe::Facts,
+    pool::{Pause, Soak},
     round::List,
     status::Wait,
     target::Kind,
@@ -22,6 +23,8 @@ pub struct Pool {
     pub world: World,
     pub time: Duration,
     pub settings: &'static str,
+    /// The hosts whose daemons do not run.
+    pub stopped: Vec<usize>,
 }
 
 impl Pool {
@@ -31,14 +34,31 @@ impl Pool {
             host.packages = Some(Packages::new(kind, installed, mirror));
             host.survey();
         }
-        Self { world, time: MINUTE, settings: SOAK }
+        Self { world, time: MINUTE, settings: SOAK, stopped: Vec::new() }
     }
 
     pub fn wait(&mut self, index: usize) -> Option<Wait> {
         self.time += 20 * SECOND;
+        self.let_first_nodes_judge(index);
         let wait = self.world.run(index, &policy(self.settings), at(after(START, self.time), self.time));
         assert_eq!(self.world.broken, None);
         wait
+    }
+
+    /// Their daemons have run meanwhile. A pause keeps them from doing more than the table asks.
+    fn let_first_nodes_judge(&mut self, but: usize) {
+        let now = at(self.now(), self.time);
+        for index in (0..self.world.hosts.len()).filter(|index| *index != but) {
+            let host = &self.world.hosts[index];
+            let is_due = |soak: &Soak| soak.node == host.node.name && soak.due <= now.shared();
+            let runs = host.state.turn.is_none() && host.node.is_ready() && !host.is_deleted;
+            if runs && !self.stopped.contains(&index) && self.world.record().open_soaks().any(|(_, soak)| is_due(soak))
+            {
+                self.world.hosts[index].inputs.requests.pause = Some(Pause { reason: String::new(), until: None });
+                self.world.run(index, &policy(self.settings), now);
+                self.world.hosts[index].inputs.requests.pause = None;
+            }
+        }
     }
 
     /// The kind of wait that it comes to, once any head start has passed.

@@ -1,6 +1,7 @@
 //! What the searches demand of each act, and of each node that holds a slot.
 
 use super::{
+    evidence::OOPS,
     host::{Host, Power, Quality},
     world::{START, World, later},
 };
@@ -98,6 +99,37 @@ impl World {
                 self.soaked.entry(version.clone()).or_insert(end);
             }
         }
+    }
+
+    pub fn judge_evidence(&mut self, index: usize, action: &Action) {
+        let (Some(mut verdicts), host) = (self.verdicts.clone(), self.hosts[index].clone()) else { return };
+        let kind = &host.inputs.hardware;
+        match action {
+            Action::WriteRecord { record, .. } => {
+                let passed =
+                    |record: &Record| record.proven.iter().flat_map(|it| &it.soaks).filter(|it| it.passed).count();
+                if passed(record) > passed(self.record()) {
+                    self.require(
+                        host.has_soaked && host.signals.taint != Some(OOPS),
+                        "only a healthy first node passes a soak",
+                    );
+                    verdicts.insert(kind.clone());
+                }
+            }
+            Action::Reboot(_) => {
+                let is_alike = |other: &&Host| other.inputs.hardware == *kind && other.node.name != host.node.name;
+                let has_proven_nothing = |other: &Host| other.is_released || other.is_deleted;
+                let spreads =
+                    self.hosts.iter().filter(is_alike).any(|other| other.has_tried && !has_proven_nothing(other));
+                let is_proven = verdicts.contains(kind);
+                self.require(
+                    !spreads || is_proven || self.may_lose_proofs,
+                    "no release spreads before its kind's verdict",
+                );
+            }
+            _ => {}
+        }
+        self.verdicts = Some(verdicts);
     }
 
     fn judge_versions(&mut self, host: &Host, now: Now) {

@@ -52,7 +52,7 @@ impl Rings {
     }
 
     fn of_releases() -> Self {
-        let pool = |settings| Pool { world: World::new(2, Quality::Good), time: MINUTE, settings };
+        let pool = |settings| Pool { world: World::new(2, Quality::Good), time: MINUTE, settings, stopped: Vec::new() };
         Self { staging: pool(""), production: pool(FOLLOWS) }
     }
 
@@ -169,8 +169,12 @@ fn a_node_that_dies_there_during_a_drain_here_stops_the_reboot() {
 #[test]
 fn a_queue_of_dead_nodes_does_not_keep_a_follower_from_hearing_that_a_round_is_finished() {
     let mut rings = Rings::of_releases();
-    rings.production =
-        Pool { world: World::new(7, Quality::Good), time: MINUTE, settings: "rollout.follows = 'staging'" };
+    rings.production = Pool {
+        world: World::new(7, Quality::Good),
+        time: MINUTE,
+        settings: "rollout.follows = 'staging'",
+        stopped: Vec::new(),
+    };
     assert_eq!([rings.staging.waits(0), rings.staging.boots(0)], ["reboot", "nothing"]);
     (0..7).for_each(|index| assert_eq!(rings.after(MINUTE).waits(index), "follows"));
     assert_eq!([rings.staging.waits(1), rings.staging.boots(1)], ["reboot", "nothing"]);

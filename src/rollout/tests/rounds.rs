@@ -220,7 +220,12 @@ fn a_release_obeys_pins_bans_and_the_minimum_age() {
         ("update.ban = ['new', 'a=1']", "held-back", Some("held-back")),
         ("update.min-age = '1d'", "held-back", Some("reboot")),
     ] {
-        let mut pool = Pool { world: World::offering(Kind::LockedRelease, 2, Quality::Good), time: MINUTE, settings };
+        let mut pool = Pool {
+            world: World::offering(Kind::LockedRelease, 2, Quality::Good),
+            time: MINUTE,
+            settings,
+            stopped: Vec::new(),
+        };
         assert_eq!(pool.waits(0), now, "{settings}");
         pool.time += DAY;
         assert_eq!(later.map(|_| pool.waits(0)), later, "{settings}");
@@ -230,7 +235,12 @@ fn a_release_obeys_pins_bans_and_the_minimum_age() {
 
 #[test]
 fn a_release_is_as_old_as_the_pool_has_known_it() {
-    let mut pool = Pool { world: World::new(2, Quality::Good), time: MINUTE, settings: "update.min-age = '1d'" };
+    let mut pool = Pool {
+        world: World::new(2, Quality::Good),
+        time: MINUTE,
+        settings: "update.min-age = '1d'",
+        stopped: Vec::new(),
+    };
     pool.waits(0);
     pool.time += DAY;
     assert_eq!([pool.waits(0), pool.boots(0), pool.waits(1)], ["reboot", "nothing", "reboot"]);

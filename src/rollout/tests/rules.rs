@@ -6,7 +6,7 @@ use crate::rollout::{
     names::{BootId, NodeName, TargetId, Zone},
     node::{Baseline, DrainMemory, Edit, Eviction, Removal, Treatment, is_volume},
     policy::Share,
-    pool::{BidRight, Candidate, Conflict, Holder, PLACES, QueueEntry, Record, stagger},
+    pool::{BidRight, Candidate, Conflict, Holder, PLACES, QueueEntry, Record, SoakEnd, stagger},
     target::{Kind, Target},
     time::{DAY, HOUR, MINUTE, SECOND, after},
 };
@@ -16,6 +16,7 @@ use std::time::Duration;
 fn worker(name: &str) -> Candidate {
     let target = Target::new(Kind::Release, "proven", "");
     Candidate {
+        machine: None,
         name: NodeName::new(name),
         role: Role::Worker,
         zone: None,
@@ -79,11 +80,18 @@ fn without_a_version_each_round_has_a_first_node_and_a_soak() {
     let mut record = Record::default();
     assert!(record.is_first(&trigger(Duration::ZERO)));
     record.prove(&holding(trigger(Duration::ZERO)), true, after(START, MINUTE), HOUR);
+    assert!(!record.is_first(&trigger(DAY)), "it waits for the verdict");
+    let (first, end) = (trigger(HOUR).name, after(START, MINUTE + HOUR));
+    assert!(
+        matches!(record.proven[0].soak_end(Duration::ZERO, None), Some(SoakEnd::AtVerdict(soak)) if soak.due == end)
+    );
+    record.pass_soak(&TargetId::without_version(), &first, end);
     for (since, is_first) in [(Duration::ZERO, false), (HOUR, false), (DAY, true)] {
         assert_eq!(record.is_first(&trigger(since)), is_first);
     }
     for (own_soak, end) in [(Duration::ZERO, HOUR), (DAY, DAY)] {
-        assert_eq!(record.proof_for(&trigger(HOUR)).unwrap().soak_end(own_soak), Some(after(START, MINUTE + end)));
+        let proof = record.proof_for(&trigger(HOUR)).unwrap();
+        assert_eq!(proof.soak_end(own_soak, None), Some(SoakEnd::At(after(START, MINUTE + end))));
     }
     record.ban_until_verified(&holding(trigger(HOUR)), "it is not the first");
     assert!(record.failed.is_empty());
@@ -242,7 +250,7 @@ fn what_counts_as_healthy_after_the_boot() {
     for (change, expected) in cases {
         let (mut node, mut pods) = (node.clone(), pods.clone());
         change(&mut node, &mut pods);
-        let problem = examine(&node, &pods).err();
+        let problem = examine(&node, &pods).err().map(|problem| problem.text);
         assert!(
             problem.is_some() == expected.is_some()
                 && problem.as_deref().unwrap_or("").contains(expected.unwrap_or("")),

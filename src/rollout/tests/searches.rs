@@ -111,6 +111,30 @@ fn installs_keep_them() {
     Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
 }
 
+fn watch_verdicts(world: &mut World) {
+    world.verdicts = Some([].into());
+    world.hosts.iter_mut().for_each(|host| host.signals.taint = Some(0));
+}
+
+const SOAKING: Search =
+    Search { slots: 2, settings: &["rollout.soak = '5m'"], orders: &[Order::Oops], prepare: watch_verdicts, ..SEARCH };
+
+#[test]
+fn a_release_spreads_only_after_a_healthy_first_node_of_its_kind_has_said_so() {
+    Search { faults: 0, ..SOAKING }.check();
+    let two_kinds = |world: &mut World| {
+        watch_verdicts(world);
+        world.hosts[0].inputs.hardware = "other".into();
+    };
+    Search { faults: 0, prepare: two_kinds, ..SOAKING }.check();
+}
+
+#[test]
+#[ignore = "run by `make prove`"]
+fn that_holds_through_any_fault() {
+    SOAKING.check();
+}
+
 const ROUNDS: Search = Search {
     slots: 2,
     faults: 0,

@@ -155,7 +155,8 @@ impl Scenario {
                         }
                         host.facts = Facts::default();
                         let is_finished = wait.as_ref().is_none_or(|wait| wait.kind() == "banned");
-                        if is_finished {
+                        let name = &world.hosts[index].node.name;
+                        if is_finished && world.record().open_soaks().all(|(_, soak)| soak.node != *name) {
                             done.insert(index);
                             continue;
                         }

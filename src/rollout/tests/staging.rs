@@ -18,7 +18,8 @@ pub enum Staging {
 }
 
 fn finished(kind: Kind) -> World {
-    let mut pool = Pool { world: World::offering(kind, 1, Quality::Good), time: MINUTE, settings: "" };
+    let mut pool =
+        Pool { world: World::offering(kind, 1, Quality::Good), time: MINUTE, settings: "", stopped: Vec::new() };
     match kind {
         Kind::LivePackages => assert_eq!(pool.installs(0), "nothing"),
         _ => assert_eq!([pool.waits(0), pool.boots(0)], ["reboot", "nothing"]),

@@ -18,7 +18,7 @@ use crate::rollout::{
     node::{CLAIM, Edit, Maintenance, REPLACED, Sight, Stage, State},
     observe::{Fact, Facts, Freshness, Query, ReadTime, Run},
     policy::{Hook, Policy, Published, Windows},
-    pool::{Emergency, FollowedNode, FollowsLabel, Lease, Orders, Progress, Record},
+    pool::{Emergency, FollowedNode, FollowsLabel, Holder, Lease, Orders, Progress, Record},
     round::{List, NoList, Version},
     source::BootOrder,
     status::Wait,
@@ -28,7 +28,7 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -57,6 +57,8 @@ pub struct World {
     pub lists: Option<BTreeMap<TargetId, List>>,
     /// When each version will truly have been verified and soaked, whatever the record says.
     pub soaked: BTreeMap<Version, Timestamp>,
+    /// The kinds of machine whose first node has said that the release runs well. `None` where that is not checked.
+    pub verdicts: Option<BTreeSet<String>>,
     /// Something has happened after which a version may rightly get a second first node.
     pub may_lose_proofs: bool,
     /// How long each read of the API takes.
@@ -77,6 +79,8 @@ pub fn policy(configuration: &str) -> Policy {
     let base = [
         "window.timezone = 'UTC'",
         "health.settle = '0s'",
+        "health.watch = '0s'",
+        "rollout.soak = '0s'",
         "rollout.reclaim-after = '0s'",
         "update.schedule = '@yearly'",
     ];
@@ -146,6 +150,7 @@ impl World {
             kured: KuredLock::NotGranted,
             lists,
             soaked,
+            verdicts: None,
             may_lose_proofs: false,
             read_time: Duration::ZERO,
             clock_tolerance: 5 * MINUTE,
@@ -265,6 +270,10 @@ impl World {
             Query::Peer(name) => {
                 Fact::Peer(nodes().find(|node| node.name == *name).map(|node| node.revision.uid.clone()))
             }
+            Query::WholePeer(name) => Fact::WholePeer(nodes().find(|node| node.name == *name).cloned()),
+            Query::Slices => Fact::Slices(host.slices.clone()),
+            Query::Signals => Fact::Signals(host.signals.clone()),
+            Query::LastCrash => Fact::Reason(None),
             Query::ControlPlane => {
                 let others = nodes().filter(|node| node.role() == Role::ControlPlane && node.name != host.node.name);
                 Fact::ControlPlane(others.map(|node| (node.clone(), Sight::published(node))).collect())
@@ -394,7 +403,10 @@ impl World {
                 return None;
             }
             Action::EditNode { base, .. } if *base != host.node.revision || host.is_deleted => return None,
-            _ => self.judge(index, action, now),
+            _ => {
+                self.judge(index, action, now);
+                self.judge_evidence(index, action);
+            }
         }
         let host = &mut self.hosts[index];
         match action {
@@ -472,6 +484,16 @@ impl World {
             | Action::EditNode { .. }
             | Action::Remove(_)
             | Action::Relabel(_) => {}
+        }
+    }
+}
+
+impl Record {
+    /// As at the end of this holder's turn.
+    pub fn prove(&mut self, holder: &Holder, booted: bool, now: Timestamp, soak: Duration) {
+        self.forget_round_before(&holder.node);
+        if let Some(passed) = self.passed_by(holder, booted) {
+            self.add_proof(passed, now, soak);
         }
     }
 }

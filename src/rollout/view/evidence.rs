@@ -2,9 +2,11 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    node::{Outcome, Turn},
+    cluster::Pod,
+    names::TargetId,
+    node::{Baseline, Devices, HealthSnapshot, Outcome, Problem, Turn, lost_device},
     policy::Waivers,
-    pool::{Passed, Record, RoundStart, Unbooted},
+    pool::{Passed, Record, RoundStart},
     source::Offer,
     target::{Proof, Update},
 };
@@ -46,33 +48,74 @@ impl View<'_> {
         })
     }
 
-    pub fn record_evidence(&self, record: &mut Record, turn: &Turn, evidence: Evidence) {
-        let holder = &turn.holder;
-        let now = self.now.shared();
-        let soak = self.policy.soak;
+    /// The rounds that the node has come through in this turn, each with its name.
+    pub fn passed_in(&self, turn: &Turn, evidence: Evidence) -> Read<Vec<(Passed, String)>> {
+        let (holder, record) = (&turn.holder, self.record()?);
+        let booted = match evidence {
+            Evidence::Installed => false,
+            Evidence::Booted => true,
+            Evidence::Nothing | Evidence::AwaitsBoot | Evidence::Against(_) => return Ok(Vec::new()),
+        };
+        let mut passed =
+            Vec::from_iter(record.passed_by(holder, booted).map(|it| (it, holder.node.target.label.clone())));
+        let machine = holder.node.machine.clone().unwrap_or(self.machine_kind(self.node()?));
+        let also = |id: &TargetId, round, label: &str| {
+            let node = holder.node.name.clone();
+            (Passed { id: Some(id.clone()), round, booted, node, machine: Some(machine.clone()) }, label.into())
+        };
+        let earlier = record.unbooted.iter().filter(|unbooted| booted && unbooted.round.node == holder.node.name);
+        passed.extend(earlier.map(|it| also(&it.update, Some(it.round.clone()), &it.round.label)));
+        if booted && turn.work.update == Update::Kernel && turn.work != holder.node.target {
+            let round = holder.round.clone().map(|round| RoundStart { label: turn.work.label.clone(), ..round });
+            passed.push(also(&turn.work.id, round, &turn.work.label));
+        }
+        Ok(passed)
+    }
+
+    pub fn record_evidence(&self, record: &mut Record, turn: &Turn, evidence: Evidence, passed: Vec<(Passed, String)>) {
+        let (holder, now) = (&turn.holder, self.now.shared());
         match evidence {
-            Evidence::Nothing => {}
+            Evidence::Nothing | Evidence::Installed => {}
             Evidence::Against(reason) => {
                 record.ban_unbooted(&holder.node.name, reason);
-                [&holder.node.target.id, &turn.work.id]
-                    .into_iter()
-                    .for_each(|id| record.ban(id, &holder.node.name, Some(reason)));
-            }
-            Evidence::AwaitsBoot => record.await_boot(holder, now),
-            Evidence::Installed => record.prove(holder, false, now, soak),
-            Evidence::Booted => {
-                record.prove(holder, true, now, soak);
-                let kernel = (turn.work.update == Update::Kernel).then(|| {
-                    let round =
-                        holder.round.clone().map(|round| RoundStart { label: turn.work.label.clone(), ..round });
-                    (turn.work.id.clone(), round)
-                });
-                let earlier = record.take_unbooted(&holder.node.name).into_iter();
-                for (id, round) in earlier.map(|Unbooted { update, round, .. }| (update, Some(round))).chain(kernel) {
-                    record.add_proof(Passed { id: Some(id), round, booted: true }, now, soak);
+                for id in [&holder.node.target.id, &turn.work.id] {
+                    record.ban(id, &holder.node.name, Some(reason));
                 }
             }
+            Evidence::AwaitsBoot => record.await_boot(holder, now),
+            Evidence::Booted => drop(record.take_unbooted(&holder.node.name)),
         }
+        if !passed.is_empty() {
+            record.forget_round_before(&holder.node);
+        }
+        for (passed, label) in passed {
+            let id = passed.id();
+            record.add_proof(passed, now, self.policy.soak);
+            record.add_to_watch(&id, &label, now, self.policy.health.watch);
+        }
+    }
+
+    /// The one judge of verification, the soak and the watch. `slices` is `None` if they have not been read.
+    pub fn judge(
+        &self,
+        before: &Baseline,
+        pods: &[Pod],
+        slices: Option<&Devices>,
+    ) -> Read<Result<HealthSnapshot, Problem>> {
+        let host = before.host.as_ref().map(|before| Ok(before.lost_since(self.host_signals()?))).transpose()?;
+        let fault = host.flatten().or(slices.and_then(|now| lost_device(&before.slices, now)));
+        let verdict = before.examine(self.node()?, pods, &self.identity.boot, &self.policy.health.ignore);
+        Ok(verdict.and_then(|snapshot| fault.map_or(Ok(snapshot), |text| Err(text.into()))))
+    }
+
+    /// Only if the node had any.
+    pub fn slices_for(&self, before: &Baseline) -> Read<Option<&Devices>> {
+        if before.slices.is_empty() { Ok(None) } else { Ok(self.slices()?.as_ref()) }
+    }
+
+    /// With the panic's text, where the host has kept it.
+    pub fn with_last_crash(&self, text: &str) -> Read<String> {
+        Ok(self.last_crash()?.as_ref().map_or(text.into(), |panic| format!("{text}: {panic}")))
     }
 
     /// Whether this turn has shown that nothing speaks against its update after all.

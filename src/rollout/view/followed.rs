@@ -91,7 +91,7 @@ impl<'a> View<'a> {
         let rounds: Vec<_> =
             rounds.map(|entry| (entry, lists.get(entry.id).and_then(|list| list.as_ref().ok()))).collect();
         // A version of a round that cannot be read may still be on trial, or banned.
-        let is_over = |step| matches!(step, RoundStatus::Verified { soaked, .. } if soaked.is_none_or(|end| end <= self.now.shared()));
+        let is_over = |step| matches!(step, RoundStatus::Verified { soak, .. } if soak.is_none_or(|end| end.is_over(self.now.shared())));
         let knows_all = rounds.iter().all(|(entry, list)| list.is_some() || is_over(entry.status));
         let is_in_round =
             |version: &Version| rounds.iter().flat_map(|(_, list)| list).any(|list| list.contains(version));

@@ -56,7 +56,7 @@ impl View<'_> {
         Some(PoolCount { taken: self.now.shared().checked_sub(age).ok()?, nodes, down, unknown: Unknown::new() })
     }
 
-    fn others_down(&self) -> Read<Vec<NodeName>> {
+    pub fn others_down(&self) -> Read<Vec<NodeName>> {
         let (node, record) = (self.node()?, self.record()?);
         let accounted_for =
             |name: &NodeName| *name == node.name || record.holder(name).is_some() || record.is_exempt(name);

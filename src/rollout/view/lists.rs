@@ -5,10 +5,9 @@ use crate::rollout::{
     names::{Pool, TargetId},
     observe::RoundLists,
     policy::{Safeguard, Waivers},
-    pool::{Round, RoundStatus},
+    pool::{Round, RoundStatus, SoakEnd},
     round::{KnownRounds, List, Listed, NoList, Standing},
 };
-use jiff::Timestamp;
 use std::time::Duration;
 
 /// A list never changes, but one that could not be had may have been put back. A check asks at once.
@@ -21,24 +20,24 @@ impl<'a> View<'a> {
         match entry.status {
             RoundStatus::Trying => Some(Standing::UnderWay),
             RoundStatus::AwaitingBoot { until } => (!self.has_reached(until)).then_some(Standing::UnderWay),
-            RoundStatus::Verified { soaked, .. } if self.soaks_until(soaked, waivers).is_some() => {
-                Some(Standing::UnderWay)
-            }
+            RoundStatus::Verified { soak, .. } if self.soaks_until(soak, waivers).is_some() => Some(Standing::UnderWay),
             RoundStatus::Verified { .. } => Some(Standing::Proven),
             RoundStatus::Failed(ban) => Some(ban.standing()),
         }
     }
 
     /// The end of a soak that still holds this node back.
-    pub fn soaks_until(&self, end: Option<Timestamp>, waivers: Waivers) -> Option<Timestamp> {
-        end.filter(|&end| !waivers.cover(Safeguard::Soak) && !self.has_reached(end))
+    pub fn soaks_until<'s>(&self, end: Option<SoakEnd<'s>>, waivers: Waivers) -> Option<SoakEnd<'s>> {
+        // A verdict that is late changes what the wait says of its end.
+        let is_over = |end: &SoakEnd<'_>| self.has_reached(end.expected()) && matches!(end, SoakEnd::At(_));
+        end.filter(|end| !waivers.cover(Safeguard::Soak) && !is_over(end))
     }
 
-    /// The pool's rounds, but for the one that this node holds a slot for.
+    /// The pool's rounds for this kind of machine, but for the one that this node holds a slot for.
     pub fn rounds(&self) -> Read<Vec<Round<'a>>> {
         let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(Vec::new()) };
         let is_own = |entry: &Round<'_>| entry.status == RoundStatus::Trying && entry.first_node() == Some(&node.name);
-        Ok(record.rounds(self.policy.soak).filter(|entry| !is_own(entry)).collect())
+        Ok(record.rounds_for(Some(&self.machine_kind(node)), self.policy.soak).filter(|entry| !is_own(entry)).collect())
     }
 
     pub fn package_rounds(&self, waivers: Waivers) -> Read<Vec<PackageRound<'a>>> {

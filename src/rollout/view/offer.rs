@@ -71,6 +71,11 @@ impl View<'_> {
         Ok(Some(staged.filter(rides_along).or(kernel).unwrap_or(request)))
     }
 
+    /// What has gone wrong since its last turn, and still is.
+    pub fn own_trouble(&self) -> Option<Wait> {
+        Some(Wait::Health(self.state.watch.as_ref()?.trouble.as_ref()?.text.clone()))
+    }
+
     /// For a node with nothing to do.
     pub fn held_back(&self) -> Option<Wait> {
         let held = &self.inputs.choice.held;

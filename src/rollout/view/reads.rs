@@ -4,7 +4,7 @@ use super::{Need, Read, View};
 use crate::rollout::{
     cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
-    node::{Obstacles, Question, Sight},
+    node::{Devices, Obstacles, Question, Sight, Signals},
     observe::{Fact, Lists, Mount, Query},
     policy::{Hook, Published},
     pool::{FollowedNode, FollowsLabel, Lease, Orders, Record},
@@ -36,6 +36,10 @@ reads! {
     members() -> [Member] = Query::Members => Members;
     marked_nodes() -> [Node] = Query::Marks => Nodes;
     peer(name: &NodeName) -> Option<Uid> = Query::Peer(name.clone()) => Peer;
+    whole_peer(name: &NodeName) -> Option<Node> = Query::WholePeer(name.clone()) => WholePeer;
+    slices() -> Option<Devices> = Query::Slices => Slices;
+    host_signals() -> Signals = Query::Signals => Signals;
+    last_crash() -> Option<String> = Query::LastCrash => Reason;
     control_plane() -> [(Node, Sight)] = Query::ControlPlane => ControlPlane;
     published_policy() -> Published = Query::Policy => Policy;
     orders() -> Orders = Query::Orders => Orders;

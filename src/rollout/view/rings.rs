@@ -4,7 +4,7 @@ use super::{Read, View, followed::Followed, rounds::RoundWait};
 use crate::rollout::{
     names::TargetId,
     policy::{Follows, Safeguard, Waivers},
-    pool::{Round, RoundStatus},
+    pool::{Round, RoundStatus, SoakEnd},
     round::{KnownRounds, List, Listed, Ring, Standing, Version, Versions},
     source::Offers,
     status::{RingWait, Wait},
@@ -36,11 +36,13 @@ pub struct FollowedRound {
 }
 
 impl<'a> View<'a> {
-    fn passage(&self, finished: Option<Timestamp>, soaked: Option<Timestamp>, waivers: Waivers) -> Passage {
-        let Some(finished) = finished else { return Passage::Unfinished };
+    fn passage(&self, finished: Option<Timestamp>, soak: Option<SoakEnd<'_>>, waivers: Waivers) -> Passage {
+        let soak = soak.filter(|_| !waivers.cover(Safeguard::Soak));
+        let has_verdict = !matches!(soak, Some(SoakEnd::AtVerdict(_)));
+        let Some(finished) = finished.filter(|_| has_verdict) else { return Passage::Unfinished };
         let delay =
             Some(self.policy.follow_delay).filter(|delay| !delay.is_zero() && !waivers.cover(Safeguard::FollowDelay));
-        let ends = delay.map(|delay| after(finished, delay)).max(soaked.filter(|_| !waivers.cover(Safeguard::Soak)));
+        let ends = delay.map(|delay| after(finished, delay)).max(soak.map(SoakEnd::expected));
         match ends.filter(|end| !self.has_reached(*end)) {
             Some(end) => Passage::DelayedUntil(Reverse(end)),
             None => Passage::Passed,
@@ -66,7 +68,7 @@ impl<'a> View<'a> {
         for entry in self.followed_entries()? {
             let proof = followed.first().and_then(|(_, record)| record.proof_of(entry.id));
             let finished = heard.zip(proof).and_then(|(heard, proof)| heard.finish_of(proof));
-            let passage = self.passage(finished, proof.and_then(|proof| proof.soak_end(Duration::ZERO)), waivers);
+            let passage = self.passage(finished, proof.and_then(|proof| proof.soak_end(Duration::ZERO, None)), waivers);
             let (id, mut list) = (entry.id, lists.get(entry.id).cloned().and_then(Result::ok));
             let abandoned = self.answers().zip(list.as_ref()).map(|(answers, list)| &answers.abandoned & list);
             if let Some(abandoned) = abandoned.filter(|it| !it.is_empty() && passage != Passage::Unfinished) {

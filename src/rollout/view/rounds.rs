@@ -2,11 +2,12 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    names::TargetId,
+    cluster::Node,
+    names::{MachineKind, TargetId},
     node::{Pending, Turn},
     policy::Waivers,
-    pool::{Candidate, MOST_SOAKING, Round, RoundStart, RoundStatus, Unknown},
-    round::{Lineage, List, Standing, blocking_round},
+    pool::{Candidate, MOST_SOAKING, Round, RoundStart, RoundStatus, SoakEnd, Unknown},
+    round::{Lineage, List, Standing, blocking_round, meets_hardware},
     source::Offers,
     status::Wait,
     target::{Proof, Target, Update},
@@ -20,23 +21,43 @@ const MOST_RENEWED: usize = 16;
 /// A wait for a round, with its end if that is known.
 pub type RoundWait = (Wait, Option<Timestamp>);
 
-fn soak(end: Timestamp) -> RoundWait {
-    (Wait::Soak(end), Some(end))
-}
+impl<'a> View<'a> {
+    pub fn machine_kind(&self, node: &Node) -> MachineKind {
+        self.policy.machine_kind(&self.inputs.hardware, node)
+    }
 
-fn wait_for(entry: &Round<'_>) -> RoundWait {
-    let node = entry.first_node().cloned().unwrap_or_default();
-    let first_node = Wait::FirstNode { node, update: entry.label().into() };
-    match entry.status {
-        RoundStatus::Verified { soaked: Some(end), .. } => soak(end),
-        RoundStatus::AwaitingBoot { until } => (first_node, Some(until)),
-        RoundStatus::Trying | RoundStatus::Verified { soaked: None, .. } | RoundStatus::Failed { .. } => {
-            (first_node, None)
+    /// It may work on one kind of machine and break another.
+    pub fn depends_on_hardware(&self, target: &Target) -> bool {
+        match target.update {
+            Update::Release(_) | Update::Kernel => true,
+            Update::Packages | Update::LivePackages => {
+                self.list_of(target).is_some_and(|list| list.iter().any(|version| meets_hardware(version.name())))
+            }
+            Update::Deployment(_) | Update::Reboot | Update::Request | Update::Maintenance => false,
         }
     }
-}
 
-impl<'a> View<'a> {
+    fn wait_for_soak(&self, end: SoakEnd<'_>) -> RoundWait {
+        let until = end.expected();
+        let trouble = match end {
+            SoakEnd::AtVerdict(soak) => soak.trouble.clone().map(|trouble| (soak.node.clone(), trouble)),
+            SoakEnd::At(_) => None,
+        };
+        (Wait::Soak { until, trouble }, Some(until).filter(|until| self.now.shared() < *until))
+    }
+
+    fn wait_for_round(&self, round: &Round<'_>) -> RoundWait {
+        let node = round.first_node().cloned().unwrap_or_default();
+        let first_node = Wait::FirstNode { node, update: round.label().into() };
+        match round.status {
+            RoundStatus::Verified { soak: Some(end), .. } => self.wait_for_soak(end),
+            RoundStatus::AwaitingBoot { until } => (first_node, Some(until)),
+            RoundStatus::Trying | RoundStatus::Verified { soak: None, .. } | RoundStatus::Failed(_) => {
+                (first_node, None)
+            }
+        }
+    }
+
     /// `None` unless it is the set that the source has chosen.
     pub fn list_of(&self, target: &Target) -> Option<&'a List> {
         self.inputs.choice.list.as_ref().filter(|list| *list.id() == target.id)
@@ -68,14 +89,16 @@ impl<'a> View<'a> {
         let own = match target.proof() {
             Proof::Set => self.wait_for_versions(target, waivers)?,
             Proof::Version(_) | Proof::Round | Proof::Needless => {
-                let end = record.proof_for(candidate).and_then(|proof| proof.soak_end(self.policy.soak));
-                self.soaks_until(end, waivers).map(soak)
+                let end = record
+                    .proof_for(candidate)
+                    .and_then(|proof| proof.soak_end(self.policy.soak, candidate.machine.as_ref()));
+                self.soaks_until(end, waivers).map(|end| self.wait_for_soak(end))
             }
         };
         let mut soaking = Vec::new();
         for entry in self.rounds()? {
-            if let RoundStatus::Verified { soaked, .. } = entry.status
-                && let Some(end) = self.soaks_until(soaked, waivers)
+            if let RoundStatus::Verified { soak, .. } = entry.status
+                && let Some(end) = self.soaks_until(soak, waivers)
             {
                 soaking.push((end, entry));
             }
@@ -86,10 +109,14 @@ impl<'a> View<'a> {
                 && !entry.id.is_deployment()
                 && matches!(target.update, Update::Release(_))
         };
-        let here = soaking.iter().filter(|(_, entry)| is_soaked_here(entry)).map(|(end, _)| *end).max();
+        let here = soaking
+            .iter()
+            .filter(|(_, entry)| is_soaked_here(entry))
+            .map(|(end, _)| *end)
+            .max_by_key(|end| end.expected());
         let is_full = soaking.len() >= MOST_SOAKING && target.proof() != Proof::Round && record.is_first(candidate);
-        let room = soaking.iter().map(|(end, _)| *end).min().filter(|_| is_full);
-        Ok(own.or(here.or(room).map(soak)))
+        let room = soaking.iter().map(|(end, _)| *end).min_by_key(|end| end.expected()).filter(|_| is_full);
+        Ok(own.or(here.or(room).map(|end| self.wait_for_soak(end))))
     }
 
     fn wait_for_versions(&self, target: &Target, waivers: Waivers) -> Read<Option<RoundWait>> {
@@ -103,7 +130,7 @@ impl<'a> View<'a> {
         let (is_proven, me) = (guide.proves(list), self.own_node()?.map(|node| &node.name));
         let rounds =
             self.package_rounds(waivers)?.into_iter().filter(|(_, standing, _)| *standing == Standing::UnderWay);
-        let waits = rounds.filter_map(|(entry, _, list)| match (list, wait_for(&entry)) {
+        let waits = rounds.filter_map(|(entry, _, list)| match (list, self.wait_for_round(&entry)) {
             (Ok(_), wait) => blocking.contains(entry.id).then_some(wait),
             (Err(_), _) if is_proven && entry.first_node() != me => None,
             (Err(why), (_, Some(end))) => {
@@ -148,9 +175,10 @@ impl<'a> View<'a> {
             return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
         }
         let waivers = self.waivers(reboot)?;
-        Ok(match record.proof_of(&reboot.id) {
+        let machine = self.machine_kind(self.node()?);
+        Ok(match record.proof_of(&reboot.id).filter(|proof| proof.covers(Some(&machine))) {
             _ if record.ban_on(reboot).is_some() => false,
-            Some(proof) => self.soaks_until(proof.soak_end(self.policy.soak), waivers).is_none(),
+            Some(proof) => self.soaks_until(proof.soak_end(self.policy.soak, Some(&machine)), waivers).is_none(),
             None => goes_alone,
         })
     }

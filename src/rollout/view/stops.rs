@@ -45,6 +45,7 @@ enum Stop {
     Withheld,
     MinAge,
     Rest,
+    TroubleInSoak,
     Node,
     Pods,
     FollowedPool,
@@ -53,7 +54,7 @@ enum Stop {
 }
 
 /// The first that applies is the one that is named.
-const STOPS: [(Stop, &[When]); 17] = {
+const STOPS: [(Stop, &[When]); 18] = {
     use When::{GoingBack, InTurn, Queued, Wanting};
     [
         (Stop::Disk, &[Wanting]),
@@ -68,6 +69,7 @@ const STOPS: [(Stop, &[When]); 17] = {
         (Stop::Withheld, &[Wanting]),
         (Stop::MinAge, &[Wanting]),
         (Stop::Rest, &[Wanting]),
+        (Stop::TroubleInSoak, &[Wanting]),
         (Stop::Node, &[Wanting]),
         (Stop::Pods, &[Wanting]),
         (Stop::FollowedPool, &[InTurn]),
@@ -107,6 +109,11 @@ impl View<'_> {
             },
             Stop::MinAge => self.too_young(target)?,
             Stop::Rest => self.rest_period(target),
+            // The next turn would take it for something that was wrong before.
+            Stop::TroubleInSoak => match self.own_trouble().filter(|_| !target.is_admins_own()).zip(self.own_node()?) {
+                Some((wait, me)) => self.record()?.open_soaks().any(|(_, soak)| soak.node == me.name).then_some(wait),
+                None => None,
+            },
             Stop::Node => match self.own_node()? {
                 Some(node) if node.is_being_deleted => Some(Wait::BeingDeleted),
                 node => node.filter(|node| self.minds_cordon(node, target)).map(|_| Wait::Cordoned),

@@ -26,7 +26,7 @@ pub static BINARY: LazyLock<String> =
     LazyLock::new(|| std::env::var("HOST_UPGRADER").unwrap_or(env!("CARGO_BIN_EXE_host-upgrader").into()));
 pub const STATE: &str = "var/lib/host-upgrader/state.json";
 pub const BASE_CONFIGURATION: &str =
-    "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\n";
+    "update.graph-url = 'http://127.0.0.1:1'\nupdate.splay = '0s'\nhealth.settle = '0s'\nrollout.soak = '0s'\n";
 static DBUS_DAEMON: LazyLock<std::path::PathBuf> = LazyLock::new(|| tool("dbus-daemon"));
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -5,6 +5,7 @@ mod checking;
 mod peers;
 mod record;
 mod source;
+mod watching;
 
 use super::{Flow, Pass, Step, save};
 use crate::rollout::{
@@ -36,7 +37,8 @@ impl Pass<'_> {
             self.report_overdue_peers()?;
             self.keep_pool_bans()?;
             self.give_up_unbooted()?;
-            self.follow_own_soak()?;
+            self.watch_own_health()?;
+            self.hold_suspect_rounds()?;
         }
         self.keep_boot_default()?;
         // First, since a check keeps what this says.
@@ -69,7 +71,10 @@ impl Pass<'_> {
             Offer::Unknown => self.wait(Wait::Source),
             offer => match offer.targets().first() {
                 Some(stuck) => self.wait(Wait::StuckTrigger(stuck.clone())),
-                None => Err(Step::Wait { wait: self.held_back().map(Box::new), within: self.alarm.get() }),
+                None => Err(Step::Wait {
+                    wait: self.own_trouble().or(self.held_back()).map(Box::new),
+                    within: self.alarm.get(),
+                }),
             },
         }
     }

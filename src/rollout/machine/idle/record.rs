@@ -1,14 +1,13 @@
-//! What a node between turns keeps up in the pool's record: its bans, its soak and what it has yet to boot.
+//! What a node between turns keeps up in the pool's record: its bans, and what it has yet to boot.
 
 use crate::rollout::{
     machine::{Flow, Pass, save},
     node::{LocalBan, PoolBans, State},
     observe::Used,
-    pool::{Proven, Record},
+    pool::Record,
     round::{List, of_package},
     source::{Offer, Offers},
     target::Target,
-    time::after,
 };
 
 impl Pass<'_> {
@@ -71,26 +70,6 @@ impl Pass<'_> {
                 record.ban(&local_ban.update, &node.name, local_ban.reason.as_deref());
             }
             record.bans_lifted = local_ban.bans_lifted;
-        })
-    }
-
-    /// The record has the first node's `rollout.soak`, so that node changes it when the setting changes.
-    pub fn follow_own_soak(&mut self) -> Flow<()> {
-        if self.unusable_policy()?.is_some() {
-            return Ok(());
-        }
-        let me = &self.node()?.name;
-        let now = self.now.shared();
-        let soak = self.policy.soak;
-        let is_mine = |proven: &Proven| proven.round.as_ref().is_some_and(|round| round.node == *me);
-        let is_outdated =
-            |proven: &Proven| is_mine(proven) && now < proven.soaked && proven.soaked != after(proven.first, soak);
-        if !self.record()?.proven.iter().any(is_outdated) {
-            return Ok(());
-        }
-        self.edit_record(|record| {
-            let outdated = record.proven.iter_mut().filter(|proven| is_outdated(proven));
-            outdated.for_each(|proven| proven.soaked = after(proven.first, soak));
         })
     }
 

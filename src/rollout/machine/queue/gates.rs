@@ -51,6 +51,9 @@ impl Pass<'_> {
         }
         // The marks are counted again after ours is written, and that is the count that safety rests on.
         let is_surveyed = self.passing_count()?.is_some();
+        if !is_surveyed {
+            self.note_dead_peers()?;
+        }
         let out = if is_surveyed { None } else { self.conflict_with_marks(candidate)?.or(self.too_many_down()?) };
         match out.or(self.ring_gate(&candidate.target)?) {
             None => Ok(self.control_plane_gate(candidate)?.map_or_else(|| self.kured_gate(), |wait| Ok(Some(wait)))?),

@@ -3,6 +3,7 @@
 
 mod gates;
 mod places;
+mod witnessing;
 
 use super::{Flow, Pass};
 use crate::rollout::{
@@ -58,6 +59,7 @@ impl Pass<'_> {
             name: node.map(|node| node.name.clone()).unwrap_or_default(),
             role: node.map_or(Role::Worker, |node| node.role()),
             zone: node.and_then(|node| node.labels.get(&self.policy.zone_label)).map(Zone::new),
+            machine: node.filter(|_| self.depends_on_hardware(&pending.target)).map(|node| self.machine_kind(node)),
             target: pending.target.clone(),
             // A share is resolved at the front of the queue, where the pool is read.
             limit: match self.policy.max_unavailable {

@@ -52,6 +52,7 @@ impl Pass<'_> {
             self.edit_record(|record| record.enqueue(place.clone(), now))?;
         }
         self.view.memory.queue.seen = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
+        self.witness_peers(held_up.as_ref())?;
         let taken = record.conflict_with_holders(candidate);
         let taken = taken.map(|conflict| Wait::Slot { holders: record.holder_names(), conflict });
         if let Some(wait) = held_up.or(taken) {

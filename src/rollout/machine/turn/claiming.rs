@@ -6,6 +6,7 @@ use crate::rollout::{
     node::{Applications, Baseline, DrainMode, DrainStep, Outcome, Retry, Stage, Turn},
     pool::Progress,
     round::List,
+    target::Update,
     time::MINUTE,
 };
 
@@ -54,6 +55,9 @@ impl Pass<'_> {
             turn.drain_mode = if has_peers { DrainMode::Peers } else { DrainMode::Alone };
             let applications = if has_peers { self.applications_before(pods)? } else { Applications::default() };
             turn.baseline = Baseline::new(node, pods, applications);
+            if turn.work.update != Update::Maintenance {
+                turn.baseline = turn.baseline.with_host(node, self.host_signals()?, self.slices()?.clone());
+            }
             if turn.drain_mode == DrainMode::Peers && turn.work.drains() {
                 turn.departing = self.with_departing_pods(&turn)?;
             }

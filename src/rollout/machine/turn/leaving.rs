@@ -3,8 +3,9 @@
 use crate::rollout::{
     job::{Job, JobResult},
     machine::{Flow, Pass, save, slot::SlotStatus},
-    node::{Backoff, Edit, Outcome, Retry, Stage, State, Turn},
+    node::{Applications, Backoff, Baseline, Edit, OnWatch, Outcome, Retry, Stage, State, Turn, WATCHED, WatchedRound},
     policy::Hook,
+    pool::Passed,
     status::Wait,
     target::Update,
     text::one_line,
@@ -44,6 +45,26 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Saved before the pool hears of the rounds, since only this can give a soak its verdict.
+    fn begin_watch(&self, turn: &Turn, passed: &[(Passed, String)]) -> Flow<()> {
+        let old = self.state.watch.as_deref();
+        if old.is_some() && turn.work.update == Update::Maintenance && turn.timeline.len() > 1 {
+            // Work by hand may have changed anything.
+            return save(State { watch: None, ..self.state.clone() });
+        }
+        let is_wanted = !passed.is_empty() && !(self.policy.soak + self.policy.health.watch).is_zero();
+        let is_saved = old.is_some_and(|old| old.turn == turn.holder.since);
+        let Some(pool) = turn.pool.clone().filter(|_| is_wanted && !is_saved) else { return Ok(()) };
+        let until = after(self.now.shared(), self.policy.health.watch);
+        let new = |id| WatchedRound { id, until, healthy_for: Duration::ZERO, troubles: 0, last_trouble: None };
+        let mut rounds: Vec<_> = passed.iter().map(|(passed, _)| new(passed.id())).collect();
+        let earlier = old.into_iter().filter(|old| old.pool == pool).flat_map(|old| &old.rounds);
+        rounds.extend(earlier.filter(|round| passed.iter().all(|(passed, _)| passed.id() != round.id)).cloned());
+        let baseline = Baseline { applications: Applications::default(), ..turn.baseline.clone() };
+        let watch = OnWatch { pool, turn: turn.holder.since, baseline, rounds, trouble: None, has_rebooted: false };
+        save(State { watch: Some(watch.into()), ..self.state.clone() })
+    }
+
     /// The reverse of claiming: back into service, unmark, release.
     pub fn leaving(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
         self.await_running_hook()?;
@@ -54,15 +75,18 @@ impl Pass<'_> {
             let _: JobResult = self.run_job(Job::Hook(Hook::GiveWay))?;
         }
         self.tidy_host(turn, outcome)?;
-        self.edit_node(|edit, node| edit.undo(node).mark(None))?;
+        let evidence = if self.is_in_lease(turn)? { Some(self.evidence(turn, outcome)?) } else { None };
+        let passed = evidence.map_or(Ok(Vec::new()), |evidence| self.passed_in(turn, evidence))?;
+        self.begin_watch(turn, &passed)?;
+        let watched = self.state.watch.as_ref().map(|watch| watch.annotation());
+        self.edit_node(|edit, node| edit.undo(node).mark(None).annotate(WATCHED, watched.as_deref()))?;
         let me = &turn.holder.node;
         if self.pool_record()?.is_some_and(|record| record.awaits_verification_of(me)) && self.clears(turn, outcome)? {
             self.edit_record(|record| record.lift_ban_of(me))?;
         }
-        if self.is_in_lease(turn)? {
-            let evidence = self.evidence(turn, outcome)?;
+        if let Some(evidence) = evidence {
             self.edit_record(|record| {
-                self.record_evidence(record, turn, evidence);
+                self.record_evidence(record, turn, evidence, passed);
                 record.leave(&me.name);
             })?;
         }

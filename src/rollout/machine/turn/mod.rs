@@ -63,7 +63,7 @@ impl Pass<'_> {
     }
 
     /// Only a new boot id proves a reboot.
-    pub fn notice_new_boot(&self) -> Flow<()> {
+    pub fn notice_new_boot(&mut self) -> Flow<()> {
         if self.state.boot == self.identity.boot {
             return Ok(());
         }
@@ -72,6 +72,10 @@ impl Pass<'_> {
         if state.pending.is_some() {
             // What was staged may not have survived, and what was applied may have a successor.
             state.last_check = None;
+        }
+        if self.state.turn.is_none() && !self.state.boot.is_empty() {
+            state.watch.iter_mut().for_each(|watch| watch.has_rebooted = true);
+            self.view.memory.watch.crashed = (!self.inputs.was_shut_down).then_some(self.now.shared());
         }
         if let Some(turn) = &self.state.turn {
             let stage = match &turn.stage {

@@ -4,7 +4,7 @@ use super::checkpoint::Verdict;
 use crate::rollout::{
     job::JobId,
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{BootCause, Edit, HealthSnapshot, Outcome, REBOOT, Stage, Turn, ready_in},
+    node::{BootCause, Edit, HealthSnapshot, Outcome, Problem, REBOOT, Stage, Turn, ready_in},
     policy::Checkpoint,
     pool::Progress,
     status::{Topic, Wait},
@@ -28,8 +28,9 @@ impl Pass<'_> {
         self.publish_boot(turn)?;
         // Each boot restarts the deadline, so a release that keeps crashing would never reach it.
         if turn.unexpected_reboots > 1 {
+            let problem = self.with_last_crash("it keeps rebooting by itself")?;
             // Nor would one quiet spell clear it.
-            return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, "it keeps rebooting by itself");
+            return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, &problem);
         }
         let outcome = if turn.work.staged().is_some() {
             match cause {
@@ -96,8 +97,8 @@ impl Pass<'_> {
         self.enter(&Turn { unverified: true, ..turn.clone() }, Stage::Leaving { outcome })
     }
 
-    fn examine(&self, turn: &Turn) -> Flow<Result<HealthSnapshot, String>> {
-        Ok(turn.baseline.examine(self.node()?, self.pods()?, &self.identity.boot, &self.policy.health.ignore))
+    fn examine(&self, turn: &Turn) -> Flow<Result<HealthSnapshot, Problem>> {
+        Ok(self.judge(&turn.baseline, self.pods()?, self.slices_for(&turn.baseline)?)?)
     }
 
     /// Returns once the node has been healthy for `health.settle` without a break.
@@ -107,6 +108,10 @@ impl Pass<'_> {
         self.wake_within(POLL);
         // A node that an admin has released is given all the time it needs: the pool no longer waits for it.
         let late = slot_status == SlotStatus::Held && self.has_lasted(turn, health.timeout);
+        let pods = self.pods()?;
+        let is_rolled_out = |problem: &Problem| {
+            pods.iter().any(|pod| pod.owner.as_ref() == problem.owner() && turn.baseline.is_rolled_out(pod))
+        };
         let snapshot = match self.examine(turn)? {
             Ok(snapshot) => snapshot,
             Err(_) if late && turn.baseline.was_not_ready && !self.node()?.is_ready() => {
@@ -114,10 +119,18 @@ impl Pass<'_> {
                 self.notices.insert(Topic::Unverified.says(text));
                 return self.leave_unverified(turn, outcome.clone());
             }
-            Err(problem) if late => return self.fail_verification(turn, &problem),
+            Err(problem) if late && is_rolled_out(&problem) => {
+                let text = format!(
+                    "Its DaemonSet has changed, and {}, so this turn does not prove {}",
+                    problem.text, turn.work
+                );
+                self.notices.insert(Topic::Unverified.says(text));
+                return self.leave_unverified(turn, outcome.clone());
+            }
+            Err(problem) if late => return self.fail_verification(turn, &problem.text),
             Err(problem) => {
                 self.view.memory.turn.steady = None;
-                return self.wait(Wait::Health(problem));
+                return self.wait(Wait::Health(problem.text));
             }
         };
         if late && self.memory.turn.steady.as_ref().is_some_and(|(known, _)| *known != snapshot) {
