@@ -14,6 +14,12 @@ groups:
     annotations:
       summary: A failed upgrade has halted pool {{ $labels.pool }}.
       description: "`host-upgrader status` says why. Fix the node, then run `host-upgrader resume`."
+  - alert: HostUpgraderVersionStopped
+    expr: count by (pool, reason) (host_upgrader_waiting_since_timestamp_seconds{kind=~"banned|halt"})
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes of pool {{ $labels.pool }} wait for {{ $labels.reason }}"
+      description: "`host-upgrader status` shows the round and the nodes that have it."
   - alert: HostUpgraderUpdatePendingTooLong
     # With monthly windows, only once a whole window has gone by.
     expr: >-

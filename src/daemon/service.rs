@@ -8,7 +8,7 @@ use crate::{
     report::{journal, messages, unit},
     rollout::{
         job::{JobError, JobId},
-        observe::{Inputs, Memory, Run},
+        observe::{Fact, Inputs, Memory, Query, Run},
         status::Wait,
         time::{MINUTE, SECOND, between},
     },
@@ -207,6 +207,12 @@ impl Daemon {
         }
     }
 
+    /// Nobody else can end its soak.
+    fn owes_verdict(&self) -> bool {
+        let (Some(link), Some(Fact::Lease(lease))) = (&self.link, self.facts.get(&Query::Lease)) else { return false };
+        lease.record.iter().flat_map(|record| record.open_soaks()).any(|(_, soak)| soak.node == link.name)
+    }
+
     /// A single run outwaits a busy lock or a missing API for as long as the window is open.
     fn ending_of_once(&self, rest: &Rest) -> Option<Ending> {
         let now = clock::wall();
@@ -217,7 +223,7 @@ impl Daemon {
             Some(Wait::Reboot) => Some(Ending::Rebooting),
             Some(Wait::Failed(_) | Wait::RebootLate(_)) => Some(Ending::Failed),
             Some(Wait::Maintenance { .. }) => Some(Ending::HeldUp),
-            _ if self.state.turn.is_some() || self.inputs.is_running(JobId::Check) => None,
+            _ if self.state.turn.is_some() || self.inputs.is_running(JobId::Check) || self.owes_verdict() => None,
             None | Some(Wait::Source) if check_failed && !check_deferred => Some(Ending::Failed),
             None if !check_deferred => Some(Ending::UpToDate),
             Some(Wait::Backoff { until, .. }) if between(self.now().shared(), *until) > 5 * SECOND => {

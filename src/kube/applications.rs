@@ -56,7 +56,7 @@ impl Cluster {
     pub async fn devices_in_slices(&self, node: &NodeName) -> Result<Option<Devices>, Error> {
         let request = Request::to("apis/resource.k8s.io/v1/resourceslices")
             .with("fieldSelector", format!("spec.nodeName={node}"));
-        let slices = match self.agent.list::<wire::ResourceSlice, (String, u64)>(&request).await {
+        let slices = match self.own.list::<wire::ResourceSlice, (String, u64)>(&request).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(None),
             slices => slices?,
         };

@@ -59,6 +59,7 @@ report_boot() {
 register() { printf 'apiVersion: v1\nkind: Node\nmetadata: {name: %s}\n' "$1" | kubectl create -f - >/dev/null; }
 
 join() {
+  put /etc/host-upgrader.d/base.toml <<<'rollout.soak = "0s"'
   give_credentials
   register "node$node"
   report_boot

@@ -2,7 +2,7 @@
 
 use crate::lab::{api::text, web::Web, *};
 
-fn events(webhook: &Web, name: &str) -> Vec<Value> {
+pub fn events(webhook: &Web, name: &str) -> Vec<Value> {
     let bodies = webhook.requests().into_iter().map(|(_, body)| serde_json::from_str::<Value>(&body).unwrap());
     bodies.filter(|body| body["event"] == name).collect()
 }

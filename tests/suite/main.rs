@@ -15,6 +15,7 @@ mod daemon;
 mod demo;
 mod docs;
 mod drain;
+mod evidence;
 mod faults;
 mod health;
 mod host_kinds;

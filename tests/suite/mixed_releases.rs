@@ -44,6 +44,21 @@ fn two_releases_finish_a_pool_that_is_larger_than_the_queue() {
 }
 
 #[test]
+fn the_older_release_waits_for_a_verdict_however_late() {
+    let lab = Lab::new();
+    let [first, second] = lab.hosts("");
+    lab.cordon(&first, true);
+    first.configure("rollout.soak = '3s'\nrollout.upgrade-cordoned = true");
+    first.upgrade().finishes(1);
+    second.configure("rollout.tolerate-down = 1");
+    use_released(&second).upgrade().waits_for("to soak until");
+    pause(5.0);
+    second.has_not_rebooted();
+    lab.cordon(&first, false);
+    second.finishes(1);
+}
+
+#[test]
 fn two_releases_share_a_pool_and_its_limit() {
     for lab in [Lab::new(), under_the_old_manifest()] {
         let hosts = lab.hosts::<4>("");

@@ -23,12 +23,21 @@ after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster(
   says '"HOST_UPGRADER_RESULT":"upgraded"' journal --output json --grep Finished
 }
 
+a_service_that_the_install_breaks_holds_the_node_by_name() {
+  guest sh -ec 'systemd-run --quiet --unit victim sleep infinity; systemd-run --quiet --unit broken-before false'
+  POSTINST='systemctl kill --signal KILL victim' publish a 2.1
+  admin check --node "node$node" >/dev/null
+  shows 'Verifying.*healthy: victim.service has failed'
+  guest systemctl restart victim
+  retry 120 has_had_turns 2
+}
+
 a_failed_install_shows_its_packages_and_its_error_without_a_login() {
   local script='echo "error: the disk is upside down" >&2; exit 1'
   [[ $manager == apt ]] || script='error("the disk is upside down")'
   POSTINST=$script publish a 3
   admin check --node "node$node" >/dev/null
-  retry 120 says 'failed .*upside down.*\[a 2(-1)? -> 3(-1)?\]' admin history --node "node$node"
+  retry 120 says 'failed .*upside down.*\[a 2(-1|\.1)? -> 3(-1)?\]' admin history --node "node$node"
 }
 
 check_report() {
@@ -38,6 +47,7 @@ check_report() {
   check before_the_daemon_has_run_plan_shows_the_first_install
   check a_report_names_the_fix_that_a_host_lacks_and_what_it_cannot_know
   check after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster
+  [[ $manager != apt ]] || check a_service_that_the_install_breaks_holds_the_node_by_name
   check a_failed_install_shows_its_packages_and_its_error_without_a_login
 }
 

@@ -9,13 +9,13 @@ record() { kubectl --namespace host-upgrader get lease default --output 'jsonpat
 
 has_no_holder() { [[ -z $(holders) ]]; }
 
-# Time passes only when the test says so: every soak then began a day ago.
+# Time passes only when the test says so: every soak then passed a day ago.
 end_soaks() {
-  local past
+  local past node=$mirror
   past=$(date -u -d '1 day ago' +%FT%TZ)
   retry 60 has_no_holder
   kubectl --namespace host-upgrader annotate --overwrite lease default \
-    "host-upgrader/record=$(record | sed -E "s/\"(first|soaked)\":\"[^\"]*\"/\"\\1\":\"$past\"/g")" >/dev/null
+    "host-upgrader/record=$(record | guest jq -c ".proven[] |= (.first = \"$past\" | .soaked = \"$past\" | del(.soaks))")" >/dev/null
 }
 
 begin_rounds() {
