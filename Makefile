@@ -4,6 +4,9 @@ SUITE = $(CARGO) test --locked --test suite
 # Those that cannot be fetched come first, so that a missing one is named at once.
 LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 
+# For the searches.
+OPTIMISED = $(foreach setting,opt-level=2 debug-assertions=false overflow-checks=true,--config profile.test.package.host-upgrader.$(setting))
+
 .PHONY: build install test test-page demo picture lint packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
@@ -16,11 +19,11 @@ install: target/release/host-upgrader
 target/release/host-upgrader:
 	$(MAKE) build
 
-# The searches are worth optimising. The scenarios mostly wait, so more of them run at once than there are cores.
+# The scenarios mostly wait, so more of them run at once than there are cores.
 test:
 	tests/tools.sh apt-config $(LAB_TOOLS) libfaketime promtool alertmanager >/dev/null
 	tests/released.sh >/dev/null
-	$(CARGO) test --locked --lib --config 'profile.test.package.host-upgrader.opt-level=1' -- $(T)
+	$(CARGO) test --locked --lib $(OPTIMISED) -- $(T)
 	$(SUITE) -- --test-threads 6 $(T)
 
 test-page:

@@ -228,6 +228,17 @@ fn neither_a_restart_nor_an_outage_shortens_a_soak_or_fails_it() {
 }
 
 #[test]
+fn health_from_before_a_turn_does_not_count_for_its_soak() {
+    let mut pool = Pool::new(Kind::LivePackages, &["a=1"; 2], "a=2");
+    pool.installs(0);
+    pool.time += HOUR;
+    assert_eq!(pool.installs(1), "nothing");
+    pool.time += DAY / 2;
+    pool.world.publish("a=3");
+    assert_eq!([pool.installs(0), pool.waits(1)], ["nothing", "soak"]);
+}
+
+#[test]
 fn a_daemon_that_knows_only_timers_waits_for_the_verdict() {
     let mut pool = soaking(2);
     assert!(pool.world.record().proven[0].soaked > after(pool.now(), 3650 * DAY));
