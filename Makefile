@@ -49,7 +49,7 @@ test-packages: packages
 	tests/guests/test-packages.sh $(T)
 
 test-boots: packages
-	for loader in grub grub-bls systemd-boot; do tests/guests/test-packages.sh $$loader || exit; done
+		for group in $(or $(T),grub grub-bls systemd-boot evidence); do tests/guests/test-packages.sh $$group || exit; done
 
 test-cluster: packages
 	tests/guests/test-cluster.sh

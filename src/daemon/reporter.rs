@@ -225,14 +225,18 @@ impl Daemon {
         Ok(written)
     }
 
+    pub(super) fn known_node(&self) -> Option<Node> {
+        let link = self.link.as_ref()?;
+        match self.facts.get(&Query::Node) {
+            Some(Fact::Node(node)) => Some(node.clone()),
+            _ => link.node(),
+        }
+    }
+
     /// Brings the Node up to date with the status, or says when to try again.
     pub(super) async fn publish(&mut self) -> Option<Instant> {
         self.reporter.published_fault = None;
-        let (link, status) = (self.link.as_ref()?, self.reporter.status().clone());
-        let node = match self.facts.get(&Query::Node) {
-            Some(Fact::Node(node)) => node.clone(),
-            _ => link.node()?,
-        };
+        let (node, status) = (self.known_node()?, self.reporter.status().clone());
         let stale_since = self.reporter.node_stale_since.take().unwrap_or_else(Instant::now);
         if self.publication(&status).is_on(&node) {
             return None;

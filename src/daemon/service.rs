@@ -99,7 +99,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
     };
     unit::stopping();
     if daemon.state.turn.is_none() {
-        tokio::time::timeout(SECOND, signals::note_shutdown(&daemon.host)).await.ok();
+        signals::note_shutdown(&places);
     }
     if mode == Mode::Forever {
         daemon.sign_off().await;

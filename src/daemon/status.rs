@@ -162,7 +162,8 @@ impl Daemon {
             paused_on_host: on_host.is_some(),
             pause: annotated.filter(|pause| pause.is_in_force(self.now().shared())).or(on_host),
             source: self.updater.source().name().to_string(),
-            machine_kind: (self.link.as_ref().and_then(Link::node))
+            machine_kind: self
+                .known_node()
                 .map(|node| policy.machine_kind(&self.inputs.hardware, &node))
                 .or(old.machine_kind.clone()),
             running: report.running.clone().filter(|label| !label.is_empty()),

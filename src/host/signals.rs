@@ -1,6 +1,6 @@
 //! What the kernel and systemd show of this host's hardware and health. It only reads, and leaves out what it cannot.
 
-use super::{Host, files, logind, places::Places};
+use super::{Host, files, places::Places};
 use crate::{
     base::clock,
     rollout::{
@@ -23,11 +23,13 @@ const PCI_CLASSES: [&str; 3] = ["0x01", "0x02", "0x03"];
 const HYPER_V_DRIVERS: [&str; 2] = ["hv_netvsc", "hv_storvsc"];
 /// Ours, and those that come and go with a login or a connection.
 const PASSING_SERVICES: &[&str] = &["host-upgrader*", "user@*", "user-runtime-dir@*", "run-*", "ssh*@*", "*getty@*"];
+/// In the path of a disk over iSCSI, Fibre Channel or NVMe-oF. One volume can be several, which leave with its pod.
+const REMOTE_DISKS: &[&str] = &["session*", "rport-*", "nvme-fabrics", "nvme-subsystem"];
 const CRASH_STORES: [&str; 2] = ["var/lib/systemd/pstore", "sys/fs/pstore"];
 /// The most telling first.
 const CRASH_WORDS: [&str; 3] = ["BUG: ", "Oops", "Kernel panic"];
 const LONGEST_KIND: usize = 100;
-/// Beside the state, from an orderly shutdown until the next start.
+/// Beside the state, from an orderly stop until the next start.
 const SHUT_DOWN: &str = "shut-down";
 
 fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -82,7 +84,11 @@ fn disks(places: &Places) -> Option<usize> {
     // A management card offers its virtual media as removable disks.
     let is_fixed =
         |disk: &PathBuf| disk.join("device").exists() && attribute(disk, "removable").is_none_or(|it| it == "0");
-    places.has("sys/block").then(|| children(&places.root.join("sys/block")).filter(is_fixed).count())
+    let is_local = |disk: &PathBuf| {
+        disk.canonicalize()
+            .is_ok_and(|path| !path.iter().any(|part| matches_any(REMOTE_DISKS, &part.to_string_lossy())))
+    };
+    places.has("sys/block").then(|| children(&places.root.join("sys/block")).filter(is_fixed).filter(is_local).count())
 }
 
 pub async fn read(Host { places, systemd }: &Host) -> Signals {
@@ -136,13 +142,11 @@ pub fn last_crash(places: &Places) -> Option<String> {
 }
 
 /// To be called as the daemon stops, so that the next boot is not taken for a crash.
-pub async fn note_shutdown(host: &Host) {
-    if logind::is_shutting_down(&host.systemd.bus).await {
-        files::replace(&host.places.state.join(SHUT_DOWN), "", files::Durability::Synced).ok();
-    }
+pub fn note_shutdown(places: &Places) {
+    files::replace(&places.state.join(SHUT_DOWN), "", files::Durability::Synced).ok();
 }
 
-/// Whether the last boot ended in order. It answers so only once.
+/// Whether the daemon last stopped in order. It answers so only once.
 pub fn take_shutdown(places: &Places) -> bool {
     fs::remove_file(places.state.join(SHUT_DOWN)).is_ok()
 }

@@ -6,7 +6,7 @@ use super::{
     lifecycle,
     lifecycle::Lifecycle,
     status::Status,
-    summary::{SUMMARY, Summary},
+    summary::Summary,
     verdict::Verdict,
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     rollout::{
         cluster::{Condition, Node, Truth},
         format::encode,
-        node::{BEING_DELETED, Edit, POOL, Phase, STATIC_PODS, WATCHED},
+        node::{BEING_DELETED, Edit, POOL, Phase, STATIC_PODS, SUMMARY, WATCHED},
         pool::{FOLLOWS, RUNS, Runs},
         status::Entry,
         text::one_line,

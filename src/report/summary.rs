@@ -8,13 +8,12 @@ use crate::rollout::{
     cluster::Node,
     format::{Stored, decode},
     names::TargetId,
+    node::SUMMARY,
     policy::POLICY_LEVEL,
     status::Wait,
     text::stable_hash,
 };
 use serde::{Deserialize, Serialize};
-
-pub const SUMMARY: &str = "host-upgrader/summary";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -53,19 +53,6 @@ build_disk() {
   umount "$root"
 }
 
-boot() {
-  local machine=(-accel 'tcg,tb-size=512' -cpu qemu64)
-  local quick='norandmaps nokaslr init_on_alloc=0 audit=0 mitigations=off no_timer_check tsc=reliable cryptomgr.notests'
-  [[ ${LAB_ACCEL:-} != kvm ]] || machine=(-accel kvm -cpu host)
-  ip tuntap add "tap$node" mode tap
-  ip link set "tap$node" master bridge0 up
-  spawn "node$node" qemu-system-x86_64 -nodefaults -display none -machine q35 "${machine[@]}" -m 1024 -device virtio-rng-pci \
-    -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -serial "file:$run/node$node.console" \
-    -append "console=ttyS0 quiet net.ifnames=0 $quick systemd.hostname=node$node lab.address=$network.1$node/24" \
-    -drive "file=$run/base.raw,format=raw,snapshot=on,if=virtio" -netdev "tap,id=lab,ifname=tap$node,script=no,downscript=no" \
-    -device "virtio-net-pci,netdev=lab,mac=52:54:00:77:00:1$node,romfile="
-}
-
 set_up() {
   await_guest
   give_credentials
@@ -160,7 +147,7 @@ results_and_version() { guest sh -c 'host-upgrader history --json | jq -r ".entr
 request_reboot() { kubectl annotate node "node$node" host-upgrader/reboot=true >/dev/null; }
 
 build_disk
-for node in "${nodes[@]}"; do boot; done
+for node in "${nodes[@]}"; do boot_machine; done
 start_control_plane '*'
 each set_up
 say 'Three nodes are Ready'

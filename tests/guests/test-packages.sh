@@ -13,6 +13,7 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || " $* " != *' apt-undo '* ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|grub-bls|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' grub-bls '* ]] || LAB_NEW_GRUB=$(fetch_new_grub)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' evidence '* ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
 export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
@@ -116,6 +117,7 @@ comes_back() {
 . "$here/groups/rings.sh"
 . "$here/groups/report.sh"
 . "$here/groups/undo.sh"
+. "$here/groups/evidence.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

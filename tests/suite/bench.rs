@@ -169,6 +169,19 @@ fn idle() {
 
 #[test]
 #[ignore = "run by `make bench`"]
+fn on_watch() {
+    let lab = Lab::private();
+    let host = lab.host("");
+    host.upgrade().finishes(1);
+    pause(10.0);
+    let requests = lab.plane.audit(&host.name).len();
+    pause(300.0);
+    let requests = lab.plane.audit(&host.name).len() - requests;
+    println!("\non watch: {:.1} MiB, and {requests} requests in 300 s", memory(&host));
+}
+
+#[test]
+#[ignore = "run by `make bench`"]
 fn peak_memory() {
     let lab = Lab::private();
     let host = lab.host("rollout.max-unavailable = '1%'");

@@ -151,7 +151,7 @@ fn the_node_shows_conditions_versions_and_events_and_is_written_only_on_change()
     });
     let requests = lab.plane.audit(&host.name).len();
     pause(5.0);
-    assert_eq!(lab.plane.audit(&host.name).len(), requests);
+    assert_eq!(lab.plane.audit(&host.name)[requests..], [] as [Value; 0]);
 }
 
 #[test]

@@ -118,6 +118,13 @@ impl Baseline {
         revisions.is_some_and(|(before, now)| before != now)
     }
 
+    /// One of its DaemonSets has changed or gone. That may be the plugin that offers its devices.
+    pub fn has_other_daemon_sets(&self, pods: &[Pod]) -> bool {
+        let is_same = |pod: &&Pod| pod.life == Life::Alive && !self.is_rolled_out(pod);
+        let is_there = |owner: &Owner| pods.iter().filter(is_same).any(|pod| pod.owner.as_ref() == Some(owner));
+        self.node_pods.iter().any(|owner| owner.kind == OwnerKind::DaemonSet && !is_there(owner))
+    }
+
     pub fn examine(
         &self,
         node: &Node,

@@ -8,7 +8,15 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+/// A shorter lapse, such as one failed probe, is no trouble.
+pub const GRACE: Duration = Duration::from_secs(30);
+/// The daemon's status as data.
+pub const SUMMARY: &str = "host-upgrader/summary";
 
 /// The rounds of its last turns, so that peers know what it ran if it dies.
 pub const WATCHED: &str = "host-upgrader/watched";
@@ -29,6 +37,7 @@ pub struct OnWatch {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WatchedRound {
     pub id: TargetId,
+    pub taken: Timestamp,
     pub until: Timestamp,
     /// What counts towards its soak so far.
     pub healthy_for: Duration,
@@ -37,8 +46,8 @@ pub struct WatchedRound {
 }
 
 impl OnWatch {
-    pub fn has(&self, id: &TargetId) -> bool {
-        self.rounds.iter().any(|round| round.id == *id)
+    pub fn round(&self, id: &TargetId) -> Option<&WatchedRound> {
+        self.rounds.iter().find(|round| round.id == *id)
     }
 
     /// Every soak begins again.
@@ -64,13 +73,13 @@ impl OnWatch {
 
     /// The value of its Node's annotation.
     pub fn annotation(&self) -> String {
-        format::harmless_json(&self.rounds.iter().map(|round| &round.id).collect::<Vec<_>>())
+        format::harmless_json(&self.rounds.iter().map(|round| (&round.id, round.taken)).collect::<BTreeMap<_, _>>())
     }
 }
 
 impl Node {
-    pub fn has_taken(&self, round: &TargetId) -> bool {
-        let rounds = self.annotations.get(WATCHED).and_then(|text| serde_json::from_str::<Vec<TargetId>>(text).ok());
-        rounds.is_some_and(|rounds| rounds.contains(round))
+    /// When it took this round.
+    pub fn took(&self, round: &TargetId) -> Option<Timestamp> {
+        serde_json::from_str::<BTreeMap<TargetId, Timestamp>>(self.annotations.get(WATCHED)?).ok()?.remove(round)
     }
 }

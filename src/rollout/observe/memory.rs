@@ -109,6 +109,8 @@ pub struct WatchMemory {
     pub slices_read: Option<Duration>,
     /// When the host came back from a crash, until the pool has been told.
     pub crashed: Option<Timestamp>,
+    /// Since when a soak has been overdue, with the API in reach.
+    pub overdue_since: Option<Duration>,
     pub peers_read: Option<Duration>,
     /// Peers that are down, and of which no watch needs to hear more.
     pub peers_seen_down: BTreeSet<NodeName>,
@@ -235,7 +237,7 @@ impl Memory {
     pub fn suffered_outage(&mut self, duration: Duration) {
         self.turn.outage += duration;
         self.drain.postpone(duration);
-        self.turn.steady = None;
+        (self.turn.steady, self.watch.overdue_since) = (None, None);
         for since in self.watch.healthy_since.iter_mut().chain(&mut self.watch.trouble_since) {
             *since += duration;
         }

@@ -123,8 +123,8 @@ impl Record {
         let mut text =
             json!([proven, notable, halt, unbooted, failed, followed, bans_lifted, orders, pause]).to_string();
         // While no node has trouble, 0.1.0 comes to the same digest.
-        for watch in self.watches.iter().filter(|watch| !watch.with.is_empty()) {
-            text += &json!([watch.with, watch.without, watch.broken_anyway, watch.answered]).to_string();
+        for watch in self.watches.iter().filter(|watch| !watch.with.is_empty() || !watch.suspects.is_empty()) {
+            text += &json!([watch.with, watch.without, watch.suspects, watch.answered]).to_string();
         }
         stable_hash(&text) as u32
     }

@@ -91,6 +91,10 @@ impl Record {
         if let Some(holder) = latest.iter().chain(holder).find(|holder| self.is_trying(holder)) {
             self.ban_until_verified(holder, "it was released before it was verified");
         }
+        let soaks = self.open_soaks().filter(|(_, soak)| soak.node == *name);
+        for id in soaks.map(|(proof, _)| proof.id()).collect::<Vec<_>>() {
+            self.drop_soak(&id, name);
+        }
         let turn = holder.map(|holder| holder.since);
         self.leave(name);
         self.exemptions.retain(|exemption| exemption.name != *name);

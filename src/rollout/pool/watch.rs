@@ -14,6 +14,7 @@ use std::{collections::BTreeSet, time::Duration};
 const MOST_WATCHES: usize = 16;
 /// Of each group, with the round and without it.
 const MOST_TROUBLED: usize = 32;
+const MOST_SUSPECTS: usize = 16;
 const LONGEST_TEXT: usize = 200;
 /// The share of nodes that is taken to fail each day for other reasons, unless the pool shows more.
 const USUAL_FAILURES: f64 = 0.01;
@@ -38,9 +39,9 @@ pub struct Watch {
     pub with: Vec<Symptom>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub without: BTreeSet<NodeName>,
-    /// DaemonSets that are as broken on a node without the round.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub broken_anyway: BTreeSet<Owner>,
+    /// DaemonSets that have had trouble on a node with the round, for those without it to look at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<Suspect>,
     /// How many of `with` have already led to a halt.
     pub answered: usize,
     #[serde(flatten)]
@@ -55,6 +56,16 @@ pub struct Symptom {
     /// Whose pod it is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Suspect {
+    pub owner: Owner,
+    /// A node without the round, on which it is as broken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broken_on: Option<NodeName>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -77,14 +88,34 @@ impl Watch {
         self.without.contains(node) || self.with.iter().any(|symptom| symptom.node == *node)
     }
 
-    fn counts(&self, symptom: &Symptom) -> bool {
-        symptom.owner.as_ref().is_none_or(|owner| !self.broken_anyway.contains(owner))
+    /// Rounds without a version share an id, so it takes the time to tell this one from those before it.
+    pub fn includes(&self, taken: Option<Timestamp>) -> bool {
+        taken.is_some_and(|taken| self.began <= taken)
+    }
+
+    pub fn has_others(&self, pool_size: usize) -> bool {
+        pool_size > self.nodes as usize
+    }
+
+    pub fn excused(&self) -> impl Iterator<Item = &Owner> {
+        self.suspects.iter().filter(|suspect| suspect.broken_on.is_some()).map(|suspect| &suspect.owner)
+    }
+
+    pub fn excuse(&mut self, owner: &Owner, broken_on: Option<&NodeName>) {
+        self.suspects.iter_mut().filter(|it| it.owner == *owner).for_each(|it| it.broken_on = broken_on.cloned());
+        let counts = |symptom: &Symptom| broken_on.is_none() || symptom.owner.as_ref() != Some(owner);
+        self.answered = self.with.iter().take(self.answered).filter(|symptom| counts(symptom)).count();
+        self.with.retain(counts);
     }
 
     /// Each node counts once.
     pub fn note_with(&mut self, symptom: Symptom) {
-        let is_known = self.with.iter().any(|known| known.node == symptom.node && self.counts(known));
-        if !is_known && self.counts(&symptom) && self.with.len() < MOST_TROUBLED {
+        let is_new = |owner: &&Owner| self.suspects.iter().all(|it| it.owner != **owner);
+        if let Some(owner) = symptom.owner.as_ref().filter(is_new).filter(|_| self.suspects.len() < MOST_SUSPECTS) {
+            self.suspects.push(Suspect { owner: owner.clone(), broken_on: None, unknown: Unknown::new() });
+        }
+        let is_excused = self.excused().any(|owner| symptom.owner.as_ref() == Some(owner));
+        if !is_excused && self.with.iter().all(|known| known.node != symptom.node) && self.with.len() < MOST_TROUBLED {
             self.with.push(symptom);
         }
     }
@@ -102,7 +133,7 @@ impl Watch {
 
     /// Why the round must be held, if it must. `length` is `health.watch`.
     pub fn evidence(&self, pool_size: usize, length: Duration, now: Timestamp) -> Option<String> {
-        let is_heard = |symptom: &&Symptom| self.counts(symptom) && after(symptom.at, TIME_TO_HEAR) <= now;
+        let is_heard = |symptom: &&Symptom| after(symptom.at, TIME_TO_HEAR) <= now;
         let troubled: Vec<_> = self.with.iter().skip(self.answered).filter(is_heard).collect();
         let days = |time: Duration| time.div_duration_f64(DAY);
         let (with, without) = (troubled.len() as f64, self.without.len() as f64);
@@ -142,7 +173,7 @@ impl Record {
         let mut watch = self.watches.extract_if(.., |watch| watch.id == *id).next().unwrap_or(new);
         watch.nodes = watch.nodes.saturating_add(1);
         watch.taken = after(watch.taken, between(watch.taken, now) / watch.nodes);
-        watch.until = after(now, length);
+        (watch.began, watch.until) = (watch.began.min(now), watch.until.max(after(now, length)));
         push_bounded(&mut self.watches, watch, MOST_WATCHES);
         self.watches = self.open_watches(now).cloned().collect();
     }

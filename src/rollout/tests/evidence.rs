@@ -1,13 +1,14 @@
 //! Tables for the judge, the soak, the watch and kinds of machine.
 
 use super::{
-    host::{Host, Power, Quality},
+    host::{Host, Power, Quality, Software},
     pool::Pool,
     world::{World, pod},
 };
 use crate::rollout::{
     cluster::{Condition, Owner, OwnerKind, Pod, Truth},
-    node::{NetworkLink, POOL, Signals},
+    names::NodeName,
+    node::{NetworkLink, POOL, SUMMARY, Signals},
     pool::Pause,
     target::Kind,
     time::{DAY, HOUR, MINUTE, after},
@@ -181,6 +182,97 @@ fn a_daemon_set_that_is_as_broken_without_the_version_bans_nothing() {
 }
 
 #[test]
+fn a_pod_that_is_broken_only_for_a_while_or_on_a_new_node_excuses_nothing() {
+    for is_new in [false, true] {
+        let mut pool = soaking(2);
+        pool.world.hosts.iter_mut().for_each(|host| host.pods[0].ready = false);
+        pool.world.hosts[1].node.conditions.get_mut("Ready").unwrap().changed = is_new.then_some(pool.now());
+        pool.runs(&[0, 1], 5);
+        assert_eq!(pool.world.record().watches[0].excused().count(), usize::from(!is_new));
+        pool.world.hosts[1].pods[0].ready = true;
+        pool.runs(&[0, 1], 35);
+        assert_eq!(pool.waits(1), "banned");
+    }
+}
+
+#[test]
+fn a_second_trouble_of_the_first_node_can_be_excused_too() {
+    let mut pool = soaking(2);
+    pool.crashes(0);
+    pool.world.hosts.iter_mut().for_each(|host| host.pods[0].ready = false);
+    pool.runs(&[0, 1], 20);
+    assert!(pool.has_started(1) && pool.world.record().failed.is_empty());
+}
+
+#[test]
+fn devices_that_leave_with_their_daemon_set_are_not_the_versions_fault() {
+    let changes: [Change; 2] =
+        [|host| drop(host.pods.remove(0)), |host| host.pods[0].labels.values_mut().for_each(|it| *it = "2".into())];
+    for change in changes {
+        let mut pool = soaking(2);
+        change(&mut pool.world.hosts[0]);
+        pool.world.hosts[0].slices = Some([].into());
+        pool.runs(&[0, 1], 16);
+        assert!(pool.has_started(1));
+    }
+}
+
+#[test]
+fn a_first_node_that_is_taken_down_by_plan_bans_nothing() {
+    let plans: [Change; 3] = [
+        |host| host.node.cordoned = true,
+        |host| host.node.is_being_deleted = true,
+        |host| _ = host.node.annotations.insert(SUMMARY.into(), r#"{"waiting":"stopped"}"#.into()),
+    ];
+    for plan in plans {
+        let mut pool = soaking(2);
+        plan(&mut pool.world.hosts[0]);
+        pool.dies(0);
+        pool.runs(&[1], 55);
+        assert!(pool.has_started(1) && pool.world.record().failed.is_empty());
+    }
+}
+
+#[test]
+fn an_abandoned_soak_ends_with_nobody_in_the_queue() {
+    for event in ["cordon", "deletion", "release"] {
+        let mut pool = pool(2);
+        pool.world.hosts[1].software = Software::Upgraded;
+        pool.world.hosts[1].survey();
+        pool.upgrades(0);
+        pool.world.hosts[0].node.cordoned = true;
+        pool.world.hosts[0].is_deleted = event == "deletion";
+        match event {
+            "cordon" => pool.runs(&[0], 55),
+            "deletion" => pool.runs(&[1], 55),
+            _ => pool.world.record_mut().release(&NodeName::new("n0"), None),
+        }
+        assert_eq!(pool.world.record().proven, [], "{event}");
+    }
+}
+
+#[test]
+fn a_long_outage_drops_no_soak() {
+    let mut pool = soaking(2);
+    pool.stopped.push(0);
+    pool.time += 3 * HOUR;
+    pool.world.hosts.iter_mut().for_each(|host| host.memory.suffered_outage(3 * HOUR));
+    pool.runs(&[1], 2);
+    pool.runs(&[0, 1], 10);
+    assert_eq!(pool.waits(1), "soak");
+}
+
+#[test]
+fn a_release_that_is_banned_while_another_kind_boots_it_gets_no_proof() {
+    let mut pool = soaking(3);
+    pool.world.hosts[2].inputs.hardware = "mlx5".into();
+    assert_eq!(pool.waits(2), "reboot");
+    (0..3).for_each(|_| pool.crashes(0));
+    pool.boots(2);
+    assert_eq!((pool.world.record().failed.len(), &pool.world.record().proven), (1, &Vec::new()));
+}
+
+#[test]
 fn a_first_node_that_dies_bans_the_version_and_one_that_goes_or_is_silent_proves_nothing() {
     for event in ["death", "deletion", "other pool", "silence", "cordon", "lost disk"] {
         let mut pool = soaking(3);
@@ -196,7 +288,7 @@ fn a_first_node_that_dies_bans_the_version_and_one_that_goes_or_is_silent_proves
         }
         let runs_on = ["cordon", "lost disk"].contains(&event);
         pool.stopped.extend((!runs_on).then_some(0));
-        for _ in 0..40 {
+        for _ in 0..45 {
             if !pool.has_started(1) {
                 pool.runs(if runs_on { &[0, 1, 2] } else { &[1, 2] }, 1);
             }
@@ -341,6 +433,36 @@ fn reboots_by_hand_a_power_cut_that_strikes_all_and_trouble_after_the_watch_hold
 }
 
 #[test]
+fn a_daemon_set_that_breaks_once_every_node_has_the_round_holds_nothing() {
+    let mut pool = half_done();
+    (3..6).for_each(|index| pool.upgrades(index));
+    pool.world.hosts.iter_mut().for_each(|host| host.pods[0].ready = false);
+    pool.runs(&[0, 1, 2, 3, 4, 5], 10);
+    assert_eq!(pool.world.record().halt, None);
+}
+
+#[test]
+fn a_node_does_not_have_a_round_without_a_version_because_it_had_the_one_before() {
+    let mut pool = pool(2);
+    let asks_for_reboot = |host: &mut Host| {
+        host.software = Software::Installed;
+        (host.reboots, host.has_tried) = (0, false);
+        host.survey();
+    };
+    pool.world.hosts.iter_mut().for_each(asks_for_reboot);
+    pool.upgrades(0);
+    assert_eq!(pool.waits(1), "soak");
+    pool.runs(&[0], 16);
+    pool.upgrades(1);
+    pool.time += 2 * HOUR;
+    pool.world.hosts.iter_mut().for_each(asks_for_reboot);
+    pool.upgrades(0);
+    pool.world.hosts.iter_mut().for_each(|host| host.pods[0].ready = false);
+    pool.runs(&[1, 0], 5);
+    assert_eq!(pool.world.record().watches[0].excused().count(), 1);
+}
+
+#[test]
 fn a_healthy_node_on_watch_writes_nothing() {
     let mut pool = half_done();
     let written = |pool: &Pool| (pool.world.lease.revision.clone(), pool.world.hosts[1].node.revision.clone());
@@ -356,7 +478,7 @@ fn a_healthy_node_on_watch_writes_nothing() {
 fn a_round_without_a_version_that_fails_its_soak_halts_the_pool() {
     let mut pool = pool(2);
     for host in &mut pool.world.hosts {
-        host.software = super::host::Software::Installed;
+        host.software = Software::Installed;
         host.survey();
     }
     pool.upgrades(0);

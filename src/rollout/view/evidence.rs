@@ -90,8 +90,13 @@ impl View<'_> {
         }
         for (passed, label) in passed {
             let id = passed.id();
+            // It failed elsewhere while this node was past its final check.
+            if passed.id.is_some() && record.failed.iter().any(|ban| ban.update == id) {
+                continue;
+            }
+            let taken = self.state.watch.as_ref().and_then(|watch| watch.round(&id)).map_or(now, |round| round.taken);
             record.add_proof(passed, now, self.policy.soak);
-            record.add_to_watch(&id, &label, now, self.policy.health.watch);
+            record.add_to_watch(&id, &label, taken, self.policy.health.watch);
         }
     }
 

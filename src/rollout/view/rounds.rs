@@ -103,11 +103,14 @@ impl<'a> View<'a> {
                 soaking.push((end, entry));
             }
         }
-        // A release is soaked only if its first node goes on running it.
+        // A release or a kernel is soaked only if its first node goes on running it.
         let is_soaked_here = |entry: &Round<'_>| {
             entry.first_node() == Some(&candidate.name)
-                && !entry.id.is_deployment()
-                && matches!(target.update, Update::Release(_))
+                && match target.update {
+                    Update::Release(_) => !entry.id.is_deployment(),
+                    Update::Kernel => !entry.id.is_set(),
+                    _ => false,
+                }
         };
         let here = soaking
             .iter()

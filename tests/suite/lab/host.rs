@@ -189,7 +189,11 @@ async fn power_cycle(machine: Arc<Machine>, services: Arc<Mutex<Services>>, api:
         machine.lock().is_down = true;
         machine.lock().daemon.iter_mut().for_each(|daemon| daemon.signal(Signal::SIGTERM));
         machine.lock().in_crowd = None;
-        pause(50).await;
+        // As systemd does, but not for as long.
+        let killed = Instant::now() + Duration::from_secs(2);
+        while Instant::now() < killed && machine.lock().daemon.as_mut().is_some_and(Process::is_running) {
+            pause(5).await;
+        }
         machine.lock().daemon = None;
         while Instant::now() < up_again || machine.lock().stays_down {
             pause(5).await;

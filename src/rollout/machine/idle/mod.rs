@@ -38,6 +38,8 @@ impl Pass<'_> {
             self.keep_pool_bans()?;
             self.give_up_unbooted()?;
             self.watch_own_health()?;
+            self.take_back_excuses()?;
+            self.end_overdue_soaks()?;
             self.hold_suspect_rounds()?;
         }
         self.keep_boot_default()?;

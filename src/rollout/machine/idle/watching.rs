@@ -5,16 +5,14 @@ use crate::rollout::{
     cluster::{Life, OwnerKind, Pod, any_matches},
     machine::{Flow, Pass, save},
     names::{NodeName, TargetId},
-    node::{Baseline, Cause, OnWatch, Problem, State, WatchedRound},
+    node::{Baseline, Cause, GRACE, OnWatch, Problem, State, WatchedRound},
     observe::WatchMemory,
-    pool::{Proven, Soak, Symptom, stagger},
+    pool::{Proven, Soak, Symptom, Watch, stagger},
     status::Topic,
     time::{MINUTE, after, between},
 };
 use std::{collections::BTreeSet, time::Duration};
 
-/// A shorter lapse, such as one failed probe, is no trouble.
-const GRACE: Duration = Duration::from_secs(30);
 /// One power cut fails nothing.
 const MOST_TROUBLES: u32 = 3;
 /// So many restarts within this time are a crash loop.
@@ -28,7 +26,7 @@ impl Pass<'_> {
     pub fn watch_own_health(&mut self) -> Flow<()> {
         let (me, record) = (&self.node()?.name, self.record()?);
         let watch = self.state.watch.as_deref().filter(|watch| Some(&watch.pool) == self.pool());
-        let is_lost = |id: &TargetId| watch.is_none_or(|watch| !watch.has(id));
+        let is_lost = |id: &TargetId| watch.and_then(|watch| watch.round(id)).is_none();
         if let Some((proof, _)) = record.open_soaks().find(|(proof, soak)| soak.node == *me && is_lost(&proof.id())) {
             self.drop_soak(proof, me, "it no longer knows how it was before its turn")?;
         }
@@ -45,7 +43,7 @@ impl Pass<'_> {
             return save(State { watch: next.map(Box::new), ..self.state.clone() });
         }
         for (watch, round) in watch.into_iter().flat_map(|watch| watch.rounds.iter().map(move |round| (watch, round))) {
-            self.tell_of_trouble(round)?;
+            self.tell_of_trouble(watch, round)?;
             self.judge_soak(watch, round)?;
         }
         Ok(())
@@ -54,8 +52,8 @@ impl Pass<'_> {
     /// Notes in `watch` how the node is now. It reads all that it needs before it changes memory.
     fn look(&mut self, watch: &mut OnWatch) -> Flow<()> {
         let (node, record, uptime) = (self.node()?, self.record()?, self.now.uptime);
-        let excuses = watch.rounds.iter().filter_map(|round| record.watch(&round.id)).flat_map(|it| &it.broken_anyway);
-        let excused: BTreeSet<_> = excuses.collect();
+        let excuses = watch.rounds.iter().filter_map(|round| record.watch(&round.id));
+        let excused: BTreeSet<_> = excuses.flat_map(Watch::excused).collect();
         watch.forget_trouble_of(&excused);
         let says_nothing = |pod: &Pod| {
             let is_excused = pod.owner.as_ref().is_some_and(|owner| excused.contains(owner));
@@ -65,8 +63,12 @@ impl Pass<'_> {
         let pods: Vec<_> = self.pods()?.iter().filter(is_judged).cloned().collect();
         let WatchMemory { slices_read, trouble_since, .. } = self.memory.watch;
         let reads_slices = trouble_since.is_some() || slices_read.is_none_or(|read| read + READ_SLICES_EVERY <= uptime);
-        let slices = if reads_slices { self.slices_for(&watch.baseline)? } else { None };
-        let verdict = self.judge(&watch.baseline, &pods, slices)?;
+        let mut baseline = watch.baseline.clone();
+        if baseline.has_other_daemon_sets(self.pods()?) {
+            (baseline.devices, baseline.slices) = Default::default();
+        }
+        let slices = if reads_slices { self.slices_for(&baseline)? } else { None };
+        let verdict = self.judge(&baseline, &pods, slices)?;
         let reboot = watch.has_rebooted.then(|| self.reboot_outside_turn()).transpose()?;
         let is_soaking = watch.rounds.iter().any(|round| record.open_soak(&round.id, &node.name).is_some());
 
@@ -137,19 +139,29 @@ impl Pass<'_> {
         let Some(crashed) = self.memory.watch.crashed else { return Ok(()) };
         let me = self.node()?;
         self.edit_record(|record| {
-            let has_it = |id: &TargetId| me.has_taken(id) || own.is_some_and(|own| own.has(id));
-            let others = record.watches.iter_mut().filter(|watch| !has_it(&watch.id) && crashed < watch.until);
+            let took = |id: &TargetId| me.took(id).max(own.and_then(|own| Some(own.round(id)?.taken)));
+            let others =
+                record.watches.iter_mut().filter(|watch| !watch.includes(took(&watch.id)) && crashed < watch.until);
             others.for_each(|watch| watch.note_without(&me.name));
         })?;
         self.view.memory.watch.crashed = None;
         Ok(())
     }
 
-    fn tell_of_trouble(&self, round: &WatchedRound) -> Flow<()> {
-        let Some(problem) = round.last_trouble.as_ref().filter(|problem| problem.cause != Cause::Admin) else {
+    fn tell_of_trouble(&self, own: &OnWatch, round: &WatchedRound) -> Flow<()> {
+        let (me, record) = (&self.node()?.name, self.record()?);
+        let Some(watch) = record.watch(&round.id).filter(|watch| watch.includes(Some(round.taken))) else {
             return Ok(());
         };
-        let symptom = Symptom::new(&self.node()?.name, self.now.shared(), &problem.text, problem.owner().cloned());
+        // Pods fail for reasons that all nodes share, so it takes a node without the round to compare with.
+        let has_witness =
+            record.queue.iter().any(|place| place.node.name != *me) && watch.has_others(record.pool_size());
+        let of_pod = own.trouble.as_ref().filter(|problem| problem.owner().is_some() && has_witness);
+        let Some(problem) = of_pod.or(round.last_trouble.as_ref().filter(|problem| problem.cause == Cause::Host))
+        else {
+            return Ok(());
+        };
+        let symptom = Symptom::new(me, self.now.shared(), &problem.text, problem.owner().cloned());
         self.edit_record(|record| record.change_watch(&round.id, |watch| watch.note_with(symptom)))
     }
 
@@ -171,9 +183,9 @@ impl Pass<'_> {
         let counted =
             round.healthy_for + healthy_since.map_or(Duration::ZERO, |since| self.now.uptime.saturating_sub(since));
         let left = self.policy.soak.saturating_sub(counted);
-        let is_healthy = healthy_since.is_some() && trouble_since.is_none();
         // Without its policy, it cannot know how long the soak is.
-        if is_healthy && self.unusable_policy()?.is_none() && self.has_uptime(self.now.uptime + left) {
+        let is_healthy = healthy_since.is_some() && trouble_since.is_none() && self.unusable_policy()?.is_none();
+        if is_healthy && self.has_uptime(self.now.uptime + left) {
             return self.edit_record(|record| record.pass_soak(&round.id, me, now));
         }
         let is_news = last.is_some() && soak.trouble != last;

@@ -53,10 +53,11 @@ impl Pass<'_> {
             return save(State { watch: None, ..self.state.clone() });
         }
         let is_wanted = !passed.is_empty() && !(self.policy.soak + self.policy.health.watch).is_zero();
-        let is_saved = old.is_some_and(|old| old.turn == turn.holder.since);
+        let has_all = |old: &OnWatch| passed.iter().all(|(passed, _)| old.round(&passed.id()).is_some());
+        let is_saved = old.is_some_and(|old| old.turn == turn.holder.since && has_all(old));
         let Some(pool) = turn.pool.clone().filter(|_| is_wanted && !is_saved) else { return Ok(()) };
-        let until = after(self.now.shared(), self.policy.health.watch);
-        let new = |id| WatchedRound { id, until, healthy_for: Duration::ZERO, troubles: 0, last_trouble: None };
+        let (taken, until) = (self.now.shared(), after(self.now.shared(), self.policy.health.watch));
+        let new = |id| WatchedRound { id, taken, until, healthy_for: Duration::ZERO, troubles: 0, last_trouble: None };
         let mut rounds: Vec<_> = passed.iter().map(|(passed, _)| new(passed.id())).collect();
         let earlier = old.into_iter().filter(|old| old.pool == pool).flat_map(|old| &old.rounds);
         rounds.extend(earlier.filter(|round| passed.iter().all(|(passed, _)| passed.id() != round.id)).cloned());
