@@ -183,4 +183,7 @@ mutate soak-restart $evidence::one_crash rollout/node/watch.rs 'round.healthy_fo
 mutate kinds $evidence::each_kind rollout/pool/soak.rs '|(its, own)| its == own' '|_| true'
 mutate hold $evidence::trouble_on_two $machine/idle/watching.rs 'record.halt(&last.node, &reason, now);' ''
 mutate chance rollout::tests::false_alarms::a_good rollout/pool/watch.rs ' && is_no_chance' ''
+mutate lasting-excuse $evidence::a_pod_that_is_broken $machine/idle/mod.rs 'self.take_back_excuses()?;' ''
+mutate abandoned-soak $evidence::an_abandoned $machine/idle/mod.rs 'self.end_overdue_soaks()?;' ''
+mutate banned-proof $evidence::a_release_that_is_banned $view/evidence.rs 'passed.id.is_some() && record.failed' 'false && record.failed'
 ((survivors == 0))

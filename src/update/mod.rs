@@ -102,11 +102,11 @@ impl Source {
             |scheme| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), scheme).into());
         let backend = match name {
             SourceName::UpdateEngine => {
-                Backend::Image(ImageSource::Engine(image::Engine::new(host.clone(), remembered)))
+                Backend::Image(ImageSource::Engine(image::Engine::new(host.clone(), remembered).into()))
             }
             SourceName::RpmOstree => {
                 let ostree = image::Ostree::new(host.clone(), settings.graph.clone(), settings.rules.clone());
-                Backend::Image(ImageSource::Ostree(ostree))
+                Backend::Image(ImageSource::Ostree(ostree.into()))
             }
             SourceName::Apt => packages(Scheme::Dpkg),
             SourceName::Dnf => packages(Scheme::Rpm),

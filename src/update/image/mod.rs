@@ -14,8 +14,8 @@ pub use ostree::Ostree;
 use tokio::sync::Notify;
 
 pub enum ImageSource {
-    Engine(Engine),
-    Ostree(Ostree),
+    Engine(Box<Engine>),
+    Ostree(Box<Ostree>),
 }
 
 impl ImageSource {
