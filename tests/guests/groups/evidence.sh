@@ -32,22 +32,24 @@ reboots_for() {
   boot=$(boot_id)
   "$@"
   retry 600 has_rebooted "$boot"
-  report_boot
 }
 
-upgrades() {
-  reboots_for ask_check
-  retry 180 is_in_service
+play_kubelet() {
+  local reported now
+  while sleep 4; do
+    if now=$(boot_id) && [[ $now != "${reported:-}" ]]; then report_boot && reported=$now; fi
+  done
 }
 
 panic() { guest systemd-run --quiet --on-active 1 --timer-property AccuracySec=1ms sh -c 'sync; echo c >/proc/sysrq-trigger' </dev/null; }
 
 each_model_of_card_has_a_first_node() {
   offer_firmware 2
-  on 1 upgrades
-  on 2 ask_check
+  on 1 reboots_for ask_check
+  on 3 retry 600 has_had_turns 1
+  retry 180 has_no_holder
+  on 3 has_deb firmware-lab 2
   on 2 shows 'to soak until'
-  on 3 upgrades
   on 2 status_says 'vmxnet3'
   on 2 has_deb firmware-lab 1
 }
@@ -95,6 +97,7 @@ test_evidence() {
   on "$mirror" publish_deb updates firmware-lab 1
   on "$mirror" publish_deb security firmware-lab 1
   on_all use_mirror
+  for node in 1 2 3; do spawn "kubelet$node" play_kubelet; done
   on_all start_with firmware-lab
   on_all configure 'rollout.soak = "2h"' 'rollout.tolerate-down = 9'
   on_all guest systemctl --quiet enable --now host-upgrader
