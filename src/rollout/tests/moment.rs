@@ -163,18 +163,24 @@ impl Moment {
         });
     }
 
-    /// Every soak began long enough ago, and so did any trouble. Only its first node can give the verdict.
+    /// Every soak began long enough ago, and so did any trouble. Only a search of verdicts goes through each step of one.
     pub fn pass_soaks(&mut self) -> Option<()> {
         let world = &mut self.world;
-        let before = (world.hosts.clone(), world.record().clone());
+        let (before, searches_verdicts) = ((world.hosts.clone(), world.record().clone()), world.verdicts.is_some());
+        for (proof, soak) in before.1.open_soaks().filter(|_| !searches_verdicts) {
+            if let Some(host) = world.hosts.iter_mut().find(|it| it.node.name == soak.node && it.state.turn.is_none()) {
+                (host.state.watch, host.memory.watch) = Default::default();
+                world.record_mut().pass_soak(&proof.id(), &soak.node, START);
+                world.record_mut().watches.clear();
+            }
+        }
         for proven in &mut world.record_mut().proven {
             (proven.first, proven.latest) = (START, START);
             proven.soaked = if proven.soaked == NO_VERDICT { NO_VERDICT } else { START };
             proven.soaks.iter_mut().filter(|soak| soak.passed).for_each(|soak| soak.due = START);
         }
-        for host in
-            world.hosts.iter_mut().filter(|host| before.1.open_soaks().any(|(_, soak)| soak.node == host.node.name))
-        {
+        let is_soaking = |host: &&mut Host| before.1.open_soaks().any(|(_, soak)| soak.node == host.node.name);
+        for host in world.hosts.iter_mut().filter(|host| searches_verdicts && is_soaking(host)) {
             let WatchMemory { healthy_since, trouble_since, .. } = &mut host.memory.watch;
             if let Some(since) = trouble_since {
                 *since = Duration::ZERO;
