@@ -177,7 +177,7 @@ mutate banned-default rollout::tests::undo $machine/idle/source.rs 'targets.iter
 mutate undo-once rollout::tests::undo $turn/going_back.rs ' && !turn.has_undone' ''
 mutate trial-on-record rollout::tests::undo $turn/trial_boot.rs '&& turn.previous != running' '&& false'
 mutate trial-halts rollout::tests::undo $turn/verifying.rs '            if turn.work.update == Update::Kernel {' '            if false {'
-mutate earlier-health $evidence::health_from $turn/mod.rs 'self.view.memory.watch.trouble_since) = (None, None);' 'self.view.memory.watch.trouble_since) = (self.memory.watch.healthy_since, None);'
+mutate earlier-health $evidence::health_from rollout/observe/memory.rs 'self.gates, self.watch) = Default' 'self.gates, self.turn) = Default'
 mutate soak-verdict $evidence::a_first_node_that rollout/pool/soak.rs 'Some(SoakEnd::AtVerdict(soak))' 'Some(SoakEnd::At(soak.due))'
 mutate soak-restart $evidence::one_crash rollout/node/watch.rs 'round.healthy_for = Duration::ZERO;' ''
 mutate kinds $evidence::each_kind rollout/pool/soak.rs '|(its, own)| its == own' '|_| true'

@@ -250,7 +250,7 @@ impl Memory {
         };
     }
 
-    /// Forgets what belonged to a turn that has ended, and what was known of the gates before one.
+    /// Forgets what belonged to a turn that has ended, and what was known of the gates and of the node's health before one.
     pub fn state_changed(&mut self, old: &State, new: &State) {
         match (&old.turn, &new.turn) {
             (Some(_), None) => (self.queue, self.turn, self.drain) = Default::default(),

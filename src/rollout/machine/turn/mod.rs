@@ -25,8 +25,6 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub fn take_turn(&mut self, turn: &Turn) -> Flow {
-        // Health from before a turn says nothing of what the turn brings.
-        (self.view.memory.watch.healthy_since, self.view.memory.watch.trouble_since) = (None, None);
         self.suspend_deadlines(turn)?;
         self.bound_read_fault(turn)?;
         let is_failed = turn.stage.is_failed();
