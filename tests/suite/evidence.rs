@@ -1,6 +1,9 @@
 //! The judge, the soak and the watch, on hosts whose `/sys` and `/proc` are laid out as a kernel does.
 
-use crate::{audit::events, lab::{web::Web, *}};
+use crate::{
+    audit::events,
+    lab::{web::Web, *},
+};
 use std::os::unix::fs::symlink;
 
 const CARD: &str = "sys/bus/pci/devices/0000:00:03.0";
@@ -111,7 +114,9 @@ fn a_single_run_stays_until_its_soak_has_a_verdict() {
     let lab = Lab::new();
     let host = lab.host("rollout.soak = '4s'");
     host.offer(NEW).run(&["run", "--once"]).expect(5, "");
-    eventually("the boot", || host.version() == NEW && lab.node(&host)["status"]["nodeInfo"]["bootID"] == host.boot_id());
+    eventually("the boot", || {
+        host.version() == NEW && lab.node(&host)["status"]["nodeInfo"]["bootID"] == host.boot_id()
+    });
     host.run(&["run", "--once"]).expect(0, "");
     assert_eq!(lab.record()["proven"][0]["soaks"][0]["passed"], true);
 }

@@ -328,6 +328,7 @@ fn health_from_before_a_turn_does_not_count_for_its_soak() {
     pool.time += DAY / 2;
     pool.world.publish("a=3");
     assert_eq!([pool.installs(0), pool.waits(1)], ["nothing", "soak"]);
+    assert_eq!(pool.world.record().open_soaks().count(), 1);
 }
 
 #[test]
