@@ -51,6 +51,7 @@ pub struct Identity {
 }
 
 /// All that a decision goes by, but for its memory.
+#[derive(Clone, Copy)]
 pub struct Situation<'a> {
     pub identity: &'a Identity,
     pub policy: &'a Policy,
@@ -69,12 +70,7 @@ pub enum Need {
 pub type Read<T> = Result<T, Need>;
 
 pub struct View<'a> {
-    pub identity: &'a Identity,
-    pub policy: &'a Policy,
-    pub state: &'a State,
-    pub inputs: &'a Inputs,
-    pub facts: &'a Facts,
-    pub now: Now,
+    situation: Situation<'a>,
     /// Only the owner of the view can write it.
     pub memory: &'a mut Memory,
     /// How long the node may sleep.
@@ -84,24 +80,18 @@ pub struct View<'a> {
     pub lists: OnceCell<RoundLists>,
 }
 
+impl<'a> std::ops::Deref for View<'a> {
+    type Target = Situation<'a>;
+
+    fn deref(&self) -> &Situation<'a> {
+        &self.situation
+    }
+}
+
 impl<'a> View<'a> {
-    pub fn new(
-        &Situation { identity, policy, state, inputs, facts, now }: &Situation<'a>,
-        memory: &'a mut Memory,
-    ) -> Self {
+    pub fn new(&situation: &Situation<'a>, memory: &'a mut Memory) -> Self {
         let alarm = Cell::new(LONGEST_SLEEP);
-        Self {
-            identity,
-            policy,
-            state,
-            inputs,
-            facts,
-            now,
-            memory,
-            alarm,
-            chain: OnceCell::new(),
-            lists: OnceCell::new(),
-        }
+        Self { situation, memory, alarm, chain: OnceCell::new(), lists: OnceCell::new() }
     }
 
     /// A turn ends in the pool it began in, whatever the configuration says by then.

@@ -76,9 +76,9 @@ impl<'a> Pass<'a> {
 
     pub fn await_unmounts(&mut self, turn: &Turn, later: &[&Pod]) -> Flow<()> {
         let (mounted, policy) = (self.mounted(turn, later)?, &self.policy.drain);
-        let mut awaited = Vec::new();
+        let (mut awaited, uptime) = (Vec::new(), self.now.uptime);
         for (&name, &user) in &mounted {
-            let since = *self.view.memory.drain.unmounting.entry(name.clone()).or_insert(self.view.now.uptime);
+            let since = *self.view.memory.drain.unmounting.entry(name.clone()).or_insert(uptime);
             if !self.has_uptime(since + policy.volume_timeout) {
                 awaited.push(name);
             } else if user == User::DepartedPod && !policy.force {
