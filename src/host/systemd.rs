@@ -11,6 +11,8 @@ use zbus::{OwnedObjectPath, Variant};
 const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER: Object =
     Object { service: SERVICE, path: "/org/freedesktop/systemd1", interface: "org.freedesktop.systemd1.Manager" };
+const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Upgrades re-execute systemd and restart the bus. This is how long either may stay away.
 const ABSENCE: Duration = Duration::from_secs(600);
 
@@ -92,9 +94,15 @@ impl Systemd {
     }
 
     async fn active_state(&self, path: &str) -> Result<String, Error> {
-        self.bus
-            .property(Object { service: SERVICE, path, interface: "org.freedesktop.systemd1.Unit" }, "ActiveState")
-            .await
+        self.bus.property(Object { service: SERVICE, path, interface: UNIT }, "ActiveState").await
+    }
+
+    /// It is still loaded, but nothing will run it. A unit whose start is queued is inactive too.
+    async fn is_stopped(&self, unit: &str) -> Result<bool, Error> {
+        let Some(path) = self.find(unit).await? else { return Ok(false) };
+        let object = Object { service: SERVICE, path: &path, interface: UNIT };
+        let (job, _): (u32, OwnedObjectPath) = self.bus.property(object, "Job").await?;
+        Ok(job == 0 && self.active_state(&path).await? == "inactive")
     }
 
     /// The names of the services in one state, such as "failed".
@@ -147,7 +155,9 @@ impl Systemd {
             if !self.has_run(name).await? {
                 return Ok(());
             }
-            if self.await_exit(name).await.is_ok() || self.is_flooding(name) {
+            let has_ended = self.await_exit(name).await.is_ok() || self.is_flooding(name);
+            // Stopping it once more makes systemd look whether it can be unloaded.
+            if has_ended || self.is_stopped(&unit_name(name)).await.unwrap_or(false) {
                 self.clear(name).await;
             }
         }
@@ -198,17 +208,21 @@ impl Systemd {
     /// Waits for a run, whoever started it, or until it has written more than will be read. The unit keeps its result.
     pub async fn await_exit(&self, name: &str) -> Result<Exit, String> {
         let unit = unit_name(name);
+        let stopped = || Err(format!("{unit} was stopped by someone else"));
         let (mut pause, mut absent) = (Duration::from_millis(10), Duration::ZERO);
         loop {
             tokio::time::sleep(pause).await;
-            pause = (pause * 3 / 2).min(Duration::from_secs(1));
+            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
             if self.is_flooding(name) {
                 return Err(format!("{unit} writes too much"));
             }
             match self.exit_of(&unit).await {
                 Ok(Some(exit)) => return Ok(exit),
+                Ok(None) if pause == LONGEST_PAUSE && self.is_stopped(&unit).await.unwrap_or(false) => {
+                    return stopped();
+                }
                 Ok(None) => absent = Duration::ZERO,
-                Err(error) if error.is(".NoSuchUnit") => return Err(format!("{unit} was stopped by someone else")),
+                Err(error) if error.is(".NoSuchUnit") => return stopped(),
                 Err(error) if absent > ABSENCE => return Err(error.into()),
                 Err(_) => absent += pause,
             }

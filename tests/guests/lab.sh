@@ -29,9 +29,9 @@ enter_lab() {
 }
 
 leave_lab() {
-  local status=$?
+  local status=$? command=$BASH_COMMAND
   trap '' INT TERM
-  ((status == 0)) || diagnose || true
+  ((status == 0)) || { diagnose || true; echo "${LAB_CHECK:-The lab} ended with status $status at: $command" >&2; }
   kill "${pids[@]}" 2>/dev/null || true
   wait
   rm -rf --one-file-system "$run"
@@ -39,7 +39,11 @@ leave_lab() {
 }
 
 diagnose() {
-  [[ -z ${node:-} ]] || guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
+  [[ -n ${node:-} ]] || return 0
+  guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
+  guest sh -c 'cat /proc/uptime; systemctl list-units --all --no-legend "host-upgrader*"; systemctl list-jobs --no-legend
+    ps -eo etimes,stat,wchan:14,args --sort -etimes | tail -n 8 | cut -c 1-150' </dev/null >&2
+} ]] || guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
 }
 
 # spawn NAME COMMAND...: killed outright when the lab ends, since an API server takes a minute to stop.
@@ -52,11 +56,14 @@ spawn() {
   pids+=($!)
 }
 
+# Unlike SECONDS, it does not jump when the machine's clock is set.
+uptime_seconds() { local now && read -r now _ </proc/uptime && echo "${now%.*}"; }
+
 # retry SECONDS COMMAND...
 retry() {
-  local end=$((SECONDS + $1))
+  local end=$(($(uptime_seconds) + $1))
   until "${@:2}" >"$run/retry-$BASHPID.log" 2>&1; do
-    ((SECONDS < end)) || { echo "timed out: ${*:2}" >&2 && tail -n 20 "$run/retry-$BASHPID.log" >&2 && return 1; }
+    (($(uptime_seconds) < end)) || { echo "timed out: ${*:2}" >&2 && tail -n 20 "$run/retry-$BASHPID.log" >&2 && return 1; }
     sleep "${LAB_PAUSE:-0.3}"
   done
 }

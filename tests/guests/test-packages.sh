@@ -19,9 +19,13 @@ export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
-  printf '%s\n' {apt,dnf,dnf5}-fixes {apt,dnf,dnf5}-rounds {apt,dnf,dnf5}-rings {apt,dnf,dnf5}-{lacking,report,undo} apt dnf dnf5 disk sysext ansible |
-    xargs --max-procs 3 --max-args 1 "$0"
-  exit
+  # What a group says of its failure comes last, so that it is not lost among the lines of the others.
+  failures=$(mktemp -d)
+  # shellcheck disable=SC2016
+  printf '%s\n' {dnf,dnf5,apt}-fixes {dnf,dnf5,apt}-{rounds,undo,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt disk sysext ansible |
+    xargs --max-procs 3 --max-args 1 bash -c '"$0" "$2" 2>"$1/$2" && rm "$1/$2" && echo "$2 took $SECONDS s"' "$0" "$failures" || true
+  find "$failures" -type f -exec cat {} \; -printf 'FAILED: %f\n' >&2
+  exec rmdir "$failures"
 fi
 enter_lab "$@"
 
@@ -31,6 +35,7 @@ passed=0 booted=0 guests=()
 
 check() {
   echo "$group: ${1//_/ }"
+  LAB_CHECK=$1
   "$1"
   passed=$((passed + 1))
 }

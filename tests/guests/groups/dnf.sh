@@ -87,7 +87,7 @@ a_downloaded_set_does_not_wait_for_a_dead_repository() {
 
 an_empty_cache_is_filled_without_waiting_for_the_next_check() {
   # A check would be writing to it.
-  guest systemctl stop host-upgrader
+  guest systemctl stop host-upgrader 'host-upgrader-*'
   guest rm -r /var/cache/host-upgrader
   guest systemctl start host-upgrader
   shows 'Idle: up to date'
