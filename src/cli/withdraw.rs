@@ -15,7 +15,6 @@ use crate::{
     rollout::{
         node::{Mark, Stage, State},
         pool::Progress,
-        source::BootOrder,
         target::Update,
     },
     update::boot,
@@ -23,14 +22,10 @@ use crate::{
 
 pub async fn run(context: &Context) -> Outcome {
     let _instance = sole_instance(context.places())?;
-    if let Err(error) = boot::order(&Host::new(context.places().clone()), BootOrder::Usual).await {
-        output::complain(
-            "warning",
-            &format!("the boot loader still has host-upgrader's default: {error}; run this again"),
-        );
-    }
     let store = Store::new(context.places());
-    let Some(state) = store.peek().unwrap_or(Some(State::default())) else {
+    let state = store.peek().unwrap_or(Some(State::default()));
+    give_back_boot_loader(context, state.as_ref()).await;
+    let Some(state) = state else {
         return done("The daemon has never run here.");
     };
     let turn = state.turn.as_ref();
@@ -68,6 +63,16 @@ pub async fn run(context: &Context) -> Outcome {
         }
         (Err(why), None) => Err(why),
     }
+}
+
+async fn give_back_boot_loader(context: &Context, state: Option<&State>) {
+    let is_banned = |id: &_| state.is_some_and(|state| state.remembers_ban_on(id));
+    let warning = match boot::parting::withdraw(&Host::new(context.places().clone()), is_banned).await {
+        Ok(None) => return,
+        Ok(Some(kernel)) => format!("{kernel} is banned, so the old one stays the default until another is installed"),
+        Err(error) => format!("the boot loader still has host-upgrader's default: {error}; run this again"),
+    };
+    output::complain("warning", &warning);
 }
 
 async fn leave(access: &Access, disk_knows_turn: bool) -> Result<(), Failure> {

@@ -216,6 +216,7 @@ pub async fn ask(
         Query::Blockers => Fact::Texts(source.blockers().await?),
         Query::Running => Fact::Running(source.running().await?),
         Query::BootFailure => Fact::Reason(source.boot_failure().await),
+        Query::NextKernel(update) => Fact::Reason(source.next_kernel_lacks(*update).await),
         Query::Staged => {
             let finding = tokio::time::timeout(2 * MINUTE, source.recall()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)

@@ -18,7 +18,7 @@ pub struct Target {
     pub update: Update,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Update {
     /// A version of the OS image.
     Release(Staged),
@@ -39,7 +39,7 @@ pub enum Update {
 }
 
 /// Which reboots start an image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Staged {
     ForAnyBoot,
     /// Only ours, which finalizes it.

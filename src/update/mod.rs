@@ -18,7 +18,7 @@ use crate::{
         policy::Policy,
         round::{Choice, Lacking, Scheme},
         source::{Capabilities, Kernels, Offer, Offers, Running},
-        target::{Staged, Target},
+        target::{Staged, Target, Update},
     },
 };
 use host_kind::HostKind;
@@ -81,6 +81,7 @@ pub struct Source {
     host: Host,
     name: SourceName,
     backend: Backend,
+    lookout: boot::needs::Lookout,
 }
 
 enum Backend {
@@ -112,7 +113,7 @@ impl Source {
             SourceName::Dnf => packages(Scheme::Rpm),
             SourceName::Sentinel => Backend::Sentinel(sentinel::Sentinel::new(host.clone(), settings)),
         };
-        Self { host, name, backend }
+        Self { host, name, backend, lookout: Default::default() }
     }
 
     pub fn name(&self) -> SourceName {
@@ -221,6 +222,21 @@ impl Source {
             (None, None) => self.packages().ok()?.advice(),
             (about_host, _) => about_host,
         }
+    }
+
+    /// What the kernel lacks that a reboot for this update would start.
+    pub async fn next_kernel_lacks(&self, update: Update) -> Option<String> {
+        let places = &self.host.places;
+        let newer = kernel::newer_installed(places).filter(|_| update == Update::Kernel || !boot::is_held(places));
+        let release = newer.or_else(|| kernel::running(places)).filter(|_| self.image().is_none())?;
+        self.lookout.lacks(&self.host, release).await
+    }
+
+    /// What may keep this host from coming back after a reboot.
+    pub async fn boot_advice(&self) -> Vec<Advice> {
+        let lacks = self.next_kernel_lacks(Update::Kernel).await;
+        let lacks = lacks.map(|detail| Advice::Fault { detail, fix: "repair that kernel, or remove it".into() });
+        lacks.into_iter().chain(boot::needs::prompt(&self.host.places)).collect()
     }
 
     /// What `health.rollback` can and cannot do on this host.

@@ -40,7 +40,8 @@ impl Examination {
         let staging = source.advice(&context.config.update).await.map(|advice| ("staging", advice));
         let way_back =
             source.way_back_advice(&context.config.policy).await.into_iter().map(|advice| ("rollback", advice));
-        for (name, advice) in staging.into_iter().chain(way_back) {
+        let boot = source.boot_advice().await.into_iter().map(|advice| ("next boot", advice));
+        for (name, advice) in staging.into_iter().chain(boot).chain(way_back) {
             match advice {
                 Advice::Note(detail) => self.ok(name, detail),
                 Advice::Warning { detail, fix } => self.warn(name, detail, &fix),

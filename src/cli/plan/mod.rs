@@ -49,6 +49,8 @@ struct Plan {
     blocked: bool,
     /// What `health.rollback` can and cannot do on this host.
     rollback: Vec<String>,
+    /// What may keep this host from coming back after a reboot.
+    next_boot: Vec<String>,
     pods: Vec<PodPlan>,
     goes_dark: Vec<DarkWorkload>,
 }
@@ -115,6 +117,7 @@ impl Plan {
         let source = Source::new(host.clone(), &config.update, None);
         let detail = |(Advice::Note(detail) | Advice::Warning { detail, .. } | Advice::Fault { detail, .. })| detail;
         self.rollback = source.way_back_advice(&config.policy).await.into_iter().map(detail).collect();
+        self.next_boot = source.boot_advice().await.into_iter().map(detail).collect();
         let state = Store::new(&host.places).peek().ok().flatten();
         let has_run = state.is_some() || Instance::is_running(&host.places);
         let remembered = state.and_then(|state| Some(state.pending?.target));
@@ -171,6 +174,7 @@ impl Plan {
             (Some(pending), None) => say(&format!("Pending: {pending}.")),
             (None, None) => {}
         }
+        self.next_boot.iter().for_each(|line| say(&format!("Next boot: {line}.")));
         self.rollback.iter().for_each(|line| say(&format!("Rollback: {line}.")));
         RoundView::current(&self.rounds).for_each(|round| say(&format!("Round: {}.", round.line())));
         if !self.versions.is_empty() {

@@ -133,6 +133,12 @@ impl State {
         self.local_ban.iter().chain(&self.earlier_bans)
     }
 
+    /// As far as this host knows without the cluster.
+    pub fn remembers_ban_on(&self, id: &TargetId) -> bool {
+        let of_pool = self.pool_bans.iter().flat_map(|known| &known.bans).map(|ban| &ban.update);
+        self.local_bans().map(|ban| &ban.update).chain(of_pool).any(|banned| banned == id)
+    }
+
     pub fn stage(&self) -> Option<&Stage> {
         self.turn.as_ref().map(|turn| &turn.stage)
     }

@@ -8,6 +8,7 @@ use crate::rollout::{
     pool::{FollowedNode, FollowsLabel, Lease, Orders},
     round::{List, NoList},
     source::{Offer, Running},
+    target::Update,
 };
 use jiff::Timestamp;
 use std::{
@@ -60,6 +61,8 @@ pub enum Query {
     Running,
     /// What the host says of why it did not boot what was staged.
     BootFailure,
+    /// What the kernel lacks that a reboot for such an update would start.
+    NextKernel(Update),
     Staged,
     /// A hook that runs, whoever started it.
     RunningHook,
@@ -94,6 +97,7 @@ impl Query {
                 | Self::Blockers
                 | Self::Running
                 | Self::BootFailure
+                | Self::NextKernel(_)
                 | Self::Staged
                 | Self::RunningHook
                 | Self::ConfigurationMistake

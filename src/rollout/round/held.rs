@@ -45,6 +45,8 @@ pub enum Reason {
     /// By dnf's own settings.
     Hidden,
     Locked,
+    /// A kernel that is installed, while the boot loader's default names an older one.
+    BootDefault,
     Phased,
     /// No node of the followed pool has the package, so none will ever try it.
     NotRunInFollowedPool,
@@ -78,6 +80,7 @@ impl Reason {
             | Self::NotWhitelisted
             | Self::Preferences
             | Self::Hidden
+            | Self::BootDefault
             | Self::Locked => "hold",
             Self::Phased => "phased",
             Self::NeedsHeld => "dependency",
@@ -132,6 +135,7 @@ impl Reason {
             | Self::Preferences
             | Self::Hidden
             | Self::Locked
+            | Self::BootDefault
             | Self::Phased
             | Self::NotInFollowedPool
             | Self::NeedsHeld
@@ -171,6 +175,7 @@ impl Reason {
             Self::Preferences => format!("a pin in apt's preferences holds back {what}"),
             Self::Hidden => format!("a versionlock, an exclude or a priority of dnf's holds back {what}"),
             Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
+            Self::BootDefault => format!("the boot loader's default, which names an older kernel, holds back {what}"),
             Self::Phased => format!("a phased rollout holds back {what}"),
             Self::NeedsHeld => format!("a dependency that may not be installed holds back {what}"),
             Self::NotRunInFollowedPool => format!(

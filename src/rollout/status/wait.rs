@@ -50,6 +50,8 @@ pub enum Wait {
     },
     TooManyBans,
     Withheld(Target, Withheld),
+    /// What the kernel of the next boot lacks.
+    NextKernel(String),
     RebootLimit(Timestamp),
     Backoff {
         tries: u32,
@@ -148,7 +150,7 @@ impl Wait {
             Self::Banned { .. } | Self::TooManyBans => "banned",
             Self::Withheld(_, Withheld::RolledBack) => "rolled-back",
             Self::Withheld(_, Withheld::ByServer(_)) => "update-server",
-            Self::Withheld(_, Withheld::Doubtful(_)) => "doubtful-boot",
+            Self::Withheld(_, Withheld::Doubtful(_)) | Self::NextKernel(_) => "doubtful-boot",
             Self::RebootLimit(_) => "reboot-limit",
             Self::Backoff { .. } => "backoff",
             Self::Window(_) => "window",
@@ -236,6 +238,7 @@ impl Wait {
                 | Self::TooManyBans
                 | Self::List { until: None, .. }
                 | Self::Withheld(_, Withheld::Doubtful(_))
+                | Self::NextKernel(_)
                 | Self::RebootLimit(_)
                 | Self::Window(None)
                 | Self::Halted { .. }
@@ -298,6 +301,7 @@ impl fmt::Display for Wait {
                 Withheld::ByServer(answer) => write!(f, "the update server to give this host its turn: {answer}"),
                 Withheld::Doubtful(doubt) => write!(f, "an admin, since any reboot boots {target}: {doubt}"),
             },
+            Self::NextKernel(lacks) => write!(f, "an admin to repair or remove a kernel: {lacks}"),
             Self::RebootLimit(until) => write!(
                 f,
                 "its next try at {}: the daily reboot limit is reached (reboot.max-per-day)",

@@ -59,6 +59,7 @@ pub struct Host {
     /// Network mounts, which outlive their pods.
     pub mounts: Vec<Mount>,
     pub configuration_mistake: Option<String>,
+    pub kernel_lacks: Option<String>,
     pub signals: Signals,
     pub slices: Option<Devices>,
     pub power: Power,
@@ -111,6 +112,7 @@ impl Host {
             pods: vec![pod("web")],
             mounts: Vec::new(),
             configuration_mistake: None,
+            kernel_lacks: None,
             signals: Signals::default(),
             slices: None,
             power: Power::Up,

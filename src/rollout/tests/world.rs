@@ -306,6 +306,7 @@ impl World {
             Query::Blockers => Fact::Texts(Vec::new()),
             Query::Mounts => Fact::Mounts(host.mounts.clone()),
             Query::Running => Fact::Running(host.running()),
+            Query::NextKernel(_) => Fact::Reason(host.kernel_lacks.clone()),
             Query::BootFailure => Fact::Reason(None),
             Query::ConfigurationMistake => Fact::Reason(host.configuration_mistake.clone()),
             Query::RunningHook => Fact::Hook(Hook::all().find(|hook| host.running_unit() == Some(JobId::Hook(*hook)))),

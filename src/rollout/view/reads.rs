@@ -9,6 +9,7 @@ use crate::rollout::{
     policy::{Hook, Published},
     pool::{FollowedNode, FollowsLabel, Lease, Orders, Record},
     source::{Offer, Running},
+    target::Update,
 };
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -58,6 +59,7 @@ reads! {
     blockers() -> [String] = Query::Blockers => Texts;
     running() -> Running = Query::Running => Running;
     boot_failure() -> Option<String> = Query::BootFailure => Reason;
+    next_kernel_lacks(update: Update) -> Option<String> = Query::NextKernel(update) => Reason;
     staged_now() -> Offer = Query::Staged => Staged;
     running_hook() -> Option<Hook> = Query::RunningHook => Hook;
     configuration_mistake() -> Option<String> = Query::ConfigurationMistake => Reason;

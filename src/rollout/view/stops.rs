@@ -7,7 +7,7 @@ use crate::rollout::{
     policy::{Safeguard, Waivers},
     pool::Pause,
     round::Role,
-    source::Offer,
+    source::{Offer, Offers},
     status::Wait,
     target::{Proof, Target, Update},
     text::few,
@@ -43,6 +43,7 @@ enum Stop {
     Ban,
     FullListOfBans,
     Withheld,
+    NextKernel,
     MinAge,
     Rest,
     TroubleInSoak,
@@ -54,7 +55,7 @@ enum Stop {
 }
 
 /// The first that applies is the one that is named.
-const STOPS: [(Stop, &[When]); 18] = {
+const STOPS: [(Stop, &[When]); 19] = {
     use When::{GoingBack, InTurn, Queued, Wanting};
     [
         (Stop::Disk, &[Wanting]),
@@ -67,6 +68,7 @@ const STOPS: [(Stop, &[When]); 18] = {
         (Stop::Ban, &[Wanting, InTurn]),
         (Stop::FullListOfBans, &[Wanting]),
         (Stop::Withheld, &[Wanting]),
+        (Stop::NextKernel, &[Wanting, InTurn]),
         (Stop::MinAge, &[Wanting]),
         (Stop::Rest, &[Wanting]),
         (Stop::TroubleInSoak, &[Wanting]),
@@ -107,6 +109,10 @@ impl View<'_> {
                 }
                 Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
             },
+            Stop::NextKernel if target.is_install() || target.update == Update::Maintenance => None,
+            // An image brings its own kernel, which cannot be seen before it runs.
+            Stop::NextKernel if self.identity.source.offers == Offers::Releases => None,
+            Stop::NextKernel => self.next_kernel_lacks(target.update)?.clone().map(Wait::NextKernel),
             Stop::MinAge => self.too_young(target)?,
             Stop::Rest => self.rest_period(target),
             // The next turn would take it for something that was wrong before.

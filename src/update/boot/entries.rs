@@ -51,6 +51,11 @@ impl Entry {
     }
 }
 
+/// `id` has the form of an entry's, and there is no such entry. A number, or nothing, always names one.
+pub fn is_gone(places: &Places, id: &str) -> bool {
+    id.contains('-') && !DIRECTORIES.iter().any(|directory| places.has(&format!("{directory}/{id}.conf")))
+}
+
 pub async fn add_trial(host: &Host, release: &str) -> Result<(), Error> {
     let entry =
         Entry::of(&host.places, release).ok_or_else(|| format!("the boot loader has no entry for {release}"))?;

@@ -1,56 +1,33 @@
 //! GRUB reads `custom.cfg` after its generated menu. A section there overrides the default without a new menu, and outlasts
-//! the one that a kernel package generates.
+//! the one that a kernel package generates. With BLS entries the default is also held in `grubenv`, since not every such
+//! menu reads that file.
 
-use super::{REBOOT_ON_FAILURE, TRIAL, entries, entries::Entry, put, read, run};
-use crate::{host::Host, update::Error};
+use super::{Ending, TRIAL, entries, entries::Entry, menu::Menu, put, read, run};
+use crate::{
+    host::{Host, files, places::Places},
+    update::Error,
+};
 use std::path::PathBuf;
 
-/// Each is the name of its directory, and begins those of its programs.
-const NAMES: [&str; 2] = ["grub2", "grub"];
 const BEGIN: &str = "# Added by host-upgrader while a new kernel is unproven. `host-upgrader withdraw` removes it.\n";
 const END: &str = "# End of host-upgrader's section\n";
 /// On any other, GRUB cannot clear `next_entry`, and would boot it for ever.
 const WRITABLE: [&str; 3] = ["ext2", "xfs", "fat"];
+/// By these Ubuntu adds the initrd after a panic. An entry in a submenu sees only what is exported.
+const EXPORTS: &str = "export initrdfail partuuid have_grubenv\n";
+const SAVED_ENTRY: &str = "saved_entry";
+/// Beside the state: the entry that we have saved, and on the next line the one that it displaced.
+const DISPLACED: &str = "saved-entry";
 
 pub struct Grub {
-    name: &'static str,
-    menu: String,
-    /// The running kernel's entry.
-    default: String,
+    menu: Menu,
+    /// The entry of the kernel that is to stay the default.
+    default: Default,
 }
 
-/// One that `grub-mkconfig` has written.
-struct MenuEntry {
-    /// Through its submenu.
-    path: String,
-    as_trial: String,
-}
-
-fn file(host: &Host, name: &str, file: &str) -> PathBuf {
-    host.places.root.join("boot").join(name).join(file)
-}
-
-fn id_in<'a>(line: &'a str, start: &str) -> Option<&'a str> {
-    line.split('\'').skip(1).step_by(2).find(|quoted| quoted.starts_with(start))
-}
-
-fn menu_entry(menu: &str, release: &str) -> Option<MenuEntry> {
-    let start = format!("gnulinux-{release}-advanced-");
-    let mut lines = menu.lines();
-    let mut submenu = None;
-    let (head, id) = lines.find_map(|line| {
-        submenu = if line.starts_with("submenu ") { id_in(line, "gnulinux-") } else { submenu.filter(|_| line != "}") };
-        Some((line, id_in(line, &start).filter(|_| line.trim_start().starts_with("menuentry "))?))
-    })?;
-    let extend = |line: &str| match line.split_whitespace().next() {
-        Some("linux" | "linux16" | "linuxefi") => format!("{line} {REBOOT_ON_FAILURE}\n"),
-        // It would make the trial the saved default.
-        Some("savedefault") => String::new(),
-        _ => format!("{line}\n"),
-    };
-    let body: String = lines.take_while(|line| line.trim() != "}").map(extend).collect();
-    let as_trial = format!("{}\n{body}}}\n", head.trim_start().replace(id, TRIAL));
-    Some(MenuEntry { path: submenu.map_or(id.into(), |submenu| format!("{submenu}>{id}")), as_trial })
+enum Default {
+    InMenu(String),
+    InFile(String),
 }
 
 /// The admin's own lines stay as they are. `None` if nothing is left.
@@ -63,77 +40,148 @@ fn with_section(custom: &str, section: Option<&str>) -> Option<String> {
     Some(own + &section).filter(|text| !text.is_empty())
 }
 
-async fn set_section(host: &Host, name: &str, section: Option<&str>) -> Result<(), Error> {
-    let custom = file(host, name, "custom.cfg");
-    put(host, &custom, with_section(&read(&custom)?.unwrap_or_default(), section).as_deref()).await
-}
-
-async fn edit_environment(host: &Host, name: &str, verb: &str, variable: &str) -> Result<(), Error> {
-    let environment = file(host, name, "grubenv").to_string_lossy().into();
-    run(host, vec![format!("{name}-editenv"), environment, verb.into(), variable.into()]).await.map(drop)
-}
-
-async fn cancel_trial(host: &Host, name: &str) -> Result<(), Error> {
-    if read(&file(host, name, "grubenv"))?.is_some_and(|block| block.contains(&format!("next_entry={TRIAL}"))) {
-        edit_environment(host, name, "unset", "next_entry").await?;
+/// What `saved_entry` would be without us. A kernel's install sets it too, and then that stands.
+fn own_saved_entry(places: &Places, menu: &Menu) -> String {
+    let (saved, note) = (menu.variable(SAVED_ENTRY), read(&places.state.join(DISPLACED)).ok().flatten());
+    match note.as_ref().and_then(|note| note.split_once('\n')) {
+        Some((ours, displaced)) if ours == saved => displaced.into(),
+        Some(_) | None => saved,
     }
-    entries::remove_trial(host).await
+}
+
+pub fn has_booted(places: &Places) -> bool {
+    places.read("proc/cmdline").is_some_and(|line| line.contains("BOOT_IMAGE="))
+}
+
+/// Words that name the kernel which GRUB would start without us.
+pub fn own_default(places: &Places) -> Option<String> {
+    let menu = Menu::all(places).next()?;
+    Some(menu.default_in_words(&own_saved_entry(places, &menu)))
+}
+
+pub fn is_held(places: &Places) -> bool {
+    let is_ours = |menu: &Menu| own_saved_entry(places, menu) != menu.variable(SAVED_ENTRY);
+    Menu::all(places).next().is_some_and(|menu| menu.has_section() || is_ours(&menu))
+}
+
+impl Menu {
+    fn custom(&self) -> PathBuf {
+        self.directory.join("custom.cfg")
+    }
+
+    fn reads_custom(&self) -> bool {
+        self.has("custom.cfg") && self.has("boot_once")
+    }
+
+    fn has_section(&self) -> bool {
+        read(&self.custom()).is_ok_and(|custom| custom.is_some_and(|custom| custom.contains(BEGIN)))
+    }
+
+    async fn set_section(&self, host: &Host, section: Option<&str>) -> Result<(), Error> {
+        put(host, &self.custom(), with_section(&read(&self.custom())?.unwrap_or_default(), section).as_deref()).await
+    }
+
+    /// An empty value unsets it.
+    async fn set_variable(&self, host: &Host, name: &str, value: &str) -> Result<(), Error> {
+        if self.variable(name) == value {
+            return Ok(());
+        }
+        let change =
+            if value.is_empty() { ["unset".into(), name.into()] } else { ["set".into(), format!("{name}={value}")] };
+        let program = [format!("{}-editenv", self.family), self.directory.join("grubenv").to_string_lossy().into()];
+        run(host, [program, change].concat()).await.map(drop)
+    }
+
+    async fn cancel_trial(&self, host: &Host) -> Result<(), Error> {
+        if self.variable("next_entry") == TRIAL {
+            self.set_variable(host, "next_entry", "").await?;
+        }
+        entries::remove_trial(host).await
+    }
+
+    async fn obstacle_to_writing(&self, host: &Host) -> Result<Option<String>, Error> {
+        let probe = |target: &str| {
+            let environment = self.directory.join("grubenv").to_string_lossy().into();
+            run(host, vec![format!("{}-probe", self.family), format!("--target={target}"), environment])
+        };
+        let (layers, file_system) = (probe("abstraction").await?, probe("fs").await?);
+        let unwritable = Some(file_system.trim()).filter(|kind| !WRITABLE.contains(kind));
+        Ok(layers.split_whitespace().next().or(unwritable).map(Into::into))
+    }
 }
 
 impl Grub {
     /// The inner error says why a kernel cannot be booted once here.
-    pub async fn find(host: &Host, running: &str) -> Result<Result<Self, String>, Error> {
-        let has_booted = host.places.read("proc/cmdline").is_some_and(|line| line.contains("BOOT_IMAGE="));
-        let Some(name) = NAMES.into_iter().find(|name| has_booted && file(host, name, "grub.cfg").exists()) else {
+    pub async fn find(host: &Host, default: &str) -> Result<Result<Self, String>, Error> {
+        let Some(menu) = Menu::all(&host.places).next().filter(|_| has_booted(&host.places)) else {
             return Ok(Err("this host was booted by neither GRUB nor systemd-boot".into()));
         };
-        let menu = read(&file(host, name, "grub.cfg"))?.unwrap_or_default();
-        let environment = file(host, name, "grubenv");
-        if !["next_entry", "boot_once", "custom.cfg"].iter().all(|word| menu.contains(word)) || !environment.exists() {
+        let can_be_held = menu.reads_custom() || menu.has("blscfg") && menu.boots_saved_entry();
+        if !can_be_held || !menu.has("next_entry") || !menu.directory.join("grubenv").exists() {
             return Ok(Err("GRUB's menu does not read next_entry and custom.cfg, or has no grubenv".into()));
         }
-        if menu.contains("timeout=-1") {
+        if menu.has("timeout=-1") {
             return Ok(Err(
                 "GRUB's menu can wait for a key for ever; see GRUB_TIMEOUT and GRUB_RECORDFAIL_TIMEOUT".into()
             ));
         }
-        let probe = |target: &str| {
-            run(host, vec![format!("{name}-probe"), format!("--target={target}"), environment.to_string_lossy().into()])
-        };
-        let (layers, file_system) = (probe("abstraction").await?, probe("fs").await?);
-        if let Some(obstacle) =
-            layers.split_whitespace().next().or(Some(file_system.trim()).filter(|kind| !WRITABLE.contains(kind)))
-        {
+        if let Some(obstacle) = menu.obstacle_to_writing(host).await? {
             return Ok(Err(format!("GRUB cannot write its grubenv on {obstacle}")));
         }
-        let from_file = || Entry::of(&host.places, running).filter(|_| menu.contains("blscfg")).map(|entry| entry.id);
-        let default = menu_entry(&menu, running).map(|entry| entry.path).or_else(from_file);
-        Ok(default.map(|default| Self { name, menu, default }).ok_or("GRUB has no entry for the running kernel".into()))
+        let in_menu = menu.entry(default).filter(|_| menu.reads_custom()).map(|entry| Default::InMenu(entry.path));
+        let in_file = || Entry::of(&host.places, default).filter(|_| menu.has("blscfg"));
+        let entry = in_menu.or_else(|| in_file().map(|entry| Default::InFile(entry.id)));
+        Ok(entry.map(|default| Self { menu, default }).ok_or(format!("GRUB has no entry for the kernel {default}")))
     }
 
     pub async fn set(&self, host: &Host, once: Option<&str>) -> Result<(), Error> {
-        let default = format!("if [ -z \"${{boot_once}}\" ]; then set default='{}'; fi\n", self.default);
-        let Some(release) = once else {
-            cancel_trial(host, self.name).await?;
-            return set_section(host, self.name, Some(&default)).await;
-        };
-        let trial = menu_entry(&self.menu, release).map(|entry| entry.as_trial);
-        set_section(host, self.name, Some(&(default + trial.as_deref().unwrap_or_default()))).await?;
+        let Self { menu, default: Default::InMenu(default) | Default::InFile(default) } = self;
+        if once.is_none() {
+            menu.cancel_trial(host).await?;
+        }
+        let trial = once.and_then(|release| menu.entry(release)).map(|entry| entry.as_trial);
+        if menu.reads_custom() {
+            let exports = if menu.has("initrdfail") { EXPORTS } else { "" };
+            let hold = format!("if [ -z \"${{boot_once}}\" ]; then set default='{default}'; fi\n");
+            menu.set_section(host, Some(&[exports, &hold, trial.as_deref().unwrap_or_default()].concat())).await?;
+        }
+        if matches!(self.default, Default::InFile(_)) && menu.boots_saved_entry() {
+            let note = format!("{default}\n{}", own_saved_entry(&host.places, menu));
+            files::replace(&host.places.state.join(DISPLACED), &note, files::Durability::Synced)?;
+            menu.set_variable(host, SAVED_ENTRY, default).await?;
+        }
+        let Some(release) = once else { return Ok(()) };
         if trial.is_none() {
             entries::add_trial(host, release).await?;
         }
-        edit_environment(host, self.name, "set", &format!("next_entry={TRIAL}")).await
+        menu.set_variable(host, "next_entry", TRIAL).await
     }
 }
 
-pub async fn restore(host: &Host) -> Result<(), Error> {
-    for name in NAMES {
-        if read(&file(host, name, "custom.cfg"))?.is_some_and(|custom| custom.contains(BEGIN)) {
-            cancel_trial(host, name).await?;
-            set_section(host, name, None).await?;
+/// Returns the command that ends a hold which has to stay.
+pub async fn restore(host: &Host, ending: Ending) -> Result<Option<Vec<String>>, Error> {
+    let note = host.places.state.join(DISPLACED);
+    let is_saved = note.exists();
+    if let Some(menu) = Menu::all(&host.places).next().filter(|_| is_saved) {
+        menu.cancel_trial(host).await?;
+        let own = own_saved_entry(&host.places, &menu);
+        // The next kernel's install moves a saved entry by itself.
+        if ending == Ending::Now && !entries::is_gone(&host.places, &own) {
+            menu.set_variable(host, SAVED_ENTRY, &own).await?;
         }
     }
-    Ok(())
+    let mut command = None;
+    for menu in Menu::all(&host.places).filter(Menu::has_section) {
+        menu.cancel_trial(host).await?;
+        if ending == Ending::Now || is_saved {
+            menu.set_section(host, None).await?;
+        } else {
+            let script = format!("/^{:.24}/,/^{}/d", BEGIN, END.trim_end());
+            command = Some(vec!["sed".into(), "-i".into(), script, menu.custom().to_string_lossy().into()]);
+        }
+    }
+    files::remove(&note)?;
+    Ok(command)
 }
 
 #[cfg(test)]
@@ -148,24 +196,5 @@ mod tests {
             assert!(second.starts_with(own) && second.contains("two") && !second.contains("one\n"), "{second}");
             assert_eq!(with_section(&second, None).unwrap_or_default(), own);
         }
-    }
-
-    #[test]
-    fn an_entry_is_found_inside_a_submenu_or_outside() {
-        let entry = |version: &str, kind: &str| {
-            format!(
-                "\tmenuentry 'Linux' --class os $id 'gnulinux-{version}-{kind}-f00d' {{\n\t\tsavedefault\n\t\tlinux /vmlinuz-{version} ro\n\t}}\n"
-            )
-        };
-        let inside = [entry("6.1.0-9-amd64", "recovery"), entry("6.1.0-9-amd64", "advanced")].concat();
-        let menu = format!("submenu 'More' $id 'gnulinux-advanced-f00d' {{\n{inside}}}\n{}", entry("5.10", "advanced"));
-        let found = menu_entry(&menu, "6.1.0-9-amd64").unwrap();
-        assert_eq!(found.path, "gnulinux-advanced-f00d>gnulinux-6.1.0-9-amd64-advanced-f00d");
-        let trial = format!(
-            "menuentry 'Linux' --class os $id '{TRIAL}' {{\n\t\tlinux /vmlinuz-6.1.0-9-amd64 ro {REBOOT_ON_FAILURE}\n}}\n"
-        );
-        assert_eq!(found.as_trial, trial);
-        assert_eq!(menu_entry(&menu, "5.10").unwrap().path, "gnulinux-5.10-advanced-f00d");
-        assert!(menu_entry(&menu, "6.1.0-9").is_none());
     }
 }

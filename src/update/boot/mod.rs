@@ -3,6 +3,11 @@
 
 mod entries;
 mod grub;
+mod initramfs;
+mod menu;
+mod modules;
+pub mod needs;
+pub mod parting;
 mod systemd_boot;
 
 use super::packages::{
@@ -10,7 +15,7 @@ use super::packages::{
     tools::{Tools, script},
 };
 use crate::{
-    host::{Host, files},
+    host::{Host, files, places::Places},
     rollout::{job::Done, source::BootOrder},
     update::{Advice, Error},
 };
@@ -29,6 +34,13 @@ static ONE_ORDER_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 enum Loader {
     Grub(Grub),
     SystemdBoot(SystemdBoot),
+}
+
+/// When our hold on the default ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Now,
+    AtNextKernel,
 }
 
 async fn run(host: &Host, command: Vec<String>) -> Result<String, Error> {
@@ -63,32 +75,61 @@ async fn put(host: &Host, path: &Path, text: Option<&str>) -> Result<(), Error> 
 
 impl Loader {
     /// The inner error says why a kernel cannot be booted once here.
-    async fn find(host: &Host, running: &str) -> Result<Result<Self, String>, Error> {
+    async fn find(host: &Host, default: &str) -> Result<Result<Self, String>, Error> {
         if systemd_boot::has_booted(&host.places) {
-            return Ok(SystemdBoot::find(&host.places, running).map(Self::SystemdBoot));
+            return Ok(SystemdBoot::find(&host.places, default).map(Self::SystemdBoot));
         }
-        Ok(Grub::find(host, running).await?.map(Self::Grub))
+        Ok(Grub::find(host, default).await?.map(Self::Grub))
     }
+}
+
+/// The one of these kernels that the boot loader's own default names, if it names one.
+pub fn pinned(places: &Places, installed: &[String]) -> Option<String> {
+    let words = match systemd_boot::has_booted(places) {
+        true => systemd_boot::own_default(places),
+        false => grub::own_default(places),
+    }?;
+    installed.iter().filter(|release| words.contains(*release)).max_by_key(|release| release.len()).cloned()
+}
+
+/// We keep a newer kernel from being the default.
+pub fn is_held(places: &Places) -> bool {
+    grub::is_held(places) || systemd_boot::is_held(places)
+}
+
+/// Returns the command that ends a hold which has to stay.
+async fn restore(host: &Host, ending: Ending) -> Result<Option<Vec<String>>, Error> {
+    entries::remove_trial(host).await?;
+    Ok(grub::restore(host, ending).await?.or(systemd_boot::restore(host, ending).await?))
+}
+
+async fn set(host: &Host, default: &str, once: Option<&str>) -> Result<Done, Error> {
+    match Loader::find(host, default).await? {
+        Ok(Loader::Grub(grub)) => grub.set(host, once).await?,
+        Ok(Loader::SystemdBoot(loader)) => loader.set(host, once).await?,
+        Err(why) => return Ok(Done::NoTrialBoot(why)),
+    }
+    Ok(Done::Simply)
 }
 
 pub async fn order(host: &Host, order: BootOrder) -> Result<Done, Error> {
     let _alone = ONE_ORDER_AT_A_TIME.lock().await;
-    if order == BootOrder::Usual {
-        entries::remove_trial(host).await?;
-        grub::restore(host).await?;
-        return systemd_boot::restore(host).await.map(|()| Done::Simply);
+    parting::remove_hooks(host).await?;
+    let running = || kernel::running(&host.places).ok_or("the running kernel is unknown");
+    match order {
+        BootOrder::Usual => restore(host, Ending::Now).await.map(|_| Done::Simply),
+        BootOrder::Running => set(host, &running()?, None).await,
+        BootOrder::NewOnce => {
+            let new = kernel::newer_installed(&host.places).ok_or("the new kernel is gone")?;
+            set(host, &running()?, Some(&new)).await
+        }
     }
-    let running = kernel::running(&host.places).ok_or("the running kernel is unknown")?;
-    let new = match order {
-        BootOrder::NewOnce => Some(kernel::newer_installed(&host.places).ok_or("the new kernel is gone")?),
-        BootOrder::Running | BootOrder::Usual => None,
-    };
-    match Loader::find(host, &running).await? {
-        Ok(Loader::Grub(grub)) => grub.set(host, new.as_deref()).await,
-        Ok(Loader::SystemdBoot(loader)) => loader.set(host, new.as_deref()).await,
-        Err(why) => return Ok(Done::NoTrialBoot(why)),
-    }
-    .map(|()| Done::Simply)
+}
+
+/// Makes an older kernel the default until the next order, where the boot loader is one that we know.
+pub async fn prefer(host: &Host, release: &str) -> Result<(), Error> {
+    let _alone = ONE_ORDER_AT_A_TIME.lock().await;
+    set(host, release, None).await.map(drop)
 }
 
 pub async fn advice(host: &Host) -> Vec<Advice> {

@@ -1,6 +1,6 @@
 //! systemd-boot keeps its default and its one-shot entry in EFI variables.
 
-use super::{TRIAL, entries, entries::Entry, read, run};
+use super::{Ending, TRIAL, entries, entries::Entry, read, run};
 use crate::{
     host::{Host, files, places::Places},
     update::Error,
@@ -41,6 +41,20 @@ pub fn has_booted(places: &Places) -> bool {
     variable(places, "LoaderInfo").is_some_and(|loader| loader.starts_with("systemd-boot"))
 }
 
+/// Words that name the kernel which it would start without us.
+pub fn own_default(places: &Places) -> Option<String> {
+    let set = read(&places.state.join(OLD_DEFAULT)).ok()?.or_else(|| variable(places, DEFAULT.1));
+    let in_file = |directory: &str| {
+        let text = places.read(&format!("{directory}/loader/loader.conf"))?;
+        text.lines().rev().find_map(|line| line.trim().strip_prefix("default")).map(String::from)
+    };
+    set.filter(|id| !id.is_empty()).or_else(|| ["efi", "boot", "boot/efi"].into_iter().find_map(in_file))
+}
+
+pub fn is_held(places: &Places) -> bool {
+    places.state.join(OLD_DEFAULT).exists()
+}
+
 impl SystemdBoot {
     pub fn find(places: &Places, running: &str) -> Result<Self, String> {
         let missing = "systemd-boot has no entry file for the running kernel, as with a unified kernel image";
@@ -60,10 +74,15 @@ impl SystemdBoot {
     }
 }
 
-pub async fn restore(host: &Host) -> Result<(), Error> {
+/// Returns the command that ends a hold which has to stay.
+pub async fn restore(host: &Host, ending: Ending) -> Result<Option<Vec<String>>, Error> {
     let note = host.places.state.join(OLD_DEFAULT);
-    let Some(old) = read(&note)? else { return Ok(()) };
+    let Some(old) = read(&note)? else { return Ok(None) };
     cancel_trial(host).await?;
+    if ending == Ending::AtNextKernel {
+        return Ok(Some(["bootctl", DEFAULT.0, "--", &old].map(Into::into).into()));
+    }
     set_variable(host, DEFAULT, &old).await?;
-    files::remove(&note).map(drop).map_err(Error::from)
+    files::remove(&note)?;
+    Ok(None)
 }

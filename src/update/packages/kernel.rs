@@ -1,7 +1,7 @@
 //! Whether a newer kernel is installed than the one that runs. Not every host has anything that would say so.
 
 use super::tools::Tools;
-use crate::{base::clock, host::places::Places, rollout::round::Scheme};
+use crate::{base::clock, host::places::Places, rollout::round::Scheme, update::boot};
 use jiff::Timestamp;
 use std::os::unix::fs::MetadataExt;
 
@@ -11,11 +11,22 @@ pub fn running(places: &Places) -> Option<String> {
     places.read("proc/sys/kernel/osrelease")
 }
 
+pub fn installed(places: &Places) -> Vec<String> {
+    let files = std::fs::read_dir(places.root.join("boot")).into_iter().flatten().flatten();
+    files.filter_map(|file| Some(file.file_name().to_str()?.strip_prefix("vmlinuz-")?.to_owned())).collect()
+}
+
+/// The newer kernel that the boot loader's own default starts.
 pub fn newer_installed(places: &Places) -> Option<String> {
-    let names = std::fs::read_dir(places.root.join("boot"))
-        .ok()?
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    newest_above(&running(places)?, names.filter_map(|name| Some(name.strip_prefix("vmlinuz-")?.to_owned())))
+    let (running, installed) = (running(places)?, installed(places));
+    let newest = newest_above(&running, installed.iter().cloned())?;
+    boot::pinned(places, &installed).map_or(Some(newest), |pinned| newest_above(&running, [pinned].into_iter()))
+}
+
+/// The newest kernel, if that default names an older one.
+pub fn passed_over(places: &Places) -> Option<String> {
+    let newest = newest_above(&running(places)?, installed(places).into_iter())?;
+    Some(newest).filter(|newest| newer_installed(places).as_ref() != Some(newest))
 }
 
 /// Debian puts a new build in the place of the old one, and dpkg keeps the date of the build.

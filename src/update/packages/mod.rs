@@ -23,8 +23,8 @@ use crate::{
     host::{Host, file_watch, files},
     rollout::{
         round::{
-            Choice, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Role, Scheme, Settings,
-            Versions, View, resolution,
+            Choice, Held, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Role, Scheme,
+            Settings, Versions, View, resolution,
         },
         target::{Kind, Target},
         text::{few, matches_any},
@@ -198,8 +198,12 @@ impl Packages {
         let list = survey.choice.list.as_ref();
         let no_room = list.and_then(|list| room::problem(&self.tools.host.places, list, survey.growth));
         let install = list.filter(|_| no_room.is_none()).map(|list| self.install_target(list));
+        let mut choice = survey.choice.clone();
+        if let Some(release) = kernel::passed_over(&self.tools.host.places) {
+            Arc::make_mut(&mut choice).held.push(Held::release(&Target::kernel(&release).label, Reason::BootDefault));
+        }
         Ok(Finding {
-            choice: survey.choice.clone(),
+            choice,
             lacking: Some(lacking.clone()),
             problem: no_room.or(survey.download_problem.clone()).or(survey.cut_off.clone()),
             ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, reboots)?))

@@ -22,7 +22,9 @@ pub fn growth(output: &str) -> u64 {
 fn kernel_size(places: &Places) -> u64 {
     let largest = |prefix: &str| {
         let files = std::fs::read_dir(places.root.join("boot")).into_iter().flatten().flatten();
-        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(prefix));
+        // A rescue image has every driver, and is made only once.
+        let is_usual = |name: &str| name.starts_with(prefix) && !name.contains("-rescue-");
+        let files = files.filter(|file| is_usual(&file.file_name().to_string_lossy()));
         files.filter_map(|file| Some(file.metadata().ok()?.len())).max().unwrap_or(0)
     };
     largest("vmlinuz-") + largest("initr")
@@ -43,6 +45,16 @@ pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<Stri
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_rescue_image_is_no_measure_of_the_next_kernel() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("boot")).unwrap();
+        for (name, size) in [("vmlinuz-5", 1), ("initramfs-5.img", 2), ("initramfs-0-rescue-f00d.img", 9)] {
+            std::fs::write(root.path().join("boot").join(name), "x".repeat(size)).unwrap();
+        }
+        assert_eq!(super::kernel_size(&super::Places::new(root.path())), 3);
+    }
+
     #[test]
     fn the_size_of_an_install_is_read_in_any_unit() {
         for (size, bytes) in [("0 B", 0), ("512 B", 512), ("1,024 kB", 1_024_000), ("12.5 MB", 12_500_000)] {
