@@ -246,6 +246,24 @@ pub enum Command {
         #[arg(long)]
         all_pools: bool,
     },
+    /// Ban the pool's last round, and take its nodes back to what they ran before it
+    #[command(
+        after_help = "Examples:\n  kubectl host-upgrader revert --reason 'breaks NFS'\n  kubectl host-upgrader revert --package openssl --reason 'breaks old clients'"
+    )]
+    Revert {
+        /// Shown in the status, Events and `history --commands`
+        #[arg(long, value_name = "TEXT", required_unless_present = "cancel")]
+        reason: Option<String>,
+        /// The last install of these packages, in place of the last round; * and ? are wildcards
+        #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+        package: Vec<Glob>,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        /// Let no more nodes go back; the versions stay banned
+        #[arg(long, conflicts_with = "package")]
+        cancel: bool,
+    },
     /// Print the rounds that the pool has finished, as a file for `approve`
     #[command(after_help = "Example:\n  kubectl host-upgrader export --context staging >rounds.toml")]
     Export,
@@ -354,9 +372,10 @@ impl Command {
     /// Why the admin steers.
     pub fn reason(&self) -> Option<String> {
         match self {
-            Self::Pause { reason, .. } | Self::Expedite { reason, .. } | Self::Maintain { reason, .. } => {
-                reason.clone()
-            }
+            Self::Pause { reason, .. }
+            | Self::Revert { reason, .. }
+            | Self::Expedite { reason, .. }
+            | Self::Maintain { reason, .. } => reason.clone(),
             Self::Resume { why, .. }
             | Self::Release { why, .. }
             | Self::Reboot { why, .. }

@@ -21,6 +21,7 @@ mod reboot;
 mod release;
 mod report;
 mod resume;
+mod revert;
 mod rings;
 mod status;
 mod steer;
@@ -183,6 +184,10 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Expedite { until, reason, package, all_pools, .. } => {
             let wanted = until.zip(reason).map(|(until, reason)| expedite::Wanted { until, reason, packages: package });
             expedite::run(&context()?, wanted, Pools::new(all_pools)).await
+        }
+        Command::Revert { reason, package, yes, cancel } => {
+            let wanted = reason.filter(|_| !cancel).map(|reason| revert::Wanted { reason, packages: package, yes });
+            revert::run(&context()?, wanted).await
         }
         Command::Maintain { node, reason, until, wait, set_aside, done, cancel } => {
             let end = if set_aside { maintain::Order::SetAside } else { maintain::Order::End };

@@ -93,6 +93,11 @@ impl PoolView {
         if let Some(emergency) = &self.emergency {
             add("Urgent:", paint(Tone::Notable, &format!("the pool is {emergency}")));
         }
+        if let Some(order) = &self.revert {
+            let text =
+                format!("going back from {}, as ordered {} ago ({})", order.from, ago(order.since), order.reason);
+            add("Revert:", paint(Tone::Notable, &text));
+        }
         if !self.refusing_policy.is_empty() {
             add(
                 "Policy:",

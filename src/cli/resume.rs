@@ -6,7 +6,7 @@ use super::{
     done,
     output::say,
     pause::is_this_host,
-    steer::{Pools, change_pause, change_record, confirm, unmark},
+    steer::{Pools, change_pause, change_record, confirm, give_order, unmark},
 };
 use crate::{
     base::clock,
@@ -17,7 +17,7 @@ use crate::{
         cluster::Life,
         names::NodeName,
         node::Edit,
-        pool::{Holder, Pause, Progress, Record},
+        pool::{Holder, Pause, Progress, REVERT, Record},
         text::few,
     },
 };
@@ -130,6 +130,11 @@ async fn pool(context: &Context, cluster: &Cluster, options: Options) -> Outcome
         (halt, released, bans)
     })
     .await?;
+    // It has ended with its ban. Left there, it would stand again if a node wrote that ban back.
+    if options.retry && cluster.node.is_none() && cluster.orders().await?.revert.is_some() {
+        give_order(cluster, REVERT, None).await?;
+        say("Ended the order to go back.".into());
+    }
     halt.inspect(|halt| say(format!("Cleared the halt by {}: {}", halt.node, halt.reason)));
     for (name, holder) in &released {
         unmark(cluster, name, Some(holder.since), |_| Edit::default()).await?;

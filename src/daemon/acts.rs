@@ -144,6 +144,8 @@ impl Daemon {
             Job::Prepare(install) => self.updater.run(async move |source| source.prepare(&install).await),
             Job::Install(install) => self.updater.run(async move |source| source.install(&install).await),
             Job::Undo(turn) => self.updater.run(async move |source| source.undo(turn).await),
+            Job::Finish(list) => self.updater.run(async move |source| source.finish(list.as_ref()).await),
+            Job::Audit => self.updater.run(async |source| source.audit().await),
             Job::Publish { list, keep } => self.publish_list(list, keep).boxed_local(),
             Job::Boot(order) => order_boot(self.host.clone(), order).boxed_local(),
             Job::TryContainer => update::container::try_one(self.host.clone()).boxed_local(),

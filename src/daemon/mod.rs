@@ -139,6 +139,7 @@ impl Daemon {
                 Rest { wait: Some(self.explain(fault).await), until, is_backoff: true }
             }
         };
+        self.inputs.pass_ended(rest.wait.as_ref(), clock::uptime());
         if rest.wait.as_ref().is_some_and(Wait::is_outage) {
             self.outage_since = Some(self.inbox.heartbeat.get());
         }

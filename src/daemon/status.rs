@@ -4,6 +4,7 @@ use super::{Daemon, link, link::Link};
 use crate::{
     base::clock,
     report::{
+        details::WaysBack,
         status::{HeldBack, Pending, PolicyStatus, Status, TurnStatus, Waiting},
         summary::Summary,
         verdict::Verdict,
@@ -54,13 +55,18 @@ impl Daemon {
             needs_reboot: !target.is_install() && !is_unstaged(target),
             drains: target.drains(),
         };
-        let maintenance = self.memory.maintenance.clone();
+        let (maintenance, leaving) = (self.memory.maintenance.clone(), self.memory.offer.leaving.as_ref());
         let pending = turn
             .filter(|turn| turn.work.update != Update::Maintenance)
             .map(|turn| {
                 pending(&turn.work, self.state.pending.as_ref().map_or(turn.holder.node.waiting_since, |it| it.since))
             })
-            .or_else(|| self.state.pending.as_ref().map(|staged| pending(&staged.target, staged.since)))
+            .or_else(|| {
+                leaving
+                    .and_then(|it| it.as_ref().ok())
+                    .or(self.state.pending.as_ref())
+                    .map(|staged| pending(&staged.target, staged.since))
+            })
             .or_else(|| {
                 self.memory
                     .request_seen
@@ -111,7 +117,8 @@ impl Daemon {
         let phase_began =
             turn.and_then(|turn| turn.timeline.last()).map(|(_, since)| *since).or(pending.as_ref().map(|it| it.since));
         let by_wait = if let Some(Wait::HeldBack(held)) = wait { &held[..] } else { &[] };
-        let held: BTreeSet<_> = report.finding.choice.held.iter().chain(by_wait).collect();
+        let stuck = leaving.and_then(|leaving| leaving.as_ref().err());
+        let held: BTreeSet<_> = report.finding.choice.held.iter().chain(by_wait).chain(stuck).collect();
         let orders = self.link.as_ref().and_then(|link| link.orders.latest.as_ref());
         let emergency = orders.map_or(&old.emergency, |orders| &orders.emergency).clone();
         let pool = link::access(&self.config, &self.state).map(|access| access.pool);
@@ -124,7 +131,8 @@ impl Daemon {
         let is_owed =
             |target: &Target| !target.is_install() && !is_unstaged(target) && !self.state.handled.contains(&target.id);
         // What is pending may be the replacement of what should not be installed.
-        let needs_admin = |reason: &Reason| reason.needs_admin() && (pending.is_none() || !reason.is_installed());
+        let may_be_replaced = |reason: &Reason| reason.is_installed() && !matches!(reason, Reason::CannotGoBack(_));
+        let needs_admin = |reason: &Reason| reason.needs_admin() && (pending.is_none() || !may_be_replaced(reason));
         let reasons = sentences(held.iter().copied()).into_iter().map(|(reason, text)| HeldBack {
             reason: reason.kind().into(),
             text: one_line(&text),
@@ -149,7 +157,12 @@ impl Daemon {
                 Offers::Packages(_) if !self.has_chosen() || self.inputs.choice.installed.is_empty() => None,
                 _ => Some(self.inputs.choice.clone()),
             },
-            release: report.release.clone(),
+            release: report.running.release.clone(),
+            ways_back: WaysBack {
+                packages: report.finding.choice.ways_back.clone(),
+                more_packages: 0,
+                release: self.state.replaced.as_ref().and_then(|it| it.way_back(&report.running, self.now().shared())),
+            },
             node: self.link.as_ref().map(|link| link.name.clone()),
             pool,
             phase,
@@ -166,7 +179,7 @@ impl Daemon {
                 .known_node()
                 .map(|node| policy.machine_kind(&self.inputs.hardware, &node))
                 .or(old.machine_kind.clone()),
-            running: report.running.clone().filter(|label| !label.is_empty()),
+            running: Some(report.running.label.clone()).filter(|label| !label.is_empty()),
             pending,
             held_back: held.iter().filter(|held| !held.reason.is_installed()).map(|held| held.name.clone()).collect(),
             held: reasons,

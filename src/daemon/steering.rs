@@ -7,7 +7,7 @@ use crate::{
         watch::{Expected, Mirror},
     },
     rollout::{
-        node::State,
+        node::{State, Turn},
         observe::{Fact, Facts, Query},
         policy::Published,
         pool::Orders,
@@ -20,8 +20,8 @@ use std::{sync::Arc, time::Duration};
 const ASK_AGAIN_AT_LATEST: Duration = Duration::from_secs(15 * 60);
 /// Bounds how late an order is noticed that the Lease does not count.
 const ORDERS_LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// The same for the end of an emergency that a turn rests on.
-const EMERGENCY_LIFETIME: Duration = Duration::from_secs(5);
+/// The same for the end of an order that a turn rests on.
+const LIFETIME_IN_TURN: Duration = Duration::from_secs(5);
 
 pub enum PolicyWatch {
     NotYet,
@@ -84,8 +84,8 @@ impl OrdersRead {
 
     /// `None` if they must be read.
     pub fn current(&self, count: Option<u32>, state: &State) -> Option<Arc<Orders>> {
-        let is_expedited = state.turn.as_ref().is_some_and(|turn| turn.emergency.is_some());
-        let lifetime = if is_expedited { EMERGENCY_LIFETIME } else { ORDERS_LIFETIME };
+        let rests_on_order = |turn: &Turn| turn.emergency.is_some() || turn.work.is_revert();
+        let lifetime = if state.turn.as_ref().is_some_and(rests_on_order) { LIFETIME_IN_TURN } else { ORDERS_LIFETIME };
         self.latest.clone().filter(|_| self.count == count && clock::uptime() < self.uptime + lifetime)
     }
 }

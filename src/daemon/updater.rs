@@ -7,7 +7,7 @@ use crate::{
         job::{Check, Done, Install, JobError, JobResult},
         names::TargetId,
         node::State,
-        round::{Held, KnownRounds, Reason, Rules},
+        round::{Held, KnownRounds, List, Reason, Rules},
         source::{Kernels, Offer, Running},
         time::{MINUTE, SECOND},
     },
@@ -25,8 +25,8 @@ use tokio::sync::{Mutex, Notify};
 #[derive(Default)]
 pub struct Report {
     pub finding: Finding,
-    pub running: Option<String>,
-    pub release: Option<TargetId>,
+    /// As last read.
+    pub running: Running,
     pub kernels: Kernels,
     /// How many checks in a row have failed.
     pub failed_checks: u32,
@@ -165,6 +165,16 @@ impl Shared {
         result.map_err(|error| JobError::Failed(error.to_string()))?
     }
 
+    pub async fn finish(&self, list: Option<&List>) -> JobResult {
+        let result = self.source.packages()?.finish(list).await;
+        self.refresh_or_retry().await;
+        Ok(result.map(|()| Done::Simply)?)
+    }
+
+    pub async fn audit(&self) -> JobResult {
+        Ok(self.source.packages()?.audit().await.map(|()| Done::Simply)?)
+    }
+
     fn banned_release(&self, running: &Running) -> Option<Held> {
         let reason = self.rules.against_release_named([&running.label, running.release.as_ref()?]);
         (reason == Some(Reason::Banned)).then(|| Held::release(&running.label, Reason::HasBanned))
@@ -182,8 +192,7 @@ impl Shared {
             Arc::make_mut(&mut report.finding.choice).held.push(held);
         }
         report.kernels = self.source.kernels();
-        report.release = running.as_ref().map_or(report.release.take(), |running| running.release.clone());
-        report.running = running.ok().map(|running| running.label).or(report.running.take());
+        running.into_iter().for_each(|running| report.running = running);
         self.wake.notify_one();
         answered
     }

@@ -6,8 +6,9 @@ use crate::rollout::{
     cluster::Node,
     format::{Stored, decode, encode},
     names::MachineKind,
+    node::ReleaseBack,
     policy::{Policy, Share, Windows},
-    round::{Lacking, MOST_LACKING},
+    round::{Lacking, MOST_LACKING, WayBack},
     source::Kernels,
     status::{Entry, History},
     text::one_line,
@@ -52,6 +53,22 @@ pub struct Details {
     /// For which there was no room.
     pub more_packages: usize,
     pub rules: Rules,
+    /// `None` under a daemon that cannot revert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ways_back: Option<WaysBack>,
+}
+
+/// What `revert` could take this node back from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaysBack {
+    /// The newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<WayBack>,
+    /// For which there was no room.
+    pub more_packages: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<ReleaseBack>,
 }
 
 /// What decides how long a rollout takes. A laptop cannot read the host's files.
@@ -163,8 +180,10 @@ impl Details {
             packages: None,
             more_packages: 0,
             rules,
+            ways_back: Some(WaysBack { packages: Vec::new(), ..status.ways_back.clone() }),
         };
         status.lacking.iter().for_each(|lacking| new.fill(lacking));
+        new.fill_ways_back(&status.ways_back.packages);
         let is_current = |old: &Self| {
             let has_same_facts = *old == Self { written: old.written, last_check: old.last_check, ..new.clone() };
             has_same_facts
@@ -173,6 +192,18 @@ impl Details {
                 && now < old.due()
         };
         old.filter(is_current).unwrap_or(new)
+    }
+
+    /// They get the room that is left.
+    fn fill_ways_back(&mut self, all: &[WayBack]) {
+        let mut room = LONGEST_DETAILS.saturating_sub(encode(self).len() + 32);
+        let fits = |way: &&WayBack| {
+            let size = serde_json::to_string(way).map_or(0, |json| json.len() + 1);
+            room.checked_sub(size).map(|left| room = left).is_some()
+        };
+        let Some(ways_back) = &mut self.ways_back else { return };
+        ways_back.packages = all.iter().take_while(fits).cloned().collect();
+        ways_back.more_packages = all.len() - ways_back.packages.len();
     }
 
     /// Names go before CVE ids, and short lists of those before long ones.

@@ -20,4 +20,5 @@ pub mod status;
 pub mod summary;
 pub mod unit;
 pub mod verdict;
+pub mod ways_back;
 pub mod webhook;

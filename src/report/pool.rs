@@ -20,6 +20,7 @@ use crate::{
         node::{POOL, Phase},
         policy::POLICY_LEVEL,
         pool::{Emergency, FOLLOWS, Pause},
+        round::Revert,
         status::{Ending, Entry},
         target::MAINTENANCE,
         text::{few, one_line},
@@ -37,6 +38,7 @@ pub struct PoolView {
     pub pause: Option<Pause>,
     pub halt: Option<HaltView>,
     pub emergency: Option<Emergency>,
+    pub revert: Option<Revert>,
     /// The nodes whose daemon knows fewer keys of a policy than this program.
     pub older_daemons: Vec<NodeName>,
     pub refusing_policy: Vec<NodeName>,
@@ -189,13 +191,15 @@ impl PoolView {
         let named = |applies: fn(&Summary) -> bool| {
             nodes.iter().filter(|node| applies(&node.summary)).map(|node| node.name.clone()).collect()
         };
+        let orders = cluster.orders().await?;
         let mut view = Self {
             unmanaged: cluster.unmanaged_nodes().await?,
             finishes: None,
             finishes_unknown: None,
             windows_needed: None,
             paused_by: None,
-            emergency: cluster.orders().await?.emergency.filter(|emergency| cluster.now() < emergency.end()),
+            emergency: orders.emergency.filter(|emergency| cluster.now() < emergency.end()),
+            revert: orders.revert.filter(|order| record.has_ban_of(order) && cluster.now() < order.end()),
             older_daemons: named(|summary| summary.daemon.is_some() && summary.policy_level < POLICY_LEVEL),
             refusing_policy: named(|summary| summary.policy.mistake.is_some()),
             name: cluster.pool.clone(),

@@ -30,6 +30,8 @@ pub struct RoundView {
     pub list_error: Option<String>,
     pub nodes_with_it: usize,
     pub nodes_in_pool: usize,
+    /// Why an admin has taken the pool back from it.
+    pub reverted: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -64,7 +66,9 @@ pub async fn read(cluster: &Cluster, record: &Record, nodes: &[NodeView]) -> Res
     let lists = if sets.is_empty() { Default::default() } else { cluster.lists(&sets).await? };
     let has_lapsed = |entry: &Round<'_>| matches!(entry.status, RoundStatus::AwaitingBoot { until } if until <= now);
     let soak = nodes.iter().filter_map(|node| Some(node.rules.as_ref()?.soak())).max().unwrap_or_default();
-    let mut entries: Vec<_> = record.rounds(soak).filter(|entry| !has_lapsed(entry)).collect();
+    // The order itself is shown, unless it has failed.
+    let is_order = |entry: &Round<'_>| entry.id.is_revert() && !matches!(entry.status, RoundStatus::Failed(_));
+    let mut entries: Vec<_> = record.rounds(soak).filter(|entry| !has_lapsed(entry) && !is_order(entry)).collect();
     entries.sort_by_key(|entry| Reverse(entry.start.map(|round| round.began)));
     Ok(entries.iter().map(|entry| RoundView::new(entry, record, lists.get(entry.id), nodes, now)).collect())
 }
@@ -74,7 +78,7 @@ fn trouble_of(round: &Round<'_>, record: &Record) -> Vec<String> {
     let of_soaks = soaks.filter_map(|(_, soak)| Some((&soak.node, soak.trouble.as_ref()?)));
     let of_watch = record.watch(round.id).into_iter().flat_map(|watch| &watch.with).map(|it| (&it.node, &it.text));
     let of_ban = if let RoundStatus::Failed(ban) = round.status {
-        ban.reason.as_ref().map(|why| (&ban.node, why))
+        ban.reason.as_ref().filter(|_| ban.reverted.is_none()).map(|why| (&ban.node, why))
     } else {
         None
     };
@@ -105,11 +109,16 @@ impl RoundView {
             Some(release) if entry.id.can_be_followed() => release == entry.id,
             _ => node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it),
         };
+        let reverted = match entry.status {
+            RoundStatus::Failed(ban) => ban.reverted.and(ban.reason.as_deref()).map(one_line),
+            RoundStatus::Trying | RoundStatus::AwaitingBoot { .. } | RoundStatus::Verified { .. } => None,
+        };
         Self {
             id: entry.id.clone(),
             target: one_line(entry.label()),
             state,
-            first_node: entry.first_node().cloned(),
+            first_node: entry.first_node().filter(|_| reverted.is_none()).cloned(),
+            reverted,
             booted,
             soak_ends,
             trouble: trouble_of(entry, record),
@@ -143,7 +152,10 @@ impl RoundView {
                 format!("verified on {node}{how}, and its soak ends {}", show_instant(end))
             }
             (RoundState::Soaking | RoundState::Proven, _) => format!("proven by {node}{how}"),
-            (RoundState::Banned, _) => format!("banned, as it failed on {node}"),
+            (RoundState::Banned, _) => match &self.reverted {
+                Some(reason) => format!("banned, as an admin has reverted it ({reason})"),
+                None => format!("banned, as it failed on {node}"),
+            },
         };
         let list = self.list_error.as_ref().map(|why| format!("; its list cannot be read: {why}")).unwrap_or_default();
         let trouble =

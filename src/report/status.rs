@@ -1,6 +1,6 @@
 //! This node's status. The daemon keeps it in its runtime directory, where commands read it.
 
-use super::verdict::Verdict;
+use super::{details::WaysBack, verdict::Verdict};
 use crate::{
     host::{files, places::Places},
     rollout::{
@@ -63,6 +63,8 @@ pub struct Status {
     /// The id of the release that it runs.
     #[serde(skip)]
     pub release: Option<TargetId>,
+    #[serde(skip)]
+    pub ways_back: WaysBack,
     /// `None` while the window is open.
     pub next_window: Option<Timestamp>,
     /// The start of the last one that has closed, if all windows are monthly.
@@ -116,6 +118,7 @@ impl TurnStatus {
             | Stage::Installing
             | Stage::Rebooting
             | Stage::GoingBack { .. }
+            | Stage::CutOff { .. }
             | Stage::Booted { .. }
             | Stage::Verifying { .. }
             | Stage::Confirming { .. }

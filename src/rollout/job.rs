@@ -26,6 +26,10 @@ pub enum Job {
     Install(Install),
     /// Restores the packages that the turn which began then has replaced.
     Undo(Timestamp),
+    /// Completes an install of these versions that a power cut has ended.
+    Finish(Option<List>),
+    /// Fails while a package is only half installed.
+    Audit,
     Boot(BootOrder),
     /// Starts a container with each runtime that the host has.
     TryContainer,
@@ -44,6 +48,8 @@ pub enum JobId {
     Prepare,
     Install,
     Undo,
+    Finish,
+    Audit,
     Boot(BootOrder),
     TryContainer,
 }
@@ -74,7 +80,7 @@ pub struct Install {
     pub target: Target,
     /// When its turn began.
     pub turn: Timestamp,
-    /// The old packages are saved first.
+    /// It may have to be undone in this turn.
     pub keeps_way_back: bool,
 }
 
@@ -114,6 +120,8 @@ impl Job {
             Self::Prepare(_) => JobId::Prepare,
             Self::Install(_) => JobId::Install,
             Self::Undo(_) => JobId::Undo,
+            Self::Finish(_) => JobId::Finish,
+            Self::Audit => JobId::Audit,
             Self::Boot(order) => JobId::Boot(*order),
             Self::TryContainer => JobId::TryContainer,
         }

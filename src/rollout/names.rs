@@ -1,6 +1,7 @@
 //! Identifiers that must not be mixed up.
 
 use super::text::stable_hash;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -53,6 +54,8 @@ impl TargetId {
     const DEPLOYMENT: &str = "deployment:";
     const SET: &str = "packages-";
     const REBOOT: &str = "reboot-";
+    /// It begins as that of a reboot does, so that no daemon of a following pool waits for it.
+    const REVERT: &str = "reboot-revert-";
 
     pub fn of_set(hash: u64) -> Self {
         Self(format!("{}{hash:016x}", Self::SET))
@@ -69,6 +72,14 @@ impl TargetId {
 
     pub fn is_reboot(&self) -> bool {
         self.starts_with(Self::REBOOT)
+    }
+
+    pub fn of_revert(since: Timestamp) -> Self {
+        Self(format!("{}{}", Self::REVERT, since.as_millisecond()))
+    }
+
+    pub fn is_revert(&self) -> bool {
+        self.starts_with(Self::REVERT)
     }
 
     /// Stands for a round of updates that have no version.

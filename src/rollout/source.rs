@@ -89,6 +89,17 @@ pub struct Running {
     pub kernel: Option<TargetId>,
     /// For people.
     pub label: String,
+    pub spare: Spare,
+}
+
+/// The OS version that a host could boot in place of the one that runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Spare {
+    #[default]
+    None,
+    Release(TargetId),
+    /// A partition that nothing has been written to since the host left it.
+    AsLeft,
 }
 
 impl Running {

@@ -36,6 +36,17 @@ pub enum Update {
     Request,
     /// An admin wants the node, for work by hand.
     Maintenance,
+    /// An admin wants the pool back on what it had.
+    Revert(Reversal),
+}
+
+/// How a host goes back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reversal {
+    Packages,
+    LivePackages,
+    /// By a reboot into the OS version before.
+    Release,
 }
 
 /// Which reboots start an image.
@@ -69,6 +80,9 @@ impl From<StoredTarget> for Target {
     fn from(StoredTarget { id, label, kind }: StoredTarget) -> Self {
         let image = if id.is_deployment() { Update::Deployment } else { Update::Release };
         let update = match kind {
+            Kind::Packages if id.is_revert() => Update::Revert(Reversal::Packages),
+            Kind::LivePackages if id.is_revert() => Update::Revert(Reversal::LivePackages),
+            Kind::Trigger if id.is_revert() => Update::Revert(Reversal::Release),
             Kind::Release => image(Staged::ForAnyBoot),
             Kind::LockedRelease => image(Staged::Locked),
             Kind::Trigger if id.is_reboot() && label.starts_with(KERNEL) => Update::Kernel,
@@ -87,10 +101,10 @@ impl From<Target> for StoredTarget {
         let kind = match update {
             Update::Release(Staged::ForAnyBoot) | Update::Deployment(Staged::ForAnyBoot) => Kind::Release,
             Update::Release(Staged::Locked) | Update::Deployment(Staged::Locked) => Kind::LockedRelease,
-            Update::Kernel | Update::Reboot => Kind::Trigger,
+            Update::Kernel | Update::Reboot | Update::Revert(Reversal::Release) => Kind::Trigger,
             Update::Request | Update::Maintenance => Kind::Request,
-            Update::Packages => Kind::Packages,
-            Update::LivePackages => Kind::LivePackages,
+            Update::Packages | Update::Revert(Reversal::Packages) => Kind::Packages,
+            Update::LivePackages | Update::Revert(Reversal::LivePackages) => Kind::LivePackages,
         };
         Self { id, label, kind }
     }
@@ -99,7 +113,7 @@ impl From<Target> for StoredTarget {
 /// What proves a target good for the rest of the pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof<'a> {
-    /// A release or a kernel.
+    /// A release, a kernel or an order to go back.
     Version(&'a TargetId),
     /// Each version in it needs a proof of its own.
     Set,
@@ -130,9 +144,18 @@ impl Target {
         Self::new(Kind::Request, format!("{MAINTENANCE}-{}", since.unwrap_or_default().as_millisecond()), label)
     }
 
+    pub fn revert(id: TargetId, reversal: Reversal, label: &str) -> Self {
+        Self { update: Update::Revert(reversal), ..Self::new(Kind::Trigger, id.to_string(), label) }
+    }
+
+    /// The release of the kernel that a label is about.
+    pub fn kernel_in(label: &str) -> Option<&str> {
+        label.strip_prefix(KERNEL)
+    }
+
     pub fn proof(&self) -> Proof<'_> {
         match self.update {
-            Update::Release(_) | Update::Deployment(_) | Update::Kernel => Proof::Version(&self.id),
+            Update::Release(_) | Update::Deployment(_) | Update::Kernel | Update::Revert(_) => Proof::Version(&self.id),
             Update::Packages | Update::LivePackages => Proof::Set,
             Update::Reboot => Proof::Round,
             Update::Request | Update::Maintenance => Proof::Needless,
@@ -144,22 +167,27 @@ impl Target {
         if let Update::Release(staged) | Update::Deployment(staged) = self.update { Some(staged) } else { None }
     }
 
+    /// The package manager does it.
     pub fn is_install(&self) -> bool {
-        self.proof() == Proof::Set
+        self.proof() == Proof::Set || matches!(self.update, Update::Revert(Reversal::Packages | Reversal::LivePackages))
+    }
+
+    pub fn is_revert(&self) -> bool {
+        matches!(self.update, Update::Revert(_))
     }
 
     pub fn drains(&self) -> bool {
-        self.update != Update::LivePackages
+        !matches!(self.update, Update::LivePackages | Update::Revert(Reversal::LivePackages))
     }
 
     /// An admin's own reboot, work or change, which no rule for updates holds back.
     pub fn is_admins_own(&self) -> bool {
-        matches!(self.update, Update::Deployment(_) | Update::Request | Update::Maintenance)
+        matches!(self.update, Update::Deployment(_) | Update::Request | Update::Maintenance | Update::Revert(_))
     }
 
     /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
     pub fn may_stay_offered(&self) -> bool {
-        matches!(self.update, Update::Kernel | Update::Reboot | Update::Packages | Update::LivePackages)
+        self.is_install() || matches!(self.update, Update::Kernel | Update::Reboot)
     }
 }
 

@@ -239,10 +239,11 @@ impl Source {
         lacks.into_iter().chain(boot::needs::prompt(&self.host.places)).collect()
     }
 
-    /// What `health.rollback` can and cannot do on this host.
+    /// What `revert` and `health.rollback` can and cannot do on this host.
     pub async fn way_back_advice(&self, policy: &Policy) -> Vec<Advice> {
-        let Some(packages) = self.packages().ok().filter(|_| policy.health.rollback) else { return Vec::new() };
-        boot::advice(&self.host).await.into_iter().chain(packages.undo_advice()).collect()
+        let Ok(packages) = self.packages() else { return Vec::new() };
+        let of_kernel = if policy.health.rollback { boot::advice(&self.host).await } else { Vec::new() };
+        of_kernel.into_iter().chain(packages.undo_advice()).collect()
     }
 
     /// What forbids a reboot just now. Each completes "waiting for …".
@@ -257,13 +258,13 @@ impl Source {
 
     pub async fn reboot(&self, reboot: &Reboot) -> Answer {
         let bus = &self.host.systemd.bus;
-        match (self.ostree(), reboot) {
+        match (self.image(), reboot) {
             _ if logind::is_shutting_down(bus).await => Answer::MayBeRebooting,
-            (Some(ostree), Reboot::Into(target)) => ostree.reboot_into(target).await,
-            (Some(ostree), Reboot::BackTo(previous)) => ostree.roll_back(previous).await,
+            (Some(ImageSource::Ostree(ostree)), Reboot::Into(target)) => ostree.reboot_into(target).await,
+            (Some(image), Reboot::BackTo(previous)) => image.roll_back(previous).await,
             // The old kernel has stayed the default.
             (None, Reboot::BackTo(old)) if old.is_reboot() && self.packages().is_ok() => logind::reboot(bus).await,
-            (None, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
+            (_, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
             _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
         }
     }

@@ -93,7 +93,7 @@ impl Pass<'_> {
 
     /// Before each turn, the followed pools must still be well.
     pub fn ring_gate(&mut self, target: &Target) -> Flow<Option<Wait>> {
-        let Some(follows) = self.follows().filter(|_| !target.is_admins_own()) else { return Ok(None) };
+        let Some(follows) = self.follows().filter(|_| !self.is_admins_own(target)) else { return Ok(None) };
         let trouble = match self.read_followed_pools()? {
             // Its Nodes may have said something new of this update.
             None => self.ring_wait(target)?.map(|(wait, _)| wait).filter(|wait| wait.needs_admin()),

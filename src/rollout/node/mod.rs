@@ -9,6 +9,7 @@ mod health;
 mod maintenance;
 mod mark;
 mod reboots;
+mod replaced;
 mod signals;
 mod stage;
 mod state;
@@ -19,5 +20,5 @@ mod watch;
 
 pub use self::{
     applications::*, control_plane::*, departing::*, drain::*, edit::*, health::*, maintenance::*, mark::*, reboots::*,
-    signals::*, stage::*, state::*, surge::*, turn::*, watch::*,
+    replaced::*, signals::*, stage::*, state::*, surge::*, turn::*, watch::*,
 };

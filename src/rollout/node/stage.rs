@@ -28,6 +28,12 @@ pub enum Stage {
         reason: String,
         next: Back,
     },
+    /// The same without the API, which it has not reached since the update. Nothing is banned until that answers.
+    #[serde(skip)]
+    CutOff {
+        reason: String,
+        next: Back,
+    },
     Booted {
         cause: BootCause,
     },
@@ -174,11 +180,16 @@ pub enum Phase {
 impl Stage {
     /// It may still end its turn and try again later.
     pub fn can_stop(&self) -> bool {
-        !matches!(self, Self::Rebooting | Self::Maintaining { .. } | Self::GoingBack { .. })
+        !matches!(self, Self::Rebooting | Self::Maintaining { .. }) && self.step_back().is_none()
+    }
+
+    /// `Some` while the host returns to what it had.
+    pub fn step_back(&self) -> Option<Back> {
+        if let Self::GoingBack { next, .. } | Self::CutOff { next, .. } = self { Some(*next) } else { None }
     }
 
     pub fn may_be_rebooting(&self) -> bool {
-        matches!(self, Self::Rebooting | Self::GoingBack { next: Back::BootOld, .. })
+        *self == Self::Rebooting || self.step_back() == Some(Back::BootOld)
     }
 
     pub fn is_failed(&self) -> bool {
@@ -205,10 +216,14 @@ impl Stage {
         match self {
             Self::Claiming => Some(Phase::Waiting),
             Self::Draining { .. } | Self::Maintaining { .. } => Some(Phase::Draining),
-            Self::Installing | Self::GoingBack { next: Back::RestorePackages, .. } => Some(Phase::Installing),
-            Self::Rebooting | Self::GoingBack { next: Back::BootOld, .. } => Some(Phase::Rebooting),
-            Self::Booted { .. } | Self::GoingBack { next: Back::JudgeBoot, .. } => Some(Phase::Verifying),
-            Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
+            Self::Installing => Some(Phase::Installing),
+            Self::Rebooting => Some(Phase::Rebooting),
+            Self::GoingBack { next, .. } | Self::CutOff { next, .. } => Some(match next {
+                Back::RestorePackages => Phase::Installing,
+                Back::BootOld => Phase::Rebooting,
+                Back::JudgeBoot => Phase::Verifying,
+            }),
+            Self::Booted { .. } | Self::Verifying { .. } | Self::Confirming { .. } => Some(Phase::Verifying),
             Self::Recovering { .. } => Some(Phase::Recovering),
             Self::Failed { .. } => Some(Phase::Failed),
             Self::Leaving { .. } => None,

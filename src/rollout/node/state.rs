@@ -1,6 +1,6 @@
 //! What a node remembers across restarts and reboots. It is saved before the act it describes.
 
-use super::{OnWatch, Reboots, Stage, Turn};
+use super::{OnWatch, Reboots, Replaced, Stage, Turn};
 use crate::rollout::{
     cluster::Namespaced,
     format::Stored,
@@ -44,6 +44,11 @@ pub struct State {
     /// A release that failed here and whose ban an admin has lifted, until it has had its next reboot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<TargetId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Replaced>,
+    /// It went back from this update for want of the API, which turned out to be down. That excuses an update only once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excused: Option<TargetId>,
     /// The pool that `rollout.pool-label` last named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labelled_pool: Option<Pool>,

@@ -14,6 +14,8 @@ struct StoredTurn {
     failure: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     undo: Option<Undo>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cut_off: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -28,21 +30,24 @@ impl From<&Turn> for StoredTurn {
         let mut undo = turn.has_undone.then_some(Undo::Ended);
         let stage = match &turn.stage {
             Stage::Maintaining { .. } => DRAINED,
-            Stage::GoingBack { reason, next: Back::RestorePackages } => {
-                undo = Some(Undo::Begun);
-                Stage::Failed { reason: reason.clone() }
-            }
-            Stage::GoingBack { next: Back::BootOld, .. } => Stage::Rebooting,
-            Stage::GoingBack { next: Back::JudgeBoot, .. } => Stage::Booted { cause: BootCause::Requested },
+            Stage::GoingBack { reason, next } | Stage::CutOff { reason, next } => match next {
+                Back::RestorePackages => {
+                    undo = Some(Undo::Begun);
+                    Stage::Failed { reason: reason.clone() }
+                }
+                Back::BootOld => Stage::Rebooting,
+                Back::JudgeBoot => Stage::Booted { cause: BootCause::Requested },
+            },
             stage => stage.clone(),
         };
         let failure = turn.failure().map(Into::into);
-        Self { turn: Turn { stage, holder: turn.shown_holder(), ..turn.clone() }, failure, undo }
+        let cut_off = matches!(turn.stage, Stage::CutOff { .. });
+        Self { turn: Turn { stage, holder: turn.shown_holder(), ..turn.clone() }, failure, undo, cut_off }
     }
 }
 
 impl From<StoredTurn> for Turn {
-    fn from(StoredTurn { mut turn, failure, undo }: StoredTurn) -> Self {
+    fn from(StoredTurn { mut turn, failure, undo, cut_off }: StoredTurn) -> Self {
         let has_failed = failure.is_some();
         let reason = failure.unwrap_or_default();
         match &mut turn.stage {
@@ -62,6 +67,9 @@ impl From<StoredTurn> for Turn {
                 turn.stage = Stage::Maintaining { has_pods: turn.holder.has_pods }
             }
             _ => {}
+        }
+        if let (Stage::GoingBack { reason, next }, true) = (&turn.stage, cut_off) {
+            turn.stage = Stage::CutOff { reason: reason.clone(), next: *next };
         }
         let holder = Holder { handed_over: false, has_pods: false, ..turn.holder };
         Self { holder, has_undone: undo.is_some(), ..turn }

@@ -102,7 +102,7 @@ impl Turn {
     /// Why the update failed, from then until the turn ends.
     pub fn failure(&self) -> Option<&str> {
         match &self.stage {
-            Stage::GoingBack { reason, .. } | Stage::Failed { reason } => Some(reason),
+            Stage::GoingBack { reason, .. } | Stage::CutOff { reason, .. } | Stage::Failed { reason } => Some(reason),
             stage => match stage.outcome()? {
                 Outcome::WentBack { reason } | Outcome::Failed { reason } => Some(reason),
                 _ => None,

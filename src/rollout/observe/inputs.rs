@@ -30,6 +30,8 @@ pub struct Inputs {
     pub disk_fault: Option<String>,
     /// What keeps a read from being answered, other than an outage, and since what uptime.
     pub read_fault: Option<(Wait, Duration)>,
+    /// The uptime since which every pass has failed to reach the API.
+    pub api_lost_since: Option<Duration>,
     pub jobs: BTreeMap<JobId, Run>,
 }
 
@@ -66,6 +68,13 @@ impl Inputs {
         self.jobs.get(&job) == Some(&Run::Running)
     }
 
+    /// To be called at the end of each pass, with what it waits for.
+    pub fn pass_ended(&mut self, wait: Option<&Wait>, uptime: Duration) {
+        // A server that refuses has been reached. A plugin for credentials needs the network too.
+        let is_lost = matches!(wait, Some(Wait::Api(_) | Wait::Credentials(_)));
+        self.api_lost_since = is_lost.then(|| self.api_lost_since.unwrap_or(uptime));
+    }
+
     pub fn forget(&mut self, used: &BTreeSet<Used>) {
         self.jobs.retain(|job, run| *run == Run::Running || !used.contains(&Used::Result(*job)));
         self.requests.retry &= !used.contains(&Used::Retry);
@@ -75,8 +84,12 @@ impl Inputs {
     pub fn state_changed(&mut self, old: &State, new: &State) {
         if old.stage() != new.stage() {
             (self.read_fault, self.requests.resume) = (None, false);
-            // An install, an undo or an admin may have changed the runtime since.
-            self.jobs.retain(|job, run| *job != JobId::TryContainer || *run == Run::Running);
+            // An install, an undo or an admin may have changed the packages since.
+            self.jobs.retain(|job, run| !matches!(job, JobId::TryContainer | JobId::Audit) || *run == Run::Running);
+        }
+        // Each step of going back gives the API a new chance.
+        if matches!(old.stage(), Some(Stage::CutOff { .. })) && old.stage() != new.stage() {
+            self.api_lost_since = None;
         }
         if old.stage().is_some_and(Stage::is_failed) && new.stage() != old.stage() {
             self.jobs.retain(|job, run| !matches!(job, JobId::Hook(_)) || *run == Run::Running);

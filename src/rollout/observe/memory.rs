@@ -4,9 +4,9 @@ use super::Query;
 use crate::rollout::{
     cluster::Namespaced,
     names::{NodeName, Pool, TargetId, Uid},
-    node::{DrainMemory, HealthSnapshot, Maintenance, State, SurgeMemory},
+    node::{DrainMemory, HealthSnapshot, Maintenance, Pending, State, SurgeMemory},
     pool::{Broken, Level, Ticket},
-    round::{List, NoList, Version, Versions},
+    round::{Held, List, NoList, Version, Versions},
     status::RingWait,
 };
 use jiff::Timestamp;
@@ -50,6 +50,8 @@ pub struct OfferMemory {
     /// The releases of the rounds that this pool follows.
     pub followed_releases: Vec<TargetId>,
     pub outdated: Outdated,
+    /// The pool is to leave the release that runs here: this host's turn for that, or why it can have none.
+    pub leaving: Option<Result<Pending, Held>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -92,8 +94,8 @@ pub struct TurnMemory {
     pub has_checked_install: bool,
     pub attempt: Attempt,
     pub late_reboot_reported: bool,
-    /// Why the last test container did not start, to be shown while the next is tried.
-    pub container_fault: Option<String>,
+    /// Why the last probe of the host failed, to be shown while the next runs.
+    pub probe_fault: Option<String>,
     /// Since when the node has been healthy, and looked exactly like this.
     pub steady: Option<(HealthSnapshot, Duration)>,
 }
@@ -253,7 +255,7 @@ impl Memory {
     /// Forgets what belonged to a turn that has ended, and what was known of the gates and of the node's health before one.
     pub fn state_changed(&mut self, old: &State, new: &State) {
         match (&old.turn, &new.turn) {
-            (Some(_), None) => (self.queue, self.turn, self.drain) = Default::default(),
+            (Some(_), None) => (self.queue, self.turn, self.drain, self.offer.leaving) = Default::default(),
             (None, Some(_)) => (self.queue.ticket, self.queue.bell_watch, self.gates, self.watch) = Default::default(),
             (Some(_), Some(_)) | (None, None) => {}
         }

@@ -39,6 +39,7 @@ pub enum Request {
     Expedite,
     /// A fix may need a reboot, which also boots a kernel that the emergency is not about.
     RebootForFix,
+    Revert,
 }
 
 impl Request {
@@ -47,6 +48,7 @@ impl Request {
         let waived: &[Safeguard] = match self {
             Self::Reboot(Timing::InWindow) => &[],
             Self::Reboot(Timing::IgnoreWindow) | Self::Maintain | Self::RebootForFix => &[Window],
+            Self::Revert => &[Window, Soak],
             Self::Expedite => &[Window, Soak, MinAge, FollowDelay],
         };
         waived.contains(&safeguard)

@@ -62,7 +62,7 @@ impl Emergency {
             }
             // Nothing says which package a reboot is for.
             Update::Reboot => installed.next().is_some(),
-            Update::Request | Update::Maintenance => false,
+            Update::Request | Update::Maintenance | Update::Revert(_) => false,
         };
         is_covered.then_some(Request::Expedite)
     }

@@ -1,17 +1,18 @@
-//! What admins tell a pool by command, and no daemon can write: an emergency, and approved rounds.
+//! What admins tell a pool by command, and no daemon can write: an emergency, approved rounds, and to go back.
 
 use super::Emergency;
 use crate::rollout::{
     cluster::Labels,
     format::{Stored, decode},
     names::{Pool, TargetId},
-    round::{List, NoList, Version},
+    round::{List, NoList, Revert, Version},
     text::one_line,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub const EMERGENCY: &str = "expedite";
+pub const REVERT: &str = "revert";
 const APPROVAL: &str = "approved-from.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +20,8 @@ pub struct Orders {
     /// It may have ended.
     pub emergency: Option<Emergency>,
     pub approved: Vec<Approved>,
+    /// It may have ended too.
+    pub revert: Option<Revert>,
 }
 
 /// A round that may be taken once `rollout.follow-delay` has passed since it was finished.
@@ -91,6 +94,7 @@ impl Orders {
                 ..emergency
             }),
             approved: rounds.flatten().collect(),
+            revert: data.get(REVERT).and_then(|text| decode(text).ok()),
         }
     }
 }

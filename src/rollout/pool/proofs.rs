@@ -6,7 +6,7 @@ use super::{
 };
 use crate::rollout::{
     names::{MachineKind, NodeName, TargetId},
-    round::{Blame, Standing},
+    round::{Blame, Revert, Standing, Unwanted, belongs_to_kernel},
     target::{Proof, Target},
     time::after,
 };
@@ -19,18 +19,22 @@ const MOST_UNBOOTED: usize = 4;
 const MOST_PROOFS: usize = 16;
 /// Half of them, so that a proof outlives its soak by at least as long again, and the rest have time to use it.
 pub const MOST_SOAKING: usize = MOST_PROOFS / 2;
+/// Stands where a ban names the node that failed. No Node can have this name.
+const NO_NODE: &str = "an admin's revert";
 /// Every node hears the record at each hand-over.
 const LONGEST_BAN_REASON: usize = 200;
 
 impl Ban {
     pub(super) fn new(update: &TargetId, node: &NodeName, reason: Option<&str>) -> Self {
         let reason = reason.map(|reason| reason.chars().take(LONGEST_BAN_REASON).collect());
-        let (until_verified, listed, replaced, round, unknown) = Default::default();
-        Self { update: update.clone(), node: node.clone(), reason, until_verified, listed, replaced, round, unknown }
+        let (until_verified, listed, replaced, reverted, round, unknown) = Default::default();
+        let (update, node) = (update.clone(), node.clone());
+        Self { update, node, reason, until_verified, listed, replaced, reverted, round, unknown }
     }
 
     pub fn standing(&self) -> Standing {
         let blame = match self.round {
+            _ if self.reverted.is_some() => Blame::Reverted,
             _ if !self.replaced.is_empty() => Blame::Packages(self.replaced.clone()),
             Some(_) => Blame::Unproven,
             None => Blame::All,
@@ -153,6 +157,36 @@ impl Record {
             let ban = Ban { round: self.round_tried_by(node, update), ..Ban::new(update, node, reason) };
             self.add_ban(ban);
         }
+    }
+
+    /// Bans what an admin takes the pool back from, and the kernels in it.
+    pub fn ban_reverted(&mut self, order: &Revert) {
+        let start_of = |id: &TargetId| self.rounds(Duration::ZERO).find(|round| round.id == id)?.start.cloned();
+        let mut bans = Vec::new();
+        match &order.from {
+            Unwanted::Release { id, .. } => bans.push((id.clone(), start_of(id))),
+            Unwanted::Packages(list) => {
+                // With a start, 0.1.0 would go on taking the versions that another round has proven.
+                bans.push((list.id().clone(), None));
+                let is_in_list = |release: &str| list.iter().any(|version| belongs_to_kernel(version, release));
+                let kernels =
+                    self.proven.iter().filter(|proof| Target::kernel_in(proof.label()).is_some_and(is_in_list));
+                bans.extend(kernels.map(|proof| (proof.id(), proof.round.clone())));
+            }
+        }
+        for (id, round) in bans {
+            self.failed.retain(|ban| ban.update != id);
+            self.unbooted.retain(|unbooted| unbooted.update != id);
+            let ban = Ban::new(&id, &NodeName::new(NO_NODE), Some(&order.reason));
+            self.add_ban(Ban { listed: id.is_set(), reverted: Some(order.since), round, ..ban });
+        }
+        // An earlier order that failed has had its answer.
+        self.failed.retain(|ban| !ban.update.is_revert());
+    }
+
+    /// An order stands only as long as its ban, so that no host goes back and forth.
+    pub fn has_ban_of(&self, order: &Revert) -> bool {
+        self.failed.iter().any(|ban| ban.update == *order.from.id() && ban.reverted.is_some())
     }
 
     /// Only a ban whose versions have been replaced makes room for it.

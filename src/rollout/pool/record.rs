@@ -201,6 +201,9 @@ pub struct Ban {
     /// The packages of which a newer version has been proven since. The ban is then on these alone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub replaced: BTreeSet<String>,
+    /// When an admin took the pool back from it. No node has failed then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reverted: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<RoundStart>,
     #[serde(flatten)]

@@ -3,7 +3,7 @@
 
 use super::{
     Exclusions, Held, KnownRounds, Lineage, List, Listed, Reason, Rules, Scheme, Sources, Standing, Version, Versions,
-    of_package,
+    WayBack, of_package,
 };
 use crate::rollout::{names::TargetId, time::after};
 use jiff::Timestamp;
@@ -33,6 +33,8 @@ pub struct Choice {
     pub is_urgent: bool,
     /// The list waits for a round or is banned, so a reboot goes before it.
     pub is_for_later: bool,
+    /// The newest first.
+    pub ways_back: Vec<WayBack>,
 }
 
 impl Choice {
@@ -89,7 +91,8 @@ impl Chooser<'_> {
 
     /// What the admin has against it for good.
     pub fn lasting_rule_against(&self, version: &Version) -> Option<Reason> {
-        self.rules.against_upgrade(version, self.installed)
+        let reverted = || self.guide.is_reverted(version).then_some(Reason::Reverted);
+        self.rules.against_upgrade(version, self.installed).or_else(reverted)
     }
 
     pub fn rule_against(&self, version: &Version) -> Option<Reason> {
@@ -151,7 +154,7 @@ impl Chooser<'_> {
     pub fn rounds_finished(&self, is_refused: impl Fn(&Version) -> bool) -> Vec<TargetId> {
         let is_settled = |version: &Version| {
             !self.is_ahead(version)
-                || matches!(self.lasting_rule_against(version), Some(Reason::Pinned | Reason::Step))
+                || matches!(self.lasting_rule_against(version), Some(Reason::Pinned | Reason::Step | Reason::Reverted))
                 || is_refused(version)
         };
         let finished = self.guide.live().filter(|round| round.list.iter().all(is_settled));
@@ -164,7 +167,8 @@ impl Chooser<'_> {
         let above = installed.iter().filter(|version| self.rules.is_above_pins(version, self.scheme));
         let by_rule = installed.iter().filter(|version| self.rules.against(version) == Some(Reason::Banned));
         let failed = self.guide.failures().flat_map(|failure| failure.suspects);
-        let failed = failed.filter(|version| installed.contains(version) && !self.guide.is_live(version));
+        let is_unwanted = |version: &Version| !self.guide.is_live(version) || self.guide.is_reverted(version);
+        let failed = failed.filter(|version| installed.contains(version) && is_unwanted(version));
         let by_rule = by_rule.map(|version| Held::package(version, Reason::HasBanned));
         let above = above.map(|version| Held::package(version, Reason::AbovePin));
         by_rule.chain(failed.map(|version| Held::package(&version, Reason::HasFailed))).chain(above).collect()

@@ -1,6 +1,6 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
-use super::{List, Scheme, Version, Versions, of_name, of_package};
+use super::{List, Revert, Scheme, Version, Versions, is_among, of_name, of_package};
 use crate::rollout::names::{NodeName, TargetId, Uid};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
@@ -16,6 +16,7 @@ pub struct KnownRounds {
     pub lot: Option<Uid>,
     /// `Some` in an emergency.
     pub urgent: Option<Box<Urgent>>,
+    pub revert: Option<Revert>,
 }
 
 /// The rounds of a followed pool, and those that an admin has approved.
@@ -75,6 +76,8 @@ pub enum Blame {
     All,
     /// Newer versions of these packages have been proven since.
     Packages(BTreeSet<String>),
+    /// An admin has taken the pool back from each of them, so a newer version of one frees no other.
+    Reverted,
 }
 
 /// A failed round.
@@ -82,6 +85,7 @@ pub struct Failure<'a> {
     pub list: &'a List,
     pub node: &'a NodeName,
     pub suspects: Versions,
+    pub blame: &'a Blame,
 }
 
 /// A host's own versions, and the order that they are in.
@@ -94,14 +98,15 @@ pub struct Lineage<'a> {
 impl Failure<'_> {
     /// One source is built for every architecture, so its fault is too.
     pub fn covers(&self, version: &Version) -> bool {
-        of_name(&self.suspects, version.name()).any(|suspect| suspect.number() == version.number())
+        is_among(&self.suspects, version)
     }
 
     /// Those of a set that were published after a suspect. On a host that is past the suspect already, as on the next
     /// release of its distribution, a higher number says nothing of that.
     fn renewed_in<'s>(&self, set: &'s Versions, host: Lineage<'_>) -> Vec<&'s Version> {
         let renews = |version: &Version, suspect: &Version| {
-            host.scheme.is_newer(version, suspect)
+            *self.blame != Blame::Reverted
+                && host.scheme.is_newer(version, suspect)
                 && !of_package(host.installed, version).any(|own| host.scheme.is_newer(own, suspect))
         };
         let pairs = self.suspects.iter().flat_map(|suspect| of_name(set, suspect.name()).map(move |it| (it, suspect)));
@@ -126,7 +131,7 @@ impl KnownRounds {
     fn is_blamed(&self, version: &Version, blame: &Blame) -> bool {
         match blame {
             Blame::Unproven => !self.was_proven(version),
-            Blame::All => true,
+            Blame::All | Blame::Reverted => true,
             Blame::Packages(names) => names.contains(version.name()),
         }
     }
@@ -134,13 +139,16 @@ impl KnownRounds {
     /// A round has proven it, and it has not failed since.
     pub fn is_proven(&self, version: &Version) -> bool {
         let bans_it = |round: &Listed| match &round.standing {
-            Standing::Failed(_, blame) => {
-                of_name(&round.list, version.name()).any(|it| it.number() == version.number())
-                    && self.is_blamed(version, blame)
-            }
+            Standing::Failed(_, blame) => is_among(&round.list, version) && self.is_blamed(version, blame),
             Standing::UnderWay | Standing::Proven => false,
         };
         self.was_proven(version) && !self.rounds.iter().any(bans_it)
+    }
+
+    pub fn is_reverted(&self, version: &Version) -> bool {
+        let mut reverted =
+            self.rounds.iter().filter(|round| matches!(round.standing, Standing::Failed(_, Blame::Reverted)));
+        reverted.any(|round| is_among(&round.list, version))
     }
 
     pub fn proves(&self, set: &Versions) -> bool {
@@ -157,7 +165,7 @@ impl KnownRounds {
         self.rounds.iter().filter_map(|Listed { list, standing, .. }| {
             let Standing::Failed(node, blame) = standing else { return None };
             let suspects = list.iter().filter(|version| self.is_blamed(version, blame)).cloned().collect();
-            Some(Failure { list, node, suspects })
+            Some(Failure { list, node, suspects, blame })
         })
     }
 

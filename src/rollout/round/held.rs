@@ -17,6 +17,8 @@ pub struct Held {
 /// The most pressing first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
+    /// The host has it, and an admin has ordered the pool back from it. The text says why this host cannot follow.
+    CannotGoBack(String),
     /// The host has it already, and `update.ban` names it.
     HasBanned,
     /// The host has it already, and it failed on its first node.
@@ -34,6 +36,7 @@ pub enum Reason {
     /// It is proven, but was no longer on the mirror when this host came to download it.
     Gone,
     Banned,
+    Reverted,
     Pinned,
     /// Until then.
     TooYoung(Timestamp),
@@ -65,14 +68,14 @@ impl Reason {
     /// A stable word for scripts.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::HasBanned | Self::HasFailed => "has-banned",
+            Self::CannotGoBack(_) | Self::HasBanned | Self::HasFailed => "has-banned",
             Self::AbovePin => "above-pin",
             Self::CannotInstall => "cannot-install",
             Self::Outranked | Self::SourceNotAllowed => "source",
             Self::Step => "step",
             Self::Failed(_) => "failed",
             Self::Gone => "gone",
-            Self::Banned => "ban",
+            Self::Banned | Self::Reverted => "ban",
             Self::Pinned => "pin",
             Self::TooYoung(_) => "min-age",
             Self::OnHold
@@ -92,7 +95,7 @@ impl Reason {
     }
 
     pub fn is_installed(&self) -> bool {
-        matches!(self, Self::HasBanned | Self::HasFailed | Self::AbovePin)
+        matches!(self, Self::CannotGoBack(_) | Self::HasBanned | Self::HasFailed | Self::AbovePin)
     }
 
     /// It keeps the package at the version that it has, whereas a pin or a step may have let a fix through.
@@ -116,7 +119,8 @@ impl Reason {
     /// Nobody has chosen this, and it does not pass by itself.
     pub fn needs_admin(&self) -> bool {
         match self {
-            Self::HasBanned
+            Self::CannotGoBack(_)
+            | Self::HasBanned
             | Self::HasFailed
             | Self::AbovePin
             | Self::CannotInstall
@@ -127,6 +131,7 @@ impl Reason {
             | Self::Failed(_) => true,
             Self::Gone
             | Self::Banned
+            | Self::Reverted
             | Self::Pinned
             | Self::TooYoung(_)
             | Self::OnHold
@@ -149,6 +154,8 @@ impl Reason {
 
     fn sentence(&self, what: &str) -> String {
         match self {
+            Self::CannotGoBack(why) => format!("this host cannot go back from {what}: {why}"),
+            Self::Reverted => format!("an admin's `revert` holds back {what}"),
             Self::HasBanned => format!("this host already has {what}, which update.ban names"),
             Self::HasFailed => format!("this host already has {what}, which is banned in the pool"),
             Self::CannotInstall => format!("a conflict or a missing dependency holds back {what}"),

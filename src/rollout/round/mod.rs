@@ -8,12 +8,13 @@ mod guide;
 mod held;
 mod lacking;
 pub mod resolution;
+mod revert;
 pub mod roles;
 mod rules;
 mod sources;
 mod versions;
 
 pub use self::{
-    catalog::*, change::*, choice::*, comparison::*, guide::*, held::*, lacking::*, resolution::*, roles::*, rules::*,
-    sources::*, versions::*,
+    catalog::*, change::*, choice::*, comparison::*, guide::*, held::*, lacking::*, resolution::*, revert::*, roles::*,
+    rules::*, sources::*, versions::*,
 };

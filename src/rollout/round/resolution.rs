@@ -1,8 +1,8 @@
 //! Working out what to offer: what the pool has proven, or else what this host would be the first on.
 
 use super::{
-    Aim, Catalog, Choice, Chooser, Comparison, Download, Exclusions, Kept, KnownRounds, List, PackageManager, Plan,
-    Reach, Reason, Rules, Scheme, Urgent, Version, Versions, View, of_package,
+    Aim, Blame, Catalog, Choice, Chooser, Comparison, Download, Exclusions, Kept, KnownRounds, List, PackageManager,
+    Plan, Reach, Reason, Rules, Scheme, Urgent, Version, Versions, View, of_package,
 };
 use jiff::Timestamp;
 use std::{
@@ -118,7 +118,8 @@ impl<M: PackageManager> Resolver<'_, M> {
             return Ok(survey);
         }
         // It gets no turn, but the wait then names the ban.
-        let failed = || !self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.lineage()).is_empty();
+        let repeats = || self.chooser.guide.repeated_by(&self.newest.versions, self.chooser.lineage());
+        let failed = || repeats().iter().any(|(failure, _)| *failure.blame != Blame::Reverted);
         if plan.is_none() && self.download_problem.is_none() && failed() {
             plan = Some(self.newest.clone());
         }
@@ -167,6 +168,7 @@ impl<M: PackageManager> Resolver<'_, M> {
             installed: catalog.installed.clone(),
             sources: catalog.sources.clone(),
             is_urgent: false,
+            ways_back: Vec::new(),
             is_for_later: list.as_ref().is_some_and(|list| self.chooser.is_for_later(list)),
             list,
         };

@@ -1,5 +1,6 @@
 //! The packages whose part in a host decides how they are installed, verified and undone.
 
+use super::Version;
 use crate::rollout::text::matches_any;
 
 #[rustfmt::skip]
@@ -20,8 +21,6 @@ const BOOT_FILES: &[&str] = &[
 const KERNELS: &[&str] = &["linux-image*", "proxmox-kernel*", "pve-kernel*", "*-kernel-*", "kernel*"];
 /// They come with a kernel, and have its release in their names.
 const KERNEL_PARTS: &[&str] = &["linux-*", "proxmox-*", "pve-kernel-*", "pve-headers-*"];
-/// What rpm has one version of, though it is built with the kernel.
-const KERNEL_TOOLS: &[&str] = &["*-headers", "*-tools*", "*-libbpf*", "*-macros", "*-doc", "*-matched", "*-abi-*"];
 
 /// It may bring a kernel.
 pub fn is_kernel(package: &str) -> bool {
@@ -39,10 +38,11 @@ pub fn is_named_after_kernel(package: &str) -> bool {
     package.split('-').any(is_release) && matches_any(KERNEL_PARTS, package)
 }
 
-/// rpm keeps several versions of it side by side, so an install replaces none.
-pub fn is_side_by_side(package: &str) -> bool {
-    let is_family = |rest: &str| rest.is_empty() || rest.starts_with(|c: char| c == '-' || c.is_ascii_digit());
-    package.strip_prefix("kernel").is_some_and(is_family) && !matches_any(KERNEL_TOOLS, package)
+/// It holds the kernel that `uname -r` calls `release`, or modules for it.
+pub fn belongs_to_kernel(version: &Version, release: &str) -> bool {
+    let of_rpm = release.strip_prefix(version.number_without_epoch()).is_some_and(|rest| rest.starts_with('.'));
+    let name = version.name().trim_end_matches("-unsigned").trim_end_matches("-signed");
+    of_rpm && is_kernel(name) || is_named_after_kernel(name) && name.ends_with(release)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,23 +87,31 @@ mod tests {
     #[test]
     fn every_family_of_kernels_is_known() {
         for (package, expected) in [
-            ("linux-image-6.8.0-50-generic", [true, true, false]),
-            ("linux-modules-6.8.0-50-generic", [false, true, false]),
-            ("proxmox-kernel-6.8.12-4-pve-signed", [true, true, false]),
-            ("pve-kernel-5.15.158-2-pve", [true, true, false]),
-            ("linux-base", [false; 3]),
-            ("kernel", [true, false, true]),
-            ("kernel6.12", [true, false, true]),
-            ("kernel-64k-core", [true, false, true]),
-            ("kernel-debug-modules", [true, false, true]),
-            ("kernel-tools-libs", [true, false, false]),
-            ("kernel-headers", [true, false, false]),
+            ("linux-image-6.8.0-50-generic", [true, true]),
+            ("linux-modules-6.8.0-50-generic", [false, true]),
+            ("proxmox-kernel-6.8.12-4-pve-signed", [true, true]),
+            ("pve-kernel-5.15.158-2-pve", [true, true]),
+            ("linux-base", [false; 2]),
+            ("kernel", [true, false]),
+            ("kernel6.12", [true, false]),
+            ("kernel-64k-core", [true, false]),
         ] {
-            assert_eq!(
-                [is_kernel, is_named_after_kernel, is_side_by_side].map(|is| is(package)),
-                expected,
-                "{package}"
-            );
+            assert_eq!([is_kernel, is_named_after_kernel].map(|is| is(package)), expected, "{package}");
+        }
+    }
+
+    #[test]
+    fn a_package_belongs_to_one_kernel_whatever_its_epoch() {
+        for (line, release, belongs) in [
+            ("kernel6.12 x86_64 1:6.12.25-32.101.amzn2023", "6.12.25-32.101.amzn2023.x86_64", true),
+            ("kernel-64k-core aarch64 5.14.0-427.el9", "5.14.0-427.el9.aarch64+64k", true),
+            ("kernel-core x86_64 5.14.0-42", "5.14.0-427.el9.x86_64", false),
+            ("linux-modules-extra-6.8.0-50-generic amd64 6.8.0-50.51", "6.8.0-50-generic", true),
+            ("proxmox-kernel-6.8.12-4-pve-signed amd64 6.8.12-4", "6.8.12-4-pve", true),
+            ("linux-image-6.1.0-31-amd64 amd64 6.1.128-1", "6.1.0-3-amd64", false),
+            ("linux-image-amd64 amd64 6.1.128-1", "6.1.0-31-amd64", false),
+        ] {
+            assert_eq!(belongs_to_kernel(&Version::parse(line).unwrap(), release), belongs, "{line}");
         }
     }
 

@@ -35,7 +35,8 @@ impl Scheme {
 }
 
 /// One version of one package, as `name architecture number`. No part can be taken for an option or a pattern.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Version(Box<str>);
 
 impl Version {
@@ -66,6 +67,10 @@ impl Version {
         self.0.rsplit(' ').next().unwrap_or_default()
     }
 
+    pub fn number_without_epoch(&self) -> &str {
+        self.number().split_once(':').map_or(self.number(), |(_, rest)| rest)
+    }
+
     /// What all versions of its package begin with.
     fn package(&self) -> &str {
         &self.0[..self.0.len() - self.number().len()]
@@ -73,6 +78,14 @@ impl Version {
 
     pub fn line(&self) -> &str {
         &self.0
+    }
+}
+
+impl TryFrom<String> for Version {
+    type Error = NoList;
+
+    fn try_from(line: String) -> Result<Self, NoList> {
+        Self::parse(&line).ok_or(NoList::Damaged)
     }
 }
 

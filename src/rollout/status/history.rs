@@ -72,6 +72,9 @@ impl Entry {
     pub fn new(turn: &Turn, outcome: &Outcome, running: Option<String>, finished: Timestamp) -> Option<Self> {
         let (result, reason) = match outcome {
             Outcome::LostRace => return None,
+            Outcome::Upgraded if turn.holder.node.target.is_revert() => {
+                (Ending::FellBack, Some("an admin reverted it".into()))
+            }
             Outcome::Upgraded => (Ending::Upgraded, None),
             Outcome::FellBack { reason } => (Ending::FellBack, reason.clone()),
             Outcome::Interrupted => (Ending::Interrupted, None),

@@ -81,7 +81,9 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
     let Some(after) = &new.turn else {
         let Stage::Leaving { outcome } = &before.stage else { return None };
         let text = match (outcome, before.installed.as_deref()) {
-            (Outcome::Upgraded, Some(changed @ [_, ..])) => format!("Finished; installed {}", few(changed)),
+            (Outcome::Upgraded, Some(changed @ [_, ..])) if !target.is_revert() => {
+                format!("Finished; installed {}", few(changed))
+            }
             (Outcome::Upgraded, _) => format!("Finished {target}"),
             (Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Interrupted, _) => {
                 let keeps_packages = before.work.update == Update::Kernel && !before.has_undone;
@@ -93,7 +95,7 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         return Some(Topic::Finished.says(text));
     };
     let halted = "upgrades are halted until `host-upgrader resume`";
-    let has_just_booted = matches!(before.stage, Stage::Booted { .. } | Stage::GoingBack { .. });
+    let has_just_booted = matches!(before.stage, Stage::Booted { .. } | Stage::GoingBack { .. } | Stage::CutOff { .. });
     let fell_back = |reason: Option<&String>| {
         let text = match after.work.staged() {
             Some(_) => format!("Booted the old version in place of {target}, which no node of the pool will try again"),
@@ -114,7 +116,10 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         (_, Stage::GoingBack { reason, next: Back::RestorePackages }) => {
             Some(Topic::Failed.says(format!("Restoring its packages, and {halted}: {reason}")))
         }
-        (_, Stage::GoingBack { reason, next: Back::BootOld }) => {
+        (_, Stage::CutOff { reason, next: Back::RestorePackages }) => {
+            Some(Topic::Failed.says(format!("Restoring its packages, since {reason}")))
+        }
+        (_, Stage::GoingBack { reason, next: Back::BootOld } | Stage::CutOff { reason, next: Back::BootOld }) => {
             Some(Topic::Rebooting.says(format!("Rolling back, since {reason}")))
         }
         (_, Stage::Verifying { outcome: Outcome::FellBack { reason } }) => fell_back(reason.as_ref()),

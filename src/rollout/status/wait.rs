@@ -48,6 +48,11 @@ pub enum Wait {
         reason: Option<String>,
         boots_anyway: bool,
     },
+    /// An admin has taken the pool back from it.
+    Reverted {
+        target: Target,
+        reason: String,
+    },
     TooManyBans,
     Withheld(Target, Withheld),
     /// What the kernel of the next boot lacks.
@@ -147,7 +152,7 @@ impl Wait {
             Self::Staging | Self::EarliestCheck | Self::Withheld(_, Withheld::Discarded) => "staging",
             Self::Source => "source",
             Self::StuckTrigger(_) => "stuck-trigger",
-            Self::Banned { .. } | Self::TooManyBans => "banned",
+            Self::Banned { .. } | Self::Reverted { .. } | Self::TooManyBans => "banned",
             Self::Withheld(_, Withheld::RolledBack) => "rolled-back",
             Self::Withheld(_, Withheld::ByServer(_)) => "update-server",
             Self::Withheld(_, Withheld::Doubtful(_)) | Self::NextKernel(_) => "doubtful-boot",
@@ -284,6 +289,16 @@ impl fmt::Display for Wait {
                 "`host-upgrader resume --retry`: the pool has {MOST_BANS} bans and can keep no more, so move those that \
                  still matter to update.ban"
             ),
+            Self::Reverted { target, reason } => {
+                write!(
+                    f,
+                    "a newer version or `host-upgrader resume --retry`: an admin has reverted {target} ({reason})"
+                )
+            }
+            Self::Banned { target, by, reason, .. } if target.is_revert() => {
+                write!(f, "`host-upgrader revert` to be run again: {target} failed on {by}")?;
+                reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
+            }
             Self::Banned { target, by, reason, boots_anyway } => {
                 let newer = if target.is_install() { "version" } else { "OS version" };
                 write!(f, "a newer {newer} or `host-upgrader resume --retry`: {target} failed on {by}")?;

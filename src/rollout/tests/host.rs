@@ -11,7 +11,7 @@ use crate::rollout::{
     node::{Devices, Signals, State},
     observe::{Fact, Facts, Inputs, Memory, Mount, Query, Run},
     round::{KnownRounds, Scheme},
-    source::{BootOrder, Capabilities, Offer, Offers, Running, Withheld},
+    source::{BootOrder, Capabilities, Offer, Offers, Running, Spare, Withheld},
     target::{Kind, Target},
     time::Now,
     view::Identity,
@@ -24,6 +24,8 @@ pub enum Quality {
     FallsBack,
     NeverReady,
     FailsToInstall,
+    /// A host that runs it cannot reach the API.
+    NoNetwork,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -140,8 +142,13 @@ impl Host {
     pub fn offer(&self) -> Offer {
         if let Some(packages) = self.packages.as_ref().filter(|_| self.software != Software::HalfInstalled) {
             let install = self.inputs.choice.list.iter().map(|list| packages.target(list));
+            let revert = packages.revert(self.inputs.guide.as_ref()).map(|(target, _)| target);
             return Offer::Known(
-                install.chain((self.software == Software::Installed).then(|| self.reboot_after_install())).collect(),
+                revert
+                    .into_iter()
+                    .chain(install)
+                    .chain((self.software == Software::Installed).then(|| self.reboot_after_install()))
+                    .collect(),
             );
         }
         let new = |kind| Target::new(kind, "new", "new");
@@ -169,6 +176,10 @@ impl Host {
         let kernel = self.kernel.clone().filter(|(_, boots)| *boots && self.runs_new()).map(|(kernel, _)| kernel.id);
         let release = self.packages.is_none().then(|| TargetId::new(if self.runs_new() { "new" } else { "old" }));
         Running {
+            spare: release
+                .iter()
+                .find(|_| self.runs_new())
+                .map_or(Spare::None, |_| Spare::Release(TargetId::new("old"))),
             release,
             kernel: kernel.or(self.packages.as_ref().map(|_| Target::kernel("old").id)),
             ..Running::default()
@@ -192,6 +203,7 @@ impl Host {
     /// For the jobs that change nothing in the cluster.
     pub fn run_at_once(&mut self, job: &Job, now: Now) {
         let is_banned = matches!(job, Job::Check(check) if check.banned.contains(&TargetId::new("new")));
+        let is_retried = matches!(job, Job::Check(check) if check.retry.is_some());
         if let Job::Choose(rounds) = job {
             self.inputs.guide = Some(KnownRounds::clone(rounds));
         }
@@ -206,11 +218,18 @@ impl Host {
             (JobId::Discard, Software::Offered(Kind::LockedRelease)) => Software::Discarded,
             (JobId::Undo, _) => Software::Offered(self.packages.as_ref().unwrap().kind),
             (JobId::Check, Software::Discarded) if !is_banned => Software::Offered(Kind::LockedRelease),
+            (JobId::Check, Software::RolledBack) if is_retried && is_banned => Software::Discarded,
+            (JobId::Check, Software::RolledBack) if is_retried => Software::Offered(Kind::LockedRelease),
             (_, software) => software,
         });
         self.inputs.requests.check &= job != JobId::Check;
         let fails = job == JobId::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
-        let result = if fails { Err(JobError::Failed("runc exited with status 1".into())) } else { Ok(Done::Simply) };
+        let is_half = matches!(job, JobId::Audit | JobId::Finish) && self.software == Software::HalfInstalled;
+        let result = match (fails, is_half) {
+            (true, _) => Err(JobError::Failed("runc exited with status 1".into())),
+            (_, true) => Err(JobError::Failed("package a is only half installed".into())),
+            _ => Ok(Done::Simply),
+        };
         self.inputs.jobs.insert(job, Run::Ended { result, at: now.uptime });
     }
 
@@ -224,7 +243,11 @@ impl Host {
         let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
         let changed: Vec<_> = list.map(ToString::to_string).collect();
         let installed = |reboot| Ok(Done::Installed { changed: changed.clone(), changes: Vec::new(), reboot });
+        let has_gone_back = self.packages.iter().any(|it| it.installing.iter().any(|list| list.is_subset(&it.before)));
         let (software, result) = match (job, self.software) {
+            (JobId::Install, _) if has_gone_back => {
+                (Software::Offered(self.packages.as_ref().unwrap().kind), installed(Vec::new()))
+            }
             (JobId::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, Err(JobError::Failed("a script failed".into())))
             }

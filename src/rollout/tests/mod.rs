@@ -24,6 +24,7 @@ mod packages;
 mod pool;
 mod promises;
 mod replica_set;
+mod revert;
 mod rings;
 mod rounds;
 mod rules;

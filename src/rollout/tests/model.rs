@@ -16,6 +16,7 @@ use crate::rollout::{
     target::Kind,
 };
 use stateright::{Checker, Model, Property};
+use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Search {
@@ -52,6 +53,11 @@ pub enum Order {
     RevokeGrant,
     Expedite(&'static [&'static str]),
     Cancel,
+    /// From these packages, or else from the release. It comes once a node has been proven.
+    Revert(&'static str),
+    /// No orders: the API server goes away, and comes back.
+    Outage,
+    OutageEnds,
     /// No order, but as free to come at any moment.
     Followed(Staging),
     /// No order either: the kernel of a node in its soak has an oops.
@@ -78,6 +84,7 @@ pub enum Event {
     UnitEnds(usize),
     JobsFinish(usize),
     HealthDeadline(usize),
+    ApiDeadline(usize),
     LateWriteLands,
     AdminResumes,
     MirrorMoves,
@@ -136,7 +143,7 @@ impl Rollout {
     /// With no more faults, and an admin who resumes the pool, everything that can upgrade does and nothing is left.
     fn settle(&self, mut world: World) -> Result<(), &'static str> {
         let quality = world.quality;
-        (world.policy, world.verdicts) = (Published::Absent, None);
+        (world.policy, world.verdicts, world.is_api_down) = (Published::Absent, None, false);
         world.hosts.iter_mut().for_each(|host| host.signals = Default::default());
         end_maintenance(&mut world);
         if world.followed.is_some() {
@@ -151,7 +158,11 @@ impl Rollout {
             world.lease.pause = None;
             world.control_until_at_rest();
             world.resume();
-            if quality == Quality::Good && world.record().holders.is_empty() {
+            let is_going_back = world.is_going_back();
+            if is_going_back && world.record().holders.is_empty() {
+                // The admin gives the order again if it has failed.
+                world.record_mut().failed.retain(|ban| !ban.update.is_revert());
+            } else if quality == Quality::Good && world.record().holders.is_empty() {
                 world.may_lose_proofs |= !world.record().failed.is_empty() || !world.record().unbooted.is_empty();
                 if !world.record().failed.is_empty() {
                     world
@@ -176,15 +187,23 @@ impl Rollout {
             }
             world.broken.map_or(Ok(()), Err)?;
             let is_banned = !world.record().failed.is_empty();
-            let is_harmed = |host: &Host| quality == Quality::NeverReady && host.runs_new() && host.is_released;
+            let is_harmed = |host: &Host| match quality {
+                Quality::NeverReady => host.runs_new() && host.is_released,
+                Quality::FailsToInstall => host.software == Software::HalfInstalled && host.node.cordoned,
+                // Without its disk, it does not know that it has a way back.
+                Quality::NoNetwork => host.runs_new() && host.state.turn.as_ref().is_none_or(|turn| turn.unverified),
+                Quality::Good | Quality::FallsBack => false,
+            };
+            let is_where_it_should_be = |host: &Host| match is_going_back {
+                true => !host.runs_new() || host.packages.is_none() && host.state.replaced.is_none(),
+                false => host.runs_new() && host.inputs.choice.list.is_none(),
+            };
             let mut hosts = world.hosts.iter().filter(|host| !host.is_deleted && !is_harmed(host));
             if hosts.all(|host| {
                 host.state.turn.is_none()
                     && !host.is_out()
                     && host.pods.iter().all(|pod| !pod.labels.contains_key(REPLACED))
-                    && (host.runs_new() && host.inputs.choice.list.is_none()
-                        || host.is_cordoned_by_admin
-                        || quality != Quality::Good)
+                    && (is_where_it_should_be(host) || host.is_cordoned_by_admin || quality != Quality::Good)
                     && !(is_banned && host.software == Software::Offered(Kind::LockedRelease))
             }) {
                 return Ok(());
@@ -215,6 +234,9 @@ impl Rollout {
             Event::UnitEnds(index) => _ = world.hosts[index].end_unit(world.quality, now(index, 0)),
             Event::JobsFinish(index) => world.hosts[index].pods.retain(|pod| !is_job(pod)),
             Event::HealthDeadline(index) => moment.pass_health_deadline(index)?,
+            Event::ApiDeadline(index) => {
+                *world.hosts[index].inputs.api_lost_since.as_mut()? = Duration::ZERO;
+            }
             Event::LateWriteLands => {
                 let (index, action) = moment.in_flight.take()?;
                 world.land(index, &action, now(index, 0));
@@ -229,6 +251,10 @@ impl Rollout {
                     Order::Expedite(packages) => world.expedite(START, packages),
                     Order::Followed(staging) => staging.show_to(world),
                     Order::Cancel => world.orders = Default::default(),
+                    Order::Revert(_) if world.record().proven.is_empty() => return None,
+                    Order::Revert(packages) => world.revert(START, packages),
+                    Order::Outage => (world.is_api_down, world.had_outage) = (true, true),
+                    Order::OutageEnds => world.is_api_down = false,
                     Order::Oops => {
                         let is_soaking = |host: &&mut Host| {
                             host.state.watch.is_some() && host.state.turn.is_none() && !host.has_soaked
@@ -278,6 +304,7 @@ impl Model for Rollout {
                 (host.running_unit().is_some(), Event::UnitEnds(index)),
                 (host.pods.iter().any(is_job), Event::JobsFinish(index)),
                 (world.quality == Quality::NeverReady, Event::HealthDeadline(index)),
+                (host.state.turn.is_some() && world.is_cut_off(index), Event::ApiDeadline(index)),
             ];
             events.extend(possible.into_iter().filter_map(|(is_possible, event)| is_possible.then_some(event)));
         }

@@ -4,9 +4,10 @@
 use crate::rollout::{
     round::{
         Catalog, Choice, Download, Exclusions, FirstSeen, Kept, KnownRounds, Kubernetes, List, PackageManager, Plan,
-        Reach, Rules, Scheme, Settings, Version, Versions, View, of_package, resolve,
+        Reach, Retreat, Rules, Scheme, Settings, StepBack, Unwanted, Version, Versions, View, WayBack, of_package,
+        resolve,
     },
-    target::{Kind, Target},
+    target::{Kind, Reversal, Target},
     text::few,
 };
 use futures_util::FutureExt;
@@ -48,6 +49,25 @@ impl Packages {
 
     pub fn target(&self, list: &List) -> Target {
         Target::new(self.kind, list.id().to_string(), &few(list.iter()))
+    }
+
+    /// From its last install.
+    fn ways_back(&self) -> Vec<WayBack> {
+        let way = |new: &Version| {
+            let old = of_package(&self.before, new).find(|old| is_newer(new, old))?;
+            let step = StepBack::Restore(old.number().into());
+            Some(WayBack { from: new.clone(), step, source: None, since: Timestamp::MIN })
+        };
+        self.installed.iter().filter_map(way).collect()
+    }
+
+    /// What it would do for the pool's order, with the versions that it would then have.
+    pub fn revert(&self, guide: Option<&KnownRounds>) -> Option<(Target, List)> {
+        let order = guide?.revert.as_ref()?;
+        let Unwanted::Packages(list) = &order.from else { return None };
+        let retreat = Retreat::plan(list, &self.ways_back()).ok().filter(|retreat| !retreat.is_empty())?;
+        let reversal = if self.kind == Kind::Packages { Reversal::Packages } else { Reversal::LivePackages };
+        Some((order.target(reversal), List::new(retreat.restores).unwrap()))
     }
 
     /// A version of runc that says so.

@@ -2,7 +2,7 @@
 
 use super::{
     evidence::OOPS,
-    host::{Host, Power, Quality},
+    host::{Host, Power, Quality, Software},
     world::{START, World, later},
 };
 use crate::rollout::{
@@ -29,6 +29,7 @@ impl World {
     /// For an action that is about to take effect.
     pub fn judge(&mut self, index: usize, action: &Action, now: Now) {
         let host = self.hosts[index].clone();
+        let is_reverting = host.state.turn.as_ref().is_some_and(|turn| turn.work.is_revert());
         match action {
             Action::WriteRecord { record, .. } => {
                 let mut times = record.holders.iter().map(|it| it.since).chain(record.proven.iter().map(|it| it.first));
@@ -49,6 +50,17 @@ impl World {
                 self.require(is_back || host.is_released, "a node is uncordoned only when it is back");
                 self.require(!host.is_in_hands, "a node in maintenance stays cordoned");
                 self.require(!is_harmed, "a node that is not healthy stays cordoned");
+                self.require(host.software != Software::HalfInstalled, "nor does one with half a package return");
+            }
+            Action::Reboot(_) | Action::Start(Job::Install(_)) if is_reverting && host.unit.is_none() => {
+                self.judge_revert(&host, now);
+            }
+            Action::Reboot(Reboot::BackTo(_)) if matches!(host.state.stage(), Some(Stage::CutOff { .. })) => {
+                let is_out = host.node.cordoned && self.record().holder(&host.node.name).is_some();
+                let is_drained = host.pods.is_empty() && (is_out || self.may_lose_proofs || host.is_deleted);
+                self.require(is_drained, "only a drained node with a slot goes back without the API");
+                self.require(self.quality != Quality::Good || self.had_outage, "a node that reaches the API stays");
+                self.require(host.reboots == 1 || host.power == Power::GoingDown, "it goes back only once");
             }
             Action::Reboot(Reboot::BackTo(_)) => {
                 let is_halted = seen_record(&host).is_none_or(|record| record.halt.is_some());
@@ -62,6 +74,7 @@ impl World {
                     host.reboots == 0 || host.power == Power::GoingDown || was_wasted,
                     "no node reboots in a loop",
                 );
+                self.require(host.kernel_lacks.is_none(), "no reboot into a kernel that lacks what this boot needed");
                 self.judge_disruption(&host, now);
             }
             Action::Start(Job::Install(_)) if host.unit.is_none() => {
@@ -162,7 +175,25 @@ impl World {
         );
     }
 
+    fn judge_revert(&mut self, host: &Host, now: Now) {
+        self.require(has_had_final_check(host, now), "no revert without a final check");
+        let is_ordered = matches!(host.facts.get(&Query::Orders), Some(Fact::Orders(it)) if it.revert.is_some());
+        // Once a reboot may have been requested, it is asked for again whatever has changed.
+        self.require(is_ordered || host.packages.is_none(), "no revert without an admin's order");
+        let others = || self.hosts.iter().filter(|other| other.node.name != host.node.name);
+        let is_busy = |other: &Host| other.is_out() && !other.is_released || other.running_unit().is_some();
+        let has_first = self.record().proven.iter().any(|proof| proof.id().is_revert());
+        self.require(has_first || self.may_lose_proofs || !others().any(is_busy), "the first node goes back alone");
+    }
+
     fn judge_disruption(&mut self, host: &Host, now: Now) {
+        let knows_revert = seen_record(host).is_some_and(|it| it.failed.iter().any(|ban| ban.reverted.is_some()));
+        let is_new = host.state.turn.as_ref().is_some_and(|turn| turn.work == turn.holder.node.target);
+        let takes_reverted =
+            host.inputs.choice.list.as_ref().is_none_or(|list| list.iter().any(|it| it.line() == "a any 2"));
+        let has_version =
+            host.state.turn.as_ref().is_some_and(|turn| turn.work.is_install() || turn.work.staged().is_some());
+        self.require(!(knows_revert && is_new && has_version && takes_reverted), "no node takes what was reverted");
         self.require(has_had_final_check(host, now), "no install or reboot without a final check");
         self.require(!host.is_in_hands, "a node in maintenance is left alone");
         self.require(

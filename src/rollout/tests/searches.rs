@@ -106,7 +106,36 @@ fn an_undo_and_a_kernel_on_trial_keep_them() {
 }
 
 #[test]
+fn a_node_that_is_cut_off_goes_back_once_and_the_update_stops_there() {
+    let cut_off = Search { nodes: 1, quality: Quality::NoNetwork, settings: &[ROLLBACK], ..SEARCH };
+    for kind in [Kind::LockedRelease, Kind::Packages, Kind::LivePackages] {
+        Search { kind, ..cut_off.clone() }.check();
+    }
+    Search { nodes: 2, faults: 0, kind: Kind::LockedRelease, ..cut_off }.check();
+}
+
+#[test]
+fn an_outage_at_any_moment_costs_at_most_one_way_back() {
+    let outage =
+        Search { nodes: 1, faults: 0, settings: &[ROLLBACK], orders: &[Order::Outage, Order::OutageEnds], ..SEARCH };
+    for kind in [Kind::LockedRelease, Kind::Packages, Kind::LivePackages] {
+        Search { kind, ..outage.clone() }.check();
+    }
+}
+
+#[test]
+fn a_revert_at_any_moment_keeps_them_and_takes_every_node_back() {
+    let release = Search { kind: Kind::LockedRelease, orders: &[Order::Revert("")], slots: 2, faults: 0, ..SEARCH };
+    let packages = Search { kind: Kind::LivePackages, orders: &[Order::Revert("a=2")], ..release.clone() };
+    for search in [release, packages] {
+        Search { nodes: 1, faults: 1, ..search.clone() }.check();
+        search.check();
+    }
+}
+
+#[test]
 fn installs_keep_them() {
+    Search { nodes: 1, kind: Kind::Packages, quality: Quality::FailsToInstall, ..SEARCH }.check();
     Search { nodes: 1, kind: Kind::Packages, ..SEARCH }.check();
     Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
 }

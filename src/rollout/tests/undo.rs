@@ -1,7 +1,7 @@
 //! `health.rollback` on a package host.
 
 use super::{
-    host::{Power, Quality},
+    host::{Power, Quality, Software},
     world::{START, World, at, policy},
 };
 use crate::rollout::{
@@ -21,6 +21,7 @@ struct Run {
     world: World,
     minutes: u32,
     boots: u32,
+    settings: &'static str,
 }
 
 impl Run {
@@ -28,7 +29,21 @@ impl Run {
         let mut world = World::offering(Kind::Packages, 2, quality);
         world.hosts[0].kernel = kernel.map(|release| (Target::kernel(release), true));
         world.hosts[0].installs_kernel = true;
-        Self { world, minutes: 0, boots: 0 }
+        Self::of(world)
+    }
+
+    fn of(world: World) -> Self {
+        Self { world, minutes: 0, boots: 0, settings: "health.rollback = true" }
+    }
+
+    /// Up to its reboot, or the end of an install that needs none.
+    fn until_updated(&mut self) {
+        while self.world.hosts[0].power == Power::Up && !self.world.hosts[0].runs_new() {
+            self.world.hosts[0].end_unit(self.world.quality, at(START, MINUTE));
+            if !self.world.hosts[0].runs_new() {
+                self.step();
+            }
+        }
     }
 
     /// The daemon has not heard yet that the boot loader is set.
@@ -57,7 +72,7 @@ impl Run {
             self.boot();
         }
         self.world.hosts[0].end_unit(self.world.quality, now);
-        let wait = self.world.run(0, &policy("health.rollback = true\nhealth.timeout = '2m'"), now);
+        let wait = self.world.run(0, &policy(&format!("{}\nhealth.timeout = '2m'", self.settings)), now);
         assert_eq!(self.world.broken, None);
         wait.map_or("idle", |wait| wait.kind())
     }
@@ -171,7 +186,7 @@ fn a_power_cut_before_the_trial_bans_nothing() {
 
 #[test]
 fn a_live_install_is_undone_without_a_reboot_even_after_a_power_cut() {
-    let mut run = Run { world: World::offering(Kind::LivePackages, 2, Quality::NeverReady), minutes: 0, boots: 0 };
+    let mut run = Run::of(World::offering(Kind::LivePackages, 2, Quality::NeverReady));
     run.step();
     run.world.hosts[0].end_unit(Quality::Good, at(START, MINUTE));
     run.boot();
@@ -207,6 +222,7 @@ fn an_older_daemon_reads_each_step_of_going_back_as_a_stage_that_it_knows() {
         (Back::RestorePackages.because(reason()), json!({"name": "failed"}), "begun"),
         (Back::BootOld.because(reason()), json!({"name": "rebooting"}), "ended"),
         (Back::JudgeBoot.because(reason()), json!({"name": "booted", "cause": "requested"}), "ended"),
+        (Stage::CutOff { reason: reason(), next: Back::BootOld }, json!({"name": "rebooting"}), "ended"),
         (Stage::Failed { reason: reason() }, json!({"name": "failed"}), "ended"),
         (Stage::Leaving { outcome: Outcome::Failed { reason: reason() } }, leaving(json!({"name": "failed"})), "ended"),
         (
@@ -220,5 +236,100 @@ fn an_older_daemon_reads_each_step_of_going_back_as_a_stage_that_it_knows() {
         let written = &json!(state)["hold"];
         assert_eq!([&written["stage"], &written["failure"], &written["undo"]], [&stored, &json!("why"), &json!(undo)]);
         assert_eq!(decode::<State>(&encode(&state)).as_ref(), Ok(&state));
+    }
+}
+
+/// With the reboots that going back and the update itself take.
+const KINDS: [(Kind, u32); 3] = [(Kind::LockedRelease, 2), (Kind::Packages, 2), (Kind::LivePackages, 0)];
+
+#[test]
+fn a_node_that_its_update_cuts_off_goes_back_and_then_bans_it() {
+    for (kind, boots) in KINDS {
+        let mut run = Run::of(World::offering(kind, 2, Quality::NoNetwork));
+        let (_, _, is_halted, booted) = run.end();
+        assert_eq!((is_halted, booted, run.world.hosts[0].runs_new()), (true, boots, false), "{kind:?}");
+        run.world.resume();
+        assert_eq!(run.end(), ("banned", true, false, boots), "{kind:?}");
+    }
+}
+
+#[test]
+fn it_stays_where_it_is_without_the_setting_and_while_the_host_itself_says_no() {
+    let changes: [fn(&mut Run); 3] = [
+        |run| run.settings = "",
+        |run| run.world.hosts[0].inputs.requests.pause = Some(Pause { reason: String::new(), until: None }),
+        |run| run.world.hosts[0].inputs.disk_fault = Some("full".into()),
+    ];
+    for change in changes {
+        let mut run = Run::of(World::offering(Kind::LockedRelease, 2, Quality::NoNetwork));
+        run.until_updated();
+        run.step();
+        change(&mut run);
+        assert_eq!(run.end(), ("api", false, false, 1));
+    }
+}
+
+#[test]
+fn after_an_outage_nothing_is_banned_and_the_update_is_tried_again() {
+    for (kind, boots) in KINDS {
+        let mut run = Run::of(World::offering(kind, 2, Quality::Good));
+        run.until_updated();
+        (run.world.is_api_down, run.world.had_outage) = (true, true);
+        run.end();
+        assert_eq!((run.end().3, run.world.hosts[0].runs_new()), (boots, false), "{kind:?}");
+        run.world.is_api_down = false;
+        run.end();
+        assert_eq!(run.end(), ("idle", true, false, boots + boots / 2), "{kind:?}");
+        assert!(run.world.hosts[0].runs_new() && run.world.record().failed.is_empty(), "{kind:?}");
+    }
+}
+
+#[test]
+fn an_update_is_excused_by_an_outage_only_once() {
+    let mut run = Run::of(World::offering(Kind::LockedRelease, 2, Quality::Good));
+    for is_banned in [false, true] {
+        run.until_updated();
+        (run.world.is_api_down, run.world.had_outage) = (true, true);
+        run.end();
+        run.world.is_api_down = false;
+        run.step();
+        assert_eq!(!run.world.record().failed.is_empty(), is_banned);
+    }
+}
+
+#[test]
+fn a_node_that_has_reached_the_api_since_its_update_waits_out_an_outage() {
+    let mut run = Run::of(World::offering(Kind::LockedRelease, 2, Quality::NeverReady));
+    run.until_updated();
+    assert_eq!(run.step(), "health");
+    run.world.is_api_down = true;
+    assert_eq!(run.end(), ("api", false, false, 1));
+}
+
+#[test]
+fn a_package_that_a_power_cut_has_left_half_installed_is_undone_or_keeps_the_node_out() {
+    for (settings, is_back) in [("health.rollback = true", true), ("", false)] {
+        let mut run = Run { settings, ..Run::of(World::offering(Kind::Packages, 2, Quality::FailsToInstall)) };
+        run.step();
+        run.world.hosts[0].end_unit(Quality::FailsToInstall, at(START, MINUTE));
+        run.boot();
+        run.world.hosts[0].reboots = 1;
+        let (_, is_in_service, is_halted, _) = run.end();
+        assert_eq!((is_in_service, is_halted), (is_back, true), "{settings}");
+        run.world.resume();
+        assert_eq!(run.end().1, is_back, "{settings}");
+        run.world.hosts[0].software = Software::Upgraded;
+        assert!(run.end().1, "{settings}");
+    }
+}
+
+#[test]
+fn no_reboot_starts_a_kernel_that_lacks_something_until_it_is_repaired() {
+    for kernel in [Some("2"), None] {
+        let mut run = Run { settings: "", ..Run::new(Quality::Good, kernel) };
+        run.world.hosts[0].kernel_lacks = Some("the module zfs".into());
+        assert_eq!(run.end(), ("doubtful-boot", true, false, 0));
+        run.world.hosts[0].kernel_lacks = None;
+        assert_eq!(run.end(), ("idle", true, false, 1));
     }
 }

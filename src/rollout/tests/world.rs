@@ -19,7 +19,7 @@ use crate::rollout::{
     observe::{Fact, Facts, Freshness, Query, ReadTime, Run},
     policy::{Hook, Policy, Published, Windows},
     pool::{Emergency, FollowedNode, FollowsLabel, Holder, Lease, Orders, Progress, Record},
-    round::{List, NoList, Version},
+    round::{List, NoList, Revert, Unwanted, Version},
     source::BootOrder,
     status::Wait,
     target::Kind,
@@ -67,6 +67,9 @@ pub struct World {
     pub clock_tolerance: Duration,
     /// The model check does without it, since there every node looks at every moment.
     pub has_bell: bool,
+    pub is_api_down: bool,
+    /// There has been an outage, in which a node may have gone back from a good update.
+    pub had_outage: bool,
     pub broken: Option<&'static str>,
 }
 
@@ -155,6 +158,8 @@ impl World {
             read_time: Duration::ZERO,
             clock_tolerance: 5 * MINUTE,
             has_bell: true,
+            is_api_down: false,
+            had_outage: false,
             broken: None,
         }
     }
@@ -228,6 +233,26 @@ impl World {
         self.was_expedited = true;
     }
 
+    /// As `host-upgrader revert` does. `packages` is empty for the release.
+    pub fn revert(&mut self, since: Timestamp, packages: &str) {
+        let list = List::new(versions(packages)).unwrap();
+        self.lists.iter_mut().for_each(|lists| _ = lists.insert(list.id().clone(), list.clone()));
+        let release = Unwanted::Release { id: TargetId::new("new"), label: "new".into() };
+        let from = if list.is_empty() { release } else { Unwanted::Packages(list) };
+        let order = Revert { reason: "it is slow".into(), since, from };
+        self.record_mut().ban_reverted(&order);
+        bump(&mut self.lease.revision);
+        Arc::make_mut(&mut self.orders).revert = Some(order);
+    }
+
+    pub fn is_going_back(&self) -> bool {
+        self.orders.revert.as_ref().is_some_and(|order| self.record().has_ban_of(order))
+    }
+
+    pub fn is_cut_off(&self, index: usize) -> bool {
+        self.is_api_down || self.quality == Quality::NoNetwork && self.hosts[index].runs_new()
+    }
+
     /// As `host-upgrader maintain` does.
     pub fn maintain(&mut self, index: usize, request: Option<Maintenance>) {
         let node = &mut self.hosts[index].node;
@@ -257,6 +282,7 @@ impl World {
         let host = &self.hosts[index];
         let nodes = || self.hosts.iter().filter(|host| !host.is_deleted).map(|host| &host.node);
         Some(match query {
+            _ if query.is_about_cluster() && self.is_cut_off(index) => return None,
             Query::Lease => Fact::Lease(self.lease.clone()),
             Query::Node if host.is_deleted => return None,
             Query::Node => Fact::Node(host.node.clone()),
@@ -358,7 +384,9 @@ impl World {
                     unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
                     let hands_over = next.stage() == Some(&Stage::Maintaining { has_pods: false })
                         && matches!(state.stage(), Some(Stage::Draining { .. }));
+                    let is_excused = state.excused != next.excused;
                     *state = *next;
+                    self.hosts[index].reboots *= u8::from(!is_excused);
                     if hands_over {
                         self.judge_hand_over(index, *now);
                     }
@@ -375,10 +403,15 @@ impl World {
                     }
                     action => return Next::Act(action),
                 },
-                Step::Wait { wait, within } => return Next::Wait(wait.map(|wait| *wait), within),
+                Step::Wait { wait, within } => {
+                    inputs.pass_ended(wait.as_deref(), now.uptime);
+                    return Next::Wait(wait.map(|wait| *wait), within);
+                }
             }
             if self.ask(index, &queries, now).is_none() {
-                return Next::Wait(Some(Wait::ApiReady), Duration::from_secs(3600));
+                let wait = if self.is_cut_off(index) { Wait::Api("no route".into()) } else { Wait::ApiReady };
+                self.hosts[index].inputs.pass_ended(Some(&wait), now.uptime);
+                return Next::Wait(Some(wait), Duration::from_secs(3600));
             }
         }
         panic!("host {index} spins: {:?}", self.hosts[index].state);
@@ -400,6 +433,7 @@ impl World {
     pub fn land(&mut self, index: usize, action: &Action, now: Now) -> Option<(Query, Fact)> {
         let host = &self.hosts[index];
         match action {
+            _ if self.is_cut_off(index) && !matches!(action, Action::Start(_) | Action::Reboot(_)) => return None,
             Action::WriteRecord { base, .. } | Action::AnnotateLease { base, .. } if *base != self.lease.revision => {
                 return None;
             }
@@ -455,7 +489,10 @@ impl World {
                 host.has_tried |= *job == JobId::Install;
                 if let Some(packages) = host.packages.as_mut().filter(|_| *job == JobId::Install && host.unit.is_none())
                 {
-                    (packages.installing, host.reboots) = (host.inputs.choice.list.clone(), 0);
+                    let is_revert = host.state.turn.as_ref().is_some_and(|turn| turn.work.is_revert());
+                    let back = packages.revert(host.inputs.guide.as_ref()).map(|(_, list)| list);
+                    (packages.installing, host.reboots) =
+                        (if is_revert { back } else { host.inputs.choice.list.clone() }, 0);
                 }
                 host.unit = host.unit.take().filter(|(running, _)| running == job).or(Some((*job, None)));
                 return None;

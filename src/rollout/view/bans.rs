@@ -4,7 +4,7 @@ use super::{Read, View};
 use crate::rollout::{
     names::NodeName,
     policy::Safeguard,
-    pool::{MOST_BANS, RoundStatus},
+    pool::{Ban, MOST_BANS, RoundStatus},
     round::{Blame, Held, Lineage, Listed, Reason, Standing, Version},
     source::Offers,
     status::Wait,
@@ -22,6 +22,9 @@ impl View<'_> {
             && let Some(stop) = self.pool_stop()?
         {
             return Ok(Some(stop));
+        }
+        if let Some(Ban { reverted: Some(_), reason, .. }) = by_pool {
+            return Ok(Some(Wait::Reverted { target: target.clone(), reason: reason.clone().unwrap_or_default() }));
         }
         let by_pool = by_pool.map(|ban| (ban.node.to_string(), ban.reason.clone()));
         let here = self.state.local_bans().find(|ban| ban.update == target.id);

@@ -33,7 +33,7 @@ impl View<'_> {
                 if is_first { Evidence::Against("it came back on another kernel") } else { Evidence::Nothing }
             }
             Outcome::Interrupted if has_installed && turn.work.update == Update::Kernel => Evidence::AwaitsBoot,
-            Outcome::Interrupted if is_first && turn.installed.is_some() => {
+            Outcome::Interrupted if is_first && turn.installed.is_some() && !turn.holder.node.target.is_revert() => {
                 Evidence::Against("it went down during the install")
             }
             Outcome::Upgraded if turn.boot == self.identity.boot => Evidence::Installed,
@@ -135,6 +135,7 @@ impl View<'_> {
             Outcome::GaveWay { .. } | Outcome::LostRace => !has_rebooted && turn.installed.is_none(),
             Outcome::FellBack { .. } | Outcome::WentBack { .. } | Outcome::Interrupted => false,
             Outcome::Upgraded | Outcome::Failed { .. } if target.staged().is_some() => self.running()?.is(&target.id),
+            Outcome::Failed { .. } if target.is_revert() => false,
             Outcome::Upgraded => is_done,
             // An admin may have mended the node by removing the packages, or by changing a script that failed.
             Outcome::Failed { .. } if target.is_install() => {
@@ -160,8 +161,13 @@ impl View<'_> {
         Ok(self.policy.health.rollback && turn.work.update == Update::Kernel && !self.running()?.is(&turn.work.id))
     }
 
+    /// A revert is never undone: that would bring back what an admin has banned.
+    pub fn can_undo(&self, turn: &Turn) -> bool {
+        self.has_packages() && turn.installed.is_some() && !turn.has_undone && !self.is_reverting(&turn.work)
+    }
+
     pub fn can_boot_previous(&self, turn: &Turn) -> Read<bool> {
-        let has_version = matches!(turn.work.proof(), Proof::Version(_));
+        let has_version = matches!(turn.work.proof(), Proof::Version(_)) && !turn.work.is_revert();
         Ok(self.identity.source.can_roll_back && has_version && turn.previous.is_some() && !self.runs_previous(turn)?)
     }
 }

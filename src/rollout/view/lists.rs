@@ -95,6 +95,7 @@ impl<'a> View<'a> {
             waives_age: waivers.cover(Safeguard::MinAge),
             lot,
             urgent: None,
+            revert: None,
         })
     }
 }

@@ -10,6 +10,7 @@ mod listening;
 mod lists;
 mod offer;
 mod reads;
+mod revert;
 mod rings;
 mod rounds;
 mod steering;

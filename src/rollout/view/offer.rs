@@ -38,12 +38,15 @@ impl View<'_> {
 
     /// A requested reboot carries the staged update with it, unless that would not reboot or must not be booted.
     pub fn wanted(&self) -> Read<Option<Pending>> {
-        let staged = self.state.pending.clone();
+        let staged = self.release_to_leave()?.and_then(Result::ok).or(self.state.pending.clone());
         let Some(since) = self.request_seen()? else { return Ok(staged) };
         if let Some(maintenance) = self.maintenance()? {
             return Ok(Some(Pending::new(maintenance.target(), since)));
         }
-        // The request may have to wait for a window that an emergency waives.
+        // The request may have to wait for a window that an emergency or a revert waives.
+        if staged.as_ref().is_some_and(|pending| pending.target.is_revert()) {
+            return Ok(staged);
+        }
         if let Some(install) =
             staged.as_ref().filter(|pending| pending.target.is_install() && !self.inputs.choice.is_for_later)
             && self.waivers(&install.target)?.of_pool.is_some()
@@ -64,7 +67,9 @@ impl View<'_> {
                 self.memory.offer.banned.is_none() && !must_wait
             }
             Update::Release(_) | Update::Deployment(_) | Update::Kernel | Update::Reboot => true,
-            Update::Request | Update::Maintenance | Update::Packages | Update::LivePackages => false,
+            Update::Request | Update::Maintenance | Update::Packages | Update::LivePackages | Update::Revert(_) => {
+                false
+            }
         };
         let request = Pending::new(Target::requested(), since);
         let kernel = self.kernel_of_next_boot().map(|kernel| Pending::new(kernel.clone(), since));
@@ -78,8 +83,9 @@ impl View<'_> {
 
     /// For a node with nothing to do.
     pub fn held_back(&self) -> Option<Wait> {
-        let held = &self.inputs.choice.held;
-        (!held.is_empty()).then(|| Wait::HeldBack(held.clone()))
+        let stuck = self.memory.offer.leaving.clone().and_then(Result::err);
+        let held: Vec<_> = self.inputs.choice.held.iter().cloned().chain(stuck).collect();
+        (!held.is_empty()).then_some(Wait::HeldBack(held))
     }
 
     pub fn last_check_by_shared_clock(&self) -> Option<Timestamp> {

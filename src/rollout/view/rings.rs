@@ -154,7 +154,7 @@ impl<'a> View<'a> {
 
     /// What the followed pools have against this update for now.
     pub fn ring_wait(&self, target: &Target) -> Read<Option<RoundWait>> {
-        let Some(follows) = self.follows().filter(|_| !target.is_admins_own()) else { return Ok(None) };
+        let Some(follows) = self.follows().filter(|_| !self.is_admins_own(target)) else { return Ok(None) };
         let followed = match self.followed()? {
             Ok(followed) => followed,
             Err(wait) => return Ok(Some((wait, None))),

@@ -33,6 +33,8 @@ impl<'a> View<'a> {
             Update::Packages | Update::LivePackages => {
                 self.list_of(target).is_some_and(|list| list.iter().any(|version| meets_hardware(version.name())))
             }
+            // Each host goes back to what it has run itself.
+            Update::Revert(_) => false,
             Update::Deployment(_) | Update::Reboot | Update::Request | Update::Maintenance => false,
         }
     }
@@ -175,7 +177,7 @@ impl<'a> View<'a> {
         let Some(record) = self.pool_record()? else { return Ok(true) };
         let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));
         if reboot.update != Update::Kernel {
-            return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
+            return Ok(me.target.is_revert() || goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
         }
         let waivers = self.waivers(reboot)?;
         let machine = self.machine_kind(self.node()?);

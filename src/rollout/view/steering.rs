@@ -45,6 +45,7 @@ impl<'a> View<'a> {
             let judged = if target.is_install() { Request::Expedite } else { Request::RebootForFix };
             request.or(self.state.turn.as_ref().map(|_| judged))
         });
+        let of_pool = if self.is_reverting(target) { Some(Request::Revert) } else { of_pool };
         let of_node = if target.update == Update::Maintenance {
             Some(Request::Maintain)
         } else {

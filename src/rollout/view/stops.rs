@@ -6,7 +6,7 @@ use crate::rollout::{
     node::{Stage, Treatment, Turn},
     policy::{Safeguard, Waivers},
     pool::Pause,
-    round::Role,
+    round::{Role, is_kernel},
     source::{Offer, Offers},
     status::Wait,
     target::{Proof, Target, Update},
@@ -141,11 +141,14 @@ impl View<'_> {
         pause.filter(|pause| pause.until.is_none_or(|until| !self.has_reached(until)))
     }
 
+    pub fn pause_on_host(&self) -> Option<Pause> {
+        let pause = self.inputs.requests.pause.clone();
+        pause.filter(|pause| pause.until.is_none_or(|until| !self.has_reached_on_host(until)))
+    }
+
     pub fn node_pause(&self) -> Read<Option<Wait>> {
         let annotated = self.own_node()?.and_then(|node| Pause::read(&node.annotations));
-        let local = self.inputs.requests.pause.clone();
-        let local = local.filter(|pause| pause.until.is_none_or(|until| !self.has_reached_on_host(until)));
-        Ok(self.in_force(annotated).or(local).map(Wait::NodePaused))
+        Ok(self.in_force(annotated).or(self.pause_on_host()).map(Wait::NodePaused))
     }
 
     pub fn pool_stop(&self) -> Read<Option<Wait>> {
@@ -187,10 +190,11 @@ impl View<'_> {
         turn.installed.is_some() && !turn.work.is_install() && turn.holder.node.target.drains()
     }
 
-    /// Its new drivers do not work until it has rebooted.
+    /// Its new drivers do not work until it has rebooted, or a revert may have taken away the modules of its kernel.
     pub fn must_boot(&self, turn: &Turn) -> bool {
         let has_drivers = turn.installed.iter().any(|changed| Role::Driver.among(changed).next().is_some());
-        has_drivers && !turn.work.is_install() && turn.boot == self.identity.boot
+        let has_left_kernel = turn.holder.node.target.is_revert() && turn.changes.iter().any(|it| is_kernel(&it.name));
+        (has_drivers || has_left_kernel) && !turn.work.is_install() && turn.boot == self.identity.boot
     }
 
     pub fn may_outlast_window(&self, turn: &Turn) -> bool {

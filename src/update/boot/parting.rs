@@ -55,7 +55,8 @@ async fn add_hooks(host: &Host, ending: Vec<String>) -> Result<(), Error> {
 pub async fn withdraw(host: &Host, is_banned: impl Fn(&TargetId) -> bool) -> Result<Option<Target>, Error> {
     let _alone = ONE_ORDER_AT_A_TIME.lock().await;
     let usual = kernel::newer_installed(&host.places).or(kernel::running(&host.places));
-    let banned = usual.map(|release| Target::kernel(&release)).filter(|kernel| is_banned(&kernel.id) && is_held(&host.places));
+    let banned =
+        usual.map(|release| Target::kernel(&release)).filter(|kernel| is_banned(&kernel.id) && is_held(&host.places));
     match restore(host, if banned.is_some() { Ending::AtNextKernel } else { Ending::Now }).await? {
         Some(ending) => add_hooks(host, ending).await?,
         None => remove_hooks(host).await?,

@@ -4,10 +4,13 @@ mod engine;
 mod ostree;
 
 use super::{Error, Finding};
-use crate::rollout::{
-    job::Check,
-    names::TargetId,
-    source::{Capabilities, Offers, Running},
+use crate::{
+    host::logind::Answer,
+    rollout::{
+        job::Check,
+        names::TargetId,
+        source::{Capabilities, Offers, Running},
+    },
 };
 pub use engine::Engine;
 pub use ostree::Ostree;
@@ -22,9 +25,12 @@ impl ImageSource {
     pub fn capabilities(&self) -> Capabilities {
         let common = Capabilities { offers: Offers::Releases, ..Capabilities::default() };
         match self {
-            Self::Engine(engine) => {
-                Capabilities { earliest_check: engine::EARLIEST_CHECK, can_set_aside: engine.can_set_aside(), ..common }
-            }
+            Self::Engine(engine) => Capabilities {
+                earliest_check: engine::EARLIEST_CHECK,
+                can_set_aside: engine.can_set_aside(),
+                can_roll_back: engine.can_roll_back(),
+                ..common
+            },
             Self::Ostree(_) => Capabilities { can_roll_back: true, ..common },
         }
     }
@@ -61,6 +67,14 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.check(check.installed).await,
             Self::Ostree(ostree) => ostree.check(check).await,
+        }
+    }
+
+    /// Reboots into the release before the one that runs.
+    pub async fn roll_back(&self, previous: &TargetId) -> Answer {
+        match self {
+            Self::Engine(engine) => engine.roll_back().await,
+            Self::Ostree(ostree) => ostree.roll_back(previous).await,
         }
     }
 

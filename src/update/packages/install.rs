@@ -1,6 +1,6 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
-use super::{CHANGED, Packages, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use super::{CHANGED, Packages, Surveyed, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
 use crate::{
     base::secret::without_secrets,
     host::{
@@ -9,9 +9,8 @@ use crate::{
     },
     rollout::{
         job::{Done, Install, JobError, JobResult},
-        round::{List, is_kernel},
+        round::{Change, List, Versions, is_kernel},
         source::BootOrder,
-        target::Target,
         text::{few, one_line},
     },
     update::{Error, boot, packages::tools::words},
@@ -29,42 +28,78 @@ const INVENTORY: &str = "inventory";
 pub struct Prepared {
     command: Vec<String>,
     database_changed: Option<SystemTime>,
+    /// The kernel to make the default first, since the command removes the one that runs.
+    old_kernel: Option<String>,
 }
 
 impl Packages {
-    pub async fn prepare(&self, Install { target, turn, keeps_way_back }: &Install) -> Result<(), Error> {
-        let (mut cached, manager) = (self.survey.lock().await, self.manager());
+    pub async fn prepare(&self, install: &Install) -> Result<(), Error> {
+        let mut cached = self.survey.lock().await;
         self.tools.host.systemd.outwait(INSTALL).await?;
-        self.tools.write(INSTALL_OWNER, &turn.to_string())?;
+        self.tools.write(INSTALL_OWNER, &install.turn.to_string())?;
         self.tools.require_locks()?;
-        let survey = cached.as_ref().filter(|surveyed| self.still_holds(surveyed)).map(|surveyed| &surveyed.survey);
-        let chosen = survey.and_then(|survey| survey.plan.clone().zip(survey.choice.list.clone()));
+        let surveyed = cached.as_ref().filter(|surveyed| self.still_holds(surveyed)).ok_or(CHANGED)?;
+        let inventory = self.manager().inventory().await?;
+        self.tools.write(INVENTORY, &inventory.0)?;
+        let prepared = match surveyed.revert.as_ref().filter(|planned| planned.target.id == install.target.id) {
+            Some(planned) => {
+                self.note_expected(&planned.retreat.restores)?;
+                self.prepare_revert(planned).await.map(|command| (command, planned.old_kernel.clone()))
+            }
+            None => self.prepare_upgrade(install, surveyed, &inventory).await.map(|command| (command, None)),
+        };
+        let (command, old_kernel) = prepared.inspect_err(|_| *cached = None)?;
+        self.prepared.set(Some(Prepared { command, database_changed: self.database_changed(), old_kernel }));
+        Ok(())
+    }
+
+    fn note_expected(&self, versions: &Versions) -> Result<(), Error> {
+        let list = List::new(versions.clone()).map_err(|why| why.to_string())?;
+        self.tools.write(INSTALL_LIST, &list.text()).map(drop)
+    }
+
+    /// Returns the command.
+    async fn prepare_upgrade(
+        &self,
+        install: &Install,
+        surveyed: &Surveyed,
+        inventory: &Inventory,
+    ) -> Result<Vec<String>, Error> {
+        let (Install { target, turn, keeps_way_back }, manager) = (install, self.manager());
+        let chosen = surveyed.survey.plan.as_ref().zip(surveyed.survey.choice.list.as_ref());
         let (plan, list) = chosen.filter(|(_, list)| *list.id() == target.id).ok_or(CHANGED)?;
         // Someone may have cleaned the cache, and then the install would fail.
-        let download = self.tools.output("downloading packages", manager.command(&plan, Purpose::Download)?).await;
-        if download.is_err() || manager.simulate(&plan).await? != plan.versions {
-            *cached = None;
-            return Err(download.err().unwrap_or(CHANGED.into()));
+        let download = self.tools.output("downloading packages", manager.command(plan, Purpose::Download)?).await?;
+        if manager.simulate(plan).await? != plan.versions {
+            return Err(CHANGED.into());
         }
-        let growth = room::growth(&download?);
-        room::problem(&self.tools.host.places, &plan.versions, growth).map_or(Ok(()), Err)?;
-        self.tools.write(INSTALL_LIST, &list.text())?;
-        let inventory = manager.inventory().await?;
-        self.tools.write(INVENTORY, &inventory.0)?;
-        if *keeps_way_back {
-            let saved = self.secure_old_versions(&plan.versions, &inventory, *turn).await;
-            let no_room = room::problem(&self.tools.host.places, &plan.versions, growth);
-            if let Some(why) = saved.err().map(|error| error.to_string()).or(no_room) {
-                tracing::warn!("Installing {target} cannot be undone: {why}");
-                self.forget_old_versions().await?;
-            }
-            // A kernel package makes itself the default.
-            if plan.versions.iter().any(|version| is_kernel(version.name())) {
-                boot::order(&self.tools.host, BootOrder::Running).await?;
-            }
+        self.note_expected(list)?;
+        let no_room = || room::problem(&self.tools.host.places, list, room::growth(&download));
+        no_room().map_or(Ok(()), Err)?;
+        let mut lack = self.save_before(list, inventory, *turn).await.err().map(|error| error.to_string());
+        if *keeps_way_back && lack.is_none() {
+            let missing = few(self.complete_saved(list, &inventory.versions()).await?);
+            lack = (!missing.is_empty()).then(|| format!("no file of {missing} can be had"));
         }
-        let command = manager.command(&plan, Purpose::Install)?;
-        self.prepared.set(Some(Prepared { command, database_changed: self.database_changed() }));
+        if let Some(why) = no_room() {
+            self.make_room().await?;
+            lack = Some(why);
+        }
+        lack.inspect(|why| tracing::warn!("Installing {target} cannot be undone: {why}"));
+        self.keep_running_kernel(install).await?;
+        manager.command(plan, Purpose::Install)
+    }
+
+    fn expected(&self) -> Option<List> {
+        List::parse(&self.tools.note(INSTALL_LIST)?).ok()
+    }
+
+    /// A kernel package makes itself the default. Some menus can be kept from that, and the rest are put right afterwards.
+    async fn keep_running_kernel(&self, install: &Install) -> Result<(), Error> {
+        let has_kernel = self.expected().is_some_and(|list| list.iter().any(|version| is_kernel(version.name())));
+        if install.keeps_way_back && has_kernel && !install.target.is_revert() {
+            boot::order(&self.tools.host, BootOrder::Running).await?;
+        }
         Ok(())
     }
 
@@ -74,14 +109,19 @@ impl Packages {
 
     async fn begin_install(&self) -> Result<(), Error> {
         let prepared = self.prepared.take().filter(|prepared| prepared.database_changed == self.database_changed());
-        let command = prepared.ok_or(CHANGED)?.command;
+        let Prepared { command, old_kernel, .. } = prepared.ok_or(CHANGED)?;
         self.tools.require_locks()?;
+        if let Some(release) = old_kernel {
+            // A power cut must not find the default half removed.
+            boot::prefer(&self.tools.host, &release).await?;
+        }
         Ok(self.tools.host.systemd.start(&Tools::changing(INSTALL, command)).await?)
     }
 
     /// Attaches to an install that an earlier daemon started, as after upgrading our own package. The unit is left for
     /// `forget_install`, so that a daemon that dies before saving the result finds it again.
-    pub async fn install(&self, &Install { ref target, turn, .. }: &Install) -> JobResult {
+    pub async fn install(&self, install: &Install) -> JobResult {
+        let &Install { ref target, turn, .. } = install;
         let mut cached = self.survey.lock().await;
         *cached = None;
         self.guide.take();
@@ -94,6 +134,7 @@ impl Packages {
         }
         let exit = systemd.await_exit(INSTALL).await.map_err(Error::from)?;
         // From here only what the package manager did may fail the node. What else goes wrong, the next survey reports.
+        self.keep_running_kernel(install).await.ok();
         let inventories = self.tools.note(INVENTORY).map(Inventory).zip(self.manager().inventory().await.ok());
         let problem = |what: String| format!("installing {target} {what}; see `journalctl -u {}`", unit_name(INSTALL));
         if exit != Exit::Code(0) {
@@ -101,12 +142,17 @@ impl Packages {
             let problem = problem(format!("{exit}{}", self.last_words().await.unwrap_or_default()));
             return Err(if is_unchanged { JobError::NotBegun(problem) } else { JobError::Failed(problem) });
         }
-        if let Some(mismatch) = inventories.as_ref().and_then(|(before, after)| self.mismatch(target, before, after)) {
+        if let Some(mismatch) = inventories.as_ref().and_then(|(before, after)| self.mismatch(before, after)) {
             return Err(JobError::Failed(problem(mismatch)));
         }
-        let (changed, changes) = inventories
+        let (mut changed, changes): (_, Vec<Change>) = inventories
             .map(|(before, after)| (after.new_since(&before), after.changes_since(&before)))
             .unwrap_or_default();
+        if target.is_revert() {
+            let removed = changes.iter().filter(|change| change.after.is_none());
+            Vec::extend(&mut changed, removed.map(|change| format!("{} (removed)", change.name)));
+            reboot::note_revert(&self.tools, &changes).ok();
+        }
         reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
         Ok(Done::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
@@ -147,8 +193,8 @@ impl Packages {
     }
 
     /// The exit status alone does not show that exactly the set was installed.
-    fn mismatch(&self, target: &Target, before: &Inventory, after: &Inventory) -> Option<String> {
-        let list = List::parse_as(&target.id, &self.tools.note(INSTALL_LIST)?).ok()?;
+    fn mismatch(&self, before: &Inventory, after: &Inventory) -> Option<String> {
+        let list = self.expected()?;
         let (before, after) = (before.versions(), after.versions());
         let missing = few(list.difference(&after));
         let extra = few(after.difference(&before).filter(|version| !list.contains(*version)));

@@ -4,17 +4,31 @@ use super::{apt::Apt, dnf::Dnf, first_seen, fixes::Fixes, inventory::Inventory, 
 use crate::{
     base::clock,
     rollout::round::{
-        Catalog, Download, FirstSeen, Kept, List, PackageManager, Plan, Reach, Scheme, Version, Versions, View,
+        Catalog, Download, FirstSeen, Kept, List, PackageManager, Plan, Reach, Retreat, Scheme, Version, Versions, View,
     },
     update::Error,
 };
-use std::path::Path;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Simulate,
     Download,
     Install,
+}
+
+/// One change back to saved versions.
+#[derive(Default)]
+pub struct Restore {
+    pub files: Vec<PathBuf>,
+    pub removes: Versions,
+    /// These keep their versions.
+    pub staying: Versions,
+    /// The directories in which `records_script` ran before each of the installs, the newest first.
+    pub records: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -104,9 +118,44 @@ impl<'a> Manager<'a> {
         either!(self, own => own.save_command(old, directory))
     }
 
-    /// The packages of `staying` keep those versions.
-    pub fn restore_command(self, directory: &Path, added: &Versions, staying: &Versions) -> Vec<String> {
-        either!(self, own => own.restore_command(directory, added, staying))
+    /// A script that saves in its directory what a restore needs to know of the time before an install.
+    pub fn records_script(self) -> &'static str {
+        match self {
+            Self::Apt(_) => super::apt::undo::SAVE_RECORDS,
+            Self::Dnf(_) => ":",
+        }
+    }
+
+    pub fn restore_command(self, restore: &Restore) -> Result<Vec<String>, Error> {
+        match self {
+            Self::Apt(apt) => apt.restore_command(restore),
+            Self::Dnf(dnf) => Ok(dnf.restore_command(restore)),
+        }
+    }
+
+    /// Changes nothing, and fails unless the restore would change exactly what `retreat` says.
+    pub async fn try_restore(self, restore: &Restore, retreat: &Retreat) -> Result<(), Error> {
+        either!(self, own => own.try_restore(restore, retreat).await)
+    }
+
+    /// The names of the packages that an install adds a version to, and replaces none of.
+    pub async fn side_by_side(self) -> Result<BTreeSet<String>, Error> {
+        match self {
+            Self::Apt(_) => Ok(BTreeSet::new()),
+            Self::Dnf(dnf) => dnf.side_by_side().await,
+        }
+    }
+
+    /// Fails while a package is only half installed.
+    pub async fn require_whole(self) -> Result<(), Error> {
+        either!(self, own => own.require_whole().await)
+    }
+
+    pub async fn finish_command(self, set: &Versions) -> Result<Vec<String>, Error> {
+        match self {
+            Self::Apt(apt) => apt.finish_command(set),
+            Self::Dnf(dnf) => dnf.finish_command(set).await,
+        }
     }
 
     pub async fn tidy(self) -> Result<(), Error> {

@@ -11,7 +11,9 @@ mod kept;
 pub mod kernel;
 mod manager;
 mod reboot;
+mod revert;
 mod room;
+mod saved;
 pub mod tools;
 mod undo;
 
@@ -33,6 +35,7 @@ use crate::{
 use fixes::Fixes;
 use install::Prepared;
 use manager::Manager;
+use revert::PlannedRevert;
 use std::{
     cell::{Cell, RefCell},
     sync::Arc,
@@ -59,6 +62,7 @@ const DATABASES: [&str; 5] = [
 /// A survey, and what it rests on.
 struct Surveyed {
     survey: Resolution,
+    revert: Option<PlannedRevert>,
     /// The reboots that only a command can find.
     reboots: Vec<Target>,
     lacking: Arc<Vec<Lacking>>,
@@ -103,13 +107,33 @@ impl Packages {
         guide.iter().for_each(|guide| self.tools.lot.borrow_mut().clone_from(&guide.lot));
         let UpdateSettings { rules, exclude, .. } = &self.tools.settings;
         let settings = Settings { rules, exclude, scheme: self.scheme };
-        let survey = resolution::resolve(&self.manager(), settings, guide.as_ref(), clock::wall()).await?;
+        let mut survey = resolution::resolve(&self.manager(), settings, guide.as_ref(), clock::wall()).await?;
+        let choice = Arc::make_mut(&mut survey.choice);
+        if guide.is_some() {
+            self.keep_replaced(choice, survey.growth).await;
+        }
+        choice.ways_back = self.ways_back(choice);
+        let revert = if let Some(guide) = &guide { self.plan_revert(guide, choice).await? } else { None };
         let reboots = reboot::ask(self.manager()).await?;
         self.tools.write(UNLABELLED, &few(&survey.unlabelled)).ok();
         let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
         files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
         let lacking = self.describe(&survey).await;
-        Ok(Surveyed { survey, reboots, lacking, guide, database_changed: self.database_changed() })
+        Ok(Surveyed { survey, revert, reboots, lacking, guide, database_changed: self.database_changed() })
+    }
+
+    /// A failure costs only the way back, and `revert` then says so.
+    async fn keep_replaced(&self, Choice { list, installed, .. }: &Choice, growth: u64) {
+        let mut kept = self.save_ahead(list.as_ref(), installed).await;
+        if list.is_some() && room::is_short_where_we_save(&self.tools.host.places, growth) {
+            kept = self.make_room().await;
+        }
+        kept.inspect_err(|error| tracing::warn!("Cannot keep the packages that an install would replace: {error}"))
+            .ok();
+    }
+
+    fn needs_drain(&self, package: &str) -> bool {
+        matches_any(&self.tools.settings.drain_for, package) || Role::Runtime.is(package)
     }
 
     async fn describe(&self, survey: &Resolution) -> Arc<Vec<Lacking>> {
@@ -132,8 +156,7 @@ impl Packages {
     fn install_target(&self, list: &List) -> Target {
         let mut names: Vec<_> = list.iter().map(|version| version.name()).collect();
         names.dedup();
-        let needs_drain = |name: &&str| matches_any(&self.tools.settings.drain_for, name) || Role::Runtime.is(name);
-        let (disruptive, harmless): (Vec<_>, Vec<_>) = names.into_iter().partition(needs_drain);
+        let (disruptive, harmless): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| self.needs_drain(name));
         let kind = if disruptive.is_empty() { Kind::LivePackages } else { Kind::Packages };
         Target::new(kind, list.id().to_string(), &format!("packages {}", few(disruptive.iter().chain(&harmless))))
     }
@@ -194,10 +217,11 @@ impl Packages {
         Choice { list: list.filter(|list| !list.is_empty()), ..Choice::default() }
     }
 
-    fn finding(&self, Surveyed { survey, reboots, lacking, .. }: &Surveyed) -> Result<Finding, Error> {
+    fn finding(&self, Surveyed { survey, revert, reboots, lacking, .. }: &Surveyed) -> Result<Finding, Error> {
         let list = survey.choice.list.as_ref();
         let no_room = list.and_then(|list| room::problem(&self.tools.host.places, list, survey.growth));
         let install = list.filter(|_| no_room.is_none()).map(|list| self.install_target(list));
+        let revert = revert.as_ref().map(|planned| planned.target.clone());
         let mut choice = survey.choice.clone();
         if let Some(release) = kernel::passed_over(&self.tools.host.places) {
             Arc::make_mut(&mut choice).held.push(Held::release(&Target::kernel(&release).label, Reason::BootDefault));
@@ -206,7 +230,7 @@ impl Packages {
             choice,
             lacking: Some(lacking.clone()),
             problem: no_room.or(survey.download_problem.clone()).or(survey.cut_off.clone()),
-            ..Finding::of(install.into_iter().chain(reboot::targets(&self.tools, reboots)?))
+            ..Finding::of(revert.into_iter().chain(install).chain(reboot::targets(&self.tools, reboots)?))
         })
     }
 
@@ -223,6 +247,8 @@ impl Packages {
         if cached.take().is_some_and(|surveyed| !self.still_holds(&surveyed)) {
             self.take_survey().await.ok();
         }
+        // The next check tries again.
+        self.prune_saved().await.ok();
         let refreshed = self.manager().refresh().await;
         let mut surveyed = self.take_survey().await;
         if let (Ok(()), Ok(surveyed)) = (&refreshed, &mut surveyed) {
@@ -234,8 +260,8 @@ impl Packages {
 
     pub async fn tidy(&self) -> Result<(), Error> {
         let _alone = self.survey.lock().await;
-        let forgotten = self.forget_old_versions().await;
-        self.manager().tidy().await.and(forgotten)
+        let tidied = self.manager().tidy().await;
+        tidied.and(self.prune_saved().await)
     }
 }
 

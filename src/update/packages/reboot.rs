@@ -8,7 +8,7 @@ use super::{
 use crate::{
     rollout::{
         names::TargetId,
-        round::Role,
+        round::{Change, Role, is_kernel},
         target::{Kind, Target},
         text::few,
     },
@@ -18,11 +18,13 @@ use std::collections::BTreeSet;
 
 /// What our installs in this boot have left to restart, each with the name of its note. What someone else installs is
 /// theirs to restart.
-const NEED_A_BOOT: [(&[Role], &str, &str); 3] = [
+const NEED_A_BOOT: [(&[Role], &str, &str); 4] = [
+    (&[], REMOVED_KERNEL, "the kernel that runs has been removed"),
     (&[Role::Driver], "updated-drivers", "updated drivers"),
     (&[Role::SignedLoader, Role::BootFile], "updated-boot-files", "updated boot files"),
     (&[Role::Runtime], "updated-runtime", "a runtime that no test container can try"),
 ];
+const REMOVED_KERNEL: &str = "removed-kernel";
 const SERVICES_NOTE: &str = "stale-services";
 const ANY: &str = "*";
 /// Prints the control group of each process that runs code from a file that has been replaced.
@@ -45,6 +47,14 @@ pub async fn note_install(tools: &Tools, changed: &[String]) -> Result<(), Error
     }
     // The next survey then asks again, and reports the failure.
     add_to(tools, SERVICES_NOTE, stale_services(tools).await.unwrap_or([ANY.into()].into()))
+}
+
+pub fn note_revert(tools: &Tools, changes: &[Change]) -> Result<(), Error> {
+    let places = &tools.host.places;
+    let has_removed_one = changes.iter().any(|change| change.after.is_none() && is_kernel(&change.name));
+    let gone =
+        kernel::running(places).filter(|running| has_removed_one && !kernel::installed(places).contains(running));
+    add_to(tools, REMOVED_KERNEL, gone)
 }
 
 /// Those that only a command can find.

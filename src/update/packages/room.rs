@@ -4,6 +4,7 @@ use crate::{
     host::places::Places,
     rollout::round::{Versions, is_kernel},
 };
+use std::os::unix::fs::MetadataExt;
 
 const MIB: u64 = 1 << 20;
 /// For the package database, logs and files that exist twice for a moment.
@@ -28,6 +29,12 @@ fn kernel_size(places: &Places) -> u64 {
         files.filter_map(|file| Some(file.metadata().ok()?.len())).max().unwrap_or(0)
     };
     largest("vmlinuz-") + largest("initr")
+}
+
+/// The install lacks room on the file system that has our saved packages.
+pub fn is_short_where_we_save(places: &Places, growth: u64) -> bool {
+    let device = |place: &str| places.root.join(place).metadata().ok().map(|place| place.dev());
+    problem(places, &Versions::new(), if device("usr") == device("var") { growth } else { 0 }).is_some()
 }
 
 pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<String> {

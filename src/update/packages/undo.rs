@@ -1,130 +1,103 @@
-//! Saving the package files that an install replaces, and putting them back. Mirrors soon drop an old version.
+//! Putting back what this turn's install has replaced, and completing one that a power cut has ended.
 
-use super::{
-    Packages,
-    inventory::Inventory,
-    kernel,
-    kernel::Release,
-    tools::{Tools, script},
-};
+use super::{Packages, kernel, kernel::Release, manager::Restore, tools::Tools};
 use crate::{
-    host::{files, systemd::unit_name},
+    host::{package_locks, systemd::unit_name},
     rollout::{
         job::{Done, JobError, JobResult},
-        round::{Role, Scheme, Version, Versions, of_package, roles},
+        round::{List, Role, Scheme, Version, Versions, belongs_to_kernel, is_named_after_kernel, of_package},
         text::few,
+        time::SECOND,
     },
     update::{Advice, Error},
 };
 use jiff::Timestamp;
-use std::path::PathBuf;
 
 const UNDO: &str = "undo";
-/// The turn, the versions that it installs, and what was installed before. It is written last, so it says that every file is there.
-const BEFORE: &str = "before";
-
-fn is_side_by_side(version: &Version) -> bool {
-    roles::is_side_by_side(version.name())
-}
+const FINISH: &str = "finish";
 
 impl Packages {
-    fn undo_directory(&self) -> PathBuf {
-        self.tools.cache().join(UNDO)
-    }
-
-    pub(super) async fn forget_old_versions(&self) -> Result<(), Error> {
-        if self.undo_directory().exists() {
-            let remove = format!(r#"rm -f "$1/{BEFORE}"; rm -rf "$1""#);
-            self.tools.output("removing the saved packages", script(&remove, &[&self.undo_directory()])).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn secure_old_versions(
-        &self,
-        new: &Versions,
-        inventory: &Inventory,
-        turn: Timestamp,
-    ) -> Result<(), Error> {
-        let (directory, installed) = (self.undo_directory(), inventory.versions());
-        let lines: String = new.iter().map(|version| format!("{}\n", version.line())).collect();
-        let before = format!("{turn}\n{lines}\n{}", inventory.0);
-        if files::read_text(&directory.join(BEFORE)).ok().flatten().as_ref() == Some(&before) {
-            return Ok(());
-        }
-        self.forget_old_versions().await?;
-        self.tools.output("making a directory", script(r#"mkdir -p "$1""#, &[&directory])).await?;
-        let old: Versions = new
-            .iter()
-            .flat_map(|version| of_package(&installed, version))
-            .filter(|old| !is_side_by_side(old))
-            .cloned()
-            .collect();
-        if !old.is_empty() {
-            let command = self.manager().save_command(&old, &directory);
-            self.tools.output("saving the old versions", command).await?;
-        }
-        let note = PathBuf::from(self.tools.write(UNDO, &before)?);
-        let finish = format!(r#"cp "$2" "$1/new"; sync -f "$1/new"; mv "$1/new" "$1/{BEFORE}"; sync "$1""#);
-        self.tools.output("saving the old versions", script(&finish, &[&directory, &note])).await.map(drop)
-    }
-
     /// Safe to repeat. A result that is not `Done` says what an admin must do.
     pub async fn undo(&self, turn: Timestamp) -> Result<JobResult, Error> {
         let mut cached = self.survey.lock().await;
         *cached = None;
-        let (directory, manager) = (self.undo_directory(), self.manager());
-        let saved = files::read_text(&directory.join(BEFORE)).ok().flatten();
-        let Some((ours, before)) =
-            saved.as_ref().and_then(|text| text.strip_prefix(&format!("{turn}\n"))?.split_once("\n\n"))
-        else {
-            return Ok(Err(JobError::NotBegun("its old packages could not be saved, so repair them by hand".into())));
-        };
-        let (ours, before): (Versions, _) =
-            (ours.lines().filter_map(Version::parse).collect(), Inventory(before.into()).versions());
-        let running = kernel::running(&self.tools.host.places).unwrap_or_default();
-        // The kernel that runs needs its modules, and is left to the boot loader.
-        let is_running = |version: &Version| {
-            let own = Release::of(&running).version;
-            is_side_by_side(version) && version.number() == own
-                || roles::is_named_after_kernel(version.name()) && version.name().contains(own)
-        };
+        let manager = self.manager();
+        let not_begun = |why: &str| Ok(Err(JobError::NotBegun(why.into())));
+        const NOT_SAVED: &str = "its old packages could not be saved, so repair them by hand";
+        let Some(saved) = self.last_saved().filter(|saved| saved.turn == turn) else { return not_begun(NOT_SAVED) };
         self.tools.host.systemd.outwait(UNDO).await?;
-        let now = manager.inventory().await?.versions();
-        let gone = few(before.iter().filter(|old| !is_side_by_side(old) && of_package(&now, old).next().is_none()));
+        let (now, side_by_side) = (manager.inventory().await?.versions(), manager.side_by_side().await?);
+        let is_alone = |version: &&Version| !side_by_side.contains(version.name());
+        let gone = few(saved.before.iter().filter(is_alone).filter(|old| of_package(&now, old).next().is_none()));
         if !gone.is_empty() {
-            return Ok(Err(JobError::NotBegun(format!(
-                "{gone} was removed and cannot be put back, so repair its packages by hand"
-            ))));
+            return not_begun(&format!("{gone} was removed and cannot be put back, so repair its packages by hand"));
         }
-        let is_added = |version: &&Version| is_side_by_side(version) || of_package(&before, version).next().is_none();
         // A shim that has booted may have had the firmware revoke the old shim and the old GRUB.
         let has_booted = !self.has_prepared_in_this_boot(turn);
         let stays = |version: &&Version| has_booted && Role::SignedLoader.is(version.name());
-        let staying: Versions = now.intersection(&ours).filter(stays).cloned().collect();
+        let staying: Versions = now.intersection(&saved.new).filter(stays).cloned().collect();
+        let ours = &saved.new - &staying;
+        let old: Versions =
+            ours.iter().filter(is_alone).flat_map(|new| of_package(&saved.before, new)).cloned().collect();
+        let Some(files) = old.iter().map(|old| saved.file_of(old).cloned()).collect() else {
+            return not_begun(NOT_SAVED);
+        };
         if !staying.is_empty() {
             tracing::warn!(
                 "Keeping {}: once a boot loader has booted, the firmware may refuse the old one",
                 few(&staying)
             );
         }
-        let ours = &ours - &staying;
-        let added: Versions =
+        let running = kernel::running(&self.tools.host.places).unwrap_or_default();
+        // The kernel that runs needs its modules, and is left to the boot loader.
+        let is_running = |version: &Version| {
+            belongs_to_kernel(version, &running)
+                || is_named_after_kernel(version.name()) && version.name().contains(Release::of(&running).version)
+        };
+        let is_added = |version: &&Version| !is_alone(version) || of_package(&saved.before, version).next().is_none();
+        let removes =
             now.intersection(&ours).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
-        let command = manager.restore_command(&directory, &added, &staying);
-        let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, command)).await?;
-        let now = manager.inventory().await?.versions();
-        let missing =
-            few(before.difference(&now).filter(|old| !is_side_by_side(old) && of_package(&ours, old).next().is_some()));
+        let restore = Restore { files, removes, staying, records: vec![saved.directory.clone()] };
+        let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, manager.restore_command(&restore)?)).await?;
+        let missing = few(old.difference(&manager.inventory().await?.versions()));
         if ended.succeeded() && missing.is_empty() {
             return Ok(Ok(Done::Simply));
         }
         let problem = if ended.succeeded() { format!("left out {missing}") } else { ended.exit.to_string() };
-        let (unit, files) = (unit_name(UNDO), directory.display());
+        let (unit, files) = (unit_name(UNDO), saved.directory.display());
         Err(format!(
             "restoring its packages {problem}; see `journalctl -u {unit}`, and install the files in {files} by hand"
         )
         .into())
+    }
+
+    /// Fails while a package is only half installed.
+    pub async fn audit(&self) -> Result<(), Error> {
+        let _alone = self.survey.lock().await;
+        self.manager().require_whole().await
+    }
+
+    /// It installs nothing but the versions of `list`. Safe to repeat.
+    pub async fn finish(&self, list: Option<&List>) -> Result<(), Error> {
+        let mut cached = self.survey.lock().await;
+        *cached = None;
+        let manager = self.manager();
+        self.tools.host.systemd.outwait(FINISH).await?;
+        // The distribution's own timers often run just after a boot.
+        for _ in 0..300 {
+            if package_locks::holder(&self.tools.host.places)?.is_none() {
+                break;
+            }
+            tokio::time::sleep(2 * SECOND).await;
+        }
+        if manager.require_whole().await.is_ok() {
+            return Ok(());
+        }
+        tracing::warn!("Finishing the install that was under way when this host went down");
+        let command = manager.finish_command(list.map_or(&Versions::new(), |list| list)).await?;
+        self.tools.host.systemd.run(&Tools::changing(FINISH, command)).await?;
+        let advice = format!("; see also `journalctl -u {}`", unit_name(FINISH));
+        manager.require_whole().await.map_err(|error| format!("{error}{advice}").into())
     }
 
     pub fn undo_advice(&self) -> Option<Advice> {
@@ -134,7 +107,8 @@ impl Packages {
                 ("an install can be undone only if the mirror still has the old versions", "install dpkg-repack")
             }
             Scheme::Rpm => {
-                ("an install can be undone only if a repository still has the old versions", "use one that keeps them")
+                let note = "an install can be undone only if a repository still has the old versions";
+                return Some(Advice::Note(note.into()));
             }
         };
         Some(Advice::Warning { detail: detail.into(), fix: fix.into() })

@@ -54,6 +54,7 @@ impl Pass<'_> {
         self.keep_own_ban()?;
         self.follow_ban_on_offer()?;
         self.view.memory.request_seen = self.request_seen()?;
+        self.view.memory.offer.leaving = self.release_to_leave()?;
         match self.wanted()? {
             Some(pending) => self.apply(&pending),
             None => self.rest(late_check),
@@ -98,7 +99,8 @@ impl Pass<'_> {
         let is_emergency = self.inputs.guide.as_ref().is_some_and(|guide| guide.urgent.is_some());
         let can_wait = self.inputs.choice.is_for_later || is_emergency && !self.inputs.choice.is_urgent;
         let target = targets.min_by_key(|target| {
-            (self.memory.offer.banned_kernel.as_ref() == Some(&target.id), target.is_install() && can_wait)
+            let is_banned = self.memory.offer.banned_kernel.as_ref() == Some(&target.id);
+            (!target.is_revert(), is_banned, target.is_install() && can_wait)
         });
         // A newer update does not send a node to the back of the queue. But a reboot without a version is proven by the time
         // it was found, which must not be that of the packages before it.

@@ -63,7 +63,8 @@ impl Pass<'_> {
             }
             None => None,
         };
-        let rounds = KnownRounds { urgent: urgent.map(Box::new), ..self.known_rounds(Waivers::NONE)? };
+        let revert = self.revert()?.cloned();
+        let rounds = KnownRounds { urgent: urgent.map(Box::new), revert, ..self.known_rounds(Waivers::NONE)? };
         let has_expired = self.inputs.choice.expiry().is_some_and(|expiry| self.has_reached_on_host(expiry));
         if has_expired || self.inputs.guide.as_ref() != Some(&rounds) {
             return start(Job::Choose(rounds.into()));
@@ -85,7 +86,7 @@ impl Pass<'_> {
             targets.iter().find(|target| target.update == Update::Kernel && is_kept_out && order == BootOrder::Running);
         let is_banned = kernel
             .map_or(Ok(None), |kernel| self.ban_on(kernel))?
-            .is_some_and(|wait| matches!(wait, Wait::Banned { .. }));
+            .is_some_and(|wait| matches!(wait, Wait::Banned { .. } | Wait::Reverted { .. }));
         let banned = kernel.filter(|_| is_banned).map(|kernel| kernel.id.clone());
         if std::mem::replace(&mut self.view.memory.offer.banned_kernel, banned.clone()) != banned {
             self.wake_within(Duration::ZERO);

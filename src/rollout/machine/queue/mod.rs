@@ -13,7 +13,7 @@ use crate::rollout::{
     policy::Share,
     pool::{Candidate, Holder, MAX_HOLDERS},
     status::Wait,
-    target::Proof,
+    target::{Proof, Target},
     view::{POLL, stops::When},
 };
 
@@ -37,7 +37,7 @@ impl Pass<'_> {
         }
         self.pass_gates(&candidate)?;
         // Some changes come without a signal, and a drain is a dear way to find out.
-        if pending.target.proof() != Proof::Needless && !self.staged_now()?.has_ready(&pending.target.id) {
+        if pending.target.proof() != Proof::Needless && !self.is_ready(&pending.target)? {
             return self.poll(Wait::Source, POLL);
         }
         let uid = self.own_node()?.map(|node| node.revision.uid.clone()).unwrap_or_default();
@@ -47,8 +47,16 @@ impl Pass<'_> {
         let previous = running.replaced_by(&pending.target);
         let ran = Some(running.label.clone()).filter(|label| !label.is_empty());
         let turn = Turn::new(self.policy.pool.clone(), holder, self.identity.boot.clone(), previous);
-        let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some()).cloned();
+        let emergency = self.emergency()?.filter(|_| waivers.of_pool.is_some() && !pending.target.is_revert()).cloned();
         self.enter(&Turn { ran, emergency, list: self.list_of(&pending.target).cloned(), ..turn }, Stage::Claiming)
+    }
+
+    /// By a fresh look, a turn could apply it now.
+    pub fn is_ready(&self, target: &Target) -> Flow<bool> {
+        if target.is_revert() && !target.is_install() {
+            return Ok(matches!(self.release_to_leave()?, Some(Ok(pending)) if pending.target.id == target.id));
+        }
+        Ok(self.staged_now()?.has_ready(&target.id))
     }
 
     fn candidate(&mut self, pending: &Pending) -> Flow<Candidate> {

@@ -6,7 +6,7 @@ use crate::rollout::{
     node::{Applications, Baseline, DrainMode, DrainStep, Outcome, Retry, Stage, Turn},
     pool::Progress,
     round::List,
-    target::Update,
+    target::{Proof, Update},
     time::MINUTE,
 };
 
@@ -69,7 +69,7 @@ impl Pass<'_> {
     pub fn publish_list(&mut self, turn: &Turn) -> Flow<()> {
         let name = &turn.holder.node.name;
         let is_listed = self.pool_record()?.and_then(|record| record.holder(name)).is_none_or(|entry| entry.listed);
-        if is_listed || turn.holder.round.is_none() || !turn.work.is_install() {
+        if is_listed || turn.holder.round.is_none() || turn.work.proof() != Proof::Set {
             return Ok(());
         }
         if self.confirm_still_wanted(turn)?.is_some() {

@@ -25,7 +25,7 @@ impl Pass<'_> {
         }
         self.wait_drained(turn, Self::transient_blocker)?;
         self.wait_drained(turn, Self::confirm_still_wanted)?;
-        if !turn.work.is_admins_own() {
+        if !self.is_admins_own(&turn.work) {
             self.wait_drained(turn, |pass, _| pass.read_followed_pools())?;
         }
         if turn.drain_mode == DrainMode::Alone && turn.pool.is_some() && *self.has_peers()? {
@@ -126,7 +126,7 @@ impl Pass<'_> {
             self.wake_within(POLL);
             return Ok(Some(Wait::Source));
         } else {
-            self.staged_now()?.has_ready(&turn.work.id)
+            self.is_ready(&turn.work)?
         };
         if wanted {
             Ok(None)
@@ -146,6 +146,9 @@ impl Pass<'_> {
         self.clear_ended_pauses()?;
         if turn.emergency.is_some() && self.emergency()?.is_none() && !self.is_finishing_install(turn) {
             return self.stop_to_retry(turn, "the emergency is over", Retry::AtOnce);
+        }
+        if turn.work.is_revert() && self.revert()?.is_none_or(|order| order.id() != turn.work.id) {
+            return self.stop_to_retry(turn, "the order to go back has ended", Retry::AtOnce);
         }
         match self.stop_reason(turn)? {
             Some(stop_reason) => self.stop_to_retry(turn, format!("it has to wait for {stop_reason}"), Retry::AtOnce),

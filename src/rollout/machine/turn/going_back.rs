@@ -18,63 +18,86 @@ impl Pass<'_> {
     }
 
     pub fn go_back_or_fail<T>(&mut self, turn: &Turn, reason: String) -> Flow<T> {
-        let can_undo = self.has_packages() && turn.installed.is_some() && !turn.has_undone;
-        if !(self.policy.health.rollback && (can_undo || self.can_boot_previous(turn)?)) {
-            return self.fail(turn, reason);
-        }
-        let is_listed = self.publish_failed_list(turn)?;
+        let Some(first) = self.first_step_back(turn)? else { return self.fail(turn, reason) };
         // First, since the node may not come back from the rollback either.
-        self.ban_work(turn, turn.work.staged().is_none().then_some(&reason))?;
-        if can_undo {
+        self.blame_update(turn, &reason)?;
+        self.step_back(turn, first.because(reason))
+    }
+
+    /// `None` if it may not or cannot go back.
+    pub fn first_step_back(&self, turn: &Turn) -> Flow<Option<Back>> {
+        Ok(match self.policy.health.rollback {
+            true if self.can_undo(turn) => Some(Back::RestorePackages),
+            true => self.can_boot_previous(turn)?.then_some(Back::BootOld),
+            false => None,
+        })
+    }
+
+    /// Bans what the turn was for, and halts the pool.
+    pub fn blame_update(&self, turn: &Turn, reason: &str) -> Flow<()> {
+        let is_listed = self.publish_failed_list(turn)?;
+        self.ban_work(turn, turn.work.staged().is_none().then_some(reason))?;
+        if turn.installed.is_some() {
             let set = &turn.holder.node;
             self.edit_record(|record| {
-                record.ban(&set.target.id, &set.name, Some(&reason));
+                record.ban(&set.target.id, &set.name, Some(reason));
                 record.failed.iter_mut().for_each(|ban| ban.listed |= is_listed && ban.update == set.target.id);
             })?;
         }
-        self.halt(turn, &reason)?;
-        if can_undo {
-            return self.enter(&Turn { has_undone: true, ..turn.clone() }, Back::RestorePackages.because(reason));
-        }
-        self.begin_old_boot(turn, reason)
+        self.halt(turn, reason)
     }
 
-    fn begin_old_boot<T>(&mut self, turn: &Turn, reason: String) -> Flow<T> {
-        self.view.memory.turn.attempt = Attempt::NotYet;
-        self.enter(&Turn { asked: Vec::new(), ..turn.clone() }, Back::BootOld.because(reason))
+    /// Enters a stage of going back.
+    pub fn step_back<T>(&mut self, turn: &Turn, stage: Stage) -> Flow<T> {
+        let mut turn = turn.clone();
+        match stage.step_back() {
+            Some(Back::RestorePackages) => turn.has_undone = true,
+            Some(Back::BootOld) => (self.view.memory.turn.attempt, turn.asked) = (Attempt::NotYet, Vec::new()),
+            Some(Back::JudgeBoot) | None => {}
+        }
+        self.enter(&turn, stage)
+    }
+
+    /// Restores the packages. Returns if the host has to boot as well, with what it is to boot and why.
+    pub fn undo(&self, turn: &Turn, reason: &str) -> Flow<Option<(Turn, String)>> {
+        let with = |why: &str| one_line(&format!("{reason}; {why}"));
+        match self.run_job(Job::Undo(turn.holder.since))? {
+            // The kernel alone may be the cause.
+            Err(JobError::NotBegun(why)) if self.can_boot_previous(turn)? => {
+                return Ok(Some((turn.clone(), with(&why))));
+            }
+            Err(why) => return self.fail(turn, with(&why.to_string())),
+            Ok(_) => {}
+        }
+        if turn.boot == self.identity.boot || !turn.work.drains() {
+            return Ok(None);
+        }
+        // What was started in this boot still runs the new code.
+        let same_kernel = self.running()?.kernel.clone().filter(|_| turn.work.update != Update::Kernel);
+        match turn.previous.clone().or(same_kernel) {
+            previous @ Some(_) => Ok(Some((Turn { previous, ..turn.clone() }, reason.into()))),
+            None => self
+                .fail(turn, with("its packages are restored, but you must boot the old kernel and remove the new one")),
+        }
     }
 
     pub fn restore_packages(&mut self, turn: &Turn, reason: &str) -> Flow {
-        let with = |why: &str| one_line(&format!("{reason}; {why}"));
         if !self.inputs.jobs.contains_key(&JobId::Undo) {
             if self.is_resumed(turn)? {
                 return self.resume_after_failure(turn, reason);
             }
             self.publish_progress(turn, Progress::Failed, Edit::close_checkpoint)?;
             if self.has_lasted(turn, self.policy.drain.timeout) {
-                return self.fail(turn, with("drain.timeout passed before its packages could be restored"));
+                return self
+                    .fail(turn, format!("{reason}; drain.timeout passed before its packages could be restored"));
             }
             if let Some(wait) = self.final_check(turn)? {
                 return self.poll(wait, POLL);
             }
         }
-        match self.run_job(Job::Undo(turn.holder.since))? {
-            // The kernel alone may be the cause.
-            Err(JobError::NotBegun(why)) if self.can_boot_previous(turn)? => {
-                return self.begin_old_boot(turn, with(&why));
-            }
-            Err(why) => return self.fail(turn, with(&why.to_string())),
-            Ok(_) => {}
-        }
-        if turn.boot == self.identity.boot || !turn.work.drains() {
-            return self.enter(turn, Stage::Verifying { outcome: Outcome::WentBack { reason: reason.into() } });
-        }
-        // What was started in this boot still runs the new code.
-        let same_kernel = self.running()?.kernel.clone().filter(|_| turn.work.update != Update::Kernel);
-        match turn.previous.clone().or(same_kernel) {
-            previous @ Some(_) => self.begin_old_boot(&Turn { previous, ..turn.clone() }, reason.into()),
-            None => self
-                .fail(turn, with("its packages are restored, but you must boot the old kernel and remove the new one")),
+        match self.undo(turn, reason)? {
+            Some((turn, reason)) => self.step_back(&turn, Back::BootOld.because(reason)),
+            None => self.enter(turn, Stage::Verifying { outcome: Outcome::WentBack { reason: reason.into() } }),
         }
     }
 

@@ -1,11 +1,12 @@
 //! Installing packages, and what that leaves to do.
 
 use crate::rollout::{
-    job::{Done, Install, Job, JobError, JobId},
-    machine::{Flow, Pass, save, start},
-    node::{DrainStep, Outcome, Retry, Stage, State, Turn},
+    job::{Done, Install, Job, JobError, JobId, JobResult},
+    machine::{Flow, Pass, save, slot::SlotStatus, start},
+    node::{BootCause, DrainStep, Outcome, Retry, Stage, State, Turn},
     observe::Run,
     status::Wait,
+    target::Update,
     text::one_line,
 };
 use std::time::Duration;
@@ -27,6 +28,37 @@ impl Pass<'_> {
         Install { target: turn.work.clone(), turn: turn.holder.since, keeps_way_back: self.policy.health.rollback }
     }
 
+    pub fn fail_install<T>(&mut self, turn: &Turn, reason: String) -> Flow<T> {
+        // First, since the result is forgotten with this stage, and then only the disk would know.
+        if self.is_resumed(turn)? {
+            return self.fail(turn, reason);
+        }
+        self.halt(turn, &one_line(&reason))?;
+        self.go_back_or_fail(turn, one_line(&reason))
+    }
+
+    /// `Some` after a power cut in the install. It needs no API, which a package that is half installed may keep away.
+    pub fn finish_cut_install(&self, turn: &Turn) -> Flow<Option<JobResult>> {
+        let was_cut = turn.stage == Stage::Booted { cause: BootCause::Unasked }
+            && turn.work.is_install()
+            && turn.installed.is_some();
+        // It may be those very scripts that bring the host down.
+        if !was_cut || turn.unexpected_reboots > 1 {
+            return Ok(None);
+        }
+        self.run_job(Job::Finish(turn.list.clone())).map(Some)
+    }
+
+    /// After an admin's work, or their word that a failure is over. Any other outcome has just been checked.
+    pub fn require_whole_packages(&mut self, turn: &Turn, slot_status: SlotStatus, outcome: &Outcome) -> Flow<()> {
+        let has_failed = turn.installed.is_some() && matches!(outcome, Outcome::Failed { .. });
+        let may_be_half = has_failed || turn.work.update == Update::Maintenance;
+        if !(may_be_half && self.has_packages() && self.node()?.cordoned_by_us()) {
+            return Ok(());
+        }
+        self.require_probe(turn, slot_status, Job::Audit, ToString::to_string)
+    }
+
     pub fn installing(&mut self, turn: &Turn) -> Flow {
         if !self.inputs.jobs.contains_key(&JobId::Install) && !*self.install_under_way(turn.holder.since)? {
             if !self.memory.turn.has_checked_install {
@@ -40,17 +72,14 @@ impl Pass<'_> {
         }
         let (changed, changes, reboot) = match self.run_job(Job::Install(self.install_of(turn)))? {
             Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
-            Err(JobError::Failed(reason)) => {
-                // First, since the result is forgotten with this stage, and then only the disk would know.
-                if self.is_resumed(turn)? {
-                    return self.fail(turn, reason);
-                }
-                self.halt(turn, &one_line(&reason))?;
-                return self.go_back_or_fail(turn, one_line(&reason));
-            }
+            Err(JobError::Failed(reason)) => return self.fail_install(turn, reason),
             Ok(Done::Installed { changed, changes, reboot }) => (changed, changes, reboot),
             Ok(Done::Simply | Done::NoTrialBoot(_)) => Default::default(),
         };
+        if self.policy.health.rollback {
+            // The stage ends only once the API has been reached with the new packages.
+            self.pool_record()?;
+        }
         let done = Turn { installed: Some(changed), changes, ..turn.clone() };
         let next = match reboot.into_iter().find(|trigger| {
             !self.state.handled.contains(&trigger.id) && self.memory.offer.banned_kernel.as_ref() != Some(&trigger.id)

@@ -3,11 +3,14 @@
 use crate::rollout::{
     job::{Job, JobResult},
     machine::{Flow, Pass, save, slot::SlotStatus},
-    node::{Applications, Backoff, Baseline, Edit, OnWatch, Outcome, Retry, Stage, State, Turn, WATCHED, WatchedRound},
+    node::{
+        Applications, Backoff, Baseline, Edit, LocalBan, OnWatch, Outcome, Replaced, Retry, Stage, State, Turn,
+        WATCHED, WatchedRound,
+    },
     policy::Hook,
     pool::Passed,
     status::Wait,
-    target::Update,
+    target::{Reversal, Update},
     text::one_line,
     time::{HOUR, after, fraction},
 };
@@ -21,7 +24,9 @@ impl Pass<'_> {
         let reason = one_line(&reason.into());
         let is_drained = self.must_boot(turn) && self.own_node()?.is_some_and(|node| node.cordoned);
         if is_drained && self.inputs.offer.includes(&turn.work.id) && self.counted_slot(turn)? == SlotStatus::Held {
-            return self.wait(Wait::RebootLate(format!("its new drivers need one before it takes pods, but {reason}")));
+            return self.wait(Wait::RebootLate(format!(
+                "its drivers have changed, so it needs one before it takes pods, but {reason}"
+            )));
         }
         // What was only planned has not changed.
         let turn =
@@ -66,6 +71,30 @@ impl Pass<'_> {
         save(State { watch: Some(watch.into()), ..self.state.clone() })
     }
 
+    /// On a host that has changed its OS version, so that an admin can take it back, or let it try again.
+    fn note_release_left(&self, turn: &Turn, state: &mut State) -> Flow<()> {
+        let Some(release) = turn.previous.clone().filter(|_| turn.boot != self.identity.boot) else { return Ok(()) };
+        match turn.work.update {
+            Update::Release(_) if self.running()?.is(&turn.work.id) => {
+                let label = turn.ran.clone().unwrap_or_else(|| release.to_string());
+                state.replaced = Some(Replaced { release, label, by: turn.work.id.clone(), at: self.now.shared() });
+            }
+            Update::Revert(Reversal::Release) if !self.runs_previous(turn)? => {
+                let record = self.pool_record()?;
+                let bans_lifted = record.map_or(0, |record| record.bans_lifted);
+                if record.is_some_and(|record| record.failed.iter().any(|ban| ban.update == release)) {
+                    let pool = turn.pool.clone();
+                    state.local_ban = Some(LocalBan { update: release, bans_lifted, pool, reason: None, list: None });
+                } else {
+                    state.retry = Some(release);
+                }
+                (state.replaced, state.last_check) = (None, None);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// The reverse of claiming: back into service, unmark, release.
     pub fn leaving(&mut self, turn: &Turn, outcome: &Outcome) -> Flow {
         self.await_running_hook()?;
@@ -92,6 +121,7 @@ impl Pass<'_> {
             })?;
         }
         let mut state = State { turn: None, reboots: self.state.reboots.as_of(self.now), ..self.state.clone() };
+        self.note_release_left(turn, &mut state)?;
         if matches!(outcome, Outcome::FellBack { .. } | Outcome::WentBack { .. })
             || turn.failure().is_some() && self.policy.health.rollback
         {

@@ -3,6 +3,7 @@
 mod applications;
 mod checkpoint;
 mod claiming;
+mod cut_off;
 mod draining;
 mod failing;
 mod final_check;
@@ -26,10 +27,13 @@ use crate::rollout::{
 impl Pass<'_> {
     pub fn take_turn(&mut self, turn: &Turn) -> Flow {
         self.suspend_deadlines(turn)?;
+        self.finish_cut_install(turn)?;
+        self.go_back_if_cut_off(turn)?;
         self.bound_read_fault(turn)?;
         let is_failed = turn.stage.is_failed();
         let is_restoring = matches!(turn.stage, Stage::GoingBack { next: Back::RestorePackages, .. });
-        let is_coming_back = turn.stage.is_being_verified() || is_failed || matches!(turn.stage, Stage::Leaving { .. });
+        let is_verifying = turn.stage.is_being_verified() && !matches!(turn.stage, Stage::CutOff { .. });
+        let is_coming_back = is_verifying || is_failed || matches!(turn.stage, Stage::Leaving { .. });
         if matches!(turn.stage, Stage::Verifying { .. } | Stage::Recovering { .. }) || is_failed {
             // Nothing that a policy could forbid is left, but its timeouts apply.
             self.follow_policy()?;
@@ -52,6 +56,7 @@ impl Pass<'_> {
             Stage::GoingBack { reason, next: Back::RestorePackages } => self.restore_packages(turn, reason),
             Stage::GoingBack { reason, next: Back::BootOld } => self.boot_old(turn, reason),
             Stage::GoingBack { reason, next: Back::JudgeBoot } => self.judge_old_boot(turn, reason),
+            Stage::CutOff { reason, next } => self.cut_off(turn, reason, *next),
             Stage::Booted { cause } => self.booted(turn, *cause),
             Stage::Verifying { outcome } => self.verifying(turn, outcome),
             Stage::Confirming { outcome } => self.confirming(turn, outcome),
@@ -59,7 +64,7 @@ impl Pass<'_> {
             Stage::Failed { reason } => self.failed(turn, reason),
             Stage::Leaving { outcome } => self.leaving(turn, outcome),
         };
-        if turn.stage.is_being_verified() { self.publish_return_before_waiting(turn, flow) } else { flow }
+        if is_verifying { self.publish_return_before_waiting(turn, flow) } else { flow }
     }
 
     /// Only a new boot id proves a reboot.
@@ -81,7 +86,8 @@ impl Pass<'_> {
             let stage = match &turn.stage {
                 Stage::Claiming => Stage::Leaving { outcome: Outcome::LostRace },
                 // It may be the undoing that brought the host down.
-                Stage::GoingBack { reason, next: Back::RestorePackages } => Stage::Failed {
+                Stage::GoingBack { reason, next: Back::RestorePackages }
+                | Stage::CutOff { reason, next: Back::RestorePackages } => Stage::Failed {
                     reason: format!(
                         "{reason}; the host went down while its packages were being restored, so check them"
                     ),
@@ -89,6 +95,7 @@ impl Pass<'_> {
                 Stage::Draining { .. } | Stage::Installing => Stage::Booted { cause: BootCause::Unasked },
                 Stage::Rebooting => Stage::Booted { cause: BootCause::Requested },
                 Stage::GoingBack { reason, .. } => Back::JudgeBoot.because(reason.clone()),
+                Stage::CutOff { reason, .. } => Stage::CutOff { reason: reason.clone(), next: Back::JudgeBoot },
                 Stage::Verifying { outcome } | Stage::Confirming { outcome } | Stage::Recovering { outcome }
                     if *outcome == Outcome::Upgraded =>
                 {
@@ -102,8 +109,9 @@ impl Pass<'_> {
                 | Stage::Failed { .. }
                 | Stage::Leaving { .. } => turn.stage.clone(),
             };
-            let unexpected_reboots =
-                turn.unexpected_reboots + u32::from(stage == Stage::Booted { cause: BootCause::DuringVerification });
+            let was_finishing = turn.stage == Stage::Booted { cause: BootCause::Unasked } && turn.work.is_install();
+            let is_relapse = was_finishing || stage == Stage::Booted { cause: BootCause::DuringVerification };
+            let unexpected_reboots = turn.unexpected_reboots + u32::from(is_relapse);
             if turn.stage.may_be_rebooting() {
                 state.reboots.add(self.now);
                 state.retry.take_if(|release| *release == turn.work.id);

@@ -6,6 +6,7 @@ use crate::rollout::{
     observe::Attempt,
     pool::Progress,
     status::{Topic, Wait},
+    target::{Reversal, Update},
     time::show_duration,
     view::POLL,
 };
@@ -34,7 +35,13 @@ impl Pass<'_> {
     }
 
     pub fn rebooting(&mut self, turn: &Turn) -> Flow {
-        let refusal = self.request(turn, Reboot::Into(turn.work.clone()))?;
+        let reboot = match (turn.work.update, &self.state.replaced) {
+            (Update::Revert(Reversal::Release), Some(replaced)) => Reboot::BackTo(replaced.release.clone()),
+            // Only the lost state knew what it ran before.
+            (Update::Revert(Reversal::Release), None) => return self.fail(turn, "it has lost its way back".into()),
+            _ => Reboot::Into(turn.work.clone()),
+        };
+        let refusal = self.request(turn, reboot)?;
         let may_have_asked = matches!(self.memory.turn.attempt, Attempt::Unknown | Attempt::Asked { .. });
         self.stop_to_retry(
             &Turn { unverified: turn.unverified || may_have_asked, ..turn.clone() },
@@ -43,8 +50,8 @@ impl Pass<'_> {
         )
     }
 
-    /// Returns only if there will be no reboot.
-    pub fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
+    /// What has come of any request so far. A wait means that no other may be made yet. It reads nothing.
+    pub fn earlier_requests(&mut self, turn: &Turn) -> Flow<Result<Option<Wait>, NoReboot>> {
         if let Some(fault) = &self.inputs.disk_fault {
             if self.memory.turn.attempt != Attempt::NotYet {
                 return self.wait(Wait::Disk(fault.clone()));
@@ -53,7 +60,7 @@ impl Pass<'_> {
         }
         let timeout = self.policy.reboot_timeout;
         let late = match self.memory.turn.attempt.clone() {
-            Attempt::Refused(why) => return Ok(NoReboot::Refused(why)),
+            Attempt::Refused(why) => return Ok(Err(NoReboot::Refused(why))),
             Attempt::Asked { at, problem: None } if !turn.asked.contains(&at) => {
                 return self.save_turn(Turn { asked: [&turn.asked[..], &[at]].concat(), ..turn.clone() });
             }
@@ -73,17 +80,25 @@ impl Pass<'_> {
             }
             Attempt::Unknown | Attempt::NotYet => None,
         };
-        if self.counted_slot(turn)? == SlotStatus::Lost || self.is_resumed(turn)? {
-            return Ok(NoReboot::EndedByAdmin);
-        }
         // If the boot id cannot change, every start looks like a reboot that has yet to happen.
         let futile = (turn.asked.len() >= MOST_REQUESTS).then(|| {
             Wait::RebootLate(format!("the boot id is the same after {MOST_REQUESTS} requests, so no more are made"))
         });
-        let mut wait = futile.or(late);
+        Ok(Ok(futile.or(late)))
+    }
+
+    /// Returns only if there will be no reboot.
+    pub fn request(&mut self, turn: &Turn, reboot: Reboot) -> Flow<NoReboot> {
+        let mut wait = match self.earlier_requests(turn)? {
+            Ok(wait) => wait,
+            Err(refusal) => return Ok(refusal),
+        };
+        if self.counted_slot(turn)? == SlotStatus::Lost || self.is_resumed(turn)? {
+            return Ok(NoReboot::EndedByAdmin);
+        }
         // After a restart, what the drain's end saw of the followed pools may be long ago.
         let has_restarted = self.memory.turn.attempt == Attempt::Unknown && turn.stage == Stage::Rebooting;
-        if wait.is_none() && has_restarted && !turn.work.is_admins_own() {
+        if wait.is_none() && has_restarted && !self.is_admins_own(&turn.work) {
             wait = self.read_followed_pools()?;
         }
         if let Some(wait) = wait.map_or_else(|| self.final_check(turn), |wait| Ok(Some(wait)))? {

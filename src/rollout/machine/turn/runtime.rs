@@ -1,7 +1,7 @@
 //! Running containers outlive a broken runtime, and so does the Node's Ready. Only a container that starts proves one.
 
 use crate::rollout::{
-    job::{Job, JobId},
+    job::{Job, JobError},
     machine::{Flow, Pass, slot::SlotStatus, start},
     node::{Baseline, Turn},
     observe::Run,
@@ -32,21 +32,32 @@ impl Pass<'_> {
         if !turn.baseline.started_container {
             return Ok(());
         }
-        let (why, at) = match self.inputs.jobs.get(&JobId::TryContainer) {
+        self.require_probe(turn, slot_status, Job::TryContainer, |why| {
+            format!("a test container does not start: {why}")
+        })
+    }
+
+    /// Runs a job until it succeeds. Each failure is a problem with the node's health.
+    pub fn require_probe(
+        &mut self,
+        turn: &Turn,
+        slot: SlotStatus,
+        job: Job,
+        describe: fn(&JobError) -> String,
+    ) -> Flow<()> {
+        let (problem, at) = match self.inputs.jobs.get(&job.id()) {
             Some(Run::Ended { result: Ok(_), .. }) => return Ok(()),
-            Some(Run::Ended { result: Err(why), at }) => (why, *at),
+            Some(Run::Ended { result: Err(why), at }) => (describe(why), *at),
             Some(Run::Running) => {
-                let why =
-                    self.memory.turn.container_fault.clone().unwrap_or_else(|| "a test container is starting".into());
-                return self.wait(Wait::Health(why));
+                let fault = self.memory.turn.probe_fault.clone();
+                return self.wait(Wait::Health(fault.unwrap_or_else(|| "its first test is running".into())));
             }
-            None => return start(Job::TryContainer),
+            None => return start(job),
         };
-        let problem = format!("a test container does not start: {why}");
-        if slot_status == SlotStatus::Held && self.has_lasted(turn, self.policy.health.timeout) {
+        if slot == SlotStatus::Held && self.has_lasted(turn, self.policy.health.timeout) {
             return self.fail_verification(turn, &problem);
         }
-        self.view.memory.turn.container_fault = Some(problem.clone());
-        if self.has_uptime(at + TRY_AGAIN_AFTER) { start(Job::TryContainer) } else { self.wait(Wait::Health(problem)) }
+        self.view.memory.turn.probe_fault = Some(problem.clone());
+        if self.has_uptime(at + TRY_AGAIN_AFTER) { start(job) } else { self.wait(Wait::Health(problem)) }
     }
 }

@@ -8,7 +8,7 @@ use crate::rollout::{
     policy::Checkpoint,
     pool::Progress,
     status::{Topic, Wait},
-    target::Update,
+    target::{Reversal, Update},
     view::{POLL, SLOW_POLL},
 };
 
@@ -32,7 +32,17 @@ impl Pass<'_> {
             // Nor would one quiet spell clear it.
             return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, &problem);
         }
-        let outcome = if turn.work.staged().is_some() {
+        if let Some(Err(why)) = self.finish_cut_install(turn)? {
+            return self.fail_install(turn, format!("it went down during the install, and {why}"));
+        }
+        let outcome = if turn.work.update == Update::Revert(Reversal::Release) && self.runs_previous(turn)? {
+            match cause {
+                BootCause::Unasked => Outcome::Interrupted,
+                BootCause::Requested | BootCause::DuringVerification => {
+                    return self.fail(turn, format!("{} has failed: that version was booted again", turn.work));
+                }
+            }
+        } else if turn.work.staged().is_some() {
             match cause {
                 _ if self.running()?.is(&turn.work.id) => Outcome::Upgraded,
                 _ if fell_back => Outcome::FellBack { reason: self.boot_failure()?.clone() },
@@ -76,6 +86,7 @@ impl Pass<'_> {
                     return self.leave_unverified(turn, outcome);
                 }
             }
+            self.require_whole_packages(turn, slot_status, &outcome)?;
             self.require_container(turn, slot_status)?;
             self.settle(turn, slot_status, &outcome)?;
         } else {

@@ -5,10 +5,11 @@ mod partition;
 mod response;
 
 use crate::{
-    host::{Host, bus::Object, files::setting, systemd::Program},
+    host::{Host, bus::Object, files::setting, logind, logind::Answer, systemd::Program},
     rollout::{
         job::Installed,
         names::TargetId,
+        source,
         source::{Offer, Running, Withheld},
         target::{Kind, Staged, Target},
         time::{HOUR, MINUTE, SECOND},
@@ -29,6 +30,10 @@ const MANAGER: Object =
     Object { service: "com.coreos.update1", path: "/com/coreos/update1", interface: "com.coreos.update1.Manager" };
 /// Puts the running partition first again.
 const SET_GOOD_ROOT: &str = "usr/sbin/flatcar-setgoodroot";
+const PARTITION_TOOL: &str = "usr/bin/cgpt";
+/// Gives the other partition one try, as an update does. If it does not boot, the one that runs now is booted again.
+const TRY_OTHER: &str = r#"set -e; running=$(rootdev -s /usr); other=$(cgpt find -t flatcar-usr | grep -vxF "$running")
+    cgpt add -S0 -T1 "$other"; cgpt prioritize "$other""#;
 const UNKNOWN_VERSION: &str = "0.0.0";
 const LONGEST_VERSION: usize = 100;
 const CONFIGURATION: [&str; 3] =
@@ -91,7 +96,32 @@ impl Engine {
         let release = self.host.places.os_release();
         let version =
             release.get("VERSION").or_else(|| release.get("VERSION_ID")).ok_or("/etc/os-release has no VERSION")?;
-        Ok(Running { release: Some(TargetId::new(&version)), label: version, ..Running::default() })
+        let is_there = self.can_roll_back() && self.partition.is_as_left(&version);
+        let spare = if is_there { source::Spare::AsLeft } else { source::Spare::None };
+        Ok(Running { release: Some(TargetId::new(&version)), label: version, spare, ..Running::default() })
+    }
+
+    pub fn can_roll_back(&self) -> bool {
+        self.host.places.has(PARTITION_TOOL)
+    }
+
+    pub async fn roll_back(&self) -> Answer {
+        // It may have begun a download since we last heard of it.
+        let is_busy =
+            self.status().await.and_then(|status| self.note(&status)).is_ok_and(|it| it == Operation::Checking);
+        if is_busy {
+            return Answer::NotNow("update-engine is checking for an update".into());
+        }
+        if !self.running().is_ok_and(|running| running.spare == source::Spare::AsLeft) {
+            return Answer::Refused("an update has overwritten the other partition".into());
+        }
+        let path = format!("PATH={}:/usr/sbin:/usr/bin", self.host.places.root.join("usr/bin").display());
+        let program = Program { environment: vec![path], ..Program::shell("other-partition", TRY_OTHER, MINUTE) };
+        match self.host.systemd.run(&program).await {
+            Ok(ended) if ended.succeeded() => logind::reboot(&self.host.systemd.bus).await,
+            Ok(ended) => Answer::Refused(format!("cgpt {}", ended.complaint())),
+            Err(problem) => Answer::NotNow(problem),
+        }
     }
 
     async fn status(&self) -> Result<Status, Error> {
@@ -117,6 +147,10 @@ impl Engine {
             }
             Operation::Idle | Operation::Checking | Operation::Failing => Ok(()),
         };
+        if matches!(status.operation, Operation::Writing | Operation::Installed) {
+            // A full disk must not hide an update. The partition's one try guards the way back too.
+            self.partition.note_reused(&self.running()?.label).ok();
+        }
         noted.map_err(|error| format!("cannot keep track of the spare partition: {error}"))?;
         Ok(status.operation)
     }

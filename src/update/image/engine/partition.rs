@@ -25,6 +25,8 @@ pub struct Partition {
     overwritten: PathBuf,
     /// Names the install that was set aside. The next one puts the spare partition first again.
     set_aside: PathBuf,
+    /// Beside the state: the version that ran when a download last took the spare partition.
+    reused: PathBuf,
 }
 
 impl Partition {
@@ -34,6 +36,7 @@ impl Partition {
             installed: file("discarded-release"),
             overwritten: file("overwritten-release"),
             set_aside: file("set-aside-release"),
+            reused: places.state.join("spare-reused"),
             places,
         }
     }
@@ -64,6 +67,24 @@ impl Partition {
         }
         files::remove(&self.set_aside)?;
         files::remove(&self.installed).map(drop)
+    }
+
+    /// It no longer holds what the host ran before the `running` version.
+    pub fn note_reused(&self, running: &str) -> io::Result<()> {
+        if self.is_noted_as_reused(running) {
+            Ok(())
+        } else {
+            files::replace(&self.reused, running, Durability::Synced)
+        }
+    }
+
+    fn is_noted_as_reused(&self, running: &str) -> bool {
+        files::read_text(&self.reused).ok().flatten().as_deref() == Some(running)
+    }
+
+    /// It holds what the host last left it with.
+    pub fn is_as_left(&self, running: &str) -> bool {
+        !self.is_noted_as_reused(running) && !self.places.has(SENTINEL) && !self.has_unfinished_download()
     }
 
     pub fn noted_version(&self) -> Option<String> {

@@ -16,7 +16,7 @@ use crate::{
     rollout::{
         names::TargetId,
         round::Rules,
-        source::{Offer, Running, Withheld},
+        source::{Offer, Running, Spare, Withheld},
         target::{Kind, Target},
     },
     update::{Advice, Error, Finding},
@@ -73,6 +73,10 @@ impl Ostree {
             deployment: Some(booted.id()),
             label: booted.version(),
             kernel: None,
+            spare: sysroot
+                .kept()
+                .find(|other| !other.is_booted())
+                .map_or(Spare::None, |other| Spare::Release(other.release())),
         })
     }
 

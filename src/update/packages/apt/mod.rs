@@ -8,7 +8,7 @@ mod policy;
 mod scope;
 pub mod settings;
 mod tidy;
-mod undo;
+pub mod undo;
 
 use super::{
     inventory::Inventory,
@@ -153,10 +153,7 @@ impl Apt<'_> {
     }
 
     pub async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
-        let audit = self.0.run(words("dpkg --audit")).await?;
-        if let Some(package) = answers::half_installed(&audit.output) {
-            return Err(format!("package {package} is only half installed; run `dpkg --configure -a`").into());
-        }
+        self.require_whole().await?;
         let (judge, inventory) = (self.judge(view).await?, self.inventory().await?);
         let mut catalog = Catalog { cut_off: judge.scope.cut_off(&judge.releases), ..Catalog::default() };
         let installed = inventory.versions();

@@ -1,22 +1,36 @@
-//! apt's commands for saving old versions and restoring them.
+//! apt's commands for saving old versions, for restoring them, and for finishing an install.
 
-use super::{Apt, OPTIONS, qualified};
+use super::{Apt, CHOSEN, NEVER, OPTIONS, UNPHASED, answers, pin, pins, qualified};
 use crate::{
-    rollout::round::Versions,
-    update::packages::tools::{script, words},
+    host::files,
+    rollout::{
+        round::{Plan, Retreat, Versions, View},
+        text::few,
+    },
+    update::{
+        Error,
+        packages::{
+            kept,
+            manager::Restore,
+            tools::{script, words},
+        },
+    },
 };
 use std::path::Path;
 
-/// What the mirror has dropped is packed again from the files on the disk. Both programs can exit 0 without a file.
-const SAVE: &str = r#"cd "$1"; shift
-dpkg-query --status >status; apt-mark showauto >automatic
+/// What the mirror has dropped is packed again from the files on the disk. Both programs can exit 0 without a file. Each
+/// file moves in whole, since this may be stopped.
+const SAVE: &str = r#"rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
 for package; do
-  count=$(ls | wc -l) name=${package%%=*}
+  name=${package%%=*}
   dpkg-query --show "$name" >/dev/null 2>&1 || name=${name%%:*}
-  apt-get -qq -o APT::Sandbox::User=root download "$package" 2>/dev/null || true
-  [ "$(ls | wc -l)" -gt "$count" ] || dpkg-repack --tag=none "$name" >/dev/null || true
-  [ "$(ls | wc -l)" -gt "$count" ] || { echo "E: the mirror no longer has $package, and dpkg-repack is missing or has failed"; exit 1; }
-done"#;
+  apt-get -qq -o APT::Sandbox::User=root -o Acquire::Retries=0 download "$package" 2>/dev/null || rm -f ./*.deb
+  [ -n "$(ls)" ] || dpkg-repack --tag=none "$name" >/dev/null || rm -f ./*.deb
+  mv ./*.deb .. 2>/dev/null || true
+done
+cd ..; rm -rf partial"#;
+/// What dpkg knows before an install, in the directory of the saved files.
+pub const SAVE_RECORDS: &str = "dpkg-query --status >status";
 
 /// dpkg-repack packs a configuration file as the admin has edited it. dpkg would then take it for unchanged, and the next
 /// upgrade would replace it. So each gets the checksum back that it had. The first file is the old database.
@@ -28,15 +42,23 @@ is_listing && /^ / {
     if (NR == FNR) known[package, path] = $0; else if ((package, path) in known) $0 = known[package, path]
 }
 NR != FNR { print }"#;
+const CONFIGURE: &str = "dpkg --force-confdef --force-confold --configure --pending || true";
 /// A power cut can leave work that apt refuses to go past. The database is changed in a hook, since apt has the lock then.
-const RESTORE: &str = r#"export saved="$1" checksums="$2" staying="$3"; shift 3
+/// apt takes a package that is named by its file for one that was installed by hand.
+const RESTORE: &str = r#"export old="$1" checksums="$2"; shift 2
 eval "$(apt-config shell database Dir::State::status/f)"; export database
-dpkg --force-confdef --force-confold --configure --pending || true
-for name in $staying; do rm -f "$saved/$name"_*.deb; done
-for file in "$saved"/*.deb; do [ ! -e "$file" ] || set -- "$@" "$file"; done
-[ -s "$saved/status" ] || exec "$@"
-"$@" -o 'DPkg::Post-Invoke::=awk "$checksums" "$saved/status" "$database" >"$database-undo" && sync "$database-undo" && mv "$database-undo" "$database"'
-xargs -r apt-mark auto <"$saved/automatic" >/dev/null || true"#;
+automatic=$(apt-mark showauto)
+"$@" -o 'DPkg::Post-Invoke::=awk "$checksums" "$old" "$database" >"$database-undo" && sync "$database-undo" && mv "$database-undo" "$database"'
+echo "$automatic" | xargs -r apt-mark auto >/dev/null 2>&1 || true"#;
+
+fn restoring(Restore { files, removes, staying, .. }: &Restore) -> Vec<String> {
+    let install = words("-o APT::Sandbox::User=root --allow-downgrades --no-install-recommends install");
+    let files = files.iter().map(|file| file.to_string_lossy().into()).collect();
+    let removed = removes.iter().map(|version| format!("{}-", qualified(version))).collect();
+    // Named, so that apt fails rather than remove them.
+    let kept = staying.iter().map(|version| format!("{}={}", qualified(version), version.number())).collect();
+    [words("apt-get"), words(OPTIONS), install, files, removed, kept].concat()
+}
 
 impl Apt<'_> {
     pub fn save_command(&self, old: &Versions, directory: &Path) -> Vec<String> {
@@ -44,21 +66,46 @@ impl Apt<'_> {
         script(SAVE, &[directory]).into_iter().chain(names).collect()
     }
 
-    pub fn restore_command(&self, directory: &Path, added: &Versions, staying: &Versions) -> Vec<String> {
-        let install = words("-o APT::Sandbox::User=root --allow-downgrades --no-install-recommends install");
-        let removed = added.iter().map(|version| format!("{}-", qualified(version))).collect();
-        // Named, so that apt fails rather than remove them.
-        let kept = staying.iter().map(|version| format!("{}={}", qualified(version), version.number())).collect();
-        let names = staying.iter().map(|version| version.name()).collect::<Vec<_>>().join(" ");
-        [
-            script(RESTORE, &[directory]),
-            vec![OLD_CHECKSUMS.into(), names],
-            words("apt-get"),
-            words(OPTIONS),
-            install,
-            removed,
-            kept,
-        ]
-        .concat()
+    pub fn restore_command(&self, restore: &Restore) -> Result<Vec<String>, Error> {
+        // Never empty, or awk would take the real database for the old one and print nothing.
+        let mut old = String::from("\n");
+        for directory in restore.records.iter().rev() {
+            old += &files::read_text(&directory.join("status"))?.unwrap_or_default();
+            old += "\n";
+        }
+        let old = self.0.write("old-status", &old)?;
+        let steps = script(&format!("{CONFIGURE}\n{RESTORE}"), &[Path::new(&old)]);
+        Ok([steps, vec![OLD_CHECKSUMS.into()], restoring(restore)].concat())
+    }
+
+    /// Fails unless apt would do exactly this.
+    pub async fn try_restore(&self, restore: &Restore, retreat: &Retreat) -> Result<(), Error> {
+        let output = self.0.output("apt-get --simulate", [restoring(restore), words("--simulate")].concat()).await?;
+        let is_meant = |name: &&str| retreat.removes.iter().any(|it| name.split(':').next() == Some(it.name()));
+        let also_removed = few(answers::removed(&output).into_iter().filter(|name| !is_meant(name)));
+        if !also_removed.is_empty() {
+            return Err(format!("apt would remove {also_removed}, which needs the newer version").into());
+        }
+        let installed = answers::simulated(&output, &self.native().await?).unwrap_or_default();
+        let also_installed = few(installed.difference(&retreat.restores));
+        if also_installed.is_empty() { Ok(()) } else { Err(format!("apt would also install {also_installed}").into()) }
+    }
+
+    pub async fn require_whole(&self) -> Result<(), Error> {
+        match answers::half_installed(&self.0.run(words("dpkg --audit")).await?.output) {
+            Some(package) => Err(format!("package {package} is only half installed; run `dpkg --configure -a`").into()),
+            None => Ok(()),
+        }
+    }
+
+    /// What was not yet unpacked when the power went is taken from the set, and from nowhere else.
+    pub fn finish_command(&self, set: &Versions) -> Result<Vec<String>, Error> {
+        let has_set = |list: &Versions| !set.is_empty() && list.is_superset(set);
+        let kept = kept::all(self.0).into_iter().find(|kept| kept.list.as_deref().is_some_and(has_set));
+        let plan = Plan::of(Versions::new(), &kept.map_or(View::Live, |kept| kept.view));
+        let apt_get =
+            self.apt_get(&plan, "apt-install-preferences", &(pins(set, CHOSEN) + &pin("/./:any", "*", NEVER)))?;
+        let steps = script(&format!("{CONFIGURE}\nexec \"$@\""), &[]);
+        Ok([steps, apt_get, words(UNPHASED), words("--no-remove --fix-broken install")].concat())
     }
 }

@@ -1,35 +1,106 @@
-//! The commands for saving old RPMs and restoring them. `dnf history undo` would need the repository to have them still.
+//! The commands for saving old RPMs, for restoring them, and for finishing an install. `dnf history undo` would need the
+//! repository to have them still.
 
 use super::Dnf;
 use crate::{
-    rollout::round::{Version, Versions, View},
-    update::packages::tools::script,
+    rollout::{
+        round::{Retreat, Version, Versions, View, of_package},
+        text::few,
+    },
+    update::{
+        Error,
+        packages::{
+            manager::Restore,
+            tools::{script, words},
+        },
+    },
 };
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
-/// dnf 4 exits 0 as long as it has found one of them.
-const SAVE: &str = r#"cd "$1"; count=$2; shift 2; "$@"
-[ "$(find . -name '*.rpm' | wc -l)" -ge "$count" ] || { echo 'Error: no repository has all of them'; exit 1; }"#;
+/// Each file moves in whole, since this may be stopped.
+const SAVE: &str = r#"rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
+! "$@" || find . -name '*.rpm' -exec mv -t .. {} +
+cd ..; rm -rf partial"#;
+/// The added packages need the new versions, until they are removed in turn. The first argument names those.
+const RESTORE: &str = r#"set -f; added=$1; shift
+[ $# = 0 ] || rpm --upgrade --verbose --oldpackage --replacepkgs --nodeps "$@"
+[ -z "$added" ] || rpm --erase --verbose $added"#;
+const TRY_RESTORE: &str = r#"set -f; added=$1; shift
+[ $# = 0 ] || rpm --upgrade --test --oldpackage --replacepkgs "$@" || echo refused
+[ -z "$added" ] || rpm --erase --test $added || echo refused"#;
+/// Installs the downloaded files again, which also removes the old versions that are left beside them.
+const FINISH: &str = r#"set -f; cache=$1; shift; files=
+for name; do files="$files $(find "$cache" -name "$name" -print -quit)"; done
+exec rpm --upgrade --verbose --replacepkgs --replacefiles $files"#;
+/// What dnf installs beside its other versions, by default.
+const SIDE_BY_SIDE: &str =
+    "kernel installonlypkg(kernel) installonlypkg(kernel-module) installonlypkg(vm) multiversion(kernel)";
 
-/// The added packages need the new versions, until they are removed in turn.
-const RESTORE: &str = r#"cd "$1"; staying=$2; shift 2
-for name in $staying; do find . -name "$name-[0-9]*.rpm" -delete; done
-find . -name '*.rpm' -exec rpm --upgrade --verbose --oldpackage --replacepkgs --nodeps {} +
-[ $# = 0 ] || rpm --erase --verbose "$@""#;
+fn full_name(version: &Version) -> String {
+    format!("{}-{}.{}", version.name(), version.number(), version.architecture())
+}
 
-fn names(versions: &Versions) -> Vec<String> {
-    let name = |version: &Version| format!("{}-{}.{}", version.name(), version.number(), version.architecture());
-    versions.iter().map(name).collect()
+fn with_arguments(steps: &str, Restore { files, removes, .. }: &Restore) -> Vec<String> {
+    let added = removes.iter().map(full_name).collect::<Vec<_>>().join(" ");
+    let files = files.iter().map(|file| file.to_string_lossy().into());
+    script(steps, &[]).into_iter().chain([added]).chain(files).collect()
 }
 
 impl Dnf<'_> {
     pub fn save_command(&self, old: &Versions, directory: &Path) -> Vec<String> {
-        [script(SAVE, &[directory]), vec![old.len().to_string()], self.cached(&View::Live, "download"), names(old)]
-            .concat()
+        // dnf 4 gets what it finds anyway.
+        let download = if self.is_fifth() { "--setopt=skip_unavailable=True download" } else { "download" };
+        [script(SAVE, &[directory]), self.cached(&View::Live, download), old.iter().map(full_name).collect()].concat()
     }
 
-    pub fn restore_command(&self, directory: &Path, added: &Versions, staying: &Versions) -> Vec<String> {
-        let staying = staying.iter().map(|version| version.name()).collect::<Vec<_>>().join(" ");
-        [script(RESTORE, &[directory]), vec![staying], names(added)].concat()
+    pub fn restore_command(&self, restore: &Restore) -> Vec<String> {
+        with_arguments(RESTORE, restore)
+    }
+
+    /// rpm tries each half alone, so what is needed only by a version that leaves is no obstacle.
+    pub async fn try_restore(&self, restore: &Restore, retreat: &Retreat) -> Result<(), Error> {
+        let output = self.0.output("rpm --test", with_arguments(TRY_RESTORE, restore)).await?;
+        let leaves =
+            |line: &&str| retreat.leaves.iter().any(|it| line.ends_with(&format!("(installed) {}", full_name(it))));
+        let reasons: Vec<_> = output.lines().filter(|line| line.starts_with('\t')).collect();
+        match reasons.iter().find(|line| !leaves(line)) {
+            Some(reason) => Err(format!("rpm refuses: {}", reason.trim()).into()),
+            None if reasons.is_empty() && output.lines().any(|line| line == "refused") => {
+                Err(format!("rpm refuses: {}", output.lines().rfind(|line| *line != "refused").unwrap_or_default())
+                    .into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The names of the packages of which several versions may be installed.
+    pub async fn side_by_side(&self) -> Result<BTreeSet<String>, Error> {
+        let query = [
+            words("rpm --query --queryformat"),
+            vec!["=> %{NAME}\\n".into()],
+            words("--whatprovides"),
+            words(SIDE_BY_SIDE),
+        ];
+        // It fails for each of them that nothing provides.
+        let output = self.0.run(query.concat()).await?.output;
+        Ok(output.lines().filter_map(|line| line.strip_prefix("=> ")).map(Into::into).collect())
+    }
+
+    /// rpm adds the new version first and removes the old one last, so an install that was cut short leaves both.
+    pub async fn require_whole(&self) -> Result<(), Error> {
+        let (installed, side_by_side) = (self.inventory().await?.versions(), self.side_by_side().await?);
+        let is_doubled = |it: &&Version| of_package(&installed, it).count() > 1 && !side_by_side.contains(it.name());
+        let doubled: BTreeSet<_> = installed.iter().filter(is_doubled).map(Version::name).collect();
+        if doubled.is_empty() {
+            return Ok(());
+        }
+        Err(format!("package {} is only half installed, in two versions; reinstall the newer", few(doubled)).into())
+    }
+
+    pub async fn finish_command(&self, set: &Versions) -> Result<Vec<String>, Error> {
+        let side_by_side = self.side_by_side().await?;
+        let file = |it: &Version| format!("{}-{}.{}.rpm", it.name(), it.number_without_epoch(), it.architecture());
+        let files = set.iter().filter(|version| !side_by_side.contains(version.name())).map(file);
+        Ok(script(FINISH, &[&self.0.cache()]).into_iter().chain(files).collect())
     }
 }
