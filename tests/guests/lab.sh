@@ -43,7 +43,6 @@ diagnose() {
   guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
   guest sh -c 'cat /proc/uptime; systemctl list-units --all --no-legend "host-upgrader*"; systemctl list-jobs --no-legend
     ps -eo etimes,stat,wchan:14,args --sort -etimes | tail -n 8 | cut -c 1-150' </dev/null >&2
-} ]] || guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
 }
 
 # spawn NAME COMMAND...: killed outright when the lab ends, since an API server takes a minute to stop.

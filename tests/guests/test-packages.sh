@@ -10,9 +10,9 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
 . "$here/loaders.sh"
 . "$here/groups/boots.sh"
-[[ -n ${LAB_IMAGE:-} || " $* " != *' apt-undo '* ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
-[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub|grub-bls|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
-[[ -n ${LAB_IMAGE:-} || " $* " != *' grub-bls '* ]] || LAB_NEW_GRUB=$(fetch_new_grub)
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (deb|apt-undo|apt-back)\  ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub[a-z0-9-]*|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ grub-(bls|rhel8|osbuild)\  ]] || LAB_NEW_GRUB=$(fetch_new_grub)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' evidence '* ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
 export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
@@ -22,7 +22,7 @@ if (($# == 0)); then
   # What a group says of its failure comes last, so that it is not lost among the lines of the others.
   failures=$(mktemp -d)
   # shellcheck disable=SC2016
-  printf '%s\n' {dnf,dnf5,apt}-fixes {dnf,dnf5,apt}-{rounds,undo,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt disk sysext ansible |
+  printf '%s\n' {dnf,dnf5,apt}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt disk sysext ansible |
     xargs --max-procs 3 --max-args 1 bash -c '"$0" "$2" 2>"$1/$2" && rm "$1/$2" && echo "$2 took $SECONDS s"' "$0" "$failures" || true
   find "$failures" -type f -exec cat {} \; -printf 'FAILED: %f\n' >&2
   exec rmdir "$failures"
@@ -122,6 +122,7 @@ comes_back() {
 . "$here/groups/rings.sh"
 . "$here/groups/report.sh"
 . "$here/groups/undo.sh"
+. "$here/groups/back.sh"
 . "$here/groups/evidence.sh"
 
 start_control_plane serviceaccount,disruption

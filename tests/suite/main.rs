@@ -38,3 +38,4 @@ mod steering;
 mod surge;
 mod tools;
 mod views;
+mod way_back;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::rollout::{
     cluster::Pod,
-    node::{REPLACED, Stage},
+    node::{REPLACED, Stage, Turn},
     observe::Facts,
     policy::{Policy, Published},
     target::Kind,
@@ -158,10 +158,10 @@ impl Rollout {
             world.lease.pause = None;
             world.control_until_at_rest();
             world.resume();
-            let is_going_back = world.is_going_back();
-            if is_going_back && world.record().holders.is_empty() {
-                // The admin gives the order again if it has failed.
-                world.record_mut().failed.retain(|ban| !ban.update.is_revert());
+            let is_going_back = world.orders.revert.is_some();
+            if let Some(order) = world.orders.revert.clone() {
+                // The admin gives the order again if it has failed, or its ban is lost.
+                world.record_mut().ban_reverted(&order);
             } else if quality == Quality::Good && world.record().holders.is_empty() {
                 world.may_lose_proofs |= !world.record().failed.is_empty() || !world.record().unbooted.is_empty();
                 if !world.record().failed.is_empty() {
@@ -190,8 +190,11 @@ impl Rollout {
             let is_harmed = |host: &Host| match quality {
                 Quality::NeverReady => host.runs_new() && host.is_released,
                 Quality::FailsToInstall => host.software == Software::HalfInstalled && host.node.cordoned,
-                // Without its disk, it does not know that it has a way back.
-                Quality::NoNetwork => host.runs_new() && host.state.turn.as_ref().is_none_or(|turn| turn.unverified),
+                // There is no way back without its disk, or from the packages of an earlier turn.
+                Quality::NoNetwork => {
+                    let has_none = |turn: &Turn| turn.unverified || turn.previous.is_none() && turn.installed.is_none();
+                    host.runs_new() && host.state.turn.as_ref().is_none_or(has_none)
+                }
                 Quality::Good | Quality::FallsBack => false,
             };
             let is_where_it_should_be = |host: &Host| match is_going_back {

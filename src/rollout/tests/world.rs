@@ -245,10 +245,6 @@ impl World {
         Arc::make_mut(&mut self.orders).revert = Some(order);
     }
 
-    pub fn is_going_back(&self) -> bool {
-        self.orders.revert.as_ref().is_some_and(|order| self.record().has_ban_of(order))
-    }
-
     pub fn is_cut_off(&self, index: usize) -> bool {
         self.is_api_down || self.quality == Quality::NoNetwork && self.hosts[index].runs_new()
     }
@@ -384,7 +380,7 @@ impl World {
                     unit.take_if(|(_, result)| result.is_some() && is_installing(state) && !is_installing(&next));
                     let hands_over = next.stage() == Some(&Stage::Maintaining { has_pods: false })
                         && matches!(state.stage(), Some(Stage::Draining { .. }));
-                    let is_excused = state.excused != next.excused;
+                    let is_excused = state.turn.is_none() && next.turn.is_some() && next.excused.is_some();
                     *state = *next;
                     self.hosts[index].reboots *= u8::from(!is_excused);
                     if hands_over {

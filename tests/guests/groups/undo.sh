@@ -122,11 +122,14 @@ removing_the_package_restores_the_loader_even_on_a_failed_node() {
   [[ $(guest cat /boot/grub/custom.cfg </dev/null) == 'set an_admins_own=line' ]]
 }
 
+add_dpkg_repack() {
+  local file
+  for file in "$LAB_EXTRAS"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
+}
+
 check_undo() {
   one_host_with a b libc6-lab
-  if [[ $manager == apt ]]; then
-    for file in "$LAB_EXTRAS"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
-  fi
+  [[ $manager != apt ]] || add_dpkg_repack
   printf '%s\n' "update.source = \"${manager%5}\"" 'health = { rollback = true, settle = "6s", timeout = "10s" }' |
     put /etc/host-upgrader.d/test.toml
   [[ $manager != apt ]] || check doctor_and_plan_say_where_a_kernel_cannot_boot_once

@@ -20,6 +20,7 @@ on_both!(crate::lab::ostree::StandIn, crate::lab::ostree::Real:
     an_admins_rollback_is_booted_and_not_undone,
     an_unhealthy_release_is_rolled_back_if_asked_and_the_pool_still_halts,
     ending_a_pause_lets_a_failed_node_go_back,
+    a_revert_boots_the_deployment_before_and_a_retry_the_release_again,
     a_dead_server_is_named_and_changes_nothing,
     the_daemon_can_take_its_idle_exit,
 );
@@ -163,6 +164,21 @@ fn an_unhealthy_release_is_rolled_back_if_asked_and_the_pool_still_halts<O: Ostr
     assert_eq!(O::deployments(&host), ["1.0 booted", "2.0"]);
     lab.admin(&["resume", "--retry"]);
     assert_eq!(host.finishes(3).version(), "2.0");
+}
+
+fn a_revert_boots_the_deployment_before_and_a_retry_the_release_again<O: Ostree>() {
+    let (lab, servers) = (Lab::new(), O::new());
+    servers.publish(&Place::STOCK.release("1.0"));
+    let host = servers.install(Place::STOCK, Some(&lab));
+    servers.publish(&Place::STOCK.release("2.0"));
+    host.configure("reboot.max-per-day = 9");
+    host.start().finishes(1);
+    lab.shows(&["revert", "--reason", "slow"], "go back to 1.0");
+    lab.admin(&["revert", "--reason", "slow", "--yes"]).expect(0, "would go back from 2.0");
+    checks(host.waits_for("an admin has reverted 2.0 (slow)"));
+    assert_eq!(O::deployments(&host), ["1.0 booted", "2.0"]);
+    lab.admin(&["resume", "--retry"]).expect(0, "Ended the order");
+    assert_eq!(turns(host.finishes(3)), ["2.0 upgraded", "going back from 2.0 fell-back", "2.0 upgraded"]);
 }
 
 fn ending_a_pause_lets_a_failed_node_go_back<O: Ostree>() {

@@ -39,6 +39,8 @@ pub struct Inner {
     pub omaha: Option<Omaha>,
     /// The release that update_engine has installed.
     pub next_boot: Option<String>,
+    /// The one that it ran before the last.
+    pub left_behind: Option<String>,
     /// On a host with rpm-ostree.
     pub sysroot: Option<Sysroot>,
     /// What `journalctl` prints.
@@ -138,11 +140,15 @@ impl Machine {
 
     pub fn boot(&self) {
         self.lock().next_boot.take_if(|_| self.root.join(super::flatcar::SET_ASIDE).exists());
+        if self.root.join(super::flatcar::OTHER_IS_FIRST).exists() {
+            let mut inner = self.lock();
+            inner.next_boot = inner.left_behind.take();
+        }
         fs::remove_dir_all(self.root.join("run")).ok();
         fs::create_dir_all(self.root.join("run")).unwrap();
         let mut inner = self.lock();
         if let Some(next) = inner.next_boot.take().filter(|next| Some(next) != inner.broken_release.as_ref()) {
-            inner.version = next;
+            inner.left_behind = Some(std::mem::replace(&mut inner.version, next));
         }
         if let Some(sysroot) = &mut inner.sysroot {
             let journal = sysroot.boot(self);

@@ -4,6 +4,7 @@ use crate::rollout::{
     machine::{Flow, Pass},
     node::{BEING_DELETED, ready_in},
     pool::{Holder, stagger},
+    source::Offer,
     status::{Topic, Wait},
     time::{after, fraction, show_instant},
     view::SLOW_POLL,
@@ -17,6 +18,10 @@ impl Pass<'_> {
         // A failed node that was released and then lost its state has only its cordon to show for that.
         if let Some(problem) = ready_in(node, &self.identity.boot).err().filter(|_| node.cordoned_by_us()) {
             return self.wait(Wait::Health(problem));
+        }
+        // A package source has no answer while a package is half installed.
+        if node.cordoned_by_us() && self.has_packages() && self.inputs.offer == Offer::Unknown {
+            return self.wait(Wait::Source);
         }
         // The same goes for one in maintenance, which keeps its cordon until its next turn.
         let stays_out = node.cordoned_by_us() && node.maintenance().is_some();

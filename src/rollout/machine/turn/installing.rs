@@ -49,10 +49,10 @@ impl Pass<'_> {
         self.run_job(Job::Finish(turn.list.clone())).map(Some)
     }
 
-    /// After an admin's work, or their word that a failure is over. Any other outcome has just been checked.
+    /// Only an install that this turn has seen succeed needs no look.
     pub fn require_whole_packages(&mut self, turn: &Turn, slot_status: SlotStatus, outcome: &Outcome) -> Flow<()> {
-        let has_failed = turn.installed.is_some() && matches!(outcome, Outcome::Failed { .. });
-        let may_be_half = has_failed || turn.work.update == Update::Maintenance;
+        let is_in_doubt = turn.installed.is_some() && (*outcome != Outcome::Upgraded || turn.unverified);
+        let may_be_half = is_in_doubt || turn.work.update == Update::Maintenance;
         if !(may_be_half && self.has_packages() && self.node()?.cordoned_by_us()) {
             return Ok(());
         }

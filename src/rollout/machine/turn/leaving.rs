@@ -80,14 +80,10 @@ impl Pass<'_> {
                 state.replaced = Some(Replaced { release, label, by: turn.work.id.clone(), at: self.now.shared() });
             }
             Update::Revert(Reversal::Release) if !self.runs_previous(turn)? => {
-                let record = self.pool_record()?;
-                let bans_lifted = record.map_or(0, |record| record.bans_lifted);
-                if record.is_some_and(|record| record.failed.iter().any(|ban| ban.update == release)) {
-                    let pool = turn.pool.clone();
-                    state.local_ban = Some(LocalBan { update: release, bans_lifted, pool, reason: None, list: None });
-                } else {
-                    state.retry = Some(release);
-                }
+                // The count is from before the turn, since an admin may have lifted the ban meanwhile.
+                let bans_lifted = state.pool_bans.as_ref().map_or(0, |known| known.bans_lifted);
+                let pool = turn.pool.clone();
+                state.local_ban = Some(LocalBan { update: release, bans_lifted, pool, reason: None, list: None });
                 (state.replaced, state.last_check) = (None, None);
             }
             _ => {}

@@ -11,6 +11,27 @@ use super::{AnyHost, Host, Lab, eventually};
 /// While it exists, the stand-in's running partition is the first to boot.
 pub const SET_ASIDE: &str = "run/lab-set-aside";
 
+/// While it exists, the other one is.
+pub const OTHER_IS_FIRST: &str = "run/lab-other-is-first";
+
+fn add_program(host: &Host, path: &str, script: &str) {
+    host.write(path, &format!("#!/bin/sh\n{script}\n"));
+    std::fs::set_permissions(host.root.join(path), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+/// Gives a stand-in the programs that change its partition table. It always runs from the first partition.
+pub fn with_partitions(host: Host) -> Host {
+    let [set_aside, other] = [SET_ASIDE, OTHER_IS_FIRST].map(|file| host.root.join(file).display().to_string());
+    add_program(&host, "usr/sbin/flatcar-setgoodroot", &format!("touch {set_aside}"));
+    add_program(&host, "usr/bin/rootdev", "[ \"$*\" = '-s /usr' ] && echo /dev/vda3");
+    let cgpt = format!(
+        "case $* in 'find -t flatcar-usr') printf '/dev/vda%s\\n' 3 4 ;; 'add -S0 -T1 /dev/vda4') ;; \
+         'prioritize /dev/vda4') touch {other} ;; *) exit 1 ;; esac"
+    );
+    add_program(&host, "usr/bin/cgpt", &cgpt);
+    host
+}
+
 pub trait Flatcar: Sized {
     type Host: AnyHost;
 
@@ -37,10 +58,7 @@ impl Flatcar for StandIn {
     fn install(&self, lab: Option<&Lab>) -> Host {
         let host = lab.map_or_else(|| Host::alone(""), |lab| lab.host(""));
         host.set(|machine| machine.omaha = Some(self.0.clone()));
-        let script = "usr/sbin/flatcar-setgoodroot";
-        host.write(script, &format!("#!/bin/sh\ntouch {}\n", host.root.join(SET_ASIDE).display()));
-        std::fs::set_permissions(host.root.join(script), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-        host
+        with_partitions(host)
     }
 
     fn update_unasked(host: &Host) {

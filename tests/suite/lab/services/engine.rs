@@ -46,6 +46,7 @@ fn check(machine: &Machine) -> Vec<(&'static str, String)> {
         Answer::Update(payload) => payload,
     };
     machine.lock().next_boot = None;
+    machine.lock().left_behind = None;
     prefer("update-check-response-hash", "hash");
     omaha.hear(&machine.name, Event::DownloadStarted);
     let steps = |names: &[&'static str]| names.iter().map(|name| (*name, payload.claimed.clone())).collect::<Vec<_>>();
