@@ -13,14 +13,14 @@ use crate::{
     kube::cluster::Cluster,
     report::{
         pool::PoolView,
-        ways_back::{Action, NodeWays, newest_named},
+        ways_back::{Action, NodeWays, newest},
     },
     rollout::{
         format::encode,
-        pool::{FollowsLabel, REVERT, Record, Round, RoundStatus},
-        round::{List, Revert, Role, Unwanted, Versions},
+        pool::{FollowsLabel, REVERT, Round, RoundStatus},
+        round::{List, Revert, Role, Unwanted, Version, Versions, of_package},
         status::Wait,
-        text::{few, one_line},
+        text::{few, matches_any, one_line},
     },
 };
 use std::time::Duration;
@@ -40,14 +40,7 @@ pub async fn run(context: &Context, wanted: Option<Wanted>) -> Outcome {
     let pool = pool_to_steer(&cluster).await?;
     let Some((wanted, reason)) = wanted.zip(reason) else { return cancel(context, &cluster, &pool).await };
     let globs: Vec<_> = wanted.packages.into_iter().map(|glob| glob.0).collect();
-    let mut nodes = Vec::new();
-    let from = match &globs[..] {
-        [] => last_round(&cluster, &*cluster.record().await?).await?,
-        globs => {
-            cluster.each_pool_node(|node| nodes.push(NodeWays::of(&node, cluster.now()).only_named(globs))).await?;
-            named(&nodes, globs)?
-        }
-    };
+    let from = if globs.is_empty() { last_round(&cluster).await? } else { named(&cluster, &pool, &globs).await? };
     let mut actions = Vec::new();
     cluster
         .each_pool_node(|node| actions.push((NodeWays::of(&node, cluster.now()).action(&node, &from), node.name)))
@@ -111,7 +104,8 @@ async fn cancel(context: &Context, cluster: &Cluster, pool: &PoolView) -> Outcom
 }
 
 /// A round that has been reverted counts from then, so that the command never goes further back by being repeated.
-async fn last_round(cluster: &Cluster, record: &Record) -> Result<Unwanted, Failure> {
+async fn last_round(cluster: &Cluster) -> Result<Unwanted, Failure> {
+    let record = cluster.record().await?;
     let date = |round: &Round<'_>| match round.status {
         RoundStatus::Failed(ban) if ban.reverted.is_some() => ban.reverted,
         _ => round.start.map(|start| start.began),
@@ -129,8 +123,21 @@ async fn last_round(cluster: &Cluster, record: &Record) -> Result<Unwanted, Fail
     }
 }
 
-fn named(nodes: &[NodeWays], globs: &[String]) -> Result<Unwanted, Failure> {
-    let versions = newest_named(nodes, globs);
+async fn named(cluster: &Cluster, pool: &PoolView, globs: &[String]) -> Result<Unwanted, Failure> {
+    let mut nodes = Vec::new();
+    cluster.each_pool_node(|node| nodes.push(NodeWays::of(&node, cluster.now()).named(globs))).await?;
+    let mut versions = newest(&nodes);
+    if nodes.iter().any(|node| node.is_partial) {
+        // The newest round comes first.
+        let listed = pool.rounds.iter().flat_map(|round| &round.versions).filter(|it| matches_any(globs, &it.name));
+        for version in listed.filter_map(|it| Version::new(&it.name, &it.architecture, &it.version)) {
+            if of_package(&versions, &version).next().is_none() {
+                versions.insert(version);
+            }
+        }
+        let why = "the nodes have more packages than they can list, so name each package, and not its source";
+        output::complain("warning", why);
+    }
     if versions.is_empty() {
         return Err(Failure::Other(format!(
             "no node can go back from {}: none reports such an install in the last 14 days, and shim and GRUB never go back",

@@ -223,6 +223,7 @@ pub async fn ask(
         }
         Query::RunningHook => Fact::Hook(host.running_hook().await.map_err(update::Error::Bus)?),
         Query::ConfigurationMistake => Fact::Reason(configuration_mistake(origin, running, cluster().ok()).await),
+        Query::Saved(turn) => Fact::Answer(source.packages().is_ok_and(|packages| packages.has_saved(*turn))),
         Query::Installing(turn) => Fact::Answer(update::has_install(&host.systemd, *turn).await?),
     })
 }

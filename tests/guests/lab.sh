@@ -29,9 +29,9 @@ enter_lab() {
 }
 
 leave_lab() {
-  local status=$? command=$BASH_COMMAND
+  local status=$?
   trap '' INT TERM
-  ((status == 0)) || { diagnose || true; echo "${LAB_CHECK:-The lab} ended with status $status at: $command" >&2; }
+  ((status == 0)) || { diagnose || true; echo "Status $status in ${FUNCNAME[*]:1}, called from lines ${BASH_LINENO[*]:1}" >&2; }
   kill "${pids[@]}" 2>/dev/null || true
   wait
   rm -rf --one-file-system "$run"

@@ -43,7 +43,6 @@ SCRIPT
   guest systemctl --quiet enable initrd-fallback
   install_grub "$1"
 }
-}
 
 install_systemd-boot() {
   put /etc/kernel/cmdline <<<"root=/dev/vda rw $1"

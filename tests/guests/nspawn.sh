@@ -21,7 +21,8 @@ finish() {
 trap finish EXIT
 trap exit TERM INT
 while true; do
-  "$(dirname "$0")/boot.sh" --boot --directory "$2/root" --machine "node$1" --network-namespace-path /run/netns/guest &
+  "$(dirname "$0")/boot.sh" --boot --directory "$2/root" --machine "node$1" --network-namespace-path /run/netns/guest \
+    --capability CAP_NET_ADMIN &
   status=0
   wait $! || status=$?
   ((status == 133)) || exit "$status"

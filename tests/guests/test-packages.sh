@@ -35,7 +35,6 @@ passed=0 booted=0 guests=()
 
 check() {
   echo "$group: ${1//_/ }"
-  LAB_CHECK=$1
   "$1"
   passed=$((passed + 1))
 }

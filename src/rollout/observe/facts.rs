@@ -70,6 +70,8 @@ pub enum Query {
     ConfigurationMistake,
     /// Has the turn that began then started its install?
     Installing(Timestamp),
+    /// Are the packages saved that its install has replaced?
+    Saved(Timestamp),
 }
 
 /// A network or block volume that the kubelet has mounted.
@@ -102,6 +104,7 @@ impl Query {
                 | Self::RunningHook
                 | Self::ConfigurationMistake
                 | Self::Installing(_)
+                | Self::Saved(_)
         )
     }
 }

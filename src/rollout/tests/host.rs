@@ -62,6 +62,8 @@ pub struct Host {
     pub mounts: Vec<Mount>,
     pub configuration_mistake: Option<String>,
     pub kernel_lacks: Option<String>,
+    /// The files that an undo needs.
+    pub has_saved: bool,
     pub signals: Signals,
     pub slices: Option<Devices>,
     pub power: Power,
@@ -115,6 +117,7 @@ impl Host {
             mounts: Vec::new(),
             configuration_mistake: None,
             kernel_lacks: None,
+            has_saved: true,
             signals: Signals::default(),
             slices: None,
             power: Power::Up,

@@ -117,8 +117,7 @@ fn a_node_that_is_cut_off_goes_back_once_and_the_update_stops_there() {
 #[test]
 fn an_outage_at_any_moment_costs_at_most_one_way_back() {
     let settings = &[ROLLBACK, "reboot.max-per-day = 9"];
-    let outage =
-        Search { nodes: 1, faults: 0, settings, orders: &[Order::Outage, Order::OutageEnds], ..SEARCH };
+    let outage = Search { nodes: 1, faults: 0, settings, orders: &[Order::Outage, Order::OutageEnds], ..SEARCH };
     for kind in [Kind::LockedRelease, Kind::Packages, Kind::LivePackages] {
         Search { kind, ..outage.clone() }.check();
     }

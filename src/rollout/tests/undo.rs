@@ -298,6 +298,16 @@ fn an_update_is_excused_by_an_outage_only_once() {
 }
 
 #[test]
+fn a_node_with_no_sure_way_back_waits_out_an_outage_and_fails_nothing() {
+    let mut run = Run::of(World::offering(Kind::Packages, 2, Quality::Good));
+    run.until_updated();
+    (run.world.is_api_down, run.world.hosts[0].has_saved) = (true, false);
+    assert_eq!(run.end(), ("api", false, false, 1));
+    run.world.is_api_down = false;
+    assert_eq!(run.end(), ("idle", true, false, 1));
+}
+
+#[test]
 fn a_node_that_has_reached_the_api_since_its_update_waits_out_an_outage() {
     let mut run = Run::of(World::offering(Kind::LockedRelease, 2, Quality::NeverReady));
     run.until_updated();
@@ -308,8 +318,10 @@ fn a_node_that_has_reached_the_api_since_its_update_waits_out_an_outage() {
 
 #[test]
 fn a_package_that_a_power_cut_has_left_half_installed_is_undone_or_keeps_the_node_out() {
-    for (settings, is_back) in [("health.rollback = true", true), ("", false)] {
-        let mut run = Run { settings, ..Run::of(World::offering(Kind::Packages, 2, Quality::FailsToInstall)) };
+    for (kind, settings, is_back) in
+        [(Kind::Packages, "health.rollback = true", true), (Kind::Packages, "", false), (Kind::LivePackages, "", false)]
+    {
+        let mut run = Run { settings, ..Run::of(World::offering(kind, 2, Quality::FailsToInstall)) };
         run.step();
         run.world.hosts[0].end_unit(Quality::FailsToInstall, at(START, MINUTE));
         run.boot();

@@ -285,6 +285,7 @@ impl World {
             Query::Pods => Fact::Pods(host.pods.clone()),
             Query::ApiReady | Query::HasPeers => Fact::Answer(true),
             Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((JobId::Install, _)))),
+            Query::Saved(_) => Fact::Answer(host.has_saved),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
             }

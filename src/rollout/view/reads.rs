@@ -63,6 +63,7 @@ reads! {
     staged_now() -> Offer = Query::Staged => Staged;
     running_hook() -> Option<Hook> = Query::RunningHook => Hook;
     configuration_mistake() -> Option<String> = Query::ConfigurationMistake => Reason;
+    has_saved_packages(turn: Timestamp) -> bool = Query::Saved(turn) => Answer;
     install_under_way(turn: Timestamp) -> bool = Query::Installing(turn) => Answer;
 }
 

@@ -174,10 +174,14 @@ impl<'a> View<'a> {
 
     /// Whether the reboot that an install calls for may follow in the same turn. If not, it gets a turn of its own.
     pub fn may_go_on_to_boot(&self, turn: &Turn, reboot: &Target) -> Read<bool> {
+        if turn.work.is_revert() {
+            // What is waived for a revert must not let a new kernel through.
+            return Ok(reboot.update != Update::Kernel);
+        }
         let Some(record) = self.pool_record()? else { return Ok(true) };
         let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));
         if reboot.update != Update::Kernel {
-            return Ok(me.target.is_revert() || goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
+            return Ok(goes_alone || record.proof_for(me).is_some_and(|proof| proof.booted));
         }
         let waivers = self.waivers(reboot)?;
         let machine = self.machine_kind(self.node()?);

@@ -1,6 +1,8 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
-use super::{CHANGED, Packages, Surveyed, inventory::Inventory, manager::Purpose, reboot, room, tools::Tools};
+use super::{
+    CHANGED, Packages, Surveyed, inventory::Inventory, manager::Purpose, reboot, room, saved::Saved, tools::Tools,
+};
 use crate::{
     base::secret::without_secrets,
     host::{
@@ -22,6 +24,8 @@ pub const INSTALL: &str = "install";
 /// Names the turn that started the install.
 const INSTALL_OWNER: &str = "install-owner";
 const INSTALL_LIST: &str = "install-list";
+/// The ids of the reboots that were due before a revert.
+const REBOOTS_BEFORE: &str = "reboots-before";
 const INVENTORY: &str = "inventory";
 
 /// An install that needs only to be started.
@@ -44,6 +48,8 @@ impl Packages {
         let prepared = match surveyed.revert.as_ref().filter(|planned| planned.target.id == install.target.id) {
             Some(planned) => {
                 self.note_expected(&planned.retreat.restores)?;
+                let due = reboot::targets(&self.tools, &surveyed.reboots)?;
+                self.tools.write(REBOOTS_BEFORE, &due.iter().map(|it| format!("{}\n", it.id)).collect::<String>())?;
                 self.prepare_revert(planned).await.map(|command| (command, planned.old_kernel.clone()))
             }
             None => self.prepare_upgrade(install, surveyed, &inventory).await.map(|command| (command, None)),
@@ -78,13 +84,12 @@ impl Packages {
         no_room().map_or(Ok(()), Err)?;
         let mut lack = self.save_before(list, inventory, *turn).await.err().map(|error| error.to_string());
         if *keeps_way_back && lack.is_none() {
-            let missing = few(self.complete_saved(list, &inventory.versions()).await?);
-            lack = (!missing.is_empty()).then(|| format!("no file of {missing} can be had"));
+            self.complete_saved(list, &inventory.versions()).await?;
+            self.make_room(room::growth(&download)).await?;
+            no_room().map_or(Ok(()), Err)?;
         }
-        if let Some(why) = no_room() {
-            self.make_room().await?;
-            lack = Some(why);
-        }
+        let missing = few(self.last_saved().iter().flat_map(Saved::missing));
+        lack = lack.or((!missing.is_empty()).then(|| format!("no file of {missing} could be kept")));
         lack.inspect(|why| tracing::warn!("Installing {target} cannot be undone: {why}"));
         self.keep_running_kernel(install).await?;
         manager.command(plan, Purpose::Install)
@@ -155,7 +160,11 @@ impl Packages {
         }
         reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
-        Ok(Done::Installed { changed, changes, reboot: reboot::targets(&self.tools, &asked).unwrap_or_default() })
+        let mut reboot = reboot::targets(&self.tools, &asked).unwrap_or_default();
+        if target.is_revert() {
+            reboot = reboot::after_revert(&self.tools, reboot, &self.tools.note(REBOOTS_BEFORE).unwrap_or_default());
+        }
+        Ok(Done::Installed { changed, changes, reboot })
     }
 
     /// The lines of a failed install that best say why, so that nobody has to log in to read them.

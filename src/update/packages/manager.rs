@@ -27,6 +27,8 @@ pub struct Restore {
     pub removes: Versions,
     /// These keep their versions.
     pub staying: Versions,
+    /// The names of the packages that the host had before, and has no longer.
+    pub gone: BTreeSet<String>,
     /// The directories in which `records_script` ran before each of the installs, the newest first.
     pub records: Vec<PathBuf>,
 }

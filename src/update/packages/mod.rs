@@ -24,6 +24,7 @@ use crate::{
     base::{clock, settings::UpdateSettings},
     host::{Host, file_watch, files},
     rollout::{
+        names::TargetId,
         round::{
             Choice, Held, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Role, Scheme,
             Settings, Versions, View, resolution,
@@ -78,13 +79,15 @@ pub struct Packages {
     /// Held while any command runs.
     survey: Mutex<Option<Surveyed>>,
     prepared: Cell<Option<Prepared>>,
+    /// The set for which the old versions have been fetched since the last check.
+    saved_for: Cell<Option<TargetId>>,
     fixes: Cell<(Versions, Fixes)>,
 }
 
 impl Packages {
     pub fn new(host: Host, settings: UpdateSettings, scheme: Scheme) -> Self {
-        let (guide, survey, prepared, fixes, lot) = Default::default();
-        Self { tools: Tools { host, settings, lot }, scheme, guide, survey, prepared, fixes }
+        let (guide, survey, prepared, saved_for, fixes, lot) = Default::default();
+        Self { tools: Tools { host, settings, lot }, scheme, guide, survey, prepared, saved_for, fixes }
     }
 
     fn manager(&self) -> Manager<'_> {
@@ -109,8 +112,8 @@ impl Packages {
         let settings = Settings { rules, exclude, scheme: self.scheme };
         let mut survey = resolution::resolve(&self.manager(), settings, guide.as_ref(), clock::wall()).await?;
         let choice = Arc::make_mut(&mut survey.choice);
-        if guide.is_some() {
-            self.keep_replaced(choice, survey.growth).await;
+        if let Some(guide) = &guide {
+            self.keep_replaced(guide, choice, survey.growth).await;
         }
         choice.ways_back = self.ways_back(choice);
         let revert = if let Some(guide) = &guide { self.plan_revert(guide, choice).await? } else { None };
@@ -123,10 +126,10 @@ impl Packages {
     }
 
     /// A failure costs only the way back, and `revert` then says so.
-    async fn keep_replaced(&self, Choice { list, installed, .. }: &Choice, growth: u64) {
+    async fn keep_replaced(&self, guide: &KnownRounds, Choice { list, installed, .. }: &Choice, growth: u64) {
         let mut kept = self.save_ahead(list.as_ref(), installed).await;
-        if list.is_some() && room::is_short_where_we_save(&self.tools.host.places, growth) {
-            kept = self.make_room().await;
+        if list.is_some() && guide.revert.is_none() {
+            kept = kept.and(self.make_room(growth).await);
         }
         kept.inspect_err(|error| tracing::warn!("Cannot keep the packages that an install would replace: {error}"))
             .ok();
@@ -250,6 +253,9 @@ impl Packages {
         // The next check tries again.
         self.prune_saved().await.ok();
         let refreshed = self.manager().refresh().await;
+        if refreshed.is_ok() {
+            self.saved_for.take();
+        }
         let mut surveyed = self.take_survey().await;
         if let (Ok(()), Ok(surveyed)) = (&refreshed, &mut surveyed) {
             self.look_up_held(surveyed).await;

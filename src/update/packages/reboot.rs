@@ -9,22 +9,23 @@ use crate::{
     rollout::{
         names::TargetId,
         round::{Change, Role, is_kernel},
-        target::{Kind, Target},
+        target::{Kind, Target, Update},
         text::few,
     },
-    update::{Error, container, sentinel},
+    update::{Error, boot, container, sentinel},
 };
 use std::collections::BTreeSet;
 
 /// What our installs in this boot have left to restart, each with the name of its note. What someone else installs is
 /// theirs to restart.
 const NEED_A_BOOT: [(&[Role], &str, &str); 4] = [
-    (&[], REMOVED_KERNEL, "the kernel that runs has been removed"),
+    (&[], REMOVED_KERNEL, KERNEL_IS_GONE),
     (&[Role::Driver], "updated-drivers", "updated drivers"),
     (&[Role::SignedLoader, Role::BootFile], "updated-boot-files", "updated boot files"),
     (&[Role::Runtime], "updated-runtime", "a runtime that no test container can try"),
 ];
 const REMOVED_KERNEL: &str = "removed-kernel";
+const KERNEL_IS_GONE: &str = "the kernel that runs has been removed";
 const SERVICES_NOTE: &str = "stale-services";
 const ANY: &str = "*";
 /// Prints the control group of each process that runs code from a file that has been replaced.
@@ -55,6 +56,17 @@ pub fn note_revert(tools: &Tools, changes: &[Change]) -> Result<(), Error> {
     let gone =
         kernel::running(places).filter(|running| has_removed_one && !kernel::installed(places).contains(running));
     add_to(tools, REMOVED_KERNEL, gone)
+}
+
+/// Of `all`, the reboots that a revert has called for. One that was due `before` keeps its own turn and its window, and
+/// so does any that would start a newer kernel.
+pub fn after_revert(tools: &Tools, mut all: Vec<Target>, before: &str) -> Vec<Target> {
+    let has_new_default = all.iter().any(|it| it.update == Update::Kernel) && !boot::is_held(&tools.host.places);
+    all.retain(|it| match it.id == TargetId::of_reboot(KERNEL_IS_GONE) {
+        true => true,
+        false => it.update != Update::Kernel && !has_new_default && before.lines().all(|id| id != &*it.id),
+    });
+    all
 }
 
 /// Those that only a command can find.

@@ -67,7 +67,7 @@ impl Packages {
         }
         let why = match Retreat::plan(list, &choice.ways_back) {
             Ok(retreat) if retreat.is_empty() => NOT_OURS.into(),
-            Ok(retreat) => match self.try_out(order, retreat, guide).await {
+            Ok(retreat) => match self.try_out(order, retreat, guide, &choice.installed).await {
                 Ok(planned) => return Ok(Some(planned)),
                 Err(busy @ Error::Busy(_)) => return Err(busy),
                 Err(error) => format!("{:.300}", one_line(&error.to_string())),
@@ -79,7 +79,13 @@ impl Packages {
         Ok(None)
     }
 
-    async fn try_out(&self, order: &Revert, retreat: Retreat, guide: &KnownRounds) -> Result<PlannedRevert, Error> {
+    async fn try_out(
+        &self,
+        order: &Revert,
+        retreat: Retreat,
+        guide: &KnownRounds,
+        installed: &Versions,
+    ) -> Result<PlannedRevert, Error> {
         let host = &self.tools.host;
         let is_banned = |old: &&Version| {
             self.tools.settings.rules.against(old) == Some(Reason::Banned) || guide.failures().any(|it| it.covers(old))
@@ -96,9 +102,14 @@ impl Packages {
             if removed.any(|version| running.as_ref().is_some_and(|running| belongs_to_kernel(version, running))) {
                 old_kernel = old_kernel.or(Some(saved.kernel.clone().ok_or("the kernel that ran before is unknown")?));
             }
+            let gone = saved.before.iter().filter(|old| of_package(installed, old).next().is_none());
+            restore.gone.extend(gone.map(|old| old.name().into()));
             restore.records.push(saved.directory);
         }
         if let Some(release) = &old_kernel {
+            if retreat.removes.iter().any(|version| belongs_to_kernel(version, release)) {
+                return Err(format!("the kernel before, {release}, would be removed too").into());
+            }
             boot::needs::lacks(host, release).await.map_or(Ok(()), Err)?;
         }
         self.require_room(&retreat, &restore)?;

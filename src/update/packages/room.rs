@@ -31,10 +31,16 @@ fn kernel_size(places: &Places) -> u64 {
     largest("vmlinuz-") + largest("initr")
 }
 
-/// The install lacks room on the file system that has our saved packages.
-pub fn is_short_where_we_save(places: &Places, growth: u64) -> bool {
+fn free_in(places: &Places, place: &str) -> Option<u64> {
+    let disk = nix::sys::statvfs::statvfs(&places.root.join(place)).ok()?;
+    Some(disk.blocks_free().saturating_mul(disk.fragment_size()))
+}
+
+/// How many bytes the install lacks on the file system that has our saved packages.
+pub fn shortage_where_we_save(places: &Places, growth: u64) -> u64 {
     let device = |place: &str| places.root.join(place).metadata().ok().map(|place| place.dev());
-    problem(places, &Versions::new(), if device("usr") == device("var") { growth } else { 0 }).is_some()
+    let needed = SPARE + if device("usr") == device("var") { growth } else { 0 };
+    free_in(places, "var").map_or(0, |free| needed.saturating_sub(free))
 }
 
 pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<String> {
@@ -42,8 +48,7 @@ pub fn problem(places: &Places, versions: &Versions, growth: u64) -> Option<Stri
     let boot = has_kernel.then(|| ("boot", kernel_size(places), "remove old kernels"));
     [("usr", growth, "free some space"), ("var", 0, "free some space")].into_iter().chain(boot).find_map(
         |(place, size, fix)| {
-            let disk = nix::sys::statvfs::statvfs(&places.root.join(place)).ok()?;
-            let (free, needed) = (disk.blocks_free().saturating_mul(disk.fragment_size()), size + SPARE);
+            let (free, needed) = (free_in(places, place)?, size + SPARE);
             (free < needed)
                 .then(|| format!("/{place} lacks the {} MiB that the install needs; {fix}", needed.div_ceil(MIB)))
         },

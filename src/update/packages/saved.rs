@@ -4,14 +4,14 @@
 use super::{
     Packages,
     inventory::Inventory,
-    kernel,
+    kernel, room,
     tools::{Tools, script},
 };
 use crate::{
     base::clock,
     host::{files, systemd::Program},
     rollout::{
-        round::{List, Version, Versions, WAY_BACK_LASTS, of_package},
+        round::{List, Version, Versions, WAY_BACK_LASTS, is_kernel, of_package},
         time::{MINUTE, after},
     },
     update::Error,
@@ -31,8 +31,6 @@ const EARLIER: &str = "undo-earlier";
 const BEFORE: &str = "before";
 /// The kernel that ran before the install.
 const KERNEL: &str = "kernel";
-/// The id of the set that the files are for.
-const SET: &str = "set";
 /// All saved files together take at most one part in so many of their file system.
 const SHARE: u64 = 20;
 /// With less room than this, only `health.rollback` has any saved.
@@ -94,6 +92,12 @@ impl Saved {
         file_of(&self.files, old)
     }
 
+    /// The replaced versions that it has no file of. An old kernel stays installed, and needs none.
+    pub fn missing(&self) -> impl Iterator<Item = &Version> {
+        let old = self.new.iter().filter(|new| !is_kernel(new.name())).flat_map(|new| of_package(&self.before, new));
+        old.filter(|old| self.file_of(old).is_none())
+    }
+
     pub fn has_expired(&self) -> bool {
         after(self.turn, WAY_BACK_LASTS) <= clock::wall()
     }
@@ -122,43 +126,39 @@ impl Packages {
         Ok(replacing.flat_map(|version| of_package(installed, version)).cloned().collect())
     }
 
-    /// Gets what it can, and returns the rest.
-    async fn fetch(&self, old: Versions, directory: &Path) -> Result<Versions, Error> {
-        let missing = |all: &Versions| {
-            let files = package_files(directory);
-            all.iter().filter(|version| file_of(&files, version).is_none()).cloned().collect::<Versions>()
-        };
-        let wanted = missing(&old);
+    /// Gets what it can of what is not there yet. Returns whether it had anything to get.
+    async fn fetch(&self, old: &Versions, directory: &Path) -> Result<bool, Error> {
+        let files = package_files(directory);
+        let wanted: Versions = old.iter().filter(|version| file_of(&files, version).is_none()).cloned().collect();
         if !wanted.is_empty() {
             let command = self.manager().save_command(&wanted, directory);
             // A mirror that hangs must not hold back a set that is downloaded.
             let program = Program { timeout: Some(10 * MINUTE), ..Tools::program("query", command) };
             self.tools.host.systemd.run(&program).await?;
         }
-        Ok(missing(&wanted))
+        Ok(!wanted.is_empty())
     }
 
-    fn is_next_for(&self, list: &List) -> bool {
-        files::read_text(&self.tools.cache().join(NEXT).join(SET)).ok().flatten().as_deref() == Some(&**list.id())
-    }
-
-    /// Once for each set, and before any slot is held.
+    /// Before any slot is held: once for each set, and again after each check.
     pub(super) async fn save_ahead(&self, list: Option<&List>, installed: &Versions) -> Result<(), Error> {
-        let next = self.tools.cache().join(NEXT);
-        let Some(list) = list else { return self.remove_saved(Some(next).filter(|it| it.exists()).as_slice()).await };
-        let has_room = disk_of(&self.tools.host.places.root.join("var")).is_some_and(|(_, free)| free >= LEAST_FREE);
-        if self.is_next_for(list) || !has_room {
+        let id = list.map(|list| list.id().clone());
+        if self.saved_for.replace(id.clone()) == id && id.is_some() {
             return Ok(());
         }
-        let begin = format!(r#"rm -rf "$1"; mkdir -p -m 700 "$1"; printf %s "$2" >"$1/{SET}""#);
-        self.change_saved(&begin, &[&next, Path::new(&**list.id())]).await?;
-        self.fetch(self.replaced_by(list, installed).await?, &next).await.map(drop)
+        let next = self.tools.cache().join(NEXT);
+        let old = if let Some(list) = list { self.replaced_by(list, installed).await? } else { Versions::new() };
+        let mut stale = package_files(&next);
+        // A set that waits for a round may leave the offer for a while, and the mirror may drop its files meanwhile.
+        stale.retain(|file| installed.iter().all(|version| file_of(std::slice::from_ref(file), version).is_none()));
+        self.remove_saved(&stale).await?;
+        let has_room = disk_of(&self.tools.host.places.root.join("var")).is_some_and(|(_, free)| free >= LEAST_FREE);
+        if has_room { self.fetch(&old, &next).await.map(drop) } else { Ok(()) }
     }
 
     /// Makes this turn's install the last one. Safe to repeat.
     pub(super) async fn save_before(&self, list: &List, inventory: &Inventory, turn: Timestamp) -> Result<(), Error> {
         let (cache, installed) = (self.tools.cache(), inventory.versions());
-        let (next, last) = (cache.join(NEXT), cache.join(LAST));
+        let last = cache.join(LAST);
         let known = self.last_saved();
         let is_own = |known: &Saved| known.turn == turn && known.new == **list && known.before == installed;
         if known.as_ref().is_some_and(is_own) {
@@ -168,30 +168,38 @@ impl Packages {
         let earlier = known.as_ref().filter(|known| !known.new.is_disjoint(&installed));
         let earlier = earlier.map(|known| cache.join(EARLIER).join(known.turn.as_millisecond().to_string()));
         let keep = match (&earlier, &known) {
-            (Some(_), _) => r#"mkdir -p -m 700 "${3%/*}"; rm -rf "$3"; mv "$1" "$3""#,
+            (Some(_), _) => r#"mkdir -p -m 700 "${4%/*}"; rm -rf "$4"; mv "$1" "$4""#,
             (None, Some(known)) if known.new == **list => r#"rm "$1/before""#,
             (None, _) => r#"rm -rf "$1""#,
         };
         let take = r#"mkdir -p "$1"; chmod 700 "$1"; cd "$1""#;
-        let fetched = if self.is_next_for(list) { r#"mv "$2"/* .; rmdir "$2""# } else { ":" };
+        let fetched = r#"note=$2 kernel=$3; shift 4; [ $# = 0 ] || mv "$@" ."#;
+        let ahead = package_files(&cache.join(NEXT));
+        let old = list.iter().flat_map(|new| of_package(&installed, new));
+        let files = old.filter_map(|old| file_of(&ahead, old)).map(PathBuf::as_path);
         let note = PathBuf::from(self.tools.write(BEFORE, &format!("{turn}\n{}\n{}", list.text(), inventory.0))?);
         let kernel = PathBuf::from(kernel::running(&self.tools.host.places).unwrap_or_default());
         let records = self.manager().records_script();
         let steps = format!(
-            r#"{keep}; {take}; {fetched}; {records}; printf %s "$5" >{KERNEL}; cp "$4" new; sync -f new; mv new {BEFORE}; sync ."#
+            r#"{keep}; {take}; {fetched}; {records}; printf %s "$kernel" >{KERNEL}; cp "$note" new; sync -f new; mv new {BEFORE}; sync ."#
         );
-        self.change_saved(&steps, &[&last, &next, &earlier.unwrap_or_default(), &note, &kernel]).await
+        let earlier = earlier.unwrap_or_default();
+        self.change_saved(&steps, &[&*last, &note, &kernel, &earlier].into_iter().chain(files).collect::<Vec<_>>())
+            .await
     }
 
-    /// One more try for what the last install's undo would lack. Returns what still does.
-    pub(super) async fn complete_saved(&self, list: &List, installed: &Versions) -> Result<Versions, Error> {
+    /// One more try for what the last install's undo would lack.
+    pub(super) async fn complete_saved(&self, list: &List, installed: &Versions) -> Result<(), Error> {
         let last = self.tools.cache().join(LAST);
-        let had = package_files(&last).len();
-        let missing = self.fetch(self.replaced_by(list, installed).await?, &last).await?;
-        if package_files(&last).len() > had {
+        if self.fetch(&self.replaced_by(list, installed).await?, &last).await? {
             self.change_saved(r#"sync -f "$1""#, &[&last]).await?;
         }
-        Ok(missing)
+        Ok(())
+    }
+
+    /// The install of the turn that began then can be undone, as far as the files show.
+    pub fn has_saved(&self, turn: Timestamp) -> bool {
+        self.last_saved().is_some_and(|saved| saved.turn == turn && saved.missing().next().is_none())
     }
 
     /// Drops what is too old, and then the oldest files until the rest fit their share and half of the room that is left.
@@ -199,7 +207,8 @@ impl Packages {
         let all: Vec<_> = self.all_saved().map(|saved| (saved.has_expired(), saved.directory, saved.files)).collect();
         let total: u64 = all.iter().map(|(.., files)| size_of(files)).sum();
         let Some((size, free)) = disk_of(&self.tools.cache()) else { return Ok(()) };
-        let (budget, mut used, mut unwanted) = ((size / SHARE).min((free + total) / 2), 0, Vec::new());
+        let mut used = size_of(&package_files(&self.tools.cache().join(NEXT)));
+        let (budget, mut unwanted) = ((size / SHARE).min((free + used + total) / 2), Vec::new());
         for (has_expired, directory, files) in all {
             used += size_of(&files);
             // Its record stays, so that a revert can say what was not kept.
@@ -214,11 +223,20 @@ impl Packages {
         self.remove_saved(&unwanted).await
     }
 
-    /// A fix goes before the way back from an earlier one.
-    pub(super) async fn make_room(&self) -> Result<(), Error> {
-        let mut files: Vec<_> = self.all_saved().flat_map(|saved| saved.files).collect();
-        files.extend(package_files(&self.tools.cache().join(NEXT)));
-        self.remove_saved(&files).await
+    /// A fix goes before the way back from an earlier one. The oldest files go first, and none unless that is enough.
+    pub(super) async fn make_room(&self, growth: u64) -> Result<(), Error> {
+        let mut shortage = room::shortage_where_we_save(&self.tools.host.places, growth);
+        if shortage == 0 {
+            return Ok(());
+        }
+        let mut files = package_files(&self.tools.cache().join(NEXT));
+        files.extend(self.all_saved().flat_map(|saved| saved.files));
+        let mut unwanted = Vec::new();
+        while let Some(file) = files.pop().filter(|_| shortage > 0) {
+            shortage = shortage.saturating_sub(size_of(std::slice::from_ref(&file)));
+            unwanted.push(file);
+        }
+        if shortage == 0 { self.remove_saved(&unwanted).await } else { Ok(()) }
     }
 
     async fn remove_saved(&self, paths: &[PathBuf]) -> Result<(), Error> {

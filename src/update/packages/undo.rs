@@ -57,7 +57,7 @@ impl Packages {
         let is_added = |version: &&Version| !is_alone(version) || of_package(&saved.before, version).next().is_none();
         let removes =
             now.intersection(&ours).filter(is_added).filter(|version| !is_running(version)).cloned().collect();
-        let restore = Restore { files, removes, staying, records: vec![saved.directory.clone()] };
+        let restore = Restore { files, removes, staying, records: vec![saved.directory.clone()], ..Restore::default() };
         let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, manager.restore_command(&restore)?)).await?;
         let missing = few(old.difference(&manager.inventory().await?.versions()));
         if ended.succeeded() && missing.is_empty() {
@@ -90,14 +90,21 @@ impl Packages {
             }
             tokio::time::sleep(2 * SECOND).await;
         }
-        if manager.require_whole().await.is_ok() {
+        let (nothing, installed) = (Versions::new(), manager.inventory().await?.versions());
+        let set = list.map_or(&nothing, |list| list);
+        // rpm runs some scripts last, such as the one that puts a kernel in /boot, and does not record that it has.
+        let may_lack_scripts = self.scheme == Scheme::Rpm && !set.is_disjoint(&installed);
+        if !may_lack_scripts && manager.require_whole().await.is_ok() {
             return Ok(());
         }
         tracing::warn!("Finishing the install that was under way when this host went down");
-        let command = manager.finish_command(list.map_or(&Versions::new(), |list| list)).await?;
-        self.tools.host.systemd.run(&Tools::changing(FINISH, command)).await?;
-        let advice = format!("; see also `journalctl -u {}`", unit_name(FINISH));
-        manager.require_whole().await.map_err(|error| format!("{error}{advice}").into())
+        let ended = self.tools.host.systemd.run(&Tools::changing(FINISH, manager.finish_command(set).await?)).await?;
+        let problem = match manager.require_whole().await {
+            Ok(()) if ended.succeeded() => return Ok(()),
+            Ok(()) => format!("finishing it {}", ended.exit),
+            Err(problem) => problem.to_string(),
+        };
+        Err(format!("{problem}; see `journalctl -u {}`", unit_name(FINISH)).into())
     }
 
     pub fn undo_advice(&self) -> Option<Advice> {

@@ -14,6 +14,8 @@ publish_first_round() {
   publish helper 1
   publish a 2 helper
   publish b 2
+  # One file that cannot be had must not cost the others.
+  [[ $manager == apt ]] || { guest repository drop lost 1 && publish lost 2; }
 }
 
 a_revert_takes_back_the_last_round_outside_the_window_and_other_fixes_go_on() {
@@ -24,10 +26,13 @@ a_revert_takes_back_the_last_round_outside_the_window_and_other_fixes_go_on() {
   retry 120 has_had_turns 1
   guest repository drop b 1
   echo "window.deny = ['2000-01-01..2100-01-01']" | admin policy set - >/dev/null
-  retry 60 says "node$node +go back to a 1(-1)?, b 1(-1)?, and remove helper 1" revert
+  [[ $manager == apt ]] || retry 60 says 'cannot go back: lost 1-1 was not kept' revert
+  local named=()
+  [[ $manager == apt ]] || named=(--package 'a,b,helper')
+  retry 60 says "node$node +go back to a 1(-1)?, b 1(-1)?, and remove helper 1" revert "${named[@]}"
   has a 2
   says 'a node cannot steer' guest host-upgrader revert --reason x --yes
-  says 'The nodes go back in turn' revert --yes
+  says 'The nodes go back in turn' revert "${named[@]}" --yes
   retry 120 has_had_turns 2
   has a 1
   has b 1
@@ -66,7 +71,7 @@ a_node_that_cannot_go_back_says_why_and_changes_nothing() {
 
 a_full_disk_is_named_and_nothing_changes_until_there_is_room() {
   # shellcheck disable=SC2016
-  guest sh -ec 'fallocate --length $(($(df --output avail /var | tail -n 1) - 12000))K /var/filler'
+  guest sh -ec 'fallocate --length $(($(df --output=avail /var | tail -n 1) - 12000))K /var/filler'
   revert --package b --yes >/dev/null
   shows 'cannot go back from b 3: /usr lacks'
   has b 3
@@ -81,7 +86,7 @@ what_was_replaced_over_14_days_ago_is_dropped() {
   says '^$' guest find /var/cache/host-upgrader -name before
 }
 
-publish_cut() { POSTINST=$(as_script 'mkdir /root/cut && sync && systemctl reboot -ff; true') publish libc6-lab 2; }
+publish_cut() { POSTINST=$(as_script 'mkdir /root/cut && sync && { systemctl reboot -ff; sleep 60; }; true') publish libc6-lab 2; }
 
 an_install_that_a_power_cut_has_ended_is_finished_before_the_node_returns() {
   local before
@@ -91,13 +96,12 @@ an_install_that_a_power_cut_has_ended_is_finished_before_the_node_returns() {
   has libc6-lab 2
   says 'Finishing the install that was under way' journal
   [[ $manager != apt ]] || says '^$' guest dpkg --audit
-  admin resume --retry >/dev/null
 }
 
 an_install_that_cuts_the_node_off_is_undone_and_then_banned() {
-  POSTINST=$(as_script 'ip rule del dport 6443 prohibit 2>/dev/null; true') add firewall
+  POSTINST=$(as_script "ip route del unreachable $network.1 2>/dev/null; true") add firewall
   reconfigure 'health.rollback = true' 'health.timeout = "10s"'
-  POSTINST=$(as_script 'ip rule add dport 6443 prohibit') publish firewall 2
+  POSTINST=$(as_script "ip route add unreachable $network.1") publish firewall 2
   guest host-upgrader check >/dev/null
   retry 180 says 'halted the pool: it could not reach the API server for 10s' admin status
   retry 60 has_no_holder
@@ -107,7 +111,7 @@ an_install_that_cuts_the_node_off_is_undone_and_then_banned() {
 }
 
 check_way_back() {
-  GUEST_DISK=1300M one_host_with a b library program libc6-lab
+  GUEST_DISK=1300M one_host_with a b lost library program libc6-lab
   [[ $manager != apt ]] || add_dpkg_repack
   configure "update.source = \"${manager%5}\""
   check a_revert_takes_back_the_last_round_outside_the_window_and_other_fixes_go_on

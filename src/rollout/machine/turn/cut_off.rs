@@ -38,13 +38,23 @@ impl Pass<'_> {
         Ok(self.inputs.api_lost_since.is_some() && is_free && self.blocked()?.is_none())
     }
 
+    /// A way back that ends half-way would fail a node whose only trouble may be an outage.
+    fn sure_step_back(&self, turn: &Turn) -> Flow<Option<Back>> {
+        let first = self.first_step_back(turn)?;
+        let can_leave_kernel = turn.work.update != Update::Kernel || turn.previous.is_some();
+        if first != Some(Back::RestorePackages) || can_leave_kernel && *self.has_saved_packages(turn.holder.since)? {
+            return Ok(first);
+        }
+        Ok(self.can_boot_previous(turn)?.then_some(Back::BootOld))
+    }
+
     /// Returns unless it is time to go back. The node then tries the API again.
     pub fn go_back_if_cut_off(&mut self, turn: &Turn) -> Flow<()> {
         let timeout = self.policy.health.timeout;
         if !(self.awaits_first_answer(turn) && self.has_lacked_api_for(timeout)) {
             return Ok(());
         }
-        let Some(next) = self.first_step_back(turn)? else { return Ok(()) };
+        let Some(next) = self.sure_step_back(turn)? else { return Ok(()) };
         if !self.may_act_alone()? {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use super::checkpoint::Verdict;
 use crate::rollout::{
     job::JobId,
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{BootCause, Edit, HealthSnapshot, Outcome, Problem, REBOOT, Stage, Turn, ready_in},
+    node::{BootCause, DrainMode, Edit, HealthSnapshot, Outcome, Problem, REBOOT, Stage, Turn, ready_in},
     policy::Checkpoint,
     pool::Progress,
     status::{Topic, Wait},
@@ -33,6 +33,10 @@ impl Pass<'_> {
             return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, &problem);
         }
         if let Some(Err(why)) = self.finish_cut_install(turn)? {
+            // An install under running pods has not cordoned it.
+            if turn.drain_mode == DrainMode::Peers && !self.is_resumed(turn)? {
+                self.edit_node(Edit::take_out)?;
+            }
             return self.fail_install(turn, format!("it went down during the install, and {why}"));
         }
         let outcome = if turn.work.update == Update::Revert(Reversal::Release) && self.runs_previous(turn)? {

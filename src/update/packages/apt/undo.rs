@@ -20,7 +20,7 @@ use std::path::Path;
 
 /// What the mirror has dropped is packed again from the files on the disk. Both programs can exit 0 without a file. Each
 /// file moves in whole, since this may be stopped.
-const SAVE: &str = r#"rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
+const SAVE: &str = r#"mkdir -p -m 700 "$1"; rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
 for package; do
   name=${package%%=*}
   dpkg-query --show "$name" >/dev/null 2>&1 || name=${name%%:*}

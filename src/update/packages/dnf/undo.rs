@@ -18,7 +18,7 @@ use crate::{
 use std::{collections::BTreeSet, path::Path};
 
 /// Each file moves in whole, since this may be stopped.
-const SAVE: &str = r#"rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
+const SAVE: &str = r#"mkdir -p -m 700 "$1"; rm -rf "$1/partial"; mkdir "$1/partial"; cd "$1/partial"; shift
 ! "$@" || find . -name '*.rpm' -exec mv -t .. {} +
 cd ..; rm -rf partial"#;
 /// The added packages need the new versions, until they are removed in turn. The first argument names those.
@@ -28,10 +28,14 @@ const RESTORE: &str = r#"set -f; added=$1; shift
 const TRY_RESTORE: &str = r#"set -f; added=$1; shift
 [ $# = 0 ] || rpm --upgrade --test --oldpackage --replacepkgs "$@" || echo refused
 [ -z "$added" ] || rpm --erase --test $added || echo refused"#;
-/// Installs the downloaded files again, which also removes the old versions that are left beside them.
-const FINISH: &str = r#"set -f; cache=$1; shift; files=
-for name; do files="$files $(find "$cache" -name "$name" -print -quit)"; done
-exec rpm --upgrade --verbose --replacepkgs --replacefiles $files"#;
+/// Installs the downloaded files again, which runs their scripts and removes the old versions that are left beside them.
+/// The second argument names those that go beside their other versions, and the third the rest.
+const FINISH: &str = r#"set -f; cache=$1
+again() {
+  files=$(for name in $2; do find "$cache" -name "$name" -print -quit; done)
+  [ -z "$files" ] || rpm "$1" --verbose --replacepkgs --replacefiles $files
+}
+again --upgrade "$3"; again --install "$2""#;
 /// What dnf installs beside its other versions, by default.
 const SIDE_BY_SIDE: &str =
     "kernel installonlypkg(kernel) installonlypkg(kernel-module) installonlypkg(vm) multiversion(kernel)";
@@ -48,8 +52,8 @@ fn with_arguments(steps: &str, Restore { files, removes, .. }: &Restore) -> Vec<
 
 impl Dnf<'_> {
     pub fn save_command(&self, old: &Versions, directory: &Path) -> Vec<String> {
-        // dnf 4 gets what it finds anyway.
-        let download = if self.is_fifth() { "--setopt=skip_unavailable=True download" } else { "download" };
+        let download =
+            if self.is_fifth() { "--setopt=skip_unavailable=True download" } else { "--setopt=strict=False download" };
         [script(SAVE, &[directory]), self.cached(&View::Live, download), old.iter().map(full_name).collect()].concat()
     }
 
@@ -59,6 +63,14 @@ impl Dnf<'_> {
 
     /// rpm tries each half alone, so what is needed only by a version that leaves is no obstacle.
     pub async fn try_restore(&self, restore: &Restore, retreat: &Retreat) -> Result<(), Error> {
+        let query = [words("rpm --query --queryformat"), vec!["[%{OBSOLETENAME}\\n]".into()]].concat();
+        let obsolete = self
+            .0
+            .output("rpm --query", query.into_iter().chain(retreat.leaves.iter().map(full_name)).collect())
+            .await?;
+        if let Some(name) = obsolete.lines().find(|name| restore.gone.contains(*name)) {
+            return Err(format!("it has replaced {name}, which was not kept").into());
+        }
         let output = self.0.output("rpm --test", with_arguments(TRY_RESTORE, restore)).await?;
         let leaves =
             |line: &&str| retreat.leaves.iter().any(|it| line.ends_with(&format!("(installed) {}", full_name(it))));
@@ -100,7 +112,8 @@ impl Dnf<'_> {
     pub async fn finish_command(&self, set: &Versions) -> Result<Vec<String>, Error> {
         let side_by_side = self.side_by_side().await?;
         let file = |it: &Version| format!("{}-{}.{}.rpm", it.name(), it.number_without_epoch(), it.architecture());
-        let files = set.iter().filter(|version| !side_by_side.contains(version.name())).map(file);
-        Ok(script(FINISH, &[&self.0.cache()]).into_iter().chain(files).collect())
+        let (beside, rest): (Vec<_>, Vec<_>) = set.iter().partition(|version| side_by_side.contains(version.name()));
+        let names = [beside, rest].map(|versions| versions.into_iter().map(file).collect::<Vec<_>>().join(" "));
+        Ok([script(FINISH, &[&self.0.cache()]), names.into()].concat())
     }
 }
