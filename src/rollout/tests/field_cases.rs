@@ -1,7 +1,7 @@
 //! Inputs from the field that once ended in a wrong reboot or a silent stall, in virtual time.
 
 use super::{
-    host::Quality,
+    host::{Quality, Software},
     machine::{labelled, waits},
     world::{Next, START, World, at, pod, policy},
 };
@@ -180,6 +180,8 @@ fn a_healthy_node_lifts_no_ban_on_what_it_does_not_run() {
     }
     old_kernel.boot(0);
     old_kernel.report_boot(0);
+    // An admin has repaired what was half installed.
+    half_done.hosts[0].software = Software::Offered(Kind::Packages);
     half_done.hosts[0].inputs.offer = Offer::Known(vec![Target::new(Kind::Packages, "rest", "the rest")]);
     for mut world in [old_kernel, half_done] {
         waits(&mut world, "", 2 * MINUTE);

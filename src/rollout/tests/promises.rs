@@ -220,6 +220,10 @@ impl World {
 
     fn left_alone(mut self, index: usize, policy: &Policy, mut now: Now) -> Result<Host, &'static str> {
         self.hosts[index].stale_watches.clear();
+        if !self.is_cut_off(index) {
+            // Its next request is answered.
+            self.hosts[index].inputs.api_lost_since = None;
+        }
         // A controller is taken to finish what it has begun within seconds. No replacement becomes ready.
         self.set.iter_mut().for_each(|set| set.is_unplaceable = true);
         self.control_until_at_rest();

@@ -12,13 +12,14 @@ fetch_boot_extras() {
 
 # With only the modules that this machine needs, since an emulated dpkg is slow. The first has a broken initramfs.
 pack_kernels() {
-  local file tree release
+  local file tree release needed='virtio|failover|fat|nls_|efivar|autofs|binfmt|configfs|fuse|overlay|drivers/md/dm-mod'
+  needed+='|/(bridge|br_netfilter|stp|llc|veth|vxlan|nf_conntrack|nf_tables)[.]ko'
   kernels=()
   for file in $(printf '%s\n' "$LAB_BOOT_EXTRAS"/linux-image-6*.deb | sort -V); do
     tree=$run/kernel${#kernels[@]}
     dpkg-deb --raw-extract "$file" "$tree"
     release=$(ls "$tree/lib/modules")
-    find "$tree/lib/modules" -name '*.ko*' | grep -Ev 'virtio|failover|fat|nls_|efivar' | xargs rm
+    find "$tree/lib/modules" -name '*.ko*' | grep -Ev "$needed" | xargs rm
     if ((${#kernels[@]} == 0)); then
       # shellcheck disable=SC2016
       printf '#!/bin/sh\n[ "$1" != %s ] || echo broken >"/boot/initrd.img-$1"\n' "$release" |
