@@ -48,7 +48,9 @@ impl Modules {
         while let Some(path) = pending.pop() {
             let relative = path.strip_prefix(&modules.directory).unwrap_or(&path).to_string_lossy();
             match name_of(&relative) {
-                Some(name) if path.exists() => _ = modules.files.insert(name, relative.into()),
+                Some(name) if path.metadata().is_ok_and(|file| file.len() > 0) => {
+                    _ = modules.files.insert(name, relative.into())
+                }
                 // Links lead to the kernel's sources.
                 None if !path.is_symlink() => pending.extend(children(&path)),
                 Some(_) | None => {}
@@ -78,7 +80,9 @@ impl Modules {
         let mut wanted: BTreeSet<_> = of_module.filter(|(_, module)| *module == name).map(|(alias, _)| alias).collect();
         wanted.insert(name);
         let (loadable, built_in) = (self.text("modules.alias"), self.text("modules.builtin.modinfo"));
-        let loadable = loadable.lines().filter_map(|line| line.split(' ').nth(1));
+        // The list still names a module whose file has gone since depmod ran.
+        let loadable = loadable.lines().filter_map(|line| line.strip_prefix("alias ")?.split_once(' '));
+        let loadable = loadable.filter(|(_, module)| self.path(module).is_some()).map(|(alias, _)| alias);
         let built_in = built_in.split('\0').filter_map(|entry| Some(entry.split_once(".alias=")?.1));
         loadable.chain(built_in).any(|alias| wanted.contains(alias))
     }
@@ -87,7 +91,12 @@ impl Modules {
     pub fn lacking(&self, running: &Self, places: &Places) -> BTreeSet<String> {
         let is_lacking =
             |name: &String| self.path(name).is_none() && !self.is_built_in(name) && !self.has_successor(name, running);
-        running.needed(places).into_iter().filter(is_lacking).collect()
+        let needed = running.needed(places);
+        let list = self.text("modules.dep");
+        let of_needed = list.lines().filter_map(|line| line.split_once(':'));
+        let of_needed = of_needed.filter(|(path, _)| name_of(path).is_some_and(|name| needed.contains(&name)));
+        let dependencies: Vec<_> = of_needed.flat_map(|(_, paths)| paths.split(' ').filter_map(name_of)).collect();
+        needed.into_iter().chain(dependencies).filter(is_lacking).collect()
     }
 
     /// A module that a pod has brought along is not on the disk, and is no concern of a kernel's.

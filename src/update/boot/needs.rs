@@ -179,10 +179,24 @@ mod tests {
         ] {
             let change = |root: &Path| {
                 remove(root, 2);
+                write(root, "lib/modules/2/kernel/drivers/net/bnge.ko", "x");
                 write(root, &format!("lib/modules/2/{file}"), text);
             };
             assert_eq!(lacks_after(change), "", "{file}");
         }
+    }
+
+    #[test]
+    fn a_driver_is_lacking_though_the_lists_name_it_if_it_is_gone_or_empty_or_what_it_needs_is() {
+        let driver = format!("lib/modules/2/{}", MODULES[2].0);
+        let after_depmod = |root: &Path| {
+            write(root, "lib/modules/2/modules.alias", "alias pci:v14E4* bnxt_en\n");
+            remove(root, 2);
+        };
+        assert_eq!(lacks_after(after_depmod), "the module bnxt_en");
+        assert_eq!(lacks_after(|root| write(root, &driver, "")), "the module bnxt_en");
+        let needs = format!("{}: kernel/drivers/ptp/ptp.ko.xz\nkernel/a.ko: kernel/b.ko\n", MODULES[2].0);
+        assert_eq!(lacks_after(|root| write(root, "lib/modules/2/modules.dep", &needs)), "the module ptp");
     }
 
     #[test]
