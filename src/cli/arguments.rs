@@ -15,6 +15,8 @@ use crate::{
 use clap::{Args, Parser, Subcommand};
 use std::{path::PathBuf, time::Duration};
 
+const EVERYWHERE: &str = "Options of every command";
+
 /// Keeps the operating system of Kubernetes nodes current, one safe reboot at a time
 #[derive(Parser)]
 #[command(
@@ -32,19 +34,19 @@ Exit codes:
 )]
 pub struct Arguments {
     /// The configuration, with drop-ins from the .d directory beside it [default: /etc/host-upgrader.toml]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, help_heading = EVERYWHERE, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Credentials to use in place of the kubelet's, such as an admin's
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, help_heading = EVERYWHERE, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context, in place of its current one
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, help_heading = EVERYWHERE, value_name = "NAME")]
     pub context: Option<String>,
     /// The pool, in place of rollout.pool; `manifest` takes several
-    #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, global = true, help_heading = EVERYWHERE, value_name = "NAME", value_delimiter = ',')]
     pub pool: Vec<Pool>,
     /// Look for this host's files and its bus under another directory
-    #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+    #[arg(long, global = true, help_heading = EVERYWHERE, value_name = "DIR", default_value = "/")]
     pub root: PathBuf,
     #[command(subcommand)]
     pub command: Command,
@@ -131,8 +133,11 @@ pub enum Command {
         #[arg(long, short = 'l', value_name = "LABELS")]
         selector: Option<Selector>,
         /// Only this node, as it has reported to the cluster
-        #[arg(long, value_name = "NAME", conflicts_with_all = ["watch", "all", "selector"])]
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["watch", "all", "selector", "all_pools"])]
         node: Option<NodeName>,
+        /// Every pool of the cluster
+        #[arg(long)]
+        all_pools: bool,
     },
     /// List every Node of every pool: who is behind, failing, silent or without a daemon
     #[command(
@@ -278,13 +283,15 @@ pub enum Command {
         #[command(flatten)]
         why: Why,
     },
-    /// Check for an update now
-
+    /// Check for an update now; away from a node, on every node of the pool
     #[command(after_help = "Example:\n  host-upgrader check && host-upgrader status --watch")]
     Check {
         /// Another node; needs an admin's credentials
         #[arg(long, value_name = "NAME")]
         node: Option<NodeName>,
+        /// The nodes of the pool with these labels
+        #[arg(long, short = 'l', value_name = "LABELS", conflicts_with = "node")]
+        selector: Option<Selector>,
     },
     /// Ask for a reboot that waits for a slot and respects PDBs
     #[command(after_help = "Example:\n  kubectl host-upgrader reboot --node worker-3 --ignore-window")]
@@ -292,6 +299,15 @@ pub enum Command {
         /// Another node; needs an admin's credentials
         #[arg(long, value_name = "NAME")]
         node: Option<Option<NodeName>>,
+        /// The nodes of the pool with these labels
+        #[arg(long, short = 'l', value_name = "LABELS", conflicts_with = "node")]
+        selector: Option<Selector>,
+        /// Every node of the pool
+        #[arg(long, conflicts_with_all = ["node", "selector"])]
+        all: bool,
+        /// With --all or --selector: do not ask first
+        #[arg(long, short)]
+        yes: bool,
         /// Do not wait for the maintenance window
         #[arg(long)]
         ignore_window: bool,
@@ -360,6 +376,12 @@ pub enum PolicyChange {
         dry_run: bool,
         #[command(flatten)]
         why: Why,
+    },
+    /// Check a file, and print it as its ConfigMap; this needs no cluster
+    #[command(after_help = "Example, for GitOps:\n  host-upgrader policy print policy.toml --pool gpu >policy.yaml")]
+    Print {
+        /// The file, or - for standard input
+        file: PathBuf,
     },
     /// Remove the policy, so that each host goes by its own files
     Unset {

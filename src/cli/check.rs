@@ -4,18 +4,19 @@ use super::{Exit, Outcome, audit, context::Context, done, output};
 use crate::{
     cli::{
         context::{accessible_node, in_context},
-        steer::pool_to_steer,
+        steer::{chosen_nodes, pool_to_steer},
     },
     host::{
         instance::Instance,
         places::Places,
         requests::{Mailbox, OneShotRequest},
     },
+    kube::cluster::Cluster,
     report::{
         commands::CHECK,
         fleet::{NodeReport, Standing},
     },
-    rollout::{names::NodeName, text::few},
+    rollout::{cluster::Selector, names::NodeName, text::few},
 };
 
 pub fn run(places: &Places) -> Outcome {
@@ -34,10 +35,19 @@ pub async fn whole_pool(context: &Context) -> Outcome {
     let Some(cluster) = context.cluster().await?.filter(|cluster| cluster.node.is_none()) else {
         return run(context.places());
     };
-    output::say(&in_context(&cluster));
-    let pool = pool_to_steer(&cluster).await?;
-    let (silent, heard): (Vec<_>, Vec<_>) = pool.nodes.iter().partition(|node| node.state == Standing::Silent);
-    audit::send_to_each(context, &cluster, CHECK, heard.iter().map(|node| &node.name)).await?;
+    in_pool(context, &cluster, None).await
+}
+
+pub async fn chosen(context: &Context, selector: &Selector) -> Outcome {
+    in_pool(context, &context.required_cluster().await?, Some(selector)).await
+}
+
+async fn in_pool(context: &Context, cluster: &Cluster, selector: Option<&Selector>) -> Outcome {
+    output::say(&in_context(cluster));
+    let pool = pool_to_steer(cluster).await?;
+    let (silent, heard): (Vec<_>, Vec<_>) =
+        chosen_nodes(&pool, selector)?.into_iter().partition(|node| node.state == Standing::Silent);
+    audit::send_to_each(context, cluster, CHECK, heard.iter().map(|node| &node.name)).await?;
     context.say(&format!(
         "{} nodes of pool {} will check now, or after any upgrade under way. `host-upgrader status` shows the result.",
         heard.len(),

@@ -141,8 +141,10 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Config { check, .. } => config::run(origin, check),
         Command::Doctor { format } => doctor::run(origin, is_plugin, format.into()).await,
         Command::Status { format, node: Some(node), .. } => report::one_node(&context()?, &node, format.into()).await,
-        Command::Status { format, watch, all, selector, .. } => {
-            status::run(&context()?, format.into(), watch, all, selector.as_ref()).await
+        Command::Status { format, watch, all, selector, all_pools, .. } => {
+            let rows = if all { usize::MAX } else { status::MOST_ROWS };
+            let wanted = status::Wanted { pools: Pools::new(all_pools), rows, selector };
+            status::run(&context()?, format.into(), watch, &wanted).await
         }
         Command::Report { package, cve, selector, format, csv, html } => {
             let packages =
@@ -172,14 +174,19 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             resume::pools(&context()?, Pools::new(all_pools), resume::Options { retry, keep_pause, yes }).await
         }
         Command::Release { node, yes, uncordon, .. } => release::run(&context()?, &node, yes, uncordon).await,
-        Command::Reboot { node, ignore_window, cancel, .. } => {
+        Command::Reboot { node, selector, all, yes, ignore_window, cancel, .. } => {
             let timing = (!cancel).then_some(arguments::timing(ignore_window));
-            reboot::run(&context()?, node.flatten(), timing).await
+            if all || selector.is_some() {
+                reboot::many(&context()?, selector.as_ref(), timing, yes).await
+            } else {
+                reboot::run(&context()?, node.flatten(), timing).await
+            }
         }
         Command::Policy { change: None, format } => policy::show(&context()?, format.into()).await,
         Command::Policy { change: Some(PolicyChange::Set { file, dry_run, .. }), .. } => {
             policy::set(&context()?, &file, effect(dry_run)).await
         }
+        Command::Policy { change: Some(PolicyChange::Print { file }), .. } => policy::print(&context()?, &file),
         Command::Policy { change: Some(PolicyChange::Unset { .. }), .. } => policy::unset(&context()?).await,
         Command::Expedite { until, reason, package, all_pools, .. } => {
             let wanted = until.zip(reason).map(|(until, reason)| expedite::Wanted { until, reason, packages: package });
@@ -198,11 +205,14 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::Export => rings::export(&context()?).await,
         Command::Approve { file, dry_run, .. } => rings::approve(&context()?, &file, effect(dry_run)).await,
-        Command::Check { node: None } if !Instance::is_running(&places) && (is_plugin || origin.names_cluster()) => {
+        Command::Check { selector: Some(selector), .. } => check::chosen(&context()?, &selector).await,
+        Command::Check { node: None, .. }
+            if !Instance::is_running(&places) && (is_plugin || origin.names_cluster()) =>
+        {
             check::whole_pool(&context()?).await
         }
-        Command::Check { node: None } => check::run(&places),
-        Command::Check { node: Some(node) } => check::from_afar(&context()?, &node).await,
+        Command::Check { node: None, .. } => check::run(&places),
+        Command::Check { node: Some(node), .. } => check::from_afar(&context()?, &node).await,
         Command::History { node, commands: true, format } => {
             history::commands(&context()?, node.as_ref(), format.into()).await
         }

@@ -13,7 +13,7 @@ use crate::{
     daemon::judge,
     kube::{
         cluster::{Cluster, Effect},
-        steering::StoredPolicy,
+        steering::{StoredPolicy, policy_object},
     },
     report::pool::{NodeView, PoolView},
     rollout::{
@@ -171,7 +171,8 @@ fn print_difference(old: &Published, new: &[String]) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
+/// Its text and its settings, if it has no mistake. It prints the warnings.
+fn checked(file: &Path) -> Result<(String, Config), Failure> {
     let name = file.display().to_string();
     let text = policy_text(&read_file(file)?).map_err(|why| Mistakes(vec![format!("{name}: {why}")]))?;
     let policy = check_policy(&name, &text)?;
@@ -181,6 +182,18 @@ pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
     if (sets("window.allow") || sets("window.deny")) && !sets("window.timezone") {
         warn("window.timezone is not set, so each host reads the windows in its own zone");
     }
+    Ok((text, policy))
+}
+
+pub fn print(context: &Context, file: &Path) -> Outcome {
+    let config_map = policy_object(&context.config.access.pool, &checked(file)?.0);
+    output::raw(&serde_saphyr::to_string(&config_map).map_err(|error| Failure::Other(error.to_string()))?);
+    Ok(Exit::Success)
+}
+
+pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
+    let (text, policy) = checked(file)?;
+    let new = settings(&policy);
     let compare = async {
         let cluster = context.required_cluster().await?;
         let pool =
@@ -203,8 +216,10 @@ pub async fn set(context: &Context, file: &Path, effect: Effect) -> Outcome {
         }
         (Err(failure), Effect::Real) => Err(failure),
         (compared, Effect::DryRun) => {
-            compared.err().inspect(|why| warn(&format!("it was not compared with the pool's policy: {why}")));
-            done(&format!("{name} has no mistakes. Nothing was changed."))
+            if let Err(why) = compared {
+                output::complain("warning", &format!("it was not compared with the pool's policy: {why}"));
+            }
+            done(&format!("{} has no mistakes. Nothing was changed.", file.display()))
         }
     }
 }

@@ -1,22 +1,60 @@
 //! `reboot`
 
 use super::{
-    Failure, Outcome, audit,
+    Exit, Failure, Outcome, audit,
     context::{Context, accessible_node, in_context},
     done, output,
     steer::warn_if_too_late,
 };
 use crate::{
-    cli::steer::warn_if_stopped,
+    cli::steer::{chosen_nodes, confirm, pool_to_steer, warn_if_stopped},
     host::{instance::Instance, requests::Mailbox},
     kube::cluster::Effect,
     report::fleet::{NodeReport, Standing},
     rollout::{
+        cluster::Selector,
         names::NodeName,
         node::{Edit, REBOOT},
         policy::Timing,
+        text::few,
     },
 };
+
+/// For the nodes of the pool that `selector` chooses, or all of them. Without a `timing` it cancels.
+pub async fn many(context: &Context, selector: Option<&Selector>, timing: Option<Timing>, yes: bool) -> Outcome {
+    let cluster = context.required_cluster().await?;
+    output::say(&in_context(&cluster));
+    let pool = pool_to_steer(&cluster).await?;
+    let nodes = chosen_nodes(&pool, selector)?;
+    let which = format!("{} nodes of pool {} ({})", nodes.len(), pool.name, few(nodes.iter().map(|node| &node.name)));
+    if timing.is_some() && !yes && !confirm(&format!("Reboot {which} in turn?"))? {
+        output::say("Nothing was changed.");
+        return Ok(Exit::Failure);
+    }
+    let command = if timing.is_some() { "reboot" } else { "reboot --cancel" };
+    audit::record(context, &cluster, &format!("{command} of {which}"), None).await;
+    let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
+    for (count, node) in nodes.iter().enumerate() {
+        match cluster.edit_node(&node.name, None, &edit, Effect::Real).await {
+            Ok(edited) => warn_if_too_late(&edited),
+            Err(error) if error.is_missing("nodes") => {}
+            Err(error) => {
+                output::complain("warning", &format!("it was done for {count} nodes, and failed at {}", node.name));
+                return Err(error.into());
+            }
+        }
+    }
+    let Some(timing) = timing else { return done(&format!("{which} have no reboot request now.")) };
+    let silent = few(nodes.iter().filter(|node| node.state == Standing::Silent).map(|node| &node.name));
+    if !silent.is_empty() {
+        output::complain(
+            "warning",
+            &format!("the daemon is silent on {silent}, so nothing happens there until it starts"),
+        );
+    }
+    let when = if timing == Timing::InWindow { " in their window" } else { "" };
+    done(&format!("{which} will reboot{when}, each when its turn comes and nothing else holds it back."))
+}
 
 /// `None` cancels.
 pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timing>) -> Outcome {

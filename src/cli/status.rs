@@ -3,7 +3,9 @@
 use super::{
     Exit, Outcome,
     context::Context,
-    output::{self, Format, Tone, ago, paint},
+    output,
+    output::{Format, Tone, ago, paint},
+    steer::{Pools, every_pool},
 };
 use crate::{
     host::{instance::Instance, store::Store},
@@ -20,7 +22,14 @@ use crate::{
 use serde::Serialize;
 use tokio::time::Instant;
 
-const MOST_ROWS: usize = 20;
+pub const MOST_ROWS: usize = 20;
+
+pub struct Wanted {
+    pub pools: Pools,
+    /// How many nodes of a pool to list.
+    pub rows: usize,
+    pub selector: Option<Selector>,
+}
 
 #[derive(Serialize)]
 struct View {
@@ -28,6 +37,9 @@ struct View {
     daemon: Option<Daemon>,
     node: Option<Status>,
     pool: Option<PoolView>,
+    /// Every pool, in place of `pool`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pools: Vec<PoolView>,
     pool_error: Option<String>,
 }
 
@@ -38,14 +50,14 @@ enum Daemon {
     Stopped,
 }
 
-pub async fn run(context: &Context, format: Format, watch: bool, all: bool, selector: Option<&Selector>) -> Outcome {
+pub async fn run(context: &Context, format: Format, watch: bool, wanted: &Wanted) -> Outcome {
     let (mut cluster, mut shown) = (None, String::new());
     loop {
         let started = Instant::now();
-        let view = View::read(context, &mut cluster).await;
+        let view = View::read(context, &mut cluster, wanted.pools).await;
         let text = match format {
             Format::Json => encode_output(&view) + "\n",
-            Format::Text => view.render(context, if all { usize::MAX } else { MOST_ROWS }, selector),
+            Format::Text => view.render(context, wanted),
         };
         if !watch {
             output::raw(&text);
@@ -76,22 +88,46 @@ pub async fn run(context: &Context, format: Format, watch: bool, all: bool, sele
     }
 }
 
+/// A pool that cannot be read does not hide the others.
+async fn read_pools(context: &Context, cluster: &mut Option<Cluster>, which: Pools) -> Vec<Result<PoolView, String>> {
+    if cluster.is_none() {
+        match context.cluster().await {
+            Ok(found) => *cluster = found,
+            Err(error) => {
+                return vec![Err(format!("Cannot read pool {}: {}", context.config.access.pool, error.with_fix()))];
+            }
+        }
+    }
+    let Some(cluster) = cluster else { return Vec::new() };
+    let read = async |cluster: &Cluster| match PoolView::read(cluster).await {
+        Ok(pool) => Ok(pool),
+        Err(error) => Err(format!("Cannot read pool {}: {}", cluster.pool, cluster.explain(&error).await)),
+    };
+    if which == Pools::One {
+        return vec![read(cluster).await];
+    }
+    let mut pools = Vec::new();
+    match every_pool(cluster).await {
+        Ok(names) => {
+            for name in names {
+                pools.push(
+                    read(&cluster.with_pool(name)).await.map(|pool| PoolView { other_pools: Vec::new(), ..pool }),
+                );
+            }
+        }
+        Err(error) => pools.push(Err(format!("Cannot list the pools: {}", error.with_fix()))),
+    }
+    pools
+}
+
 impl View {
-    async fn read(context: &Context, cluster: &mut Option<Cluster>) -> Self {
+    async fn read(context: &Context, cluster: &mut Option<Cluster>, which: Pools) -> Self {
         let places = context.places();
-        let pool = async {
-            if cluster.is_none() {
-                *cluster = context.cluster().await.map_err(|error| {
-                    format!("Cannot read pool {}: {}", context.config.access.pool, error.with_fix())
-                })?;
-            }
-            let Some(cluster) = cluster else { return Ok(None) };
-            match PoolView::read(cluster).await {
-                Ok(pool) => Ok(Some(pool)),
-                Err(error) => Err(format!("Cannot read pool {}: {}", cluster.pool, cluster.explain(&error).await)),
-            }
-        };
-        let (pool, pool_error) = pool.await.map_or_else(|error| (None, Some(error)), |pool| (pool, None));
+        let read = read_pools(context, cluster, which).await;
+        let pool_error =
+            read.iter().filter_map(|pool| pool.as_ref().err().cloned()).reduce(|all, next| format!("{all}; {next}"));
+        let mut pools: Vec<_> = read.into_iter().flatten().collect();
+        let pool = pools.pop_if(|_| which == Pools::One);
         let node = Status::read(places);
         let is_node = node.is_some()
             || context.config.policy.pool.is_none()
@@ -99,21 +135,23 @@ impl View {
             || Store::new(places).peek().is_ok_and(|state| state.is_some());
         let daemon =
             if Instance::is_running(places) { Some(Daemon::Running) } else { is_node.then_some(Daemon::Stopped) };
-        Self { daemon, node, pool, pool_error }
+        Self { daemon, node, pool, pools, pool_error }
     }
 
     fn exit(&self) -> Exit {
         let is_stuck = |node: &Status| node.check_error.is_some() || node.needs_admin();
         if self.daemon == Some(Daemon::Stopped) || self.pool_error.is_some() {
             Exit::Unreachable
-        } else if self.node.as_ref().is_some_and(is_stuck) || self.pool.as_ref().is_some_and(PoolView::needs_admin) {
+        } else if self.node.as_ref().is_some_and(is_stuck)
+            || self.pool.iter().chain(&self.pools).any(PoolView::needs_admin)
+        {
             Exit::HeldUp
         } else {
             Exit::Success
         }
     }
 
-    fn render(&self, context: &Context, most_rows: usize, selector: Option<&Selector>) -> String {
+    fn render(&self, context: &Context, wanted: &Wanted) -> String {
         let mut parts = Vec::new();
         if self.daemon == Some(Daemon::Stopped) {
             let stale = if self.node.is_some() { " Below is its last word." } else { "" };
@@ -126,7 +164,9 @@ impl View {
             parts.push(paint(Tone::Bad, text) + "\n");
         }
         parts.extend(self.node.as_ref().map(|status| render_node(context, status)));
-        parts.extend(self.pool.as_ref().map(|pool| context.hints().complete(&pool.render(most_rows, selector))));
+        let render = |pool: &PoolView| pool.render(wanted.rows, wanted.selector.as_ref());
+        parts.extend(self.pool.as_ref().map(|pool| context.hints().complete(&render(pool))));
+        parts.extend(self.pools.iter().map(|pool| context.hints().for_pool(&pool.name).complete(&render(pool))));
         parts.join("\n")
     }
 }

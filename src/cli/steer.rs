@@ -10,10 +10,13 @@ use crate::{
         cluster::{Cluster, Effect, NAMESPACE},
         error::Error,
     },
-    report::{hints::about_node, pool::PoolView},
+    report::{
+        hints::about_node,
+        pool::{NodeView, PoolView},
+    },
     rollout::{
-        cluster::Node,
-        names::NodeName,
+        cluster::{Node, Selector},
+        names::{NodeName, Pool},
         node::{Direction, Edit, Eviction, REPLACED, Removal},
         pool::{Broken, Pause, Progress, Record, pause},
         status::Wait,
@@ -43,12 +46,8 @@ impl Pools {
                 outcome => outcome,
             };
         }
-        let others = cluster.other_pools().await?;
-        // The pool that is assumed need not exist.
-        let exists =
-            others.is_empty() || !cluster.lease().await.is_err_and(|error| matches!(error.code(), Some(403 | 404)));
         let mut exit = Exit::Success;
-        for pool in exists.then(|| cluster.pool.clone()).into_iter().chain(others) {
+        for pool in every_pool(cluster).await? {
             let outcome = act(&cluster.with_pool(pool.clone())).await;
             let complain = |failure: &Failure| output::complain("error", &format!("pool {pool}: {failure}"));
             if !matches!(outcome.inspect_err(complain), Ok(Exit::Success)) {
@@ -57,6 +56,14 @@ impl Pools {
         }
         Ok(exit)
     }
+}
+
+pub async fn every_pool(cluster: &Cluster) -> Result<Vec<Pool>, Error> {
+    let others = cluster.other_pools().await?;
+    // The pool that is assumed need not exist.
+    let exists =
+        others.is_empty() || !cluster.lease().await.is_err_and(|error| matches!(error.code(), Some(403 | 404)));
+    Ok(exists.then(|| cluster.pool.clone()).into_iter().chain(others).collect())
 }
 
 /// Reads and writes again while the write loses to another's.
@@ -212,6 +219,15 @@ pub async fn pool_to_steer(cluster: &Cluster) -> Result<PoolView, Failure> {
         }
         pool => Ok(pool?),
     }
+}
+
+/// Without a selector, all of them. A selector that matches none is more often mistyped than meant.
+pub fn chosen_nodes<'a>(pool: &'a PoolView, selector: Option<&Selector>) -> Result<Vec<&'a NodeView>, Failure> {
+    let nodes: Vec<_> = pool.nodes.iter().filter(|node| selector.is_none_or(|it| it.matches(&node.labels))).collect();
+    if nodes.is_empty() && selector.is_some() {
+        return Err(Failure::Other(format!("no node of pool {} has those labels", pool.name)));
+    }
+    Ok(nodes)
 }
 
 /// `None` removes an order that is there.

@@ -101,6 +101,10 @@ impl Error {
             403 if self.is_about_a_person() => {
                 Some("ask a cluster admin for the role host-upgrader:viewer, or host-upgrader:on-call to steer")
             }
+            404 if self.is_missing("leases") => Some(
+                "as a cluster admin, run `host-upgrader manifest | kubectl apply -f -`, with --pool for each pool. \
+                 Argo CD leaves its Leases out",
+            ),
             403 | 404 => {
                 Some("as a cluster admin, run `host-upgrader manifest | kubectl apply -f -`, with --pool for each pool")
             }

@@ -2,12 +2,12 @@
 //! kept apart from it. The manifest makes neither, and nodes can write neither.
 
 use super::{
-    cluster::{Cluster, config_maps, named},
+    cluster::{Cluster, NAMESPACE, config_maps, named},
     error::Error,
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::rollout::{cluster::Labels, pool::Orders};
+use crate::rollout::{cluster::Labels, names::Pool, pool::Orders};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::sync::Notify;
@@ -21,6 +21,14 @@ pub enum StoredPolicy {
     Forbidden,
     WithoutKey,
     Found(Arc<[u8]>),
+}
+
+/// For another tool to apply.
+pub fn policy_object(pool: &Pool, text: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": pool, "namespace": NAMESPACE },
+        "data": { POLICY_KEY: text },
+    })
 }
 
 impl Cluster {

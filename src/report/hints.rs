@@ -7,8 +7,8 @@ use crate::rollout::{
 
 const START: &str = "`host-upgrader ";
 /// Those that act on a pool.
-const COMMANDS: [&str; 10] =
-    ["maintain", "policy", "expedite", "approve", "pause", "resume", "release", "reboot", "status", "plan"];
+const COMMANDS: [&str; 11] =
+    ["maintain", "policy", "expedite", "revert", "approve", "pause", "resume", "release", "reboot", "status", "plan"];
 
 #[derive(Clone, Default)]
 pub struct Hints {

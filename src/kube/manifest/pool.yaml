@@ -1,4 +1,5 @@
 # The lock of one pool. It has no spec, so applying it again keeps its holders.
+# Argo CD leaves Leases out by default, and no node starts without it. Apply this one with kubectl then.
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {name: "POOL", namespace: host-upgrader}
