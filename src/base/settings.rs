@@ -3,7 +3,7 @@
 use super::secret::{Endpoint, Secret};
 use crate::rollout::{
     names::Pool,
-    round::{Exclusions, Rules},
+    round::{Exclusions, Restarts, Rules},
 };
 use std::{
     path::{Path, PathBuf},
@@ -75,6 +75,7 @@ pub struct UpdateSettings {
     pub exclude: Exclusions,
     /// Globs of package names.
     pub drain_for: Vec<String>,
+    pub restart: Restarts,
     pub rules: Rules,
 }
 

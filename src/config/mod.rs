@@ -24,7 +24,7 @@ use crate::{
         cluster::{KuredPlace, USUAL_KURED},
         names::Pool,
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, Windows},
-        round::{Exclusions, Rules},
+        round::{Exclusions, Restarts, Rules},
     },
 };
 use jiff::tz::TimeZone;
@@ -197,6 +197,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let kubernetes = keys.get("kubernetes", "runtime");
     let exclude = Exclusions { named: names(keys.list("exclude", values::EXCLUDE)), kubernetes };
     let drain_for = names(keys.list("drain-for", values::DRAIN_FOR));
+    let restart = Restarts(names(keys.list("restart", values::RESTART)));
 
     keys.section("window");
     let (windows, zone_warning) = read_windows(keys);
@@ -212,6 +213,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let zone_label = keys.get::<LabelKey>("zone-label", "topology.kubernetes.io/zone").0;
     let kind_label = keys.optional::<LabelKey>("kind-label").map(|key| key.0);
     let upgrade_cordoned = keys.get("upgrade-cordoned", "false");
+    let new_nodes = keys.get("new-nodes", "wait");
 
     let drain = read_drain(keys);
 
@@ -260,6 +262,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             zone_label,
             kind_label,
             upgrade_cordoned,
+            new_nodes,
             drain,
             reboot_timeout,
             max_reboots_per_day,
@@ -276,7 +279,17 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             proxy: proxy.map(|proxy| Secret(proxy.reveal().to_string())),
             pool,
         },
-        update: UpdateSettings { source, sentinels, sentinel_command, graph, scope, exclude, drain_for, rules },
+        update: UpdateSettings {
+            source,
+            sentinels,
+            sentinel_command,
+            graph,
+            scope,
+            exclude,
+            drain_for,
+            restart,
+            rules,
+        },
         gates,
         hooks,
         silence,

@@ -11,10 +11,10 @@ const NAME: &str = "pool policy";
 #[rustfmt::skip]
 const KEYS: [(&str, &[&str]); 10] = [
     ("update", &["schedule", "splay", "pin", "ban", "min-age"]),
-    ("packages", &["scope", "kubernetes", "exclude", "drain-for"]),
+    ("packages", &["scope", "kubernetes", "exclude", "drain-for", "restart"]),
     ("window", &["timezone", "allow", "deny", "finish"]),
     ("rollout", &["max-unavailable", "tolerate-down", "soak", "follows", "follow-delay", "reclaim-after", "zone-label",
-        "kind-label", "upgrade-cordoned"]),
+        "kind-label", "upgrade-cordoned", "new-nodes"]),
     ("drain", &["timeout", "grace-period", "wait-timeout", "surge-timeout", "volume-timeout", "retry-after", "load-balancer-delay",
         "force", "obey-do-not-disrupt", "evict-unowned", "skip", "last", "wait", "block"]),
     ("reboot", &["timeout", "max-per-day"]),

@@ -243,3 +243,10 @@ fn a_habit_from_kured_gets_a_pointer_that_works() {
     assert!(mistakes("lock-ttl = '1h'").contains("never expires"));
     assert!(mistakes("drain.timeout = '0'").contains("cannot be zero"));
 }
+
+#[test]
+fn by_default_nothing_that_a_pod_depends_on_is_restarted() {
+    let restarts = from_text("").unwrap().update.restart;
+    assert!(["ssh.service", "systemd-journald.service", "systemd"].iter().all(|unit| restarts.name(unit)));
+    assert!(!restarts.reach_pods() && !restarts.name("ssh@1.service") && !restarts.name("iscsid.service"));
+}

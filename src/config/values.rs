@@ -8,7 +8,7 @@ use crate::{
     rollout::{
         cluster::{DaemonSet, Selector},
         names::{Pool, is_label_key},
-        policy::{Compatibility, Follows, Freeze, Schedule, Share, Window},
+        policy::{Compatibility, Follows, Freeze, NewNodes, Schedule, Share, Window},
         pool::MAX_HOLDERS,
         round::{Kubernetes, Rule},
         text::{one_line, suggestion},
@@ -30,6 +30,12 @@ pub const DRAIN_FOR: &[&str] = &[
     "moby*", "k3s*", "rke2*", "apparmor*", "libapparmor*", "selinux-policy*", "container-selinux", "libseccomp*",
     "device-mapper*", "dmsetup", "lvm2*", "zfs*", "libzfs*", "nfs-*", "*nvidia*", "cuda-*", "kmod-*", "*-dkms",
     "grub*", "shim", "shim-*", "initramfs-tools*", "dracut*",
+];
+/// None of them carries a pod's traffic, or answers its lookups.
+#[rustfmt::skip]
+pub const RESTART: &[&str] = &[
+    "ssh", "sshd", "cron", "crond", "atd", "rsyslog", "chrony", "chronyd", "polkit", "irqbalance", "unattended-upgrades",
+    "systemd", "systemd-journald", "systemd-logind", "systemd-timesyncd", "systemd-udevd",
 ];
 
 const LONGEST_ZONE_NAME: usize = 100;
@@ -79,6 +85,7 @@ macro_rules! choice {
 
 choice!(SourceName: SourceName::VARIANTS.iter().map(|name| (<&str>::from(name), *name)).collect::<Vec<_>>());
 choice!(Scope: [("security", Scope::Security), ("all", Scope::All)]);
+choice!(NewNodes: [("wait", NewNodes::Wait), ("catch-up", NewNodes::CatchUp)]);
 choice!(Kubernetes: [("runtime", Kubernetes::Runtime), ("none", Kubernetes::None)]);
 choice!(Compatibility: [("none", Compatibility::None), ("fluo", Compatibility::Fluo), ("cluo", Compatibility::Cluo)]);
 

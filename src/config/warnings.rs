@@ -52,6 +52,10 @@ fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
             "rollout.follow-delay has no effect without rollout.follows",
         ),
         (update.drain_for.is_empty(), "packages.drain-for is empty, so even libc is upgraded under running pods"),
+        (
+            update.restart.reach_pods(),
+            "packages.restart names the network or the kubelet, and their restart under running pods can cut those off",
+        ),
     ]
     .into_iter()
     .filter(|(applies, _)| *applies)

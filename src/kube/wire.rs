@@ -51,6 +51,7 @@ pub struct Meta<A = Labels> {
     labels: Labels,
     annotations: A,
     owner_references: Vec<OwnerReference>,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
 }
 
@@ -213,6 +214,7 @@ impl From<Node> for objects::Node {
             name: NodeName::new(metadata.name),
             labels: metadata.labels,
             annotations: metadata.annotations,
+            created: metadata.creation_timestamp,
             cordoned: spec.unschedulable,
             is_being_deleted,
             boot: status.node_info.boot_id,

@@ -234,7 +234,8 @@ impl Details {
 pub fn shortened(entry: &Entry) -> Entry {
     let changes = entry.changes.iter().take(MOST_CHANGES).cloned().collect();
     let reason = entry.reason.as_ref().map(|reason| format!("{:.500}", one_line(reason)));
-    Entry { changes, reason, packages: Vec::new(), ..entry.clone() }
+    let restarted = entry.restarted.iter().take(MOST_CHANGES).cloned().collect();
+    Entry { changes, reason, restarted, packages: Vec::new(), ..entry.clone() }
 }
 
 pub fn turns(node: &Node) -> Vec<Entry> {

@@ -92,6 +92,7 @@ pub enum Done {
     Installed {
         changed: Vec<String>,
         changes: Vec<Change>,
+        restarted: Vec<String>,
         reboot: Vec<Target>,
     },
     /// This boot loader cannot boot a kernel once, for this reason. Nothing was changed.

@@ -140,7 +140,7 @@ fn an_emergency_outlasts_a_sync_keeps_the_budget_and_shows_everywhere() {
     lab.admin(&["pause"]);
     lab.admin(&["expedite", "--until", "8d", "--reason", "x"]).expect(2, "more than 7d");
     let said =
-        lab.admin(&["expedite", "--until", "4h", "--reason", "CVE-1"]).expect(0, "Waived: windows and freeze dates");
+        lab.admin(&["expedite", "--until", "4h", "--reason", "CVE-1"]).expect(0, "Waived: windows, freeze dates");
     said.says("Kept: pauses").says("no node starts");
     hosts.iter().for_each(|host| _ = host.waits_for("the pool is paused"));
     sync_text(&lab, &format!("{FREEZE}# synced"));

@@ -104,6 +104,10 @@ fn a_hint_can_be_pasted_and_every_pool_can_be_paused() {
     laptop.run("config", shown.split('`').nth(1).unwrap()).expect(0, "Resumed pool gpu");
     plugin("status").expect(0, "Paused:");
     assert!(is_paused(&default) && !is_paused(&gpu));
+    plugin("status --all-pools").expect(0, "gpu").says(" --pool default-pool`");
+    let all: Value = serde_json::from_str(&plugin("status --all-pools --json").stdout).unwrap();
+    let pauses = all["pools"].as_array().unwrap().iter().map(|pool| (pool["name"].as_str(), pool["pause"].is_object()));
+    assert!(pauses.eq([(Some("default"), true), (Some("default-pool"), true), (Some("gpu"), false)]), "{all}");
 
     let [host, other] = [&gpu, &default].map(|lab| lab.host(""));
     other.start();
@@ -111,6 +115,48 @@ fn a_hint_can_be_pasted_and_every_pool_can_be_paused() {
     host.run(&["pause", "--all-pools"]).expect(0, "Pool default-pool is paused");
     plugin("resume --all-pools").expect(0, "Resumed pool gpu");
     assert!(!is_paused(&default));
+}
+
+#[test]
+fn check_and_reboot_reach_the_nodes_of_a_selector_and_no_other() {
+    let lab = Lab::new();
+    let hosts = lab.hosts("");
+    let [first, second, other] = hosts.each_ref().map(|host| lab.is_joined_by(host.start()));
+    [first, second].iter().for_each(|host| lab.label(host, "rack", "a"));
+    lab.shows(&["check", "-l", "rack=a"], "2 nodes of pool");
+    lab.admin(&["reboot", "-l", "rack=b", "--yes"]).expect(1, "has those labels");
+    lab.admin(&["reboot", "--all"]).expect(1, "add --yes").says("Reboot 3 nodes");
+    other.run(&["reboot", "--all", "--yes"]).expect(1, "a node cannot steer its pool");
+    lab.admin(&["reboot", "-l", "rack=a", "--yes"]).expect(0, "2 nodes of pool");
+    eventually("both turns", || [first, second].iter().all(|host| host.history().len() == 1));
+    assert_eq!((hosts.each_ref().map(|host| host.reboots().len()), lab.most_out()), ([1, 1, 0], 1));
+    lab.shows(&["history", "--commands"], "reboot of 2 nodes");
+}
+
+#[test]
+fn a_policy_that_is_printed_and_applied_is_the_same_policy() {
+    let lab = Lab::new();
+    let text = "  # Öl: \"a\" --- \u{2028}b: c\n[rollout]\r\nsoak = '1h'\n\n";
+    let printed = lab.admin(&["policy", "print", &lab.save("policy.toml", text)]).expect(0, "kind: ConfigMap").stdout;
+    lab.plane.kubectl(&["apply", "--validate=false", "-f", "-"], &printed);
+    let shown: Value = serde_json::from_str(&lab.admin(&["policy", "--json"]).stdout).unwrap();
+    assert_eq!(
+        (shown["text"].as_str().unwrap().replace('\r', ""), &shown["mistake"]),
+        (text.replace('\r', ""), &Value::Null)
+    );
+    lab.admin(&["policy", "print", &lab.save("typo.toml", "rollout.saok = '1h'")]).expect(78, "soak");
+}
+
+#[test]
+fn a_new_node_catches_up_outside_the_window_once_its_pod_is_gone() {
+    let lab = Lab::new();
+    let [old, new] = lab.hosts("rollout.new-nodes = 'catch-up'");
+    lab.all_upgrade(&[old.upgrade()]);
+    lab.set_policy(&window_in(6));
+    lab.pod(&new, "early", json!({}));
+    new.upgrade().waits_for("window").has_not_rebooted();
+    lab.api.delete(&lab.pod_path("early"));
+    assert_eq!(new.finishes(1).version(), NEW);
 }
 
 #[test]

@@ -34,6 +34,7 @@ pub struct Node {
     pub revision: Revision,
     pub labels: Labels,
     pub annotations: Labels,
+    pub created: Option<Timestamp>,
     pub cordoned: bool,
     pub is_being_deleted: bool,
     pub boot: BootId,

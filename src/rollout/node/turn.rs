@@ -46,6 +46,9 @@ pub struct Turn {
     pub installed: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    /// The services that its install has restarted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarted: Vec<String>,
     /// What the host ran when the turn began, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ran: Option<String>,
@@ -91,6 +94,7 @@ impl Turn {
             list: None,
             installed: None,
             changes: Vec::new(),
+            restarted: Vec::new(),
             ran: None,
             emergency: None,
             has_undone: false,

@@ -46,6 +46,7 @@ pub struct Policy {
     /// The Node label that tells kinds of machine apart, beside their hardware.
     pub kind_label: Option<String>,
     pub upgrade_cordoned: bool,
+    pub new_nodes: NewNodes,
     pub drain: DrainPolicy,
     pub reboot_timeout: Duration,
     pub max_reboots_per_day: usize,
@@ -54,6 +55,13 @@ pub struct Policy {
     pub kured: KuredPlace,
     pub hooks: BTreeSet<Hook>,
     pub protocol: Protocol,
+}
+
+/// What a Node that has just joined does about the rounds that it has missed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewNodes {
+    Wait,
+    CatchUp,
 }
 
 #[derive(Clone, Debug)]

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum Safeguard {
-    #[strum(to_string = "windows and freeze dates")]
+    #[strum(to_string = "windows")]
     Window,
+    #[strum(to_string = "freeze dates")]
+    Freeze,
     #[strum(to_string = "rollout.soak")]
     Soak,
     #[strum(to_string = "update.min-age")]
@@ -40,16 +42,19 @@ pub enum Request {
     /// A fix may need a reboot, which also boots a kernel that the emergency is not about.
     RebootForFix,
     Revert,
+    /// By `rollout.new-nodes`.
+    CatchUp,
 }
 
 impl Request {
     pub fn waives(self, safeguard: Safeguard) -> bool {
-        use Safeguard::{FollowDelay, MinAge, Soak, Window};
+        use Safeguard::{FollowDelay, Freeze, MinAge, Soak, Window};
         let waived: &[Safeguard] = match self {
             Self::Reboot(Timing::InWindow) => &[],
-            Self::Reboot(Timing::IgnoreWindow) | Self::Maintain | Self::RebootForFix => &[Window],
-            Self::Revert => &[Window, Soak],
-            Self::Expedite => &[Window, Soak, MinAge, FollowDelay],
+            Self::Reboot(Timing::IgnoreWindow) | Self::Maintain | Self::RebootForFix => &[Window, Freeze],
+            Self::CatchUp => &[Window],
+            Self::Revert => &[Window, Freeze, Soak],
+            Self::Expedite => &[Window, Freeze, Soak, MinAge, FollowDelay],
         };
         waived.contains(&safeguard)
     }

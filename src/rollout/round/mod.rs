@@ -8,6 +8,7 @@ mod guide;
 mod held;
 mod lacking;
 pub mod resolution;
+mod restarts;
 mod revert;
 pub mod roles;
 mod rules;
@@ -15,6 +16,6 @@ mod sources;
 mod versions;
 
 pub use self::{
-    catalog::*, change::*, choice::*, comparison::*, guide::*, held::*, lacking::*, resolution::*, revert::*, roles::*,
-    rules::*, sources::*, versions::*,
+    catalog::*, change::*, choice::*, comparison::*, guide::*, held::*, lacking::*, resolution::*, restarts::*,
+    revert::*, roles::*, rules::*, sources::*, versions::*,
 };

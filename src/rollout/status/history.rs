@@ -35,6 +35,8 @@ pub struct Entry {
     pub after: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarted: Vec<String>,
     /// The reason of the emergency that it began under.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expedited: Option<String>,
@@ -56,7 +58,7 @@ impl Stored for History {
 }
 
 impl Entry {
-    /// "openssl 1 -> 2; 4400 -> 4500", if anything has changed.
+    /// "openssl 1 -> 2; 4400 -> 4500; restarted ssh.service", if anything has changed.
     pub fn versions(&self) -> Option<String> {
         let show = |change: &Change| {
             let [before, after] = [&change.before, &change.after].map(|version| version.as_deref().unwrap_or("none"));
@@ -65,7 +67,8 @@ impl Entry {
         let packages = (!self.changes.is_empty()).then(|| few(self.changes.iter().map(show)));
         let system = self.before.as_ref().zip(self.after.as_ref()).filter(|(before, after)| before != after);
         let system = system.map(|(before, after)| format!("{before} -> {after}"));
-        packages.into_iter().chain(system).reduce(|packages, system| format!("{packages}; {system}"))
+        let restarted = (!self.restarted.is_empty()).then(|| format!("restarted {}", few(&self.restarted)));
+        [packages, system, restarted].into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
     }
 
     /// `None` for a turn that never began.
@@ -103,6 +106,7 @@ impl Entry {
             before,
             after,
             changes,
+            restarted: turn.restarted.clone(),
             expedited: turn.emergency.as_ref().map(|emergency| emergency.reason.clone()),
         })
     }

@@ -27,11 +27,17 @@ fn the_manual_has_the_table_of_waivers() {
         Request::Reboot(Timing::IgnoreWindow),
         Request::Maintain,
         Request::Expedite,
+        Request::Revert,
+        Request::CatchUp,
     ];
     for &safeguard in Safeguard::VARIANTS {
         let cells = requests.map(|request| if request.waives(safeguard) { " waived |" } else { " kept |" }).concat();
         let row = format!("| {safeguard} |{cells}");
-        assert!(include_str!("../../../docs/fleet.md").replace('`', "").contains(&row), "fleet.md lacks {row}");
+        let manual = include_str!("../../../docs/fleet.md").replace('`', "");
+        let never = manual.split("Nothing waives:").nth(1).unwrap().split("\n\n").next().unwrap();
+        let is_listed =
+            if cells.contains("waived") { manual.contains(&row) } else { never.contains(&safeguard.to_string()) };
+        assert!(is_listed, "fleet.md lacks {row}");
     }
 }
 

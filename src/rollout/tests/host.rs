@@ -245,7 +245,9 @@ impl Host {
         let Some(job) = self.running_unit() else { return false };
         let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
         let changed: Vec<_> = list.map(ToString::to_string).collect();
-        let installed = |reboot| Ok(Done::Installed { changed: changed.clone(), changes: Vec::new(), reboot });
+        let installed = |reboot| {
+            Ok(Done::Installed { changed: changed.clone(), changes: Vec::new(), restarted: Vec::new(), reboot })
+        };
         let has_gone_back = self.packages.iter().any(|it| it.installing.iter().any(|list| list.is_subset(&it.before)));
         let (software, result) = match (job, self.software) {
             (JobId::Install, _) if has_gone_back => {

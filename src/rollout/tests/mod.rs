@@ -20,6 +20,7 @@ mod maintenance;
 mod model;
 mod moment;
 mod neighbours;
+mod new_nodes;
 mod packages;
 mod pool;
 mod promises;

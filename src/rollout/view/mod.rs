@@ -15,6 +15,7 @@ mod rings;
 mod rounds;
 mod steering;
 pub mod stops;
+mod window;
 
 use super::{
     format::Unreadable,

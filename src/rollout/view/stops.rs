@@ -3,8 +3,7 @@
 use super::{POLL, Read, View};
 use crate::rollout::{
     cluster::{DO_NOT_DISRUPT, Node, Pod},
-    node::{Stage, Treatment, Turn},
-    policy::{Safeguard, Waivers},
+    node::{Treatment, Turn},
     pool::Pause,
     round::{Role, is_kernel},
     source::{Offer, Offers},
@@ -13,8 +12,6 @@ use crate::rollout::{
     text::few,
     time::{MINUTE, between},
 };
-use std::time::Duration;
-
 /// An admin is allowed more reboots than an update is, but a controller that keeps asking is a loop too.
 const EXTRA_REQUESTS: usize = 10;
 
@@ -100,7 +97,7 @@ impl View<'_> {
             Stop::PoolPause => self.pool_pause()?.map(Wait::PoolPaused),
             Stop::NodePause => self.node_pause()?,
             Stop::Window if turn.is_some_and(|turn| self.may_outlast_window(turn)) => None,
-            Stop::Window => self.closed_window(self.waivers(target)?),
+            Stop::Window => self.closed_window(target)?,
             Stop::Ban => self.ban_on(target)?,
             Stop::FullListOfBans => self.full_list_of_bans(target)?,
             Stop::Withheld => match &self.inputs.offer {
@@ -131,7 +128,7 @@ impl View<'_> {
                 wait => wait,
             },
             Stop::FollowedPool => self.ring_wait(target)?.map(|(wait, _)| wait),
-            Stop::Configuration if turn.is_none() && self.closed_window(self.waivers(target)?).is_some() => None,
+            Stop::Configuration if turn.is_none() && self.closed_window(target)?.is_some() => None,
             Stop::Configuration => self.broken_configuration()?,
             Stop::Blockers => self.blocked()?,
         })
@@ -167,15 +164,6 @@ impl View<'_> {
         Ok(wait.inspect(|_| self.wake_within(POLL)))
     }
 
-    pub fn closed_window(&self, waivers: Waivers) -> Option<Wait> {
-        let windows = &self.policy.windows;
-        if waivers.cover(Safeguard::Window) || windows.is_open(self.now.wall) {
-            return None;
-        }
-        let opening = windows.next_opening(self.now.wall).filter(|&opening| !self.has_reached_on_host(opening));
-        Some(Wait::Window(opening.map(|opening| windows.show(opening))))
-    }
-
     pub fn blocked(&self) -> Read<Option<Wait>> {
         let blockers = self.blockers()?;
         if blockers.is_empty() {
@@ -195,15 +183,6 @@ impl View<'_> {
         let has_drivers = turn.installed.iter().any(|changed| Role::Driver.among(changed).next().is_some());
         let has_left_kernel = turn.holder.node.target.is_revert() && turn.changes.iter().any(|it| is_kernel(&it.name));
         (has_drivers || has_left_kernel) && !turn.work.is_install() && turn.boot == self.identity.boot
-    }
-
-    pub fn may_outlast_window(&self, turn: &Turn) -> bool {
-        // Windows close on a whole minute.
-        let into_minute = self.now.wall.as_millisecond().rem_euclid(60_000).unsigned_abs();
-        self.wake_within(Duration::from_millis(60_000 - into_minute));
-        turn.stage != Stage::Claiming && self.policy.finish_after_window
-            || self.is_finishing_install(turn) && !self.policy.windows.is_frozen(self.now.wall)
-            || self.must_boot(turn)
     }
 
     /// An admin often cordons a broken node before asking for its maintenance.

@@ -1,7 +1,8 @@
 //! The install itself. It outlives the daemon, and is judged by what it has changed.
 
 use super::{
-    CHANGED, Packages, Surveyed, inventory::Inventory, manager::Purpose, reboot, room, saved::Saved, tools::Tools,
+    CHANGED, Packages, Surveyed, inventory::Inventory, manager::Purpose, reboot, restart, room, saved::Saved,
+    tools::Tools,
 };
 use crate::{
     base::secret::without_secrets,
@@ -45,6 +46,7 @@ impl Packages {
         let surveyed = cached.as_ref().filter(|surveyed| self.still_holds(surveyed)).ok_or(CHANGED)?;
         let inventory = self.manager().inventory().await?;
         self.tools.write(INVENTORY, &inventory.0)?;
+        restart::forget(&self.tools)?;
         let prepared = match surveyed.revert.as_ref().filter(|planned| planned.target.id == install.target.id) {
             Some(planned) => {
                 self.note_expected(&planned.retreat.restores)?;
@@ -158,13 +160,16 @@ impl Packages {
             Vec::extend(&mut changed, removed.map(|change| format!("{} (removed)", change.name)));
             reboot::note_revert(&self.tools, &changes).ok();
         }
+        let restarted = restart::after_install(&self.tools).await;
+        let restarted =
+            restarted.map_err(|why| JobError::Failed(one_line(&format!("after installing {target}, {why}"))))?;
         reboot::note_install(&self.tools, &changed).await.ok();
         let asked = reboot::ask(self.manager()).await.unwrap_or_default();
         let mut reboot = reboot::targets(&self.tools, &asked).unwrap_or_default();
         if target.is_revert() {
             reboot = reboot::after_revert(&self.tools, reboot, &self.tools.note(REBOOTS_BEFORE).unwrap_or_default());
         }
-        Ok(Done::Installed { changed, changes, reboot })
+        Ok(Done::Installed { changed, changes, restarted, reboot })
     }
 
     /// The lines of a failed install that best say why, so that nobody has to log in to read them.

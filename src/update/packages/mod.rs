@@ -11,6 +11,7 @@ mod kept;
 pub mod kernel;
 mod manager;
 mod reboot;
+mod restart;
 mod revert;
 mod room;
 mod saved;

@@ -1,10 +1,6 @@
 //! Why installed packages have not taken effect yet.
 
-use super::{
-    kernel,
-    manager::Manager,
-    tools::{Tools, incomplete, script, words},
-};
+use super::{kernel, manager::Manager, restart::stale_services, tools::Tools};
 use crate::{
     rollout::{
         names::TargetId,
@@ -28,10 +24,6 @@ const REMOVED_KERNEL: &str = "removed-kernel";
 const KERNEL_IS_GONE: &str = "the kernel that runs has been removed";
 const SERVICES_NOTE: &str = "stale-services";
 const ANY: &str = "*";
-/// Prints the control group of each process that runs code from a file that has been replaced.
-const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
-    cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
-
 fn noted(tools: &Tools, note: &str) -> BTreeSet<String> {
     tools.note(note).unwrap_or_default().lines().map(Into::into).collect()
 }
@@ -86,25 +78,6 @@ pub async fn ask(manager: Manager<'_>) -> Result<Vec<Target>, Error> {
     let stale = trigger("services that run replaced code", stale);
     let by_role = NEED_A_BOOT.into_iter().filter_map(|(_, note, cause)| trigger(cause, noted(tools, note)));
     Ok(reported.into_iter().chain(by_role).chain(stale).collect())
-}
-
-/// needrestart also knows interpreters, and the admin's exceptions.
-async fn stale_services(tools: &Tools) -> Result<BTreeSet<String>, Error> {
-    let services: Vec<String> = if tools.host.places.has("usr/sbin/needrestart") {
-        let output = tools.output("needrestart", words("needrestart -b -l -r l")).await?;
-        output.lines().filter_map(|line| line.strip_prefix("NEEDRESTART-SVC: ")).map(Into::into).collect()
-    } else {
-        let output = tools.output("looking for services to restart", script(FIND_STALE, &[])).await?;
-        if !output.ends_with("end\n") {
-            return Err(incomplete("the search for services to restart"));
-        }
-        let units = output.lines().filter(|line| line.contains(":/system.slice/") && line.ends_with(".service"));
-        units.filter_map(|line| line.rsplit('/').next()).map(Into::into).collect()
-    };
-    Ok(services
-        .into_iter()
-        .filter(|unit| !["host-upgrader", "user@"].iter().any(|own| unit.starts_with(own)))
-        .collect())
 }
 
 /// All of them, a new kernel first: it has a version to prove.

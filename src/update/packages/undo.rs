@@ -1,6 +1,6 @@
 //! Putting back what this turn's install has replaced, and completing one that a power cut has ended.
 
-use super::{Packages, kernel, kernel::Release, manager::Restore, tools::Tools};
+use super::{Packages, kernel, kernel::Release, manager::Restore, restart, tools::Tools};
 use crate::{
     host::{package_locks, systemd::unit_name},
     rollout::{
@@ -61,6 +61,7 @@ impl Packages {
         let ended = self.tools.host.systemd.run(&Tools::changing(UNDO, manager.restore_command(&restore)?)).await?;
         let missing = few(old.difference(&manager.inventory().await?.versions()));
         if ended.succeeded() && missing.is_empty() {
+            restart::after_undo(&self.tools).await.map_err(|why| format!("its packages are restored, but {why}"))?;
             return Ok(Ok(Done::Simply));
         }
         let problem = if ended.succeeded() { format!("left out {missing}") } else { ended.exit.to_string() };

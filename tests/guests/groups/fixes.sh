@@ -152,17 +152,35 @@ a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded() {
   local before library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
   shows 'Idle: up to date'
   before=$(boot_id)
-  if ! has libfix "$((fixes + 1))" 2>/dev/null; then FILES=$library add libfix; fi
-  guest systemd-run --quiet --unit user-of-libfix --setenv LD_PRELOAD=/usr/lib/lab/libfix.so sleep 999
+  ((fixes > 0)) || FILES=$library add libfix
+  guest systemd-run --quiet --no-block --service-type "${1:-simple}" --unit user-of-libfix --setenv LD_PRELOAD=/usr/lib/lab/libfix.so sleep 999
   FILES="$library && echo $fixes >>usr/lib/lab/libfix.so" publish libfix $((++fixes + 1))
   guest host-upgrader check >/dev/null
   comes_back "$before"
   says 'Rebooting for services that run replaced code: user-of-libfix.service' journal --boot -1
 }
 
-it_does_so_without_needrestart_too() {
+# It replaces OpenSSL under the guest's own sshd, journald and systemd. Logins here have no sessions, so it ends them too.
+a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing() {
+  local before count library=/usr/lib/x86_64-linux-gnu/libcrypto.so.3 name=libtls$((++fixes))
+  add "$name"
+  shows 'Idle: up to date'
+  before=$(boot_id) count=$(turns)
+  POSTINST="cp $library $library.new; mv $library.new $library; pkill -f ^sshd:.root || true" publish "$name" 2
+  guest host-upgrader check >/dev/null || true
+  retry 120 has_had_turns $((count + 1))
+  shows 'Idle: up to date'
+  [[ $(boot_id) == "$before" ]]
+  says 'restarted systemd, ssh.service, systemd-journald.service' guest host-upgrader history
+  says '^$' guest sh -c "grep -ls 'libcrypto.*(deleted)' /proc/[0-9]*/maps; true"
+}
+
+both_work_without_needrestart_too_and_no_one_shot_is_restarted() {
   retry 60 guest dpkg --purge needrestart
-  a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded
+  a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing
+  reconfigure 'packages.restart = ["user-of-*"]'
+  a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded oneshot
+  reconfigure
 }
 
 a_driver_is_installed_on_a_drained_node_and_booted() {
@@ -249,7 +267,7 @@ old_kernels_and_downloads_are_removed_once_the_node_is_verified() {
     takes_a_turn
   done
   says '^linux-image-9.3.0-1-lab linux-image-9.4.0-1-lab $' guest sh -c "dpkg --get-selections 'linux-image-9*' | cut -f 1 | tr '\n' ' '"
-  [[ -z $(guest find /var/cache/apt/archives /var/cache/host-upgrader -name '*.deb' 2>/dev/null) ]]
+  [[ -z $(guest find /var/cache/apt/archives /var/cache/host-upgrader -name '*.deb' -not -path '*/undo*' 2>/dev/null) ]]
 }
 
 a_full_boot_partition_is_named_before_a_kernel_is_installed() {
@@ -386,7 +404,8 @@ test_apt-fixes() {
   local manager=apt fixes=0
   check_fixes_of_any_manager
   check the_recorded_order_of_versions_is_that_of_dpkg_and_rpm
-  check it_does_so_without_needrestart_too
+  check a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing
+  check both_work_without_needrestart_too_and_no_one_shot_is_restarted
   check a_driver_is_installed_on_a_drained_node_and_booted
   check an_edited_configuration_file_is_kept_and_halts_nothing
   check the_set_is_what_unattended_upgrades_would_install_with_its_new_dependencies_and_no_hook_runs_before

@@ -26,10 +26,10 @@ impl Pass<'_> {
         }
         let mut candidate = self.candidate(pending)?;
         if self.policy.pool.is_some() {
-            self.await_slot(&candidate, waivers)?;
+            self.await_slot(&candidate)?;
             if !self.memory.gates.expects_refusal && self.expects_refusal(&pending.target)? {
                 (self.view.memory.gates.expects_refusal, self.view.memory.queue.slot_free) = (true, None);
-                self.await_slot(&candidate, waivers)?;
+                self.await_slot(&candidate)?;
             }
             candidate.limit = self.policy.max_unavailable.of(self.pool_size()?).clamp(1, MAX_HOLDERS);
         } else if let Some(wait) = self.stop(When::Queued, &pending.target)? {

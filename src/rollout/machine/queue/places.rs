@@ -4,7 +4,6 @@ use crate::rollout::{
     machine::{Flow, Pass},
     names::NodeName,
     observe::{Freshness, QueueSnapshot},
-    policy::Waivers,
     pool::{BidRight, Candidate, HEAD_START, PLACES, QueueEntry, Unknown, UnknownValues},
     status::Wait,
     time::{MINUTE, after, between},
@@ -20,9 +19,9 @@ impl Pass<'_> {
         self.edit_record(|record| record.dequeue(&node.name))
     }
 
-    pub fn await_slot(&mut self, candidate: &Candidate, waivers: Waivers) -> Flow<()> {
+    pub fn await_slot(&mut self, candidate: &Candidate) -> Flow<()> {
         let (record, now) = (self.record()?, self.now.shared());
-        let closed = self.closed_window(waivers);
+        let closed = self.closed_window(&candidate.target)?;
         let (round, round_ends) = self.round_wait(candidate)?.unzip();
         let opens = closed.as_ref().map(|_| self.next_opening()).max(round_ends.flatten());
         let place = QueueEntry {

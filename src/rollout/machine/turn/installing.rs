@@ -70,17 +70,17 @@ impl Pass<'_> {
                 return self.enter(turn, Stage::Draining { step: DrainStep::FinalCheck });
             }
         }
-        let (changed, changes, reboot) = match self.run_job(Job::Install(self.install_of(turn)))? {
+        let (changed, changes, restarted, reboot) = match self.run_job(Job::Install(self.install_of(turn)))? {
             Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
             Err(JobError::Failed(reason)) => return self.fail_install(turn, reason),
-            Ok(Done::Installed { changed, changes, reboot }) => (changed, changes, reboot),
+            Ok(Done::Installed { changed, changes, restarted, reboot }) => (changed, changes, restarted, reboot),
             Ok(Done::Simply | Done::NoTrialBoot(_)) => Default::default(),
         };
         if self.policy.health.rollback {
             // The stage ends only once the API has been reached with the new packages.
             self.pool_record()?;
         }
-        let done = Turn { installed: Some(changed), changes, ..turn.clone() };
+        let done = Turn { installed: Some(changed), changes, restarted, ..turn.clone() };
         let next = match reboot.into_iter().find(|trigger| {
             !self.state.handled.contains(&trigger.id) && self.memory.offer.banned_kernel.as_ref() != Some(&trigger.id)
         }) {
