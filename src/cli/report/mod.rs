@@ -110,8 +110,8 @@ impl Fleet {
         let lacking = self.packed.iter().filter(|Packed(row, _)| matches!(row.fix, Some(Answer::Lacks(_)))).count();
         let fix = self.totals.none_pending.map(|rest| {
             format!(
-                "{lacking} lack the fix, and for {} that is unknown. The sources of the other {rest} offer no such fix that they lack, \
-                 which is also so if none has been published.",
+                "{lacking} lack the fix, and for {} that is unknown. No such fix is waiting for the other {rest}: \
+                 they have it, do not need it, or their sources do not offer it yet.",
                 self.packed.len() - lacking
             )
         });
