@@ -66,7 +66,7 @@ fn every_node_of_every_pool_is_reported_and_ignorance_is_never_good_news() {
     }
     report(&["--cve", "CVE-2027-0002"]).expect(4, "unknown: it lacks packages whose CVE ids are unknown");
     report(&["--cve", "CVE-2027-0002", "-l", "kubernetes.io/hostname=current"])
-        .expect(0, "also so if none has been published");
+        .expect(0, "their sources do not offer it yet");
     report(&["--cve", "2027"]).expect(2, "write it as CVE-2027-0001");
     report(&["--csv"])
         .says(",\"'=1+1;'@x \"\"<img")
