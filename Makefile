@@ -49,7 +49,7 @@ test-packages: packages
 	tests/guests/test-packages.sh $(T)
 
 test-boots: packages
-	for group in $(or $(T),grub grub-secure-boot grub-ubuntu grub-bls grub-rhel8 grub-osbuild systemd-boot evidence); do tests/guests/test-packages.sh $$group || exit; done
+	for group in $(or $(T),grub grub-secure-boot grub-ubuntu grub-bls grub-rhel8 grub-osbuild systemd-boot kexec kexec-secure-boot evidence); do tests/guests/test-packages.sh $$group || exit; done
 
 test-cluster: packages
 	tests/guests/test-cluster.sh

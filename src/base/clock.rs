@@ -18,3 +18,9 @@ pub fn uptime() -> Duration {
 pub fn now(api: Option<Timestamp>) -> Now {
     Now { wall: wall(), api, uptime: uptime(), random: fastrand::u16(..) }
 }
+
+/// Or later still, by a clock that has been set back since.
+pub fn is_in_this_boot(instant: std::time::SystemTime) -> bool {
+    let age = instant.try_into().map(|instant| wall().duration_since(instant));
+    age.is_ok_and(|age| age.is_negative() || age.unsigned_abs() < uptime())
+}

@@ -8,7 +8,7 @@ use super::{
     steer::{Pools, give_order, pool_to_steer, warn_of_lacks},
 };
 use crate::{
-    cli::{input::parse_reason, report::matches_nothing},
+    cli::{input::parse_reason, report::matches_nothing, steer::why_no_node_starts},
     config::Glob,
     kube::cluster::Cluster,
     report::{details::Details, pool::PoolView},
@@ -17,7 +17,6 @@ use crate::{
         policy::{Request, Safeguard},
         pool::{EMERGENCY, Emergency, FollowsLabel, LONGEST_EMERGENCY},
         round::Reason,
-        status::Wait,
         text::{few, matches_any},
         time::{between, show_duration},
     },
@@ -127,9 +126,7 @@ async fn begin(context: &Context, cluster: &Cluster, pool: &PoolView, emergency:
     let warn = |line: String| output::complain("warning", &context.hints().for_pool(&pool.name).complete(&line));
     doubts.into_iter().for_each(warn);
     pool.emergency.iter().for_each(|old| warn(format!("this replaces an emergency: the pool was {old}")));
-    let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
-    let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));
-    stops.for_each(|stop| warn(format!("no node starts, since they wait for {stop}")));
+    why_no_node_starts(pool).for_each(warn);
     if pools == Pools::One
         && let Ok(FollowsLabel::To(followed)) = cluster.link(&pool.name).await
     {

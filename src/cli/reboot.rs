@@ -7,7 +7,7 @@ use super::{
     steer::warn_if_too_late,
 };
 use crate::{
-    cli::steer::{chosen_nodes, confirm, pool_to_steer, warn_if_stopped},
+    cli::steer::{chosen_nodes, confirm, pool_to_steer, warn_if_stopped, why_no_node_starts},
     host::{instance::Instance, requests::Mailbox},
     kube::cluster::Effect,
     report::fleet::{NodeReport, Standing},
@@ -32,19 +32,24 @@ pub async fn many(context: &Context, selector: Option<&Selector>, timing: Option
         return Ok(Exit::Failure);
     }
     let command = if timing.is_some() { "reboot" } else { "reboot --cancel" };
-    audit::record(context, &cluster, &format!("{command} of {which}"), None).await;
     let edit = Edit::default().annotate(REBOOT, timing.map(Timing::request));
     for (count, node) in nodes.iter().enumerate() {
         match cluster.edit_node(&node.name, None, &edit, Effect::Real).await {
             Ok(edited) => warn_if_too_late(&edited),
             Err(error) if error.is_missing("nodes") => {}
             Err(error) => {
+                if count > 0 {
+                    audit::record(context, &cluster, &format!("{command} of {count} of {which}"), None).await;
+                }
                 output::complain("warning", &format!("it was done for {count} nodes, and failed at {}", node.name));
                 return Err(error.into());
             }
         }
     }
+    audit::record(context, &cluster, &format!("{command} of {which}"), None).await;
     let Some(timing) = timing else { return done(&format!("{which} have no reboot request now.")) };
+    let hints = context.hints().for_pool(&pool.name);
+    why_no_node_starts(&pool).for_each(|line| output::complain("warning", &hints.complete(&line)));
     let silent = few(nodes.iter().filter(|node| node.state == Standing::Silent).map(|node| &node.name));
     if !silent.is_empty() {
         output::complain(

@@ -9,6 +9,7 @@ use super::{
     steer::{change_record, confirm, give_order, pool_to_steer, without_conflict},
 };
 use crate::{
+    cli::steer::why_no_node_starts,
     config::Glob,
     kube::cluster::Cluster,
     report::{
@@ -65,10 +66,7 @@ pub async fn run(context: &Context, wanted: Option<Wanted>) -> Outcome {
     audit::record(context, &cluster, "revert", None).await;
     context
         .say_of(&pool.name, "The nodes go back in turn, whatever the window says. `host-upgrader status` shows them.");
-    let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
-    for stop in halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused)) {
-        warn(format!("no node starts, since they wait for {stop}"));
-    }
+    why_no_node_starts(&pool).for_each(warn);
     for other in &pool.other_pools {
         if matches!(cluster.link(other).await, Ok(FollowsLabel::To(followed)) if followed == pool.name) {
             say(&format!(

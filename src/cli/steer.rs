@@ -199,6 +199,13 @@ pub async fn stop_of(cluster: &Cluster, node: &Node) -> Result<Option<Wait>, Err
         .or(active(Pause::read(&node.annotations)).map(Wait::NodePaused)))
 }
 
+/// One line for a halt, and one for a pause.
+pub fn why_no_node_starts(pool: &PoolView) -> impl Iterator<Item = String> {
+    let halted = pool.halt.as_ref().map(|halt| Wait::Halted { node: halt.node.clone(), reason: halt.reason.clone() });
+    let stops = halted.into_iter().chain(pool.pause.clone().map(Wait::PoolPaused));
+    stops.map(|stop| format!("no node starts, since they wait for {stop}"))
+}
+
 pub fn warn_if_too_late(node: &Node) {
     if matches!(node.mark(), Some(Ok(mark)) if mark.holder.progress == Progress::Rebooting) {
         output::complain(

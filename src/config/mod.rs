@@ -24,7 +24,7 @@ use crate::{
         cluster::{KuredPlace, USUAL_KURED},
         names::Pool,
         policy::{Checkpoint, DrainPolicy, HealthPolicy, Hook, Policy, Protocol, Share, Windows},
-        round::{Exclusions, Restarts, Rules},
+        round::{Exclusions, Kubernetes, Restarts, Rules},
     },
 };
 use jiff::tz::TimeZone;
@@ -195,7 +195,8 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let names = |globs: Vec<Glob>| -> Vec<String> { globs.into_iter().map(|glob| glob.0).collect() };
     let scope = keys.get("scope", "security");
     let kubernetes = keys.get("kubernetes", "runtime");
-    let exclude = Exclusions { named: names(keys.list("exclude", values::EXCLUDE)), kubernetes };
+    let usual = if kubernetes == Kubernetes::Patch { values::EXCLUDE_WITH_PATCHES } else { values::EXCLUDE };
+    let exclude = Exclusions { named: names(keys.list("exclude", usual)), kubernetes };
     let drain_for = names(keys.list("drain-for", values::DRAIN_FOR));
     let restart = Restarts(names(keys.list("restart", values::RESTART)));
 
@@ -218,6 +219,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
     let drain = read_drain(keys);
 
     keys.section("reboot");
+    let reboot_method = keys.get("method", "firmware");
     let reboot_timeout = keys.get::<Positive>("timeout", "10m").0;
     let max_reboots_per_day = keys.get::<AtLeastOne<usize>>("max-per-day", "4").0;
 
@@ -264,6 +266,7 @@ fn read(keys: &mut Reader, root: &Path) -> Config {
             upgrade_cordoned,
             new_nodes,
             drain,
+            reboot_method,
             reboot_timeout,
             max_reboots_per_day,
             health,

@@ -17,7 +17,7 @@ const KEYS: [(&str, &[&str]); 10] = [
         "kind-label", "upgrade-cordoned", "new-nodes"]),
     ("drain", &["timeout", "grace-period", "wait-timeout", "surge-timeout", "volume-timeout", "retry-after", "load-balancer-delay",
         "force", "obey-do-not-disrupt", "evict-unowned", "skip", "last", "wait", "block"]),
-    ("reboot", &["timeout", "max-per-day"]),
+    ("reboot", &["method", "timeout", "max-per-day"]),
     ("health", &["settle", "timeout", "watch", "ignore", "rollback"]),
     ("gates", &["timeout"]),
     ("hooks", &["timeout"]),

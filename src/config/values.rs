@@ -8,7 +8,7 @@ use crate::{
     rollout::{
         cluster::{DaemonSet, Selector},
         names::{Pool, is_label_key},
-        policy::{Compatibility, Follows, Freeze, NewNodes, Schedule, Share, Window},
+        policy::{Compatibility, Follows, Freeze, NewNodes, RebootMethod, Schedule, Share, Window},
         pool::MAX_HOLDERS,
         round::{Kubernetes, Rule},
         text::{one_line, suggestion},
@@ -22,6 +22,8 @@ use strum::VariantArray;
 use toml::Value;
 
 pub const EXCLUDE: &[&str] = &["kubelet", "kubeadm", "kubectl", "kubernetes*", "cri-tools*", "k3s*", "rke2*"];
+/// The same, where `packages.kubernetes` takes the kubelet's patches.
+pub const EXCLUDE_WITH_PATCHES: &[&str] = &["kubernetes*", "k3s*", "rke2*"];
 #[rustfmt::skip]
 pub const DRAIN_FOR: &[&str] = &[
     "linux-*", "kernel*", "*microcode*", "libc6*", "libc-bin", "glibc*", "systemd*", "libsystemd*", "udev", "dbus*",
@@ -86,7 +88,8 @@ macro_rules! choice {
 choice!(SourceName: SourceName::VARIANTS.iter().map(|name| (<&str>::from(name), *name)).collect::<Vec<_>>());
 choice!(Scope: [("security", Scope::Security), ("all", Scope::All)]);
 choice!(NewNodes: [("wait", NewNodes::Wait), ("catch-up", NewNodes::CatchUp)]);
-choice!(Kubernetes: [("runtime", Kubernetes::Runtime), ("none", Kubernetes::None)]);
+choice!(Kubernetes: [("runtime", Kubernetes::Runtime), ("patch", Kubernetes::Patch), ("none", Kubernetes::None)]);
+choice!(RebootMethod: [("firmware", RebootMethod::Firmware), ("kexec", RebootMethod::Kexec)]);
 choice!(Compatibility: [("none", Compatibility::None), ("fluo", Compatibility::Fluo), ("cluo", Compatibility::Cluo)]);
 
 fn choose<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {

@@ -3,7 +3,13 @@
 use super::{Config, Gates, values::Pattern};
 use crate::{
     base::settings::{SourceName, UpdateSettings},
-    rollout::{cluster::any_matches, policy::Share, text::one_line, time::MINUTE},
+    rollout::{
+        cluster::any_matches,
+        policy::{RebootMethod, Share},
+        round::{KUBELET, Kubernetes},
+        text::one_line,
+        time::MINUTE,
+    },
 };
 use std::path::Path;
 
@@ -20,6 +26,8 @@ pub fn of(config: &Config) -> Vec<String> {
 fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
     let Config { policy, update, .. } = config;
     let is_half = |share| matches!(share, Share::Percent(50..));
+    let takes_patches = update.exclude.kubernetes == Kubernetes::Patch;
+    let excludes_kubelet = update.exclude.against(KUBELET).is_some();
 
     [
         (policy.health.settle.is_zero(), "health.settle is 0s, so one healthy moment passes a node that flaps"),
@@ -43,8 +51,13 @@ fn weaken_safety(config: &Config) -> impl Iterator<Item = String> {
         (is_half(policy.tolerate_down), "rollout.tolerate-down lets upgrades go on with half the pool down"),
         (policy.max_reboots_per_day > 24, "reboot.max-per-day is over 24, which barely bounds a reboot loop"),
         (
-            policy.pool.is_some() && update.exclude.against("kubelet").is_none(),
+            policy.pool.is_some() && !takes_patches && !excludes_kubelet,
             "packages.exclude lets kubelet be upgraded out of step with the cluster",
+        ),
+        (takes_patches && excludes_kubelet, "packages.kubernetes is \"patch\", but packages.exclude names kubelet"),
+        (
+            policy.reboot_method == RebootMethod::Kexec && policy.pool.is_none(),
+            "reboot.method has no effect outside a cluster, where every host is its own first node",
         ),
         (policy.follows.is_some() && policy.pool.is_none(), "rollout.follows has no effect outside a cluster"),
         (

@@ -143,6 +143,9 @@ impl Daemon {
             Job::Tidy => self.updater.run(async |source| source.tidy().await),
             Job::Prepare(install) => self.updater.run(async move |source| source.prepare(&install).await),
             Job::Install(install) => self.updater.run(async move |source| source.install(&install).await),
+            Job::Restart => self.updater.run(async |source| source.restart().await),
+            Job::LoadKernel(update) => self.updater.run(async move |source| source.load_kernel(update).await),
+            Job::UnloadKernel => unload_kernel(self.host.clone()).boxed_local(),
             Job::Undo(turn) => self.updater.run(async move |source| source.undo(turn).await),
             Job::Finish(list) => self.updater.run(async move |source| source.finish(list.as_ref()).await),
             Job::Audit => self.updater.run(async |source| source.audit().await),
@@ -208,6 +211,12 @@ impl Daemon {
             Err(JobError::Failed(problem))
         }
     }
+}
+
+async fn unload_kernel(host: Host) -> JobResult {
+    let result = update::boot::kexec::unload(&host).await;
+    result.inspect_err(|error| tracing::warn!("A kernel may still be loaded for kexec: {error}"))?;
+    Ok(Done::Simply)
 }
 
 async fn order_boot(host: Host, order: BootOrder) -> JobResult {

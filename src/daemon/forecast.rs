@@ -15,7 +15,7 @@ use crate::{
         pool::Lease,
         round::KnownRounds,
         status::Wait,
-        view::Situation,
+        view::{Need, Situation, View, way::Foreseen},
     },
     update::{Finding, Source},
 };
@@ -34,12 +34,12 @@ pub async fn forecast(
     source: &Source,
     cluster: Option<&Cluster>,
     Finding { offer, choice, .. }: Finding,
-) -> Result<Forecast, String> {
+) -> Result<(Forecast, Option<Foreseen>), String> {
     let places = &host.places;
     let identity = super::identity(places, source).map_err(|error| error.to_string())?;
     let mut state: State = Store::new(places).peek().ok().flatten().unwrap_or_default();
     if let Some(turn) = &state.turn {
-        return Ok(Forecast::UnderWay(turn.phase()));
+        return Ok((Forecast::UnderWay(turn.phase()), None));
     }
     let mut config = config.clone();
     let (mut inputs, mut memory) =
@@ -53,10 +53,22 @@ pub async fn forecast(
         let identity = &identity;
         let policy = &config.policy;
         let now = clock::now(cluster.and_then(Cluster::server_time));
-        let decision =
-            decide(&Situation { identity, policy, state: &state, inputs: &inputs, facts: &facts, now }, &mut memory);
+        let situation = Situation { identity, policy, state: &state, inputs: &inputs, facts: &facts, now };
+        let decision = decide(&situation, &mut memory);
+        let forecast = match &decision.step {
+            Step::Save(next) if next.turn.is_some() => Some(Forecast::Starts),
+            Step::Wait { wait, .. } => Some(Forecast::Waits(*wait.clone().ok_or("it would stay idle")?)),
+            _ => None,
+        };
+        let mut step = decision.step;
+        if let Some(forecast) = forecast {
+            match state.pending.as_ref().map(|pending| View::new(&situation, &mut memory).foreseen_way(pending)) {
+                Some(Err(Need::Fact(query))) => step = Step::Read(query),
+                way => return Ok((forecast, way.and_then(Result::ok))),
+            }
+        }
         inputs.forget(&decision.used);
-        match decision.step {
+        match step {
             Step::Read(query) => {
                 let fact = reads::ask(&query, node, source, (origin, &config), host)
                     .await
@@ -65,14 +77,11 @@ pub async fn forecast(
             }
             Step::Reread(queries) => facts.forget(&queries),
             Step::DropCached => facts.demand(Freshness::Fresh),
-            Step::Save(next) if next.turn.is_some() => return Ok(Forecast::Starts),
             Step::Save(next) => {
                 state = *next;
                 config = origin.steered(&config, &mut state);
             }
-            Step::Wait { wait, .. } => {
-                return wait.map(|wait| Forecast::Waits(*wait)).ok_or("it would stay idle".into());
-            }
+            Step::Wait { .. } => break,
             Step::Act(action) => match (*action, facts.get(&Query::Lease).cloned()) {
                 (Action::WriteRecord { record, .. }, Some(Fact::Lease(lease))) => {
                     let lease = Lease { record: Ok(record.into()), ..lease };

@@ -337,7 +337,7 @@ impl Daemon {
             _ => return None,
         };
         let running = self.updater.source().running().await.ok().map(|running| running.label);
-        let entry = Entry::new(turn, &outcome, running, self.now().shared())?;
+        let entry = Entry::new(turn, &outcome, (&self.identity.boot, running), self.now().shared())?;
         self.reporter.remember(&entry);
         self.unrecorded.push_back(entry.clone());
         if let Err(error) = self.record_turns().await {

@@ -182,6 +182,7 @@ pub async fn ask(
         Query::Node => Fact::Node(cluster()?.node(name()?).await?),
         Query::Pods => Fact::Pods(cluster()?.pods(name()?).await?),
         Query::ApiReady => Fact::Answer(cluster()?.is_ready().await?),
+        Query::ApiVersion => Fact::Version(cluster()?.api_version().await?),
         Query::HasPeers => Fact::Answer(cluster()?.has_peers(name()?).await?),
         Query::Members => Fact::Members(cluster()?.members().await?),
         Query::Marks => Fact::Nodes(cluster()?.marked_nodes().await?),
@@ -217,6 +218,7 @@ pub async fn ask(
         Query::Running => Fact::Running(source.running().await?),
         Query::BootFailure => Fact::Reason(source.boot_failure().await),
         Query::NextKernel(update) => Fact::Reason(source.next_kernel_lacks(*update).await),
+        Query::KexecObstacle => Fact::Reason(source.kexec_obstacle()),
         Query::Staged => {
             let finding = tokio::time::timeout(2 * MINUTE, source.recall()).await;
             Fact::Staged(finding.map_err(|_| update::Error::from("the update source is slow to answer"))??.offer)
@@ -224,6 +226,7 @@ pub async fn ask(
         Query::RunningHook => Fact::Hook(host.running_hook().await.map_err(update::Error::Bus)?),
         Query::ConfigurationMistake => Fact::Reason(configuration_mistake(origin, running, cluster().ok()).await),
         Query::Saved(turn) => Fact::Answer(source.packages().is_ok_and(|packages| packages.has_saved(*turn))),
+        Query::Restarting => Fact::Answer(update::is_restarting(&host.systemd).await?),
         Query::Installing(turn) => Fact::Answer(update::has_install(&host.systemd, *turn).await?),
     })
 }

@@ -52,7 +52,7 @@ impl Daemon {
         let pending = |target: &Target, since| Pending {
             target: target.label.clone(),
             since,
-            needs_reboot: !target.is_install() && !is_unstaged(target),
+            needs_reboot: target.takes_host_down() && !is_unstaged(target),
             drains: target.drains(),
         };
         let (maintenance, leaving) = (self.memory.maintenance.clone(), self.memory.offer.leaving.as_ref());

@@ -9,6 +9,7 @@ use crate::{
         node::State,
         round::{Held, KnownRounds, List, Reason, Rules},
         source::{Kernels, Offer, Running},
+        target::Update,
         time::{MINUTE, SECOND},
     },
     update::{Finding, Source},
@@ -156,6 +157,18 @@ impl Shared {
         let result = self.source.packages()?.install(install).await;
         self.refresh_or_retry().await;
         result
+    }
+
+    pub async fn restart(&self) -> JobResult {
+        let result = self.source.packages()?.restart().await;
+        self.refresh_or_retry().await;
+        result
+    }
+
+    pub async fn load_kernel(&self, update: Update) -> JobResult {
+        let result = self.source.load_kernel(update).await;
+        result.inspect_err(|error| tracing::warn!("Using the firmware, since kexec is refused: {error}"))?;
+        Ok(Done::Simply)
     }
 
     pub async fn undo(&self, turn: Timestamp) -> JobResult {

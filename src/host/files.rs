@@ -2,10 +2,13 @@
 
 use crate::base::bounded::read_limited;
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
+    fs,
+    fs::{File, Permissions},
+    io,
+    io::Write,
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 pub const TEXT_LIMIT: u64 = 16 << 20;
@@ -16,6 +19,15 @@ pub fn read_text(path: &Path) -> io::Result<Option<String>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes.map_err(|error| at(path, &error))?).into())),
     }
+}
+
+pub fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+/// None if the directory cannot be read.
+pub fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,6 +8,7 @@ const MANAGER: Object = Object {
     interface: "org.freedesktop.login1.Manager",
 };
 const HONOUR_INHIBITORS: u64 = 0x01;
+const KEXEC_IF_LOADED: u64 = 0x02;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -33,7 +34,15 @@ pub async fn is_shutting_down(bus: &Bus) -> bool {
 }
 
 pub async fn reboot(bus: &Bus) -> Answer {
-    let asked = match bus.call::<()>(MANAGER, "RebootWithFlags", &HONOUR_INHIBITORS).await {
+    reboot_with(bus, HONOUR_INHIBITORS).await
+}
+
+pub async fn kexec(bus: &Bus) -> Answer {
+    reboot_with(bus, HONOUR_INHIBITORS | KEXEC_IF_LOADED).await
+}
+
+async fn reboot_with(bus: &Bus, flags: u64) -> Answer {
+    let asked = match bus.call::<()>(MANAGER, "RebootWithFlags", &flags).await {
         // Before systemd 248. The argument means "interactive".
         Err(error) if error.is(".UnknownMethod") => bus.call(MANAGER, "Reboot", &false).await,
         asked => asked,

@@ -3,6 +3,7 @@
 use super::{Host, files, places::Places};
 use crate::{
     base::clock,
+    host::files::children,
     rollout::{
         node::{NetworkLink, Signals},
         text::{matches_any, one_line, stable_hash},
@@ -31,10 +32,6 @@ const CRASH_WORDS: [&str; 3] = ["BUG: ", "Oops", "Kernel panic"];
 const LONGEST_KIND: usize = 100;
 /// Beside the state, from an orderly stop until the next start.
 const SHUT_DOWN: &str = "shut-down";
-
-fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 fn name_of(path: &Path) -> Option<String> {
     Some(path.file_name()?.to_string_lossy().into())

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{clock, settings::Access},
     rollout::{
-        cluster::{Budget, Changes, Condition, Namespaced, Node, Pod, Revision},
+        cluster::{Budget, Changes, Condition, KubeVersion, Namespaced, Node, Pod, Revision},
         format,
         format::Unreadable,
         names::{NodeName, Pool},
@@ -157,6 +157,10 @@ impl Cluster {
             Err(error) if matches!(error.code(), Some(403 | 404)) => self.lease().await.map(|_| true),
             Err(error) => Err(error),
         }
+    }
+
+    pub async fn api_version(&self) -> Result<Option<KubeVersion>, Error> {
+        Ok(KubeVersion::parse(&self.own.json::<wire::ServerVersion>(&Request::to("version")).await?.git_version))
     }
 
     pub async fn lease(&self) -> Result<Lease, Error> {

@@ -3,7 +3,8 @@
 use super::steering::{POLICY_KEY, StoredPolicy};
 use crate::rollout::{
     cluster::{
-        Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Selector, Truth, do_not_disrupt, objects,
+        KubeVersion, Labels, Life, Namespaced, Owner, OwnerKind, Replicas, Revision, Selector, Truth, do_not_disrupt,
+        objects,
     },
     names::{BootId, NodeName, Pool, Uid},
     node::{DRAIN, REPLACED},
@@ -85,7 +86,8 @@ objects! {
         addresses: Vec<NodeAddress>,
     }
     struct NodeAddress { address: String }
-    struct NodeInfo { #[serde(rename = "bootID")] boot_id: BootId }
+    struct NodeInfo { #[serde(rename = "bootID")] boot_id: BootId, kubelet_version: String }
+    pub struct ServerVersion { pub git_version: String }
     struct Condition { r#type: String, status: Truth, reason: String, message: String, last_transition_time: Option<Timestamp> }
 
     pub struct Pod { metadata: Meta<PodAnnotations>, spec: PodSpec, status: PodStatus }
@@ -94,11 +96,13 @@ objects! {
         do_not_disrupt: String,
     }
     struct PodSpec {
+        containers: Vec<ContainerSpec>,
         volumes: Vec<Volume>,
         tolerations: Vec<Toleration>,
         termination_grace_period_seconds: i64,
         restart_policy: String,
     }
+    struct ContainerSpec { image: String }
     struct Toleration { key: String, operator: String, value: String, effect: String }
     struct Volume {
         name: String,
@@ -218,6 +222,7 @@ impl From<Node> for objects::Node {
             cordoned: spec.unschedulable,
             is_being_deleted,
             boot: status.node_info.boot_id,
+            kubelet: KubeVersion::parse(&status.node_info.kubelet_version),
             conditions: conditions.collect(),
             devices: devices.filter_map(|(name, amount)| Some((name, count(&amount).filter(|&n| n > 0)?))).collect(),
             volumes_in_use: status.volumes_in_use.into_iter().collect(),
@@ -282,6 +287,7 @@ impl From<Pod> for objects::Pod {
             grace: Duration::from_secs(spec.termination_grace_period_seconds.unsigned_abs()).min(LONGEST),
             do_not_disrupt: do_not_disrupt(&metadata.annotations.do_not_disrupt, status.start_time),
             version: if surges { metadata.resource_version.clone() } else { String::new() },
+            api_server: spec.containers.iter().find_map(|container| KubeVersion::of_image(&container.image)),
             tolerates_cordon: spec.tolerations.iter().any(Toleration::covers_cordon),
             empty_dirs: spec.volumes.into_iter().filter(|it| it.empty_dir.is_some()).map(|it| it.name).collect(),
             id,

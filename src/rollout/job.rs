@@ -1,6 +1,11 @@
 //! Work that takes long enough to run beside the decisions.
 
-use super::{names::TargetId, policy::Hook, source::BootOrder, target::Target};
+use super::{
+    names::TargetId,
+    policy::Hook,
+    source::BootOrder,
+    target::{Target, Update},
+};
 use crate::rollout::round::{Change, KnownRounds, List};
 use jiff::Timestamp;
 
@@ -24,6 +29,8 @@ pub enum Job {
     /// Works the install out once more, so that nothing slow comes between the final check and its start.
     Prepare(Install),
     Install(Install),
+    /// Restarts the stale services that need a drained node.
+    Restart,
     /// Restores the packages that the turn which began then has replaced.
     Undo(Timestamp),
     /// Completes an install of these versions that a power cut has ended.
@@ -31,6 +38,9 @@ pub enum Job {
     /// Fails while a package is only half installed.
     Audit,
     Boot(BootOrder),
+    /// Has the kernel for such an update ready for kexec.
+    LoadKernel(Update),
+    UnloadKernel,
     /// Starts a container with each runtime that the host has.
     TryContainer,
 }
@@ -47,6 +57,9 @@ pub enum JobId {
     Hook(Hook),
     Prepare,
     Install,
+    Restart,
+    LoadKernel,
+    UnloadKernel,
     Undo,
     Finish,
     Audit,
@@ -95,6 +108,10 @@ pub enum Done {
         restarted: Vec<String>,
         reboot: Vec<Target>,
     },
+    Restarted {
+        services: Vec<String>,
+        reboot: Vec<Target>,
+    },
     /// This boot loader cannot boot a kernel once, for this reason. Nothing was changed.
     NoTrialBoot(String),
 }
@@ -120,6 +137,9 @@ impl Job {
             Self::Hook(hook) => JobId::Hook(*hook),
             Self::Prepare(_) => JobId::Prepare,
             Self::Install(_) => JobId::Install,
+            Self::Restart => JobId::Restart,
+            Self::LoadKernel(_) => JobId::LoadKernel,
+            Self::UnloadKernel => JobId::UnloadKernel,
             Self::Undo(_) => JobId::Undo,
             Self::Finish(_) => JobId::Finish,
             Self::Audit => JobId::Audit,

@@ -82,6 +82,11 @@ impl TargetId {
         self.starts_with(Self::REVERT)
     }
 
+    /// It begins as that of a reboot does, which is what 0.1.0 makes of it.
+    pub fn of_restart() -> Self {
+        Self(format!("{}restart", Self::REBOOT))
+    }
+
     /// Stands for a round of updates that have no version.
     pub fn without_version() -> Self {
         Self::of_reboot("")

@@ -1,7 +1,7 @@
 //! What the decisions know of an update source, and what they tell it.
 
 use super::{
-    names::TargetId,
+    names::{BootId, TargetId},
     target::{Target, Update},
 };
 use crate::rollout::round::Scheme;
@@ -90,6 +90,8 @@ pub struct Running {
     /// For people.
     pub label: String,
     pub spare: Spare,
+    /// The boot that started this one by kexec.
+    pub kexec_from: Option<BootId>,
 }
 
 /// The OS version that a host could boot in place of the one that runs.

@@ -32,6 +32,8 @@ pub enum Update {
     LivePackages,
     /// Something wants a reboot, but has no version to compare.
     Reboot,
+    /// Services run replaced code, and a restart on a drained node is enough.
+    Restart,
     /// An admin wants a reboot.
     Request,
     /// An admin wants the node, for work by hand.
@@ -86,6 +88,7 @@ impl From<StoredTarget> for Target {
             Kind::Release => image(Staged::ForAnyBoot),
             Kind::LockedRelease => image(Staged::Locked),
             Kind::Trigger if id.is_reboot() && label.starts_with(KERNEL) => Update::Kernel,
+            Kind::Trigger if id == TargetId::of_restart() => Update::Restart,
             Kind::Trigger => Update::Reboot,
             Kind::Request if id.starts_with(MAINTENANCE) => Update::Maintenance,
             Kind::Request => Update::Request,
@@ -101,7 +104,7 @@ impl From<Target> for StoredTarget {
         let kind = match update {
             Update::Release(Staged::ForAnyBoot) | Update::Deployment(Staged::ForAnyBoot) => Kind::Release,
             Update::Release(Staged::Locked) | Update::Deployment(Staged::Locked) => Kind::LockedRelease,
-            Update::Kernel | Update::Reboot | Update::Revert(Reversal::Release) => Kind::Trigger,
+            Update::Kernel | Update::Reboot | Update::Restart | Update::Revert(Reversal::Release) => Kind::Trigger,
             Update::Request | Update::Maintenance => Kind::Request,
             Update::Packages | Update::Revert(Reversal::Packages) => Kind::Packages,
             Update::LivePackages | Update::Revert(Reversal::LivePackages) => Kind::LivePackages,
@@ -136,6 +139,10 @@ impl Target {
         Self::new(Kind::Trigger, TargetId::of_reboot(cause).to_string(), cause)
     }
 
+    pub fn restart_of(services: &str) -> Self {
+        Self::new(Kind::Trigger, TargetId::of_restart().to_string(), &format!("the restart of {services}"))
+    }
+
     pub fn requested() -> Self {
         Self::new(Kind::Request, "request", "a requested reboot")
     }
@@ -157,7 +164,7 @@ impl Target {
         match self.update {
             Update::Release(_) | Update::Deployment(_) | Update::Kernel | Update::Revert(_) => Proof::Version(&self.id),
             Update::Packages | Update::LivePackages => Proof::Set,
-            Update::Reboot => Proof::Round,
+            Update::Reboot | Update::Restart => Proof::Round,
             Update::Request | Update::Maintenance => Proof::Needless,
         }
     }
@@ -170,6 +177,11 @@ impl Target {
     /// The package manager does it.
     pub fn is_install(&self) -> bool {
         self.proof() == Proof::Set || matches!(self.update, Update::Revert(Reversal::Packages | Reversal::LivePackages))
+    }
+
+    /// Its turn ends in a reboot, or in an admin's hands.
+    pub fn takes_host_down(&self) -> bool {
+        !self.is_install() && self.update != Update::Restart
     }
 
     pub fn is_revert(&self) -> bool {
@@ -187,7 +199,7 @@ impl Target {
 
     /// Its source may go on offering it after it has had its turn, and nothing else would stop a loop.
     pub fn may_stay_offered(&self) -> bool {
-        self.is_install() || matches!(self.update, Update::Kernel | Update::Reboot)
+        self.is_install() || matches!(self.update, Update::Kernel | Update::Reboot | Update::Restart)
     }
 }
 

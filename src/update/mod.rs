@@ -24,7 +24,7 @@ use crate::{
 use host_kind::HostKind;
 use image::ImageSource;
 use packages::kernel;
-pub use packages::{forget_install, has_install};
+pub use packages::{forget_install, has_install, is_restarting};
 use std::sync::Arc;
 use tokio::sync::Notify;
 
@@ -151,7 +151,8 @@ impl Source {
         let system = self.host.places.os_release().get("PRETTY_NAME");
         let kernel = kernel::running(&self.host.places).map(|release| Target::kernel(&release));
         let label = system.into_iter().chain(kernel.as_ref().map(ToString::to_string)).collect::<Vec<_>>().join(", ");
-        Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), ..Running::default() })
+        let kexec_from = boot::kexec::came_from(&self.host.places);
+        Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), kexec_from, ..Running::default() })
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
@@ -232,6 +233,17 @@ impl Source {
         self.lookout.lacks(&self.host, release).await
     }
 
+    pub fn kexec_obstacle(&self) -> Option<String> {
+        boot::kexec::obstacle(&self.host.places).or_else(|| self.packages().ok()?.need_of_firmware())
+    }
+
+    /// Only a reboot for a new kernel leaves the one that runs.
+    pub async fn load_kernel(&self, update: Update) -> Result<(), Error> {
+        let places = &self.host.places;
+        let release = if update == Update::Kernel { kernel::newer_installed(places) } else { kernel::running(places) };
+        boot::kexec::load(&self.host, &release.ok_or("the kernel is gone")?).await
+    }
+
     /// What may keep this host from coming back after a reboot.
     pub async fn boot_advice(&self) -> Vec<Advice> {
         let lacks = self.next_kernel_lacks(Update::Kernel).await;
@@ -258,8 +270,16 @@ impl Source {
 
     pub async fn reboot(&self, reboot: &Reboot) -> Answer {
         let bus = &self.host.systemd.bus;
+        if logind::is_shutting_down(bus).await {
+            return Answer::MayBeRebooting;
+        }
+        if *reboot != Reboot::ByKexec
+            && let Err(error) = boot::kexec::insist_on_firmware(&self.host).await
+        {
+            return Answer::Refused(format!("kexec-tools would skip the boot loader: {error}"));
+        }
         match (self.image(), reboot) {
-            _ if logind::is_shutting_down(bus).await => Answer::MayBeRebooting,
+            (_, Reboot::ByKexec) => logind::kexec(bus).await,
             (Some(ImageSource::Ostree(ostree)), Reboot::Into(target)) => ostree.reboot_into(target).await,
             (Some(image), Reboot::BackTo(previous)) => image.roll_back(previous).await,
             // The old kernel has stayed the default.

@@ -10,11 +10,13 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || " $* " != *' ansible '* ]] || LAB_ANSIBLE=$(fetch_ansible)
 . "$here/loaders.sh"
 . "$here/groups/boots.sh"
+. "$here/groups/kexec.sh"
+[[ -n ${LAB_IMAGE:-} || " $* " != *' kexec'* ]] || LAB_OLD_KUBELET=$(KUBERNETES_VERSION=$OLD_KUBELET "$project/tests/tools.sh" kubelet)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (deb|apt-undo|apt-back)\  ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
-[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (grub[a-z0-9-]*|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ ((grub|kexec)[a-z0-9-]*|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ grub-(bls|rhel8|osbuild)\  ]] || LAB_NEW_GRUB=$(fetch_new_grub)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' evidence '* ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
-export LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
+export LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.

@@ -24,7 +24,7 @@ use crate::{
     rollout::{
         cluster::Node,
         names::NodeName,
-        node::Phase,
+        node::{Phase, Way},
         source::{Offer, Withheld},
         status::Wait,
         target::{Kind, Target},
@@ -43,6 +43,10 @@ struct Plan {
     rounds: Vec<RoundView>,
     /// What the node would do with an update now.
     forecast: Option<String>,
+    /// How the pending update would take effect.
+    way: Option<Way>,
+    /// Why not by kexec, although `reboot.method` asks for that.
+    no_kexec: Option<String>,
     drains: bool,
     /// What is pending is installed under running pods, so `pods` applies only if a reboot follows.
     live: bool,
@@ -131,38 +135,30 @@ impl Plan {
         let list = choice.list.as_ref().filter(|list| pending.as_ref().is_some_and(|target| target.id == *list.id()));
         self.versions = list.map(versions_of).unwrap_or_default();
         self.live = pending.as_ref().is_some_and(|target| !target.drains());
+        let is_known = pending.is_some();
         let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
         let offer = match offer {
             // What was discarded is staged again once its ban is lifted.
             Offer::Withheld(_, ref why) if *why != Withheld::Discarded => offer,
             Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
         };
-        self.forecast = Some(
-            match forecast(
-                &host,
-                config,
-                &context.origin,
-                &source,
-                cluster,
-                Finding { offer, choice, ..Finding::default() },
-            )
-            .await
-            {
-                Ok(Forecast::Starts) if config.policy.has_gates => {
-                    "it would start now if its gates, which were not run, are open".into()
-                }
-                Ok(Forecast::Starts) => "it would start now".into(),
-                Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
-                Ok(Forecast::Waits(wait)) => {
-                    self.blocked = true;
-                    format!("it would wait for {wait}")
-                }
-                Err(problem) => {
-                    self.blocked = true;
-                    format!("it could not start: {problem}")
-                }
-            },
-        );
+        let finding = Finding { offer, choice, ..Finding::default() };
+        let result = forecast(&host, config, &context.origin, &source, cluster, finding).await;
+        if let Ok((_, Some(foreseen))) = &result
+            && is_known
+        {
+            (self.way, self.no_kexec) = (Some(foreseen.way), foreseen.obstacle.clone());
+        }
+        self.blocked |= matches!(result, Ok((Forecast::Waits(_), _)) | Err(_));
+        self.forecast = Some(match result.map(|(forecast, _)| forecast) {
+            Ok(Forecast::Starts) if config.policy.has_gates => {
+                "it would start now if its gates, which were not run, are open".into()
+            }
+            Ok(Forecast::Starts) => "it would start now".into(),
+            Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
+            Ok(Forecast::Waits(wait)) => format!("it would wait for {wait}"),
+            Err(problem) => format!("it could not start: {problem}"),
+        });
         Ok(())
     }
 
@@ -173,6 +169,16 @@ impl Plan {
             (None, Some(forecast)) => say(&format!("No update is known to be pending. With one, {forecast}.")),
             (Some(pending), None) => say(&format!("Pending: {pending}.")),
             (None, None) => {}
+        }
+        if let Some(way) = self.way {
+            let way = match way {
+                Way::Restart => "by restarting services. A reboot follows only if a package or a service needs one",
+                Way::DrainedRestart => "by restarting services on the drained node",
+                Way::Kexec => "by kexec",
+                Way::Firmware => "by a reboot through the firmware",
+            };
+            let since = self.no_kexec.as_ref().map(|why| format!(", since {why}")).unwrap_or_default();
+            say(&format!("It takes effect {way}{since}."));
         }
         self.next_boot.iter().for_each(|line| say(&format!("Next boot: {line}.")));
         self.rollback.iter().for_each(|line| say(&format!("Rollback: {line}.")));

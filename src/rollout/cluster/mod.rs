@@ -3,5 +3,6 @@
 mod neighbours;
 pub mod objects;
 mod selector;
+mod version;
 
-pub use self::{neighbours::*, objects::*, selector::*};
+pub use self::{neighbours::*, objects::*, selector::*, version::*};

@@ -1,6 +1,6 @@
 //! Cluster objects, reduced to what decisions need.
 
-use super::Selector;
+use super::{KubeVersion, Selector};
 use crate::rollout::names::{BootId, NodeName, Uid};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ pub struct Node {
     pub cordoned: bool,
     pub is_being_deleted: bool,
     pub boot: BootId,
+    pub kubelet: Option<KubeVersion>,
     pub conditions: BTreeMap<String, Condition>,
     /// Extended resources, such as GPUs, of which some are allocatable.
     pub devices: BTreeMap<String, u64>,
@@ -142,6 +143,8 @@ pub struct Pod {
     /// Until when Karpenter's annotation asks that it be left alone.
     pub do_not_disrupt: Option<Timestamp>,
     pub empty_dirs: Vec<String>,
+    /// By the tag of its image, if it is an API server.
+    pub api_server: Option<KubeVersion>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

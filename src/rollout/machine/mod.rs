@@ -134,6 +134,8 @@ impl Action {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reboot {
     Into(Target),
+    /// Into the kernel that is loaded. Without one, it goes through the firmware.
+    ByKexec,
     BackTo(TargetId),
 }
 

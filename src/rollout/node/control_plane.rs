@@ -1,7 +1,7 @@
 //! Whether the control plane can spare another node. Each of its nodes publishes how its own static pods are.
 
 use crate::rollout::{
-    cluster::{Life, Node, OwnerKind, Pod, Truth},
+    cluster::{KubeVersion, Life, Node, OwnerKind, Pod, Truth},
     format::{Stored, decode},
     names::BootId,
     time::between,
@@ -23,6 +23,8 @@ pub struct StaticPods {
     unready: Option<String>,
     /// The one that started last, and when.
     youngest: Option<(Timestamp, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<KubeVersion>,
 }
 
 /// What is known of another node's static pods.
@@ -49,6 +51,7 @@ impl StaticPods {
             boot: boot.clone(),
             unready: statics().filter(|pod| !pod.ready).map(|pod| pod.id.name.clone()).min(),
             youngest: statics().filter_map(|pod| Some((pod.started?, pod.id.name.clone()))).max(),
+            api_server: statics().filter_map(|pod| pod.api_server).min(),
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::rollout::{
     names::{BootId, Pool, TargetId},
     pool::{Emergency, Holder},
     round::{Change, List},
-    target::Target,
+    target::{Target, Update},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,8 @@ pub struct Turn {
     /// The services that its install has restarted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restarted: Vec<String>,
+    #[serde(default, skip_serializing_if = "Kexec::is_unused")]
+    pub kexec: Kexec,
     /// What the host ran when the turn began, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ran: Option<String>,
@@ -74,6 +76,34 @@ pub enum DrainMode {
     Peers,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kexec {
+    #[default]
+    Unused,
+    /// A kernel may be loaded, or have been started that way.
+    Chosen,
+    /// The host came back through its firmware.
+    FellBack,
+}
+
+/// How an update takes effect, the cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Way {
+    /// Under running pods.
+    Restart,
+    DrainedRestart,
+    Kexec,
+    Firmware,
+}
+
+impl Kexec {
+    fn is_unused(&self) -> bool {
+        *self == Self::Unused
+    }
+}
+
 impl Turn {
     pub fn new(pool: Option<Pool>, holder: Holder, boot: BootId, previous: Option<TargetId>) -> Self {
         Self {
@@ -95,6 +125,7 @@ impl Turn {
             installed: None,
             changes: Vec::new(),
             restarted: Vec::new(),
+            kexec: Kexec::Unused,
             ran: None,
             emergency: None,
             has_undone: false,
@@ -123,6 +154,17 @@ impl Turn {
     /// Some package is known to have changed.
     pub fn has_installed(&self) -> bool {
         self.installed.as_ref().is_some_and(|changed| !changed.is_empty())
+    }
+
+    /// The dearest that it has taken, on a host that is now in `boot`.
+    pub fn way(&self, boot: &BootId) -> Option<Way> {
+        if *boot != self.boot {
+            Some(if self.kexec == Kexec::Chosen { Way::Kexec } else { Way::Firmware })
+        } else if self.restarted.is_empty() {
+            None
+        } else {
+            Some(if self.work.update == Update::Restart { Way::DrainedRestart } else { Way::Restart })
+        }
     }
 
     pub fn phase(&self) -> Phase {

@@ -1,7 +1,7 @@
 //! What the decision has asked about the world, and been told. A failed read leaves no fact: an error is never an answer.
 
 use crate::rollout::{
-    cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
+    cluster::{Budget, Endpoints, KubeVersion, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
     node::{Devices, Obstacles, Question, Sight, Signals},
     policy::{Hook, Published},
@@ -28,6 +28,8 @@ pub enum Query {
     FollowsLabel(Pool),
     FollowedNodes(Pool),
     ApiReady,
+    /// That of the one API server which answers.
+    ApiVersion,
     /// Is there any other Node in the cluster?
     HasPeers,
     Members,
@@ -63,6 +65,8 @@ pub enum Query {
     BootFailure,
     /// What the kernel lacks that a reboot for such an update would start.
     NextKernel(Update),
+    /// Why this host must reboot through its firmware.
+    KexecObstacle,
     Staged,
     /// A hook that runs, whoever started it.
     RunningHook,
@@ -70,6 +74,8 @@ pub enum Query {
     ConfigurationMistake,
     /// Has the turn that began then started its install?
     Installing(Timestamp),
+    /// Is a service being restarted, perhaps for an earlier daemon?
+    Restarting,
     /// Are the packages saved that its install has replaced?
     Saved(Timestamp),
 }
@@ -100,10 +106,12 @@ impl Query {
                 | Self::Running
                 | Self::BootFailure
                 | Self::NextKernel(_)
+                | Self::KexecObstacle
                 | Self::Staged
                 | Self::RunningHook
                 | Self::ConfigurationMistake
                 | Self::Installing(_)
+                | Self::Restarting
                 | Self::Saved(_)
         )
     }
@@ -121,6 +129,7 @@ pub enum Fact {
     FollowsLabel(FollowsLabel),
     FollowedNodes(Vec<FollowedNode>),
     Answer(bool),
+    Version(Option<KubeVersion>),
     Members(Vec<Member>),
     Nodes(Vec<Node>),
     /// `None` if the Node is deleted.

@@ -2,7 +2,7 @@
 
 use super::Query;
 use crate::rollout::{
-    cluster::Namespaced,
+    cluster::{KubeVersion, Namespaced},
     names::{NodeName, Pool, TargetId, Uid},
     node::{DrainMemory, HealthSnapshot, Maintenance, Pending, State, SurgeMemory},
     pool::{Broken, Level, Ticket},
@@ -52,6 +52,16 @@ pub struct OfferMemory {
     pub outdated: Outdated,
     /// The pool is to leave the release that runs here: this host's turn for that, or why it can have none.
     pub leaving: Option<Result<Pending, Held>>,
+    pub kubelet_limit: Option<KubeletLimit>,
+}
+
+/// The newest kubelet that the control plane allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KubeletLimit {
+    pub version: Option<KubeVersion>,
+    /// The uptime at which it was read, and the last check before that.
+    pub read: Duration,
+    pub last_check: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -48,6 +48,7 @@ pub struct Policy {
     pub upgrade_cordoned: bool,
     pub new_nodes: NewNodes,
     pub drain: DrainPolicy,
+    pub reboot_method: RebootMethod,
     pub reboot_timeout: Duration,
     pub max_reboots_per_day: usize,
     pub health: HealthPolicy,
@@ -55,6 +56,13 @@ pub struct Policy {
     pub kured: KuredPlace,
     pub hooks: BTreeSet<Hook>,
     pub protocol: Protocol,
+}
+
+/// The cheapest reboot that the admin allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RebootMethod {
+    Firmware,
+    Kexec,
 }
 
 /// What a Node that has just joined does about the rounds that it has missed.

@@ -61,7 +61,7 @@ impl Emergency {
                 return kernels.map(|is_the_fix| if is_the_fix { Request::Expedite } else { Request::RebootForFix });
             }
             // Nothing says which package a reboot is for.
-            Update::Reboot => installed.next().is_some(),
+            Update::Reboot | Update::Restart => installed.next().is_some(),
             Update::Request | Update::Maintenance | Update::Revert(_) => false,
         };
         is_covered.then_some(Request::Expedite)

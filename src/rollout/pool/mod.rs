@@ -2,6 +2,7 @@
 
 mod bell;
 mod emergency;
+mod kexec;
 mod newer;
 mod orders;
 pub mod pause;
@@ -17,6 +18,6 @@ mod survey;
 mod watch;
 
 pub use self::{
-    bell::*, emergency::*, newer::*, orders::*, pause::*, proofs::*, queue::*, record::*, ring::*, rounds::*, runs::*,
-    slots::*, soak::*, survey::*, watch::*,
+    bell::*, emergency::*, kexec::*, newer::*, orders::*, pause::*, proofs::*, queue::*, record::*, ring::*, rounds::*,
+    runs::*, slots::*, soak::*, survey::*, watch::*,
 };

@@ -7,7 +7,7 @@ use super::{
 use crate::rollout::{
     names::{MachineKind, NodeName, TargetId},
     round::{Blame, Revert, Standing, Unwanted, belongs_to_kernel},
-    target::{Proof, Target},
+    target::{Proof, Target, Update},
     time::after,
 };
 use jiff::Timestamp;
@@ -64,10 +64,11 @@ impl Record {
         self.proven.iter().find(|proven| proven.update.as_ref() == Some(id))
     }
 
-    /// An update found after the last node finished may be a different one.
+    /// An update found after the last node finished may be a different one, and a restart proves no reboot.
     fn proof_without_version(&self, candidate: &Candidate) -> Option<&Proven> {
         let covers = |proven: &&Proven| candidate.waiting_since <= proven.latest.max(proven.soaked);
-        self.proven.iter().filter(covers).find(|proven| proven.update.is_none())
+        let is_enough = |proven: &&Proven| proven.booted || candidate.target.update == Update::Restart;
+        self.proven.iter().filter(covers).filter(is_enough).find(|proven| proven.update.is_none())
     }
 
     pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {

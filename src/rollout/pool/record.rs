@@ -1,7 +1,9 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
 
-use super::{Bell, FollowedProgress, Pause, PoolCount, RoundStart, Soak, Unbooted, UnknownValues, Watch, pause};
+use super::{
+    Bell, FollowedProgress, KexecTrial, Pause, PoolCount, RoundStart, Soak, Unbooted, UnknownValues, Watch, pause,
+};
 use crate::rollout::{
     cluster::{Labels, Revision, Role},
     format::{Stored, Unreadable, decode},
@@ -52,6 +54,8 @@ pub struct Record {
     pub exemptions: Vec<Exemption>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub followed: BTreeMap<Pool, FollowedProgress>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kexec: Vec<KexecTrial>,
     /// How often an admin has lifted the bans. A node's own memory of a ban lapses when this grows.
     #[serde(rename = "retries")]
     pub bans_lifted: u32,
@@ -83,6 +87,9 @@ pub struct Candidate {
     /// For packages whose versions are all proven: one of the rounds that did so, and one that booted if any did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven_by: Option<TargetId>,
+    /// It will be the first of this kind of machine to reboot by kexec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kexec_trial: Option<MachineKind>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

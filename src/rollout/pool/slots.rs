@@ -20,13 +20,14 @@ impl Record {
         let others: Vec<_> = out.filter(|other| other.name != candidate.name).collect();
         let everyone = || others.iter().copied().chain([candidate]);
         let active: Vec<_> = others.iter().copied().filter(|other| !self.is_parked(&other.name)).collect();
+        let goes_alone = |node: &Candidate| self.is_first(node) || node.kexec_trial.is_some();
         if others.is_empty() {
             None
         } else if others.len() >= everyone().map(|node| node.limit).fold(MAX_HOLDERS, usize::min) {
             Some(Conflict::Full)
         } else if everyone().any(|node| node.role == Role::ControlPlane) {
             Some(Conflict::ControlPlaneAlone)
-        } else if !active.is_empty() && active.into_iter().chain([candidate]).any(|node| self.is_first(node)) {
+        } else if !active.is_empty() && active.into_iter().chain([candidate]).any(goes_alone) {
             Some(Conflict::FirstAlone)
         } else if others.iter().any(|other| other.zone != candidate.zone) {
             Some(Conflict::OtherZone)

@@ -92,11 +92,13 @@ impl Chooser<'_> {
     /// What the admin has against it for good.
     pub fn lasting_rule_against(&self, version: &Version) -> Option<Reason> {
         let reverted = || self.guide.is_reverted(version).then_some(Reason::Reverted);
-        self.rules.against_upgrade(version, self.installed).or_else(reverted)
+        let step = || self.exclude.against_step(version, self.installed);
+        self.rules.against_upgrade(version, self.installed).or_else(step).or_else(reverted)
     }
 
     pub fn rule_against(&self, version: &Version) -> Option<Reason> {
-        self.lasting_rule_against(version).or_else(|| self.too_young(version))
+        let skew = || self.exclude.against_skew(version, self.guide.kubelet_limit);
+        self.lasting_rule_against(version).or_else(skew).or_else(|| self.too_young(version))
     }
 
     fn round_against(&self, version: &Version) -> Option<Reason> {
@@ -154,7 +156,10 @@ impl Chooser<'_> {
     pub fn rounds_finished(&self, is_refused: impl Fn(&Version) -> bool) -> Vec<TargetId> {
         let is_settled = |version: &Version| {
             !self.is_ahead(version)
-                || matches!(self.lasting_rule_against(version), Some(Reason::Pinned | Reason::Step | Reason::Reverted))
+                || matches!(
+                    self.lasting_rule_against(version),
+                    Some(Reason::Pinned | Reason::Step | Reason::KubernetesStep | Reason::Reverted)
+                )
                 || is_refused(version)
         };
         let finished = self.guide.live().filter(|round| round.list.iter().all(is_settled));

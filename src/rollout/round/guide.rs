@@ -1,7 +1,10 @@
 //! The pool's rounds of packages, as a host needs them to choose and to judge its own set.
 
 use super::{List, Revert, Scheme, Version, Versions, is_among, of_name, of_package};
-use crate::rollout::names::{NodeName, TargetId, Uid};
+use crate::rollout::{
+    cluster::KubeVersion,
+    names::{NodeName, TargetId, Uid},
+};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
@@ -17,6 +20,7 @@ pub struct KnownRounds {
     /// `Some` in an emergency.
     pub urgent: Option<Box<Urgent>>,
     pub revert: Option<Revert>,
+    pub kubelet_limit: Option<KubeVersion>,
 }
 
 /// The rounds of a followed pool, and those that an admin has approved.

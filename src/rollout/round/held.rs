@@ -53,6 +53,9 @@ pub enum Reason {
     Phased,
     /// No node of the followed pool has the package, so none will ever try it.
     NotRunInFollowedPool,
+    /// A kubelet or one of its tools.
+    AheadOfControlPlane,
+    KubernetesStep,
     NotInFollowedPool,
     NeedsHeld,
     /// The followed pool has a round with it, which has not finished or is banned.
@@ -72,7 +75,8 @@ impl Reason {
             Self::AbovePin => "above-pin",
             Self::CannotInstall => "cannot-install",
             Self::Outranked | Self::SourceNotAllowed => "source",
-            Self::Step => "step",
+            Self::Step | Self::KubernetesStep => "step",
+            Self::AheadOfControlPlane => "control-plane",
             Self::Failed(_) => "failed",
             Self::Gone => "gone",
             Self::Banned | Self::Reverted => "ban",
@@ -142,6 +146,8 @@ impl Reason {
             | Self::Locked
             | Self::BootDefault
             | Self::Phased
+            | Self::AheadOfControlPlane
+            | Self::KubernetesStep
             | Self::NotInFollowedPool
             | Self::NeedsHeld
             | Self::NotPassed
@@ -171,6 +177,10 @@ impl Reason {
             Self::Step => {
                 format!("a step in the major or minor version holds back {what}, until update.pin names a version")
             }
+            Self::AheadOfControlPlane => {
+                format!("the control plane holds back {what}, until its API servers and kubelets have that version")
+            }
+            Self::KubernetesStep => format!("a step in the minor version holds back {what}, which is yours to install"),
             Self::Failed(node) => format!("a failure on {node} holds back {what}"),
             Self::Gone => format!("the proven {what} has left the mirror"),
             Self::Banned => format!("update.ban holds back {what}"),

@@ -8,6 +8,9 @@ pub const RUNTIME: &[&str] = &[
     "runc", "crun", "containerd*", "cri-o*", "docker", "docker.io", "docker-ce*", "docker-cli", "docker-engine",
     "moby-engine", "moby-cli", "moby-containerd", "moby-runc",
 ];
+pub const KUBELET: &str = "kubelet";
+/// What `packages.kubernetes = "patch"` adds to the runtime. The last has numbers of its own.
+pub const KUBERNETES_TOOLS: [&str; 4] = [KUBELET, "kubeadm", "kubectl", "cri-tools"];
 const DRIVERS: &[&str] = &["*nvidia*", "cuda-drivers*", "zfs*", "libzfs*", "kmod-*", "*-dkms"];
 /// Parts of the program kmod, whose names look like those of modules.
 const MODULE_TOOLS: &[&str] = &["kmod-libs", "kmod-devel"];
@@ -25,6 +28,15 @@ const KERNEL_PARTS: &[&str] = &["linux-*", "proxmox-*", "pve-kernel-*", "pve-hea
 /// It may bring a kernel.
 pub fn is_kernel(package: &str) -> bool {
     matches_any(KERNELS, package)
+}
+
+pub fn is_kubernetes_tool(package: &str) -> bool {
+    KUBERNETES_TOOLS.contains(&package)
+}
+
+/// A kexec would not put it into effect.
+pub fn needs_firmware(package: &str) -> bool {
+    matches!(Role::of(package), Some(Role::SignedLoader | Role::BootFile)) || package.starts_with("selinux-policy")
 }
 
 /// A kernel, a driver, firmware or a boot loader.

@@ -1,7 +1,8 @@
 //! The admin's rules for what may be installed: exclusions, pins, bans and a minimum age.
 
-use super::{RUNTIME, Reason, Role, Scheme, Version, Versions, of_package};
+use super::{RUNTIME, Reason, Role, Scheme, Version, Versions, is_kubernetes_tool, of_package};
 use crate::rollout::{
+    cluster::KubeVersion,
     target::{Target, Update},
     text::matches_any,
 };
@@ -24,10 +25,12 @@ pub struct Exclusions {
 }
 
 /// Which of the packages that Kubernetes runs on get their patch releases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kubernetes {
     None,
     Runtime,
+    /// The kubelet and its tools too.
+    Patch,
 }
 
 impl Exclusions {
@@ -40,6 +43,27 @@ impl Exclusions {
         let is_left = self.kubernetes == Kubernetes::None && Role::Runtime.is(package);
         matches_any(&self.named, package).then_some(Reason::Excluded).or(is_left.then_some(Reason::RuntimeLeft))
     }
+
+    fn is_patched_tool(&self, package: &str) -> bool {
+        self.kubernetes == Kubernetes::Patch && is_kubernetes_tool(package)
+    }
+
+    /// Its patch releases count as fixes, whatever their source calls them.
+    pub fn takes_patches_of(&self, package: &str) -> bool {
+        Role::Runtime.is(package) || self.is_patched_tool(package)
+    }
+
+    /// No pin allows this one.
+    pub fn against_step(&self, version: &Version, installed: &Versions) -> Option<Reason> {
+        (self.is_patched_tool(version.name()) && is_step(version, installed)).then_some(Reason::KubernetesStep)
+    }
+
+    /// Without a limit, the control plane's version is unknown.
+    pub fn against_skew(&self, version: &Version, limit: Option<KubeVersion>) -> Option<Reason> {
+        let has_skew = self.is_patched_tool(version.name()) && version.name() != "cri-tools";
+        let is_within = || KubeVersion::parse(version.number()).is_some_and(|own| Some(own) <= limit);
+        (has_skew && !is_within()).then_some(Reason::AheadOfControlPlane)
+    }
 }
 
 fn without_epoch(number: &str) -> &str {
@@ -51,6 +75,10 @@ fn series(number: &str) -> Vec<&str> {
     let upstream = without_epoch(number).rsplit("really").next().unwrap_or_default();
     let digits = upstream.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
     digits.split('.').take(2).collect()
+}
+
+fn is_step(version: &Version, installed: &Versions) -> bool {
+    of_package(installed, version).any(|own| series(own.number()) != series(version.number()))
 }
 
 /// Versions of some packages, or releases.
@@ -96,7 +124,7 @@ impl Rules {
     /// The same, for a host that has `installed`. Its runtime stays in its series unless a pin asks for another.
     pub fn against_upgrade(&self, version: &Version, installed: &Versions) -> Option<Reason> {
         let is_step = || {
-            of_package(installed, version).any(|own| series(own.number()) != series(version.number()))
+            is_step(version, installed)
                 && Role::Runtime.is(version.name())
                 && !self.pin.iter().any(|rule| rule.names(version))
         };

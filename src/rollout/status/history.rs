@@ -2,8 +2,8 @@
 
 use crate::rollout::{
     format::Stored,
-    names::NodeName,
-    node::{Outcome, Phase, Turn},
+    names::{BootId, NodeName},
+    node::{Outcome, Phase, Turn, Way},
     round::Change,
     text::few,
     time::between,
@@ -37,6 +37,8 @@ pub struct Entry {
     pub changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restarted: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub way: Option<Way>,
     /// The reason of the emergency that it began under.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expedited: Option<String>,
@@ -68,11 +70,17 @@ impl Entry {
         let system = self.before.as_ref().zip(self.after.as_ref()).filter(|(before, after)| before != after);
         let system = system.map(|(before, after)| format!("{before} -> {after}"));
         let restarted = (!self.restarted.is_empty()).then(|| format!("restarted {}", few(&self.restarted)));
-        [packages, system, restarted].into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
+        let kexec = (self.way == Some(Way::Kexec)).then(|| "by kexec".into());
+        [packages, system, restarted, kexec].into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
     }
 
     /// `None` for a turn that never began.
-    pub fn new(turn: &Turn, outcome: &Outcome, running: Option<String>, finished: Timestamp) -> Option<Self> {
+    pub fn new(
+        turn: &Turn,
+        outcome: &Outcome,
+        (boot, running): (&BootId, Option<String>),
+        finished: Timestamp,
+    ) -> Option<Self> {
         let (result, reason) = match outcome {
             Outcome::LostRace => return None,
             Outcome::Upgraded if turn.holder.node.target.is_revert() => {
@@ -107,6 +115,7 @@ impl Entry {
             after,
             changes,
             restarted: turn.restarted.clone(),
+            way: turn.way(boot),
             expedited: turn.emergency.as_ref().map(|emergency| emergency.reason.clone()),
         })
     }

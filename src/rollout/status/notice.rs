@@ -2,7 +2,7 @@
 
 use crate::rollout::{
     names::NodeName,
-    node::{Back, Outcome, Stage, State},
+    node::{Back, Kexec, Outcome, Stage, State},
     policy::policy_id,
     target::Update,
     text::few,
@@ -99,6 +99,7 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
     let fell_back = |reason: Option<&String>| {
         let text = match after.work.staged() {
             Some(_) => format!("Booted the old version in place of {target}, which no node of the pool will try again"),
+            None if after.kexec != Kexec::Unused => format!("Went back from {} after a kexec; {halted}", after.work),
             None => format!("Went back from {}, which is banned; {halted}", after.work),
         };
         has_just_booted.then(|| Topic::FellBack.says(reason.map(|reason| format!("{text}: {reason}")).unwrap_or(text)))
@@ -111,6 +112,9 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         }
         (Stage::Draining { .. }, Stage::Maintaining { .. }) => {
             Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off")))
+        }
+        (_, Stage::Rebooting) if after.kexec == Kexec::Chosen => {
+            Some(Topic::Rebooting.says(format!("Rebooting for {}, by kexec", after.work)))
         }
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),
         (_, Stage::GoingBack { reason, next: Back::RestorePackages }) => {

@@ -389,6 +389,9 @@ impl fmt::Display for Wait {
                 request.until.iter().try_for_each(|until| write!(f, "; due back {}", show_instant(*until)))
             }
             Self::Job(JobId::Boot(_)) => write!(f, "the boot loader to be changed"),
+            Self::Job(JobId::Restart) => write!(f, "services to be restarted"),
+            Self::Job(JobId::LoadKernel) => write!(f, "a kernel to be loaded for kexec"),
+            Self::Job(JobId::UnloadKernel) => write!(f, "the kernel for kexec to be unloaded"),
             Self::Job(JobId::Publish) => write!(f, "its list of packages to be published"),
             Self::Job(JobId::TryContainer) => write!(f, "a test container to start"),
             Self::Job(_) => write!(f, "the package manager to finish"),

@@ -10,7 +10,7 @@ use crate::rollout::{
     names::{BootId, TargetId},
     node::{Devices, Signals, State},
     observe::{Fact, Facts, Inputs, Memory, Mount, Query, Run},
-    round::{KnownRounds, Scheme},
+    round::{Change, KnownRounds, Scheme},
     source::{BootOrder, Capabilities, Offer, Offers, Running, Spare, Withheld},
     target::{Kind, Target},
     time::Now,
@@ -49,6 +49,38 @@ pub enum Software {
     RolledBack,
 }
 
+/// What an install on a drained node leaves to do. Any other install leaves nothing, or only the restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Leftover {
+    Reboot,
+    Restart(Restarted),
+}
+
+/// What comes of that restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Restarted {
+    Fresh,
+    StillStale,
+    Dead,
+}
+
+/// What comes of a kexec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Jump {
+    Lands,
+    FallsBack,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Loaded {
+    Nothing,
+    Kernel,
+    /// The reboot that is under way is a kexec.
+    Jumping,
+    StartedFrom(BootId),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host {
     pub node: Node,
@@ -79,6 +111,10 @@ pub struct Host {
     pub has_seen_freeze: bool,
     /// The install names that kernel as its reason to reboot.
     pub installs_kernel: bool,
+    pub leftover: Leftover,
+    pub jump: Jump,
+    pub loaded: Loaded,
+    pub kexec_obstacle: Option<String>,
     /// What its boot loader was last told.
     pub boot_order: BootOrder,
     pub reboots: u8,
@@ -128,6 +164,10 @@ impl Host {
             has_soaked: false,
             has_seen_freeze: false,
             installs_kernel: false,
+            leftover: Leftover::Reboot,
+            jump: Jump::Lands,
+            loaded: Loaded::Nothing,
+            kexec_obstacle: None,
             boot_order: BootOrder::Usual,
             reboots: 0,
             unit: None,
@@ -168,6 +208,9 @@ impl Host {
     }
 
     fn reboot_after_install(&self) -> Target {
+        if self.leftover != Leftover::Reboot {
+            return Target::restart_of("the network");
+        }
         self.kernel.clone().filter(|_| self.installs_kernel).map_or_else(reboot_trigger, |(kernel, _)| kernel)
     }
 
@@ -184,6 +227,7 @@ impl Host {
                 .find(|_| self.runs_new())
                 .map_or(Spare::None, |_| Spare::Release(TargetId::new("old"))),
             release,
+            kexec_from: if let Loaded::StartedFrom(boot) = &self.loaded { Some(boot.clone()) } else { None },
             kernel: kernel.or(self.packages.as_ref().map(|_| Target::kernel("old").id)),
             ..Running::default()
         }
@@ -214,6 +258,10 @@ impl Host {
         match (job, &mut self.packages) {
             (JobId::Check, Some(packages)) => packages.refresh(now.shared()),
             (JobId::Boot(order), _) => self.boot_order = order,
+            (JobId::LoadKernel, _) if self.jump != Jump::Refused && self.power == Power::Up => {
+                self.loaded = Loaded::Kernel
+            }
+            (JobId::UnloadKernel, _) => self.loaded = Loaded::Nothing,
             (JobId::Undo, Some(packages)) => packages.installed = packages.before.clone(),
             _ => {}
         }
@@ -229,6 +277,7 @@ impl Host {
         let fails = job == JobId::TryContainer && self.packages.as_ref().is_some_and(Packages::has_broken_runtime);
         let is_half = matches!(job, JobId::Audit | JobId::Finish) && self.software == Software::HalfInstalled;
         let result = match (fails, is_half) {
+            _ if job == JobId::LoadKernel && self.jump == Jump::Refused => Err(JobError::Failed("no signature".into())),
             (true, _) => Err(JobError::Failed("runc exited with status 1".into())),
             (_, true) => Err(JobError::Failed("package a is only half installed".into())),
             _ => Ok(Done::Simply),
@@ -245,8 +294,10 @@ impl Host {
         let Some(job) = self.running_unit() else { return false };
         let list = self.packages.iter().flat_map(|packages| &packages.installing).flat_map(|list| list.iter());
         let changed: Vec<_> = list.map(ToString::to_string).collect();
+        let planned = |it: &Packages| Some(Change::planned(it.installing.as_ref()?, &it.installed));
+        let changes = self.packages.as_ref().and_then(planned).unwrap_or_default();
         let installed = |reboot| {
-            Ok(Done::Installed { changed: changed.clone(), changes: Vec::new(), restarted: Vec::new(), reboot })
+            Ok(Done::Installed { changed: changed.clone(), changes: changes.clone(), restarted: Vec::new(), reboot })
         };
         let has_gone_back = self.packages.iter().any(|it| it.installing.iter().any(|list| list.is_subset(&it.before)));
         let (software, result) = match (job, self.software) {
@@ -256,9 +307,12 @@ impl Host {
             (JobId::Install, _) if quality == Quality::FailsToInstall => {
                 (Software::HalfInstalled, Err(JobError::Failed("a script failed".into())))
             }
-            (JobId::Install, _) if self.packages.as_ref().is_some_and(|packages| packages.kind == Kind::Packages) => {
+            (JobId::Install, _)
+                if self.leftover != Leftover::Reboot || self.packages.iter().any(|it| it.kind == Kind::Packages) =>
+            {
                 (Software::Installed, installed(vec![self.reboot_after_install()]))
             }
+            (JobId::Restart, software) => self.restart_services(software),
             (JobId::Install, _) => (Software::Upgraded, installed(Vec::new())),
             (_, software) => (software, Ok(Done::Simply)),
         };
@@ -269,6 +323,18 @@ impl Host {
         self.change_software(software);
         self.report_unit(job, result, now);
         true
+    }
+
+    fn restart_services(&mut self, software: Software) -> (Software, JobResult) {
+        let restarted = |reboot| Ok(Done::Restarted { services: vec!["the network".into()], reboot });
+        match self.leftover {
+            Leftover::Restart(Restarted::Fresh) => (Software::Upgraded, restarted(Vec::new())),
+            Leftover::Restart(Restarted::Dead) => (software, Err(JobError::Failed("it stopped again at once".into()))),
+            Leftover::Restart(Restarted::StillStale) | Leftover::Reboot => {
+                self.leftover = Leftover::Reboot;
+                (software, restarted(vec![reboot_trigger()]))
+            }
+        }
     }
 
     pub fn report_unit(&mut self, job: JobId, result: JobResult, now: Now) {
@@ -287,8 +353,10 @@ impl Host {
     }
 
     pub fn boot(&mut self, quality: Quality) {
+        let has_landed = self.loaded == Loaded::Jumping && self.jump == Jump::Lands;
+        self.loaded = if has_landed { Loaded::StartedFrom(self.identity.boot.clone()) } else { Loaded::Nothing };
         self.identity.boot = BootId::new(format!("{}+", self.identity.boot));
-        let boots_old = self.boot_order == BootOrder::Running && self.kernel.is_some();
+        let boots_old = self.boot_order == BootOrder::Running && self.kernel.is_some() && !has_landed;
         if self.boot_order == BootOrder::NewOnce {
             self.boot_order = BootOrder::Running;
         }

@@ -1,5 +1,6 @@
 //! Tables and properties for each rule, and two searches over the real `decide`.
 
+mod admin;
 mod applications;
 mod bans;
 mod bell;
@@ -13,6 +14,8 @@ mod false_alarms;
 mod field_cases;
 mod formats;
 mod host;
+mod kexec;
+mod kubelet;
 mod long_rings;
 mod long_rollout;
 mod machine;
@@ -25,6 +28,7 @@ mod packages;
 mod pool;
 mod promises;
 mod replica_set;
+mod restarts;
 mod revert;
 mod rings;
 mod rounds;

@@ -17,6 +17,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Packages {
     pub kind: Kind,
+    pub kubernetes: Kubernetes,
     pub installed: Versions,
     /// What an undo restores.
     pub before: Versions,
@@ -24,9 +25,9 @@ pub struct Packages {
     /// The mirror as of the last check.
     pub lists: Versions,
     /// Of those that were not there from the start.
-    first_seen: FirstSeen,
+    pub first_seen: FirstSeen,
     /// Downloaded for the pool's rounds.
-    kept: BTreeMap<String, List>,
+    pub kept: BTreeMap<String, List>,
     pub installing: Option<List>,
 }
 
@@ -44,7 +45,17 @@ impl Packages {
     pub fn new(kind: Kind, installed: &str, mirror: &str) -> Self {
         let (installed, mirror) = (versions(installed), versions(mirror));
         let (first_seen, kept, installing) = Default::default();
-        Self { kind, before: installed.clone(), installed, lists: mirror.clone(), mirror, first_seen, kept, installing }
+        Self {
+            kind,
+            kubernetes: Kubernetes::Runtime,
+            before: installed.clone(),
+            installed,
+            lists: mirror.clone(),
+            mirror,
+            first_seen,
+            kept,
+            installing,
+        }
     }
 
     pub fn target(&self, list: &List) -> Target {
@@ -92,7 +103,7 @@ impl Packages {
 
     /// It has none of the admin's rules, so that the decisions must keep them alone.
     pub fn choose(&mut self, guide: Option<&KnownRounds>) -> Choice {
-        let exclude = Exclusions { named: Vec::new(), kubernetes: Kubernetes::Runtime };
+        let exclude = Exclusions { named: Vec::new(), kubernetes: self.kubernetes };
         let settings = Settings { rules: &Rules::default(), exclude: &exclude, scheme: Scheme::Dpkg };
         let manager = Manager(RefCell::new(self));
         let resolution = resolve(&manager, settings, guide, Timestamp::MIN).now_or_never().unwrap().unwrap();

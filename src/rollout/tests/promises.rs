@@ -2,14 +2,14 @@
 
 use super::{
     evidence::OOPS,
-    host::{Host, Power, Quality, Software},
+    host::{Host, Jump, Loaded, Power, Quality, Software},
     world::{START, World, later},
 };
 use crate::rollout::{
     job::Job,
     machine::{Action, Reboot},
     names::Pool,
-    node::{Outcome, Stage, Turn},
+    node::{Kexec, Outcome, Stage, Turn},
     observe::{Fact, Query},
     policy::Policy,
     pool::{Emergency, FollowedNode, Record, Trouble},
@@ -41,6 +41,11 @@ impl World {
                     !leaves || host.running_unit().is_none(),
                     "a hook or an install ends before the turn does",
                 );
+                let knows_of_it = host.state.turn.as_ref().is_some_and(|turn| !turn.unverified);
+                self.require(!(leaves && knows_of_it && host.loaded == Loaded::Kernel), "no kernel stays loaded");
+                let has_jumped = host.state.turn.as_ref().is_some_and(|turn| turn.kexec != Kexec::Unused);
+                let bans = record.failed.iter().any(|ban| !ban.until_verified);
+                self.require(!(has_jumped && bans), "a kexec that fails bans nothing");
             }
             Action::EditNode { edit, .. } if edit.cordon == Some(false) => {
                 let is_back = host.node.boot == host.identity.boot && host.power == Power::Up;
@@ -67,9 +72,23 @@ impl World {
                 self.require(is_halted, "the pool is halted before a rollback");
                 self.require(host.reboots == 1 || host.power == Power::GoingDown, "no node reboots in a loop");
             }
+            Action::Reboot(Reboot::ByKexec) => {
+                let others = || self.hosts.iter().filter(|other| other.node.name != host.node.name);
+                let has_landed = others().any(|other| matches!(other.loaded, Loaded::StartedFrom(_)));
+                let is_alone = !others().any(|other| other.is_out() && !other.is_released);
+                let is_booted = others().any(|other| other.runs_new() && other.loaded == Loaded::Nothing);
+                let is_erased = self.may_lose_proofs || host.is_deleted;
+                self.require(has_landed || is_alone || is_erased, "the first kexec of a kind goes alone");
+                self.require(is_booted, "a first node reboots through its firmware");
+                self.judge_disruption(&host, now);
+            }
+            Action::Start(Job::Restart) if host.unit.is_none() => {
+                self.require(has_had_final_check(&host, now), "the network is restarted only on a drained node");
+            }
             Action::Reboot(Reboot::Into(_)) => {
                 // A released node calls its trial boot off, and one without its state cannot judge it. So there is one more.
-                let was_wasted = self.may_lose_proofs && host.installs_kernel && host.reboots == 1;
+                let was_wasted =
+                    (self.may_lose_proofs || host.jump == Jump::FallsBack) && host.installs_kernel && host.reboots == 1;
                 self.require(
                     host.reboots == 0 || host.power == Power::GoingDown || was_wasted,
                     "no node reboots in a loop",

@@ -13,9 +13,10 @@ use crate::rollout::{
 use jiff::Timestamp;
 use std::time::Duration;
 
-fn worker(name: &str) -> Candidate {
+pub fn worker(name: &str) -> Candidate {
     let target = Target::new(Kind::Release, "proven", "");
     Candidate {
+        kexec_trial: None,
         machine: None,
         name: NodeName::new(name),
         role: Role::Worker,

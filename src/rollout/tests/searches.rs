@@ -1,7 +1,8 @@
 //! What the model checker is asked to search.
 
 use super::{
-    host::{Quality, Software},
+    host::{Jump, Leftover, Quality, Restarted, Software},
+    kexec::{KEXEC, after_first_node},
     machine::{give_volume, labelled},
     model::{Event, Order, SEARCH, Search},
     moment::{Fault, Moment, now},
@@ -138,6 +139,25 @@ fn installs_keep_them() {
     Search { nodes: 1, kind: Kind::Packages, quality: Quality::FailsToInstall, ..SEARCH }.check();
     Search { nodes: 1, kind: Kind::Packages, ..SEARCH }.check();
     Search { kind: Kind::LivePackages, quality: Quality::FailsToInstall, prepare: second_waits, ..SEARCH }.check();
+}
+
+#[test]
+fn a_restart_on_a_drained_node_keeps_them() {
+    let prepares: [fn(&mut World); 2] = [
+        |world| world.hosts[0].leftover = Leftover::Restart(Restarted::Fresh),
+        |world| world.hosts[0].leftover = Leftover::Restart(Restarted::StillStale),
+    ];
+    for prepare in prepares {
+        Search { nodes: 1, kind: Kind::LivePackages, prepare, ..SEARCH }.check();
+    }
+}
+
+#[test]
+fn a_kexec_keeps_them_whether_it_lands_falls_back_or_is_refused() {
+    let kexec = Search { kind: Kind::Packages, settings: &[KEXEC, ROLLBACK], faults: 0, ..SEARCH };
+    Search { nodes: 3, slots: 2, prepare: |world| after_first_node(world, Jump::Lands), ..kexec.clone() }.check();
+    Search { faults: 1, prepare: |world| after_first_node(world, Jump::FallsBack), ..kexec.clone() }.check();
+    Search { prepare: |world| after_first_node(world, Jump::Refused), ..kexec }.check();
 }
 
 fn watch_verdicts(world: &mut World) {

@@ -2,28 +2,28 @@
 //! daemon's loop around the real `decide`. It records the first of the promises that it sees broken.
 
 use super::{
-    host::{Host, Power, Quality, Software},
+    host::{Host, Loaded, Power, Quality, Software},
     packages::versions,
     replica_set,
     replica_set::ReplicaSet,
 };
 use crate::rollout::{
     cluster::{
-        Budget, Changes, Condition, Endpoints, KuredLock, Labels, Member, Namespaced, Node, Owner, OwnerKind, Pod,
-        Replicas, Revision, Role, Truth,
+        Budget, Changes, Condition, Endpoints, KubeVersion, KuredLock, Labels, Member, Namespaced, Node, Owner,
+        OwnerKind, Pod, Replicas, Revision, Role, Truth,
     },
     job::{Job, JobId},
     machine::{Action, Decision, Reboot, Step, decide},
     names::{BootId, NodeName, TargetId, Uid},
-    node::{CLAIM, Edit, Maintenance, REPLACED, Sight, Stage, State},
+    node::{CLAIM, REPLACED, Sight, Stage, State},
     observe::{Fact, Facts, Freshness, Query, ReadTime, Run},
     policy::{Hook, Policy, Published, Windows},
-    pool::{Emergency, FollowedNode, FollowsLabel, Holder, Lease, Orders, Progress, Record},
-    round::{List, NoList, Revert, Unwanted, Version},
+    pool::{FollowedNode, FollowsLabel, Holder, Lease, Orders, Record},
+    round::{List, NoList, Version},
     source::BootOrder,
     status::Wait,
     target::Kind,
-    time::{HOUR, MINUTE, Now, after},
+    time::{MINUTE, Now, after},
     view::Situation,
 };
 use jiff::Timestamp;
@@ -68,6 +68,7 @@ pub struct World {
     /// The model check does without it, since there every node looks at every moment.
     pub has_bell: bool,
     pub is_api_down: bool,
+    pub api_version: Option<KubeVersion>,
     /// There has been an outage, in which a node may have gone back from a good update.
     pub had_outage: bool,
     pub broken: Option<&'static str>,
@@ -120,7 +121,7 @@ pub fn bump(revision: &mut Revision) {
     revision.version = (revision.version.parse::<u64>().unwrap() + 1).to_string();
 }
 
-fn change(map: &mut Labels, changes: &Changes) {
+pub fn change(map: &mut Labels, changes: &Changes) {
     for (key, value) in changes {
         match value {
             Some(value) => map.insert(key.clone(), value.clone()),
@@ -159,6 +160,7 @@ impl World {
             clock_tolerance: 5 * MINUTE,
             has_bell: true,
             is_api_down: false,
+            api_version: None,
             had_outage: false,
             broken: None,
         }
@@ -182,87 +184,8 @@ impl World {
         host.set_ready(self.quality != Quality::NeverReady || !host.runs_new());
     }
 
-    fn steer(&mut self, change: impl FnOnce(&mut Record) -> Vec<NodeName>) {
-        let before = self.record().clone();
-        let released = change(self.record_mut());
-        if *self.record() != before {
-            bump(&mut self.lease.revision);
-        }
-        for host in self.hosts.iter_mut().filter(|host| released.contains(&host.node.name)) {
-            host.is_released = true;
-            self::change(&mut host.node.labels, &Edit::default().mark(None).labels);
-            self::change(&mut host.node.annotations, &Edit::default().mark(None).annotations);
-            bump(&mut host.node.revision);
-        }
-    }
-
-    /// As `host-upgrader release` does.
-    pub fn release(&mut self, index: usize) {
-        self.may_lose_proofs = true;
-        let node = self.hosts[index].node.clone();
-        let holder = node.mark().and_then(Result::ok).map(|mark| mark.holder);
-        let holder = holder.or(self.record().holder(&node.name).cloned());
-        self.steer(|record| {
-            record.release(&node.name, holder.as_ref());
-            vec![node.name.clone()]
-        });
-    }
-
-    pub fn recreate_lease(&mut self) {
-        self.may_lose_proofs = true;
-        let uid = Uid::new(format!("{}+", self.lease.revision.uid));
-        self.lease = Lease::new(Revision { uid, ..self.lease.revision.clone() }, &Default::default());
-        bump(&mut self.lease.revision);
-    }
-
-    /// As `host-upgrader resume` does.
-    pub fn resume(&mut self) {
-        let marks = self.hosts.iter().filter(|host| !host.is_deleted).filter_map(|host| host.node.mark()?.ok());
-        let failed: Vec<_> = marks.map(|mark| mark.holder).filter(|it| it.progress == Progress::Failed).collect();
-        self.steer(|record| record.resume(&failed).1.into_keys().collect());
-        for host in self.hosts.iter_mut().filter(|host| host.state.turn.as_ref().is_some_and(|it| it.pool.is_none())) {
-            host.inputs.requests.resume = host.state.turn.as_ref().is_some_and(|turn| turn.failure().is_some());
-        }
-    }
-
-    /// As `host-upgrader expedite` does.
-    pub fn expedite(&mut self, since: Timestamp, packages: &[&str]) {
-        let (reason, packages) = ("an exploit".into(), packages.iter().map(|&glob| glob.into()).collect());
-        Arc::make_mut(&mut self.orders).emergency =
-            Some(Emergency { reason, since, until: after(since, 4 * HOUR), packages, nodes: 0 });
-        self.was_expedited = true;
-    }
-
-    /// As `host-upgrader revert` does. `packages` is empty for the release.
-    pub fn revert(&mut self, since: Timestamp, packages: &str) {
-        let list = List::new(versions(packages)).unwrap();
-        self.lists.iter_mut().for_each(|lists| _ = lists.insert(list.id().clone(), list.clone()));
-        let release = Unwanted::Release { id: TargetId::new("new"), label: "new".into() };
-        let from = if list.is_empty() { release } else { Unwanted::Packages(list) };
-        let order = Revert { reason: "it is slow".into(), since, from };
-        self.record_mut().ban_reverted(&order);
-        bump(&mut self.lease.revision);
-        Arc::make_mut(&mut self.orders).revert = Some(order);
-    }
-
     pub fn is_cut_off(&self, index: usize) -> bool {
         self.is_api_down || self.quality == Quality::NoNetwork && self.hosts[index].runs_new()
-    }
-
-    /// As `host-upgrader maintain` does.
-    pub fn maintain(&mut self, index: usize, request: Option<Maintenance>) {
-        let node = &mut self.hosts[index].node;
-        change(&mut node.annotations, &Edit::default().maintain(request.as_ref()).annotations);
-        bump(&mut node.revision);
-    }
-
-    /// As `host-upgrader maintain --set-aside` does.
-    pub fn set_aside(&mut self, index: usize) -> Option<()> {
-        let node = Some(self.hosts[index].node.clone()).filter(Node::is_handed_over)?;
-        self.record_mut().release(&node.name, Some(&node.mark()?.ok()?.holder));
-        bump(&mut self.lease.revision);
-        self.hosts[index].is_released = true;
-        Some(())
     }
 
     /// Replaces what the mirror has, and has every host check.
@@ -284,7 +207,10 @@ impl World {
             Query::Node => Fact::Node(host.node.clone()),
             Query::Pods => Fact::Pods(host.pods.clone()),
             Query::ApiReady | Query::HasPeers => Fact::Answer(true),
+            Query::ApiVersion => Fact::Version(self.api_version),
+            Query::KexecObstacle => Fact::Reason(host.kexec_obstacle.clone()),
             Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((JobId::Install, _)))),
+            Query::Restarting => Fact::Answer(host.running_unit() == Some(JobId::Restart)),
             Query::Saved(_) => Fact::Answer(host.has_saved),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
@@ -391,7 +317,10 @@ impl World {
                 }
                 Step::Act(action) => match *action {
                     Action::Start(job)
-                        if !matches!(job, Job::Install(_) | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)) =>
+                        if !matches!(
+                            job,
+                            Job::Install(_) | Job::Restart | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)
+                        ) =>
                     {
                         if let (Job::Publish { list, .. }, Some(lists)) = (&job, &mut self.lists) {
                             lists.insert(list.id().clone(), list.clone());
@@ -472,6 +401,9 @@ impl World {
             Action::Reboot(reboot) => {
                 host.reboots += u8::from(host.power == Power::Up);
                 (host.power, host.has_tried) = (Power::GoingDown, true);
+                if *reboot == Reboot::ByKexec && host.loaded == Loaded::Kernel {
+                    host.loaded = Loaded::Jumping;
+                }
                 if matches!(reboot, Reboot::BackTo(_)) && host.packages.is_none() {
                     host.software = Software::RollingBack;
                 }

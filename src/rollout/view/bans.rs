@@ -72,10 +72,13 @@ impl View<'_> {
         let release = rules.against_release(target).map(|reason| Held::release(&target.label, reason));
         let versions = self.list_of(target).into_iter().flat_map(|list| list.iter());
         // A source keeps the settings that its turn began with.
+        let (exclude, installed) = (&self.policy.exclude, &self.inputs.choice.installed);
+        let kubelet_limit = self.memory.offer.kubelet_limit.and_then(|limit| limit.version);
         let against = |version: &Version| {
-            rules
-                .against_upgrade(version, &self.inputs.choice.installed)
-                .or_else(|| self.policy.exclude.against(version.name()))
+            (rules.against_upgrade(version, installed))
+                .or_else(|| exclude.against(version.name()))
+                .or_else(|| exclude.against_step(version, installed))
+                .or_else(|| exclude.against_skew(version, kubelet_limit))
         };
         let packages = versions.filter_map(|version| Some(Held::package(version, against(version)?)));
         let held: Vec<_> = release.into_iter().chain(packages).collect();

@@ -4,9 +4,9 @@ use super::{Read, View};
 use crate::rollout::{
     cluster::Pod,
     names::TargetId,
-    node::{Baseline, Devices, HealthSnapshot, Outcome, Problem, Turn, lost_device},
+    node::{Baseline, Devices, HealthSnapshot, Kexec, Outcome, Problem, Turn, lost_device},
     policy::Waivers,
-    pool::{Passed, Record, RoundStart},
+    pool::{KexecResult, Passed, Record, RoundStart},
     source::Offer,
     target::{Proof, Update},
 };
@@ -19,6 +19,8 @@ pub enum Evidence {
     AwaitsBoot,
     /// They are verified, but no boot has tried them.
     Installed,
+    /// The same, after the restarts that they called for.
+    Restarted,
     Booted,
     /// Its first node is healthy, but the update is not to be trusted.
     Against(&'static str),
@@ -36,8 +38,9 @@ impl View<'_> {
             Outcome::Interrupted if is_first && turn.installed.is_some() && !turn.holder.node.target.is_revert() => {
                 Evidence::Against("it went down during the install")
             }
-            Outcome::Upgraded if turn.boot == self.identity.boot => Evidence::Installed,
-            Outcome::Upgraded => Evidence::Booted,
+            Outcome::Upgraded if turn.boot != self.identity.boot => Evidence::Booted,
+            Outcome::Upgraded if turn.work.update == Update::Restart => Evidence::Restarted,
+            Outcome::Upgraded => Evidence::Installed,
             Outcome::GaveWay { .. } if has_installed => Evidence::AwaitsBoot,
             Outcome::GaveWay { .. }
             | Outcome::FellBack { .. }
@@ -52,7 +55,7 @@ impl View<'_> {
     pub fn passed_in(&self, turn: &Turn, evidence: Evidence) -> Read<Vec<(Passed, String)>> {
         let (holder, record) = (&turn.holder, self.record()?);
         let booted = match evidence {
-            Evidence::Installed => false,
+            Evidence::Installed | Evidence::Restarted => false,
             Evidence::Booted => true,
             Evidence::Nothing | Evidence::AwaitsBoot | Evidence::Against(_) => return Ok(Vec::new()),
         };
@@ -63,7 +66,8 @@ impl View<'_> {
             let node = holder.node.name.clone();
             (Passed { id: Some(id.clone()), round, booted, node, machine: Some(machine.clone()) }, label.into())
         };
-        let earlier = record.unbooted.iter().filter(|unbooted| booted && unbooted.round.node == holder.node.name);
+        let is_in_effect = evidence != Evidence::Installed;
+        let earlier = record.unbooted.iter().filter(|it| is_in_effect && it.round.node == holder.node.name);
         passed.extend(earlier.map(|it| also(&it.update, Some(it.round.clone()), &it.round.label)));
         if booted && turn.work.update == Update::Kernel && turn.work != holder.node.target {
             let round = holder.round.clone().map(|round| RoundStart { label: turn.work.label.clone(), ..round });
@@ -83,7 +87,10 @@ impl View<'_> {
                 }
             }
             Evidence::AwaitsBoot => record.await_boot(holder, now),
-            Evidence::Booted => drop(record.take_unbooted(&holder.node.name)),
+            Evidence::Booted | Evidence::Restarted => drop(record.take_unbooted(&holder.node.name)),
+        }
+        if evidence == Evidence::Booted && turn.kexec == Kexec::Chosen {
+            record.end_kexec(&holder.node.name, Some(KexecResult::Works));
         }
         if !passed.is_empty() {
             record.forget_round_before(&holder.node);
@@ -148,7 +155,7 @@ impl View<'_> {
                     && turn.has_installed()
                     && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))
             }
-            Outcome::Failed { .. } => is_done && has_rebooted,
+            Outcome::Failed { .. } => is_done && (has_rebooted || target.update == Update::Restart),
         })
     }
 

@@ -96,6 +96,7 @@ impl<'a> View<'a> {
             lot,
             urgent: None,
             revert: None,
+            kubelet_limit: self.memory.offer.kubelet_limit.and_then(|limit| limit.version),
         })
     }
 }

@@ -6,6 +6,7 @@ mod budgets;
 pub mod evidence;
 mod followed;
 mod gates;
+mod kubelet;
 mod listening;
 mod lists;
 mod offer;
@@ -15,6 +16,7 @@ mod rings;
 mod rounds;
 mod steering;
 pub mod stops;
+pub mod way;
 mod window;
 
 use super::{

@@ -67,9 +67,12 @@ impl View<'_> {
                 self.memory.offer.banned.is_none() && !must_wait
             }
             Update::Release(_) | Update::Deployment(_) | Update::Kernel | Update::Reboot => true,
-            Update::Request | Update::Maintenance | Update::Packages | Update::LivePackages | Update::Revert(_) => {
-                false
-            }
+            Update::Restart
+            | Update::Request
+            | Update::Maintenance
+            | Update::Packages
+            | Update::LivePackages
+            | Update::Revert(_) => false,
         };
         let request = Pending::new(Target::requested(), since);
         let kernel = self.kernel_of_next_boot().map(|kernel| Pending::new(kernel.clone(), since));

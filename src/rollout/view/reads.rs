@@ -2,7 +2,7 @@
 
 use super::{Need, Read, View};
 use crate::rollout::{
-    cluster::{Budget, Endpoints, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
+    cluster::{Budget, Endpoints, KubeVersion, KuredLock, KuredPlace, Member, Namespaced, Node, Owner, Pod, Replicas},
     names::{NodeName, Pool, TargetId, Uid},
     node::{Devices, Obstacles, Question, Sight, Signals},
     observe::{Fact, Lists, Mount, Query},
@@ -33,6 +33,7 @@ reads! {
     node() -> Node = Query::Node => Node;
     pods() -> [Pod] = Query::Pods => Pods;
     api_ready() -> bool = Query::ApiReady => Answer;
+    api_version() -> Option<KubeVersion> = Query::ApiVersion => Version;
     has_peers() -> bool = Query::HasPeers => Answer;
     members() -> [Member] = Query::Members => Members;
     marked_nodes() -> [Node] = Query::Marks => Nodes;
@@ -60,10 +61,12 @@ reads! {
     running() -> Running = Query::Running => Running;
     boot_failure() -> Option<String> = Query::BootFailure => Reason;
     next_kernel_lacks(update: Update) -> Option<String> = Query::NextKernel(update) => Reason;
+    kexec_obstacle() -> Option<String> = Query::KexecObstacle => Reason;
     staged_now() -> Offer = Query::Staged => Staged;
     running_hook() -> Option<Hook> = Query::RunningHook => Hook;
     configuration_mistake() -> Option<String> = Query::ConfigurationMistake => Reason;
     has_saved_packages(turn: Timestamp) -> bool = Query::Saved(turn) => Answer;
+    restart_under_way() -> bool = Query::Restarting => Answer;
     install_under_way(turn: Timestamp) -> bool = Query::Installing(turn) => Answer;
 }
 

@@ -2,11 +2,11 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    cluster::Node,
-    names::{MachineKind, TargetId},
+    cluster::{Node, Role},
+    names::{MachineKind, TargetId, Zone},
     node::{Pending, Turn},
-    policy::Waivers,
-    pool::{Candidate, MOST_SOAKING, Round, RoundStart, RoundStatus, SoakEnd, Unknown},
+    policy::{Share, Waivers},
+    pool::{Candidate, MAX_HOLDERS, MOST_SOAKING, Round, RoundStart, RoundStatus, SoakEnd, Unknown},
     round::{Lineage, List, Standing, blocking_round, meets_hardware},
     source::Offers,
     status::Wait,
@@ -26,6 +26,27 @@ impl<'a> View<'a> {
         self.policy.machine_kind(&self.inputs.hardware, node)
     }
 
+    pub fn candidate(&self, pending: &Pending) -> Read<Candidate> {
+        let node = self.own_node()?;
+        // After giving way, others go first.
+        let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
+        Ok(Candidate {
+            name: node.map(|node| node.name.clone()).unwrap_or_default(),
+            role: node.map_or(Role::Worker, |node| node.role()),
+            zone: node.and_then(|node| node.labels.get(&self.policy.zone_label)).map(Zone::new),
+            machine: node.filter(|_| self.depends_on_hardware(&pending.target)).map(|node| self.machine_kind(node)),
+            target: pending.target.clone(),
+            // A share is resolved at the front of the queue, where the pool is read.
+            limit: match self.policy.max_unavailable {
+                Share::Nodes(nodes) => nodes.clamp(1, MAX_HOLDERS),
+                Share::Percent(_) => MAX_HOLDERS,
+            },
+            waiting_since: gave_way.map_or(pending.since, |backoff| backoff.from.max(pending.since)),
+            proven_by: self.proving_round(&pending.target)?,
+            kexec_trial: None,
+        })
+    }
+
     /// It may work on one kind of machine and break another.
     pub fn depends_on_hardware(&self, target: &Target) -> bool {
         match target.update {
@@ -35,7 +56,7 @@ impl<'a> View<'a> {
             }
             // Each host goes back to what it has run itself.
             Update::Revert(_) => false,
-            Update::Deployment(_) | Update::Reboot | Update::Request | Update::Maintenance => false,
+            Update::Deployment(_) | Update::Reboot | Update::Restart | Update::Request | Update::Maintenance => false,
         }
     }
 
@@ -174,7 +195,7 @@ impl<'a> View<'a> {
 
     /// Whether the reboot that an install calls for may follow in the same turn. If not, it gets a turn of its own.
     pub fn may_go_on_to_boot(&self, turn: &Turn, reboot: &Target) -> Read<bool> {
-        if turn.work.is_revert() {
+        if turn.holder.node.target.is_revert() {
             // What is waived for a revert must not let a new kernel through.
             return Ok(reboot.update != Update::Kernel);
         }

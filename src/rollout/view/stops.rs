@@ -106,7 +106,7 @@ impl View<'_> {
                 }
                 Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => None,
             },
-            Stop::NextKernel if target.is_install() || target.update == Update::Maintenance => None,
+            Stop::NextKernel if !target.takes_host_down() || target.update == Update::Maintenance => None,
             // An image brings its own kernel, which cannot be seen before it runs.
             Stop::NextKernel if self.identity.source.offers == Offers::Releases => None,
             Stop::NextKernel => self.next_kernel_lacks(target.update)?.clone().map(Wait::NextKernel),
@@ -182,7 +182,7 @@ impl View<'_> {
     pub fn must_boot(&self, turn: &Turn) -> bool {
         let has_drivers = turn.installed.iter().any(|changed| Role::Driver.among(changed).next().is_some());
         let has_left_kernel = turn.holder.node.target.is_revert() && turn.changes.iter().any(|it| is_kernel(&it.name));
-        (has_drivers || has_left_kernel) && !turn.work.is_install() && turn.boot == self.identity.boot
+        (has_drivers || has_left_kernel) && turn.work.takes_host_down() && turn.boot == self.identity.boot
     }
 
     /// An admin often cordons a broken node before asking for its maintenance.

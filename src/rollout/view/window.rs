@@ -2,7 +2,7 @@
 
 use super::{Read, View};
 use crate::rollout::{
-    node::{Stage, Treatment, Turn},
+    node::{Pending, Stage, Treatment, Turn},
     policy::{NewNodes, Request, Safeguard},
     status::Wait,
     target::{Proof, Target},
@@ -48,15 +48,10 @@ impl View<'_> {
 
     /// A turn is judged by what it began for, since the reboot that an install calls for has no proof of its own.
     fn is_proven_for_this_node(&self, target: &Target) -> Read<bool> {
-        let (record, me) = (self.record()?, self.state.turn.as_ref().map(|turn| &turn.holder.node));
-        Ok(match (me.map_or(target, |me| &me.target).proof(), me) {
-            (Proof::Round | Proof::Needless, _) => false,
-            (Proof::Set | Proof::Version(_), Some(me)) => !record.is_first(me),
-            (Proof::Set, None) => self.proving_round(target)?.is_some(),
-            (Proof::Version(id), None) => {
-                let machine = self.depends_on_hardware(target).then_some(self.machine_kind(self.node()?));
-                record.proof_of(id).is_some_and(|proof| proof.covers(machine.as_ref()))
-            }
-        })
+        let me = match &self.state.turn {
+            Some(turn) => turn.holder.node.clone(),
+            None => self.candidate(&Pending::new(target.clone(), self.now.shared()))?,
+        };
+        Ok(matches!(me.target.proof(), Proof::Set | Proof::Version(_)) && !self.record()?.is_first(&me))
     }
 }

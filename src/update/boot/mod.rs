@@ -4,6 +4,7 @@
 mod entries;
 mod grub;
 mod initramfs;
+pub mod kexec;
 mod menu;
 mod modules;
 pub mod needs;

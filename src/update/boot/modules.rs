@@ -1,6 +1,6 @@
 //! The modules that this boot has needed, and those that a kernel on the disk has.
 
-use crate::host::{files, places::Places};
+use crate::host::{files, files::children, places::Places};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
@@ -24,10 +24,6 @@ pub struct Modules {
     /// By their names, with their paths in the directory.
     files: BTreeMap<String, String>,
     built_in: BTreeSet<String>,
-}
-
-fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Files have dashes where the kernel has underscores.

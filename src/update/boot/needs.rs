@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::clock,
-    host::{Host, places::Places},
+    host::{Host, files, places::Places},
     rollout::{text::few, time::MINUTE},
     update::{Advice, packages::kernel},
 };
@@ -45,7 +45,7 @@ fn size(file: &Option<PathBuf>) -> Option<u64> {
 }
 
 fn changed(file: &Option<PathBuf>) -> Option<SystemTime> {
-    file.as_ref()?.metadata().ok()?.modified().ok()
+    files::modified(file.as_ref()?)
 }
 
 /// Says what this kernel lacks, if anything.
@@ -73,10 +73,7 @@ pub async fn lacks(host: &Host, release: &str) -> Option<String> {
 
 /// The running kernel is looked at only if its initramfs has been made again since it booted.
 fn is_as_booted(places: &Places, release: &str) -> bool {
-    let age = |changed: SystemTime| Some(clock::wall().duration_since(changed.try_into().ok()?));
-    let is_new = changed(&initramfs::file_of(places, release))
-        .and_then(age)
-        .is_some_and(|age| age.is_negative() || age.unsigned_abs() < clock::uptime());
+    let is_new = changed(&initramfs::file_of(places, release)).is_some_and(clock::is_in_this_boot);
     kernel::running(places).as_deref() == Some(release) && !is_new
 }
 

@@ -19,7 +19,7 @@ use crate::{
     update::{Error, boot, packages::tools::words},
 };
 use jiff::Timestamp;
-use std::{path::PathBuf, time::SystemTime};
+use std::time::SystemTime;
 
 pub const INSTALL: &str = "install";
 /// Names the turn that started the install.
@@ -161,15 +161,21 @@ impl Packages {
             reboot::note_revert(&self.tools, &changes).ok();
         }
         let restarted = restart::after_install(&self.tools).await;
-        let restarted =
+        let (restarted, stale) =
             restarted.map_err(|why| JobError::Failed(one_line(&format!("after installing {target}, {why}"))))?;
-        reboot::note_install(&self.tools, &changed).await.ok();
-        let asked = reboot::ask(self.manager()).await.unwrap_or_default();
+        reboot::note_install(&self.tools, &changed, stale.clone()).ok();
+        let asked = reboot::ask(self.manager(), stale).await.unwrap_or_default();
         let mut reboot = reboot::targets(&self.tools, &asked).unwrap_or_default();
         if target.is_revert() {
             reboot = reboot::after_revert(&self.tools, reboot, &self.tools.note(REBOOTS_BEFORE).unwrap_or_default());
         }
         Ok(Done::Installed { changed, changes, restarted, reboot })
+    }
+
+    pub async fn restart(&self) -> JobResult {
+        let mut cached = self.survey.lock().await;
+        *cached = None;
+        reboot::restart_drained(self.manager()).await
     }
 
     /// The lines of a failed install that best say why, so that nobody has to log in to read them.
@@ -198,12 +204,11 @@ impl Packages {
 
     /// A script that refuses its package leaves the old version in place, yet that package has failed.
     fn has_run_scripts(&self) -> bool {
-        let modified = |path: PathBuf| path.metadata().ok()?.modified().ok();
-        let prepared = modified(self.tools.scratch(INVENTORY));
+        let prepared = files::modified(&self.tools.scratch(INVENTORY));
         self.manager()
             .records_of_installs()
             .iter()
-            .any(|file| modified(self.tools.host.places.root.join(file)) > prepared)
+            .any(|file| files::modified(&self.tools.host.places.root.join(file)) > prepared)
     }
 
     /// The exit status alone does not show that exactly the set was installed.

@@ -19,6 +19,7 @@ pub mod tools;
 mod undo;
 
 pub use install::{INSTALL, forget_install, has_install};
+pub use restart::is_restarting;
 
 use super::{Advice, Error, Finding};
 use crate::{
@@ -27,8 +28,8 @@ use crate::{
     rollout::{
         names::TargetId,
         round::{
-            Choice, Held, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Role, Scheme,
-            Settings, Versions, View, resolution,
+            Choice, Held, KnownRounds, Lacking, List, PackageManager, Reach, Reason, Resolution, Scheme, Settings,
+            Versions, View, resolution,
         },
         target::{Kind, Target},
         text::{few, matches_any},
@@ -96,10 +97,7 @@ impl Packages {
     }
 
     fn database_changed(&self) -> Option<SystemTime> {
-        DATABASES
-            .iter()
-            .filter_map(|file| self.tools.host.places.root.join(file).metadata().ok()?.modified().ok())
-            .max()
+        DATABASES.iter().filter_map(|file| files::modified(&self.tools.host.places.root.join(file))).max()
     }
 
     fn still_holds(&self, surveyed: &Surveyed) -> bool {
@@ -118,7 +116,7 @@ impl Packages {
         }
         choice.ways_back = self.ways_back(choice);
         let revert = if let Some(guide) = &guide { self.plan_revert(guide, choice).await? } else { None };
-        let reboots = reboot::ask(self.manager()).await?;
+        let reboots = reboot::ask(self.manager(), None).await?;
         self.tools.write(UNLABELLED, &few(&survey.unlabelled)).ok();
         let list = survey.choice.list.as_ref().map(List::text).unwrap_or_default();
         files::replace(&self.tools.scratch(PENDING), &list, files::Durability::Volatile).ok();
@@ -137,7 +135,11 @@ impl Packages {
     }
 
     fn needs_drain(&self, package: &str) -> bool {
-        matches_any(&self.tools.settings.drain_for, package) || Role::Runtime.is(package)
+        matches_any(&self.tools.settings.drain_for, package) || self.tools.settings.exclude.takes_patches_of(package)
+    }
+
+    pub fn need_of_firmware(&self) -> Option<String> {
+        reboot::need_of_firmware(&self.tools)
     }
 
     async fn describe(&self, survey: &Resolution) -> Arc<Vec<Lacking>> {

@@ -2,16 +2,20 @@
 
 use super::tools::{Tools, incomplete, script, words};
 use crate::{
-    host::{files, systemd::Program},
+    host::{
+        files,
+        systemd::{Program, Systemd},
+    },
     rollout::{
-        round::{MANAGER, Service},
-        time::MINUTE,
+        round::{MANAGER, Remedy, Service},
+        time::{MINUTE, SECOND},
     },
     update::Error,
 };
 use std::{collections::BTreeSet, path::Path};
 
-/// The services that the last install has restarted, or was about to.
+const UNIT: &str = "restart";
+/// The services that were restarted for the last install, or were about to be.
 const RESTARTED: &str = "restarted-services";
 /// Prints the control group of each process that runs code from a file that has been replaced.
 const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
@@ -19,8 +23,12 @@ const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?
 /// It passes over its parent, which must therefore be a shell and not systemd.
 const NEEDRESTART: &str = "needrestart -b -l -r l; exit";
 const DESCRIBE: &str = r#"systemctl show --property Type,RefuseManualStop,RequiredBy,BoundBy,ConsistsOf -- "$1""#;
-/// systemd calls a simple service started before it has run at all.
-const RESTART: &str = r#"systemctl reset-failed -- "$1" || true; systemctl restart -- "$1"; sleep 1
+const ROUTES: &str = "ip -4 rule; ip -6 rule || true; ip -4 route show table all";
+/// A package may have changed the unit, or taken it away. systemd calls a simple service started before it has run at all.
+const RESTART: &str = r#"has() { [ "$(systemctl show --value --property "$2" -- "$1")" = "$3" ]; }
+    has "$1" NeedDaemonReload no || systemctl daemon-reload
+    ! has "$1" LoadState not-found || exit 0
+    systemctl reset-failed -- "$1" || true; systemctl restart -- "$1"; sleep 1
     systemctl --quiet is-active -- "$1" || { echo "it stopped again at once"; exit 1; }"#;
 
 /// needrestart also knows interpreters, and the admin's exceptions.
@@ -62,12 +70,16 @@ async fn describe(tools: &Tools, unit: &str) -> Result<Service, Error> {
 async fn restart(tools: &Tools, unit: &str) -> Result<(), String> {
     tracing::info!("Restarting {unit}, which runs replaced code");
     let command = if unit == MANAGER { words("systemctl daemon-reexec") } else { script(RESTART, &[Path::new(unit)]) };
-    let program = Program { timeout: Some(5 * MINUTE), ..Tools::program("restart", command) };
+    let program = Program { timeout: Some(5 * MINUTE), ..Tools::program(UNIT, command) };
     match tools.host.systemd.run(&program).await {
         Ok(ended) if !ended.succeeded() => Err(format!("restarting {unit} {}", ended.complaint())),
         // Without an answer, the look afterwards and verification decide.
         Ok(_) | Err(_) => Ok(()),
     }
+}
+
+pub async fn is_restarting(systemd: &Systemd) -> Result<bool, Error> {
+    Ok(systemd.has_run(UNIT).await? && !systemd.has_ended(UNIT).await?)
 }
 
 fn restarted(tools: &Tools) -> Vec<String> {
@@ -78,22 +90,59 @@ pub fn forget(tools: &Tools) -> Result<(), Error> {
     tools.write(RESTARTED, "").map(drop)
 }
 
-/// Safe to repeat. Returns all that this install has restarted. What cannot be looked at is left to a reboot.
-pub async fn after_install(tools: &Tools) -> Result<Vec<String>, String> {
-    let (restarts, mut done) = (&tools.settings.restart, restarted(tools));
-    let mut stale: Vec<_> = stale_services(tools).await.into_iter().flatten().filter(|it| restarts.name(it)).collect();
+/// One that is still stale after its restart, or that cannot be looked at, is left to a reboot.
+pub async fn remedy(tools: &Tools, unit: &str) -> Remedy {
+    if restarted(tools).iter().any(|done| done == unit) {
+        return Remedy::Reboot;
+    }
+    describe(tools, unit).await.map_or(Remedy::Reboot, |service| tools.settings.restart.remedy(unit, &service))
+}
+
+/// Restarts those that have one of these remedies, and returns them.
+async fn restart_all(tools: &Tools, mut units: Vec<&String>, remedies: &[Remedy]) -> Result<Vec<String>, String> {
+    let mut done = Vec::new();
+    // An earlier daemon's. If it has failed, verification finds the unit.
+    tools.host.systemd.outwait(UNIT).await.ok();
     // A new service should start under the new manager.
-    stale.sort_by_key(|unit| unit != MANAGER);
-    for unit in stale {
-        if done.contains(&unit) || !describe(tools, &unit).await.is_ok_and(|service| restarts.allow(&unit, &service)) {
-            continue;
-        }
-        if tools.write(RESTARTED, &[&done[..], std::slice::from_ref(&unit)].concat().join("\n")).is_ok() {
-            restart(tools, &unit).await?;
-            done.push(unit);
+    units.sort_by_key(|unit| *unit != MANAGER);
+    for unit in units {
+        let noted = [restarted(tools), vec![unit.clone()]].concat().join("\n");
+        if remedies.contains(&remedy(tools, unit).await) && tools.write(RESTARTED, &noted).is_ok() {
+            restart(tools, unit).await?;
+            done.push(unit.clone());
         }
     }
     Ok(done)
+}
+
+/// Safe to repeat. Returns all that this install has restarted, and what is still stale if that could be found out.
+pub async fn after_install(tools: &Tools) -> Result<(Vec<String>, Option<BTreeSet<String>>), String> {
+    let mut stale = stale_services(tools).await.ok();
+    let named = stale.iter().flatten().filter(|unit| tools.settings.restart.name(unit)).collect();
+    if !restart_all(tools, named, &[Remedy::Restart]).await?.is_empty() {
+        stale = stale_services(tools).await.ok();
+    }
+    Ok((restarted(tools), stale))
+}
+
+async fn routes(tools: &Tools) -> Option<BTreeSet<String>> {
+    Some(tools.output("ip", script(ROUTES, &[])).await.ok()?.lines().map(Into::into).collect())
+}
+
+/// Returns those that it has restarted, and the routes that are gone since. systemd-networkd drops the routing rules of
+/// the pod network, whose agent may not notice.
+pub async fn on_drained_node(tools: &Tools, stale: &BTreeSet<String>) -> Result<(Vec<String>, Vec<String>), String> {
+    let Some(before) = routes(tools).await else { return Ok((Vec::new(), vec!["`ip` cannot list them".into()])) };
+    let done = restart_all(tools, stale.iter().collect(), &[Remedy::Restart, Remedy::DrainedRestart]).await?;
+    let lost = async || &before - &routes(tools).await.unwrap_or_default();
+    // DHCP takes a moment.
+    for _ in 0..10 {
+        if lost().await.is_empty() {
+            return Ok((done, Vec::new()));
+        }
+        tokio::time::sleep(SECOND).await;
+    }
+    Ok((done, lost().await.into_iter().collect()))
 }
 
 /// They run the code that has just been taken away, or have failed on it.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::clock,
-    host::{files, systemd::Program},
+    host::{files, files::children, systemd::Program},
     rollout::{
         round::{List, Version, Versions, WAY_BACK_LASTS, is_kernel, of_package},
         time::{MINUTE, after},
@@ -19,7 +19,6 @@ use crate::{
 use jiff::Timestamp;
 use std::{
     cmp::Reverse,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -44,10 +43,6 @@ pub struct Saved {
     pub before: Versions,
     pub kernel: Option<String>,
     pub files: Vec<PathBuf>,
-}
-
-fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn package_files(directory: &Path) -> Vec<PathBuf> {

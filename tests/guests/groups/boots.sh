@@ -7,7 +7,7 @@ fetch_boot_extras() {
   [[ -e /usr/share/OVMF/OVMF_CODE.fd ]] || need ovmf:ovmf >&2
   local kernels
   mapfile -t kernels < <(apt-cache pkgnames linux-image-6.1.0- | grep -- '-cloud-amd64$' | sort -V | tail -n 2)
-  "$here/extras.sh" "$("$here/image.sh")" grub2-common grub-pc-bin grub-efi-amd64-signed shim-signed systemd-boot "${kernels[@]}"
+  "$here/extras.sh" "$("$here/image.sh")" kexec-tools grub2-common grub-pc-bin grub-efi-amd64-signed shim-signed systemd-boot "${kernels[@]}"
 }
 
 # With only the modules that this machine needs, since an emulated dpkg is slow. The first has a broken initramfs.
@@ -32,6 +32,7 @@ pack_kernels() {
 
 has_bios() { [[ $loader =~ ^grub(-ubuntu|-bls)?$ ]]; }
 
+# build_boot_disks [FUNCTION]: that adds to the root, which it is given.
 build_boot_disks() {
   local root=$run/root file
   mkdir -p "$run"/{root,upper,work}
@@ -40,6 +41,7 @@ build_boot_disks() {
     [[ $file == */linux-image-* ]] || dpkg-deb --fsys-tarfile "$file" | tar -C "$root" -x --keep-directory-symlink
   done
   pack_kernels "$root"
+  "${1:-true}" "$root"
   printf '[Service]\nExecStartPre=/sbin/modprobe virtio_net\n' | install -D -m 644 /dev/stdin "$root/etc/systemd/system/lab-network.service.d/module.conf"
   systemctl --quiet --root="$root" mask unattended-upgrades
   rm "$root/usr/sbin/needrestart" "$root"/etc/apt/apt.conf.d/*needrestart*
@@ -246,13 +248,13 @@ a_revert_boots_the_old_kernel_and_removes_the_new_one() {
   guest test ! -e "/boot/vmlinuz-${kernels[1]}"
 }
 
-check_boots() {
-  local LAB_PAUSE=3 kernels old machine usual_settings
+# A guest with its boot loader and a mirror, that has joined the cluster. Its argument is that of build_boot_disks.
+install_machine() {
   node=1 old=$(ls "$LAB_IMAGE/root/lib/modules")
   local arguments="console=ttyS0 quiet net.ifnames=0 systemd.hostname=node1 lab.address=$network.11/24"
   arguments+=' norandmaps nokaslr init_on_alloc=0 audit=0 mitigations=off no_timer_check tsc=reliable cryptomgr.notests'
   dpkg-deb --extract "$deb" "$run/unpacked"
-  build_boot_disks
+  build_boot_disks "$@"
   power_on -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -append "$arguments"
   guest update-tirfs -u >/dev/null 2>&1 || guest /etc/kernel/postinst.d/tiny-initramfs "$old"
   "install_$loader" "$arguments"
@@ -266,6 +268,11 @@ check_boots() {
   put /etc/apt/apt.conf.d/61lab <<<'APT::Install-Recommends false;'
   configure 'health.rollback = true'
   guest sync
+}
+
+check_boots() {
+  local LAB_PAUSE=3 kernels old machine usual_settings
+  install_machine true
   cut_power
   report_boot
   usual_settings=$(loader_settings)

@@ -148,16 +148,40 @@ a_new_dependency_that_conflicts_holds_back_only_its_own_package() {
   takes_a_turn
 }
 
-a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded() {
-  local before library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
+# fix_library_of SYSTEMD_RUN_OPTION...: starts a service that has a library loaded, and publishes a fix to that.
+fix_library_of() {
+  local library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
   shows 'Idle: up to date'
-  before=$(boot_id)
   ((fixes > 0)) || FILES=$library add libfix
-  guest systemd-run --quiet --no-block --service-type "${1:-simple}" --unit user-of-libfix --setenv LD_PRELOAD=/usr/lib/lab/libfix.so sleep 999
+  guest systemd-run --quiet --no-block "$@" --unit user-of-libfix --setenv LD_PRELOAD=/usr/lib/lab/libfix.so sleep 999
   FILES="$library && echo $fixes >>usr/lib/lab/libfix.so" publish libfix $((++fixes + 1))
+}
+
+a_service_that_has_a_fixed_library_loaded_is_restarted_once_the_node_is_drained() {
+  local before count process
+  before=$(boot_id) count=$(turns)
+  fix_library_of
+  process=$(guest pgrep --full --exact 'sleep 999|/usr/bin/sleep 999')
+  protect_pod
+  guest host-upgrader check >/dev/null
+  shows 'Draining \(.*budget guarded'
+  guest test -d "/proc/$process"
+  unprotect_pod
+  retry 120 has_had_turns $((count + 1))
+  shows 'Idle: up to date'
+  says '"way": ?"drained-restart"' guest host-upgrader history --json
+  [[ $(boot_id) == "$before" ]]
+  guest sh -ec "test ! -d /proc/$process; systemctl --quiet is-active user-of-libfix; systemctl stop user-of-libfix"
+}
+
+a_restart_that_drops_a_routing_rule_is_followed_by_a_reboot() {
+  local before
+  before=$(boot_id)
+  guest ip rule add from 10.99.0.0/16 table 99
+  fix_library_of --property 'ExecStopPost=-ip rule del table 99'
   guest host-upgrader check >/dev/null
   comes_back "$before"
-  says 'Rebooting for services that run replaced code: user-of-libfix.service' journal --boot -1
+  says 'Rebooting for routes that a restart may have removed: .*10.99.0.0/16' journal --boot -1
 }
 
 # It replaces OpenSSL under the guest's own sshd, journald and systemd. Logins here have no sessions, so it ends them too.
@@ -176,10 +200,15 @@ a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing() {
 }
 
 both_work_without_needrestart_too_and_no_one_shot_is_restarted() {
+  local before
+  before=$(boot_id)
   retry 60 guest dpkg --purge needrestart
   a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing
   reconfigure 'packages.restart = ["user-of-*"]'
-  a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded oneshot
+  fix_library_of --service-type oneshot
+  guest host-upgrader check >/dev/null
+  comes_back "$before"
+  says 'Rebooting for services that run replaced code: user-of-libfix.service' journal --boot -1
   reconfigure
 }
 
@@ -395,7 +424,7 @@ check_fixes_of_any_manager() {
   check a_version_waits_for_its_minimum_age_through_a_restart_and_then_needs_no_check
   check a_fix_that_cannot_be_installed_is_named_and_hides_no_other
   check a_new_dependency_that_conflicts_holds_back_only_its_own_package
-  check a_fix_to_a_library_reboots_the_host_whose_service_has_it_loaded
+  check a_service_that_has_a_fixed_library_loaded_is_restarted_once_the_node_is_drained
   check a_set_whose_script_failed_stays_banned_when_the_node_is_mended_by_removing_it
   check a_script_that_refuses_its_package_fails_the_node_although_nothing_changed
 }
@@ -405,6 +434,7 @@ test_apt-fixes() {
   check_fixes_of_any_manager
   check the_recorded_order_of_versions_is_that_of_dpkg_and_rpm
   check a_fix_to_a_library_of_the_usual_services_restarts_them_and_reboots_nothing
+  check a_restart_that_drops_a_routing_rule_is_followed_by_a_reboot
   check both_work_without_needrestart_too_and_no_one_shot_is_restarted
   check a_driver_is_installed_on_a_drained_node_and_booted
   check an_edited_configuration_file_is_kept_and_halts_nothing

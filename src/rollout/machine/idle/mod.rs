@@ -100,7 +100,8 @@ impl Pass<'_> {
         let can_wait = self.inputs.choice.is_for_later || is_emergency && !self.inputs.choice.is_urgent;
         let target = targets.min_by_key(|target| {
             let is_banned = self.memory.offer.banned_kernel.as_ref() == Some(&target.id);
-            (!target.is_revert(), is_banned, target.is_install() && can_wait)
+            // A reboot leaves nothing to restart.
+            (!target.is_revert(), is_banned, target.is_install() && can_wait, target.update == Update::Restart)
         });
         // A newer update does not send a node to the back of the queue. But a reboot without a version is proven by the time
         // it was found, which must not be that of the packages before it.

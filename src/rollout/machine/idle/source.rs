@@ -57,6 +57,7 @@ impl Pass<'_> {
         if !matches!(self.identity.source.offers, Offers::Packages(_)) || self.inputs.is_running(JobId::Choose) {
             return Ok(());
         }
+        self.view.memory.offer.kubelet_limit = self.kubelet_limit()?;
         let urgent = match self.emergency()? {
             Some(emergency) => {
                 Some(Urgent { packages: emergency.packages.clone(), guide: self.known_rounds(Waivers::EXPEDITE)? })

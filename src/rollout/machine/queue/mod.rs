@@ -7,11 +7,8 @@ mod witnessing;
 
 use super::{Flow, Pass};
 use crate::rollout::{
-    cluster::Role,
-    names::Zone,
     node::{Pending, Stage, Turn},
-    policy::Share,
-    pool::{Candidate, Holder, MAX_HOLDERS},
+    pool::{Holder, MAX_HOLDERS},
     status::Wait,
     target::{Proof, Target},
     view::{POLL, stops::When},
@@ -25,6 +22,7 @@ impl Pass<'_> {
             return self.wait(blocker);
         }
         let mut candidate = self.candidate(pending)?;
+        candidate.kexec_trial = self.kexec_trial(&candidate)?;
         if self.policy.pool.is_some() {
             self.await_slot(&candidate)?;
             if !self.memory.gates.expects_refusal && self.expects_refusal(&pending.target)? {
@@ -57,25 +55,5 @@ impl Pass<'_> {
             return Ok(matches!(self.release_to_leave()?, Some(Ok(pending)) if pending.target.id == target.id));
         }
         Ok(self.staged_now()?.has_ready(&target.id))
-    }
-
-    fn candidate(&mut self, pending: &Pending) -> Flow<Candidate> {
-        let node = self.own_node()?;
-        // After giving way, others go first.
-        let gave_way = self.state.backoff.as_ref().filter(|backoff| backoff.attempts > 0);
-        Ok(Candidate {
-            name: node.map(|node| node.name.clone()).unwrap_or_default(),
-            role: node.map_or(Role::Worker, |node| node.role()),
-            zone: node.and_then(|node| node.labels.get(&self.policy.zone_label)).map(Zone::new),
-            machine: node.filter(|_| self.depends_on_hardware(&pending.target)).map(|node| self.machine_kind(node)),
-            target: pending.target.clone(),
-            // A share is resolved at the front of the queue, where the pool is read.
-            limit: match self.policy.max_unavailable {
-                Share::Nodes(nodes) => nodes.clamp(1, MAX_HOLDERS),
-                Share::Percent(_) => MAX_HOLDERS,
-            },
-            waiting_since: gave_way.map_or(pending.since, |backoff| backoff.from.max(pending.since)),
-            proven_by: self.proving_round(&pending.target)?,
-        })
     }
 }

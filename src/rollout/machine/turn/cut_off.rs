@@ -19,6 +19,9 @@ impl Pass<'_> {
         // A turn that was read from the Node has had an answer.
         !turn.unverified
             && match turn.stage {
+                Stage::Installing if turn.work.update == Update::Restart => {
+                    self.inputs.result_of(JobId::Restart).is_some()
+                }
                 Stage::Installing => self.inputs.result_of(JobId::Install).is_some(),
                 Stage::Booted { cause: BootCause::Requested } => true,
                 Stage::Booted { cause: BootCause::Unasked } => {

@@ -15,6 +15,7 @@ impl Pass<'_> {
     }
 
     pub fn halt(&self, turn: &Turn, reason: &str) -> Flow<()> {
+        self.blame_kexec(turn)?;
         self.edit_record(|record| {
             record.halt(&turn.holder.node.name, reason, self.now.shared());
             record.ban_until_verified(&turn.holder, reason);

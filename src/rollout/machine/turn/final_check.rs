@@ -36,13 +36,17 @@ impl Pass<'_> {
             self.try_old_runtime(turn)?;
             self.prepare_install(turn)?;
         }
-        self.arrange_trial_boot(turn)?;
+        let kexec = self.choose_kexec(turn)?;
+        self.arrange_trial_boot(turn, kexec)?;
         self.wait_drained(turn, Self::final_check)?;
         if turn.work.update == Update::Maintenance {
             return self.hand_over(turn);
         }
-        let progress = if turn.work.is_install() { Progress::Installing } else { Progress::Rebooting };
+        let progress = if turn.work.takes_host_down() { Progress::Rebooting } else { Progress::Installing };
         self.publish_progress(turn, progress, Edit::close_checkpoint)?;
+        if turn.work.update == Update::Restart {
+            return self.enter(turn, Stage::Installing);
+        }
         if turn.work.is_install() {
             self.view.memory.turn.has_checked_install = true;
             self.used.extend([JobId::Prepare, JobId::Install].map(Used::Result));
@@ -55,7 +59,7 @@ impl Pass<'_> {
             return self.enter(&Turn { installed, changes, ..turn.clone() }, Stage::Installing);
         }
         self.view.memory.turn.attempt = Attempt::NotYet;
-        self.enter(turn, Stage::Rebooting)
+        self.enter(&Turn { kexec, ..turn.clone() }, Stage::Rebooting)
     }
 
     /// Keeps the drained node waiting while `find` finds something, for at most `drain.timeout`.

@@ -4,7 +4,7 @@ use super::rebooting::NoReboot;
 use crate::rollout::{
     job::{Job, JobError, JobId},
     machine::{Flow, Pass, Reboot},
-    node::{Back, Edit, Outcome, Stage, Turn},
+    node::{Back, Edit, Kexec, Outcome, Stage, Turn},
     observe::Attempt,
     pool::Progress,
     target::Update,
@@ -35,6 +35,9 @@ impl Pass<'_> {
 
     /// Bans what the turn was for, and halts the pool.
     pub fn blame_update(&self, turn: &Turn, reason: &str) -> Flow<()> {
+        if turn.kexec != Kexec::Unused {
+            return self.halt(turn, reason);
+        }
         let is_listed = self.publish_failed_list(turn)?;
         self.ban_work(turn, turn.work.staged().is_none().then_some(reason))?;
         if turn.installed.is_some() {

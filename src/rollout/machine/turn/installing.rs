@@ -3,10 +3,10 @@
 use crate::rollout::{
     job::{Done, Install, Job, JobError, JobId, JobResult},
     machine::{Flow, Pass, save, slot::SlotStatus, start},
-    node::{BootCause, DrainStep, Outcome, Retry, Stage, State, Turn},
+    node::{BootCause, DrainStep, Outcome, Retry, Stage, Turn},
     observe::Run,
     status::Wait,
-    target::Update,
+    target::{Target, Update},
     text::one_line,
 };
 use std::time::Duration;
@@ -74,25 +74,33 @@ impl Pass<'_> {
             Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
             Err(JobError::Failed(reason)) => return self.fail_install(turn, reason),
             Ok(Done::Installed { changed, changes, restarted, reboot }) => (changed, changes, restarted, reboot),
-            Ok(Done::Simply | Done::NoTrialBoot(_)) => Default::default(),
+            Ok(Done::Simply | Done::Restarted { .. } | Done::NoTrialBoot(_)) => Default::default(),
         };
+        self.take_effect(Turn { installed: Some(changed), changes, restarted, ..turn.clone() }, reboot)
+    }
+
+    /// Goes on with the first of what is left that this turn may do, or else to verification.
+    pub fn take_effect(&self, done: Turn, mut left: Vec<Target>) -> Flow {
         if self.policy.health.rollback {
             // The stage ends only once the API has been reached with the new packages.
             self.pool_record()?;
         }
-        let done = Turn { installed: Some(changed), changes, restarted, ..turn.clone() };
-        let next = match reboot.into_iter().find(|trigger| {
-            !self.state.handled.contains(&trigger.id) && self.memory.offer.banned_kernel.as_ref() != Some(&trigger.id)
-        }) {
-            Some(work) if self.may_go_on_to_boot(turn, &work)? => {
-                let drained = turn.work.drains();
-                let step = if drained { DrainStep::FinalCheck } else { DrainStep::BeforeDrain };
+        let mut state = self.state.clone();
+        state.handled.insert(done.work.id.clone());
+        left.retain(|it| !state.handled.contains(&it.id) && self.memory.offer.banned_kernel.as_ref() != Some(&it.id));
+        // A reboot leaves nothing to restart.
+        let (restarts, reboots): (Vec<_>, Vec<_>) = left.into_iter().partition(|it| it.update == Update::Restart);
+        let work = match reboots.into_iter().next() {
+            Some(reboot) if self.may_go_on_to_boot(&done, &reboot)? => Some(reboot),
+            Some(_) | None => restarts.into_iter().next(),
+        };
+        state.turn = Some(match work {
+            Some(work) => {
+                let step = if done.work.drains() { DrainStep::FinalCheck } else { DrainStep::BeforeDrain };
                 self.staged(Turn { work, ..done }, Stage::Draining { step })
             }
-            Some(_) | None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),
-        };
-        let mut state = State { turn: Some(next), ..self.state.clone() };
-        state.handled.insert(turn.work.id.clone());
+            None => self.staged(done, Stage::Verifying { outcome: Outcome::Upgraded }),
+        });
         save(state)
     }
 }

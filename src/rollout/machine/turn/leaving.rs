@@ -33,10 +33,8 @@ impl Pass<'_> {
             &Turn { changes: if turn.has_installed() { turn.changes.clone() } else { Vec::new() }, ..turn.clone() };
         let outcome = Outcome::GaveWay { reason, retry };
         // An install alone can break a node, so it is verified even when the reboot has to wait.
-        self.enter(
-            turn,
-            if turn.installed.is_some() { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } },
-        )
+        let may_have_changed = turn.installed.is_some() || turn.stage == Stage::Installing;
+        self.enter(turn, if may_have_changed { Stage::Verifying { outcome } } else { Stage::Leaving { outcome } })
     }
 
     /// Old kernels go only once the node has been verified without them.

@@ -9,10 +9,12 @@ mod failing;
 mod final_check;
 mod going_back;
 mod installing;
+mod kexec;
 mod leaving;
 mod maintaining;
 mod parking;
 mod rebooting;
+mod restarting;
 mod runtime;
 mod surging;
 mod trial_boot;
@@ -21,12 +23,14 @@ mod volumes;
 use super::{Flow, Pass, save};
 use crate::rollout::{
     node::{Back, BootCause, Outcome, Retry, Stage, State, Turn},
+    target::Update,
     time::SECOND,
 };
 
 impl Pass<'_> {
     pub fn take_turn(&mut self, turn: &Turn) -> Flow {
         self.suspend_deadlines(turn)?;
+        self.call_off_kexec(turn)?;
         self.finish_cut_install(turn)?;
         self.go_back_if_cut_off(turn)?;
         self.bound_read_fault(turn)?;
@@ -51,6 +55,7 @@ impl Pass<'_> {
             Stage::Claiming => self.claiming(turn),
             Stage::Draining { step } => self.draining(turn, *step),
             Stage::Maintaining { has_pods } => self.maintaining(turn, *has_pods),
+            Stage::Installing if turn.work.update == Update::Restart => self.restarting(turn),
             Stage::Installing => self.installing(turn),
             Stage::Rebooting => self.rebooting(turn),
             Stage::GoingBack { reason, next: Back::RestorePackages } => self.restore_packages(turn, reason),

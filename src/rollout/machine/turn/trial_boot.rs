@@ -3,7 +3,7 @@
 use crate::rollout::{
     job::{Done, Job, JobId},
     machine::{Flow, Pass, start},
-    node::{Retry, Turn},
+    node::{Kexec, Retry, Turn},
     observe::{Run, Used},
     source::BootOrder,
     status::Wait,
@@ -12,17 +12,21 @@ use crate::rollout::{
 };
 
 impl Pass<'_> {
-    /// Where the boot loader cannot do that, the reboot is an ordinary one.
-    pub fn arrange_trial_boot(&mut self, turn: &Turn) -> Flow<()> {
+    /// Where the boot loader cannot do that, the reboot is an ordinary one. A kexec needs only the old default.
+    pub fn arrange_trial_boot(&mut self, turn: &Turn, kexec: Kexec) -> Flow<()> {
         if !(self.policy.health.rollback && self.has_packages() && turn.work.update == Update::Kernel) {
             return Ok(());
         }
-        // Whatever kept the running kernel before the trial does not call the trial off.
-        if self.inputs.is_running(JobId::Boot(BootOrder::Running)) {
-            return self.wait(Wait::Job(JobId::Boot(BootOrder::Running)));
+        let (order, other) = match kexec {
+            Kexec::Chosen => (BootOrder::Running, BootOrder::NewOnce),
+            Kexec::Unused | Kexec::FellBack => (BootOrder::NewOnce, BootOrder::Running),
+        };
+        // An earlier order must not land after this one, nor be taken for the last.
+        if self.inputs.is_running(JobId::Boot(other)) {
+            return self.wait(Wait::Job(JobId::Boot(other)));
         }
-        self.used.insert(Used::Result(JobId::Boot(BootOrder::Running)));
-        let (trial, running) = (Job::Boot(BootOrder::NewOnce), self.running()?.kernel.clone());
+        self.used.insert(Used::Result(JobId::Boot(other)));
+        let (trial, running) = (Job::Boot(order), self.running()?.kernel.clone());
         // Saved first, since a power cut starts the trial as soon as the boot loader has it.
         if !self.inputs.jobs.contains_key(&trial.id()) && turn.previous != running {
             return self.save_turn(Turn { previous: running, ..turn.clone() });

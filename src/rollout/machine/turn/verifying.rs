@@ -4,7 +4,7 @@ use super::checkpoint::Verdict;
 use crate::rollout::{
     job::JobId,
     machine::{Flow, Pass, slot::SlotStatus},
-    node::{BootCause, DrainMode, Edit, HealthSnapshot, Outcome, Problem, REBOOT, Stage, Turn, ready_in},
+    node::{BootCause, DrainMode, Edit, HealthSnapshot, Kexec, Outcome, Problem, REBOOT, Stage, Turn, ready_in},
     policy::Checkpoint,
     pool::Progress,
     status::{Topic, Wait},
@@ -14,9 +14,10 @@ use crate::rollout::{
 
 impl Pass<'_> {
     pub fn booted(&mut self, turn: &Turn, cause: BootCause) -> Flow {
+        self.judge_kexec(turn)?;
         // A kernel on trial that panics later, or loses its power, comes back as the old one too.
         let was_tried = cause == BootCause::Requested && turn.work.staged().is_some()
-            || cause != BootCause::Unasked && turn.work.update == Update::Kernel;
+            || cause != BootCause::Unasked && turn.work.update == Update::Kernel && turn.kexec == Kexec::Unused;
         let fell_back = was_tried && !self.running()?.is(&turn.work.id) && self.runs_previous(turn)?;
         if fell_back {
             // First, since once the mark moves on, only the disk knows that this reboot was ours.
@@ -59,7 +60,7 @@ impl Pass<'_> {
             }
         } else if fell_back {
             Outcome::FellBack { reason: None }
-        } else if cause == BootCause::Unasked
+        } else if (cause == BootCause::Unasked || turn.kexec == Kexec::FellBack)
             && (turn.work.is_install() || turn.work.update == Update::Maintenance || self.has_kept_old_kernel(turn)?)
         {
             Outcome::Interrupted
@@ -96,7 +97,8 @@ impl Pass<'_> {
         } else {
             self.require_container(turn, slot_status)?;
         }
-        let was_worked_on = turn.work.is_install() && turn.work.drains() || turn.work.update == Update::Maintenance;
+        let was_worked_on =
+            !turn.work.takes_host_down() && turn.work.drains() || turn.work.update == Update::Maintenance;
         if (turn.boot != self.identity.boot || was_worked_on) && self.is_attended(turn, Checkpoint::AfterReboot) {
             return self.enter(turn, Stage::Confirming { outcome });
         }
@@ -113,7 +115,9 @@ impl Pass<'_> {
     }
 
     fn examine(&self, turn: &Turn) -> Flow<Result<HealthSnapshot, Problem>> {
-        Ok(self.judge(&turn.baseline, self.pods()?, self.slices_for(&turn.baseline)?)?)
+        let verdict = self.judge(&turn.baseline, self.pods()?, self.slices_for(&turn.baseline)?)?;
+        let old_kubelet = self.old_kubelet(turn)?;
+        Ok(verdict.and_then(|snapshot| old_kubelet.map_or(Ok(snapshot), |text| Err(text.into()))))
     }
 
     /// Returns once the node has been healthy for `health.settle` without a break.

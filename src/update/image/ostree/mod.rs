@@ -69,6 +69,7 @@ impl Ostree {
         let sysroot = self.sysroot().await?;
         let booted = sysroot.booted();
         Ok(Running {
+            kexec_from: None,
             release: Some(booted.release()),
             deployment: Some(booted.id()),
             label: booted.version(),

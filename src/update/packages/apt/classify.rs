@@ -5,13 +5,14 @@ use super::{
     policy::{Release, Releases, Row, Table},
     scope::Scope,
 };
-use crate::rollout::round::{Catalog, Reason, Role};
+use crate::rollout::round::{Catalog, Exclusions, Reason};
 use std::collections::BTreeSet;
 
 /// What the versions of any package are judged by.
 pub struct Judge {
     pub native: String,
     pub scope: Scope,
+    pub exclude: Exclusions,
     pub releases: Releases,
     /// Of the host's own release, such as "bookworm".
     pub codename: Option<String>,
@@ -55,7 +56,7 @@ impl Judge {
     /// It is within the scope. A runtime gets its patch releases from whoever it came from.
     fn counts(&self, row: &Row<'_>, table: &Table<'_>) -> bool {
         self.sources_of(row).any(|source| self.scope.counts(source))
-            || Role::Runtime.is(table.name) && self.has_same_publisher(row, table)
+            || self.exclude.takes_patches_of(table.name) && self.has_same_publisher(row, table)
     }
 
     /// Why a version that will not be taken should be reported all the same.
@@ -128,7 +129,14 @@ mod tests {
     fn outcome(name: &str, candidate: &str, rows: &[&str]) -> String {
         let source = |(name, fields)| format!(" 500 http://{name} ./ Packages\n     release {fields}\n");
         let releases = policy::releases(&SOURCES.map(source).concat());
-        let judge = Judge { native: "any".into(), scope: Scope::Security, releases, codename: Some("bookworm".into()) };
+        let exclude = Exclusions { named: Vec::new(), kubernetes: crate::rollout::round::Kubernetes::Runtime };
+        let judge = Judge {
+            native: "any".into(),
+            scope: Scope::Security,
+            exclude,
+            releases,
+            codename: Some("bookworm".into()),
+        };
         let mut text = format!("{name}:\n  Candidate: {candidate}\n  Version table:\n");
         for row in rows {
             let (row, phase) =

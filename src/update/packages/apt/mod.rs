@@ -131,7 +131,8 @@ impl Apt<'_> {
             }
         };
         let codename = self.0.host.places.os_release().get("VERSION_CODENAME");
-        Ok(Judge { native: self.native().await?, scope, releases: self.releases(view).await?, codename })
+        let exclude = self.0.settings.exclude.clone();
+        Ok(Judge { native: self.native().await?, scope, exclude, releases: self.releases(view).await?, codename })
     }
 
     pub async fn inventory(&self) -> Result<Inventory, Error> {

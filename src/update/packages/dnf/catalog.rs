@@ -3,7 +3,7 @@
 use super::{Dnf, QUERY_FORMAT, REFRESHED, UPDATES_EXIST, answers};
 use crate::{
     base::settings::Scope,
-    rollout::round::{Catalog, Reason, Role, Scheme, Version, Versions, View, of_package},
+    rollout::round::{Catalog, Exclusions, Reason, Scheme, Version, Versions, View, of_package},
     update::Error,
 };
 use std::collections::BTreeSet;
@@ -76,7 +76,7 @@ impl Dnf<'_> {
         let (installed, sources) = (inventory.versions(), inventory.sources());
         let mut catalog = Catalog { installed, sources, offered, wanted, cut_off, ..Catalog::default() };
         let fixes = self.all_fixes(view).await?;
-        add_earlier_versions(&mut catalog, &fixes);
+        add_earlier_versions(&mut catalog, &fixes, &self.0.settings.exclude);
         if *view == View::Live {
             self.note_out_of_reach(&mut catalog, &fixes).await?;
         }
@@ -90,7 +90,7 @@ impl Dnf<'_> {
             let repositories = self.repositories(&View::Live);
             let advised: BTreeSet<_> = repositories.iter().filter(|(_, has)| *has).map(|(id, _)| id.clone()).collect();
             for (version, repository) in self.query_all(&View::Live, "--upgrades").await? {
-                let is_runtime = Role::Runtime.is(version.name());
+                let is_runtime = self.0.settings.exclude.takes_patches_of(version.name());
                 let reason = if is_runtime { Reason::Hidden } else { Reason::OutOfScope };
                 let is_unlabelled = !is_runtime && !advised.contains(&repository);
                 found.extend((is_runtime || is_unlabelled).then_some((version, reason)));
@@ -115,11 +115,11 @@ impl Dnf<'_> {
 }
 
 /// `check-update` names only the newest version of a package, and with `--security` no runtime without an advisory.
-fn add_earlier_versions(catalog: &mut Catalog, fixes: &Versions) {
+fn add_earlier_versions(catalog: &mut Catalog, fixes: &Versions, exclude: &Exclusions) {
     let has_fix = |version: &Version| of_package(fixes, version).any(|fix| !Scheme::Rpm.is_newer(fix, version));
     let is_wanted = |version: &&Version| {
         let is_below_wanted = of_package(&catalog.wanted, version).any(|wanted| Scheme::Rpm.is_newer(wanted, version));
-        is_below_wanted && has_fix(version) || Role::Runtime.is(version.name())
+        is_below_wanted && has_fix(version) || exclude.takes_patches_of(version.name())
     };
     let more: Vec<_> = catalog.offered.iter().filter(is_wanted).cloned().collect();
     catalog.wanted.extend(more);

@@ -18,7 +18,7 @@ use crate::{
     base::settings::Scope,
     host::systemd::Exit,
     rollout::{
-        round::{Catalog, Plan, Reach, Role, Version, Versions, View},
+        round::{Catalog, Plan, Reach, Version, Versions, View},
         text::few,
     },
     update::Error,
@@ -95,8 +95,8 @@ impl Dnf<'_> {
         let is_left = |version: &&Version| reach == Reach::WithExcluded || !self.0.is_excluded(version.name());
         let wanted = catalog.wanted.difference(refused).filter(is_left);
         // With `--security`, dnf 5 takes a package's latest fix or none, and neither takes a runtime without an advisory.
-        let needs_names =
-            self.is_fifth() && !refused.is_empty() || wanted.clone().any(|it| Role::Runtime.is(it.name()));
+        let needs_names = self.is_fifth() && !refused.is_empty()
+            || wanted.clone().any(|it| self.0.settings.exclude.takes_patches_of(it.name()));
         if catalog.is_narrowed || is_security && needs_names {
             let names: BTreeSet<_> =
                 wanted.map(|version| format!("{}.{}", version.name(), version.architecture())).collect();

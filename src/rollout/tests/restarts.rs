@@ -1,0 +1,68 @@
+//! Services that are restarted on a drained node.
+
+use super::{
+    host::{Leftover, Quality, Restarted},
+    machine::waits,
+    moment::now,
+    world::World,
+};
+use crate::rollout::{
+    job::JobId,
+    pool::Pause,
+    target::{Kind, Target},
+    time::MINUTE,
+};
+
+/// Its first host has installed under running pods.
+fn installed(restarted: Restarted, configuration: &str) -> World {
+    let mut world = World::offering(Kind::LivePackages, 2, Quality::Good);
+    world.hosts.iter_mut().for_each(|host| host.leftover = Leftover::Restart(restarted));
+    assert_eq!(waits(&mut world, configuration, MINUTE), "install");
+    assert!(!world.hosts[0].node.cordoned);
+    world.hosts[0].end_unit(Quality::Good, now(0, 0));
+    world
+}
+
+fn restart(world: &mut World, configuration: &str) -> &'static str {
+    assert_eq!(waits(world, configuration, 2 * MINUTE), "install");
+    let host = &mut world.hosts[0];
+    assert!(host.running_unit() == Some(JobId::Restart) && host.node.cordoned && host.pods.is_empty());
+    host.end_unit(Quality::Good, now(0, 0));
+    waits(world, configuration, 3 * MINUTE)
+}
+
+#[test]
+fn the_node_is_drained_for_them_and_reboots_only_for_what_is_left() {
+    let mut world = installed(Restarted::Fresh, "");
+    assert_eq!(restart(&mut world, ""), "nothing");
+    assert_eq!((world.hosts[0].reboots, world.record().proven.len(), world.broken), (0, 1, None));
+    assert_eq!(restart(&mut installed(Restarted::StillStale, ""), ""), "reboot");
+}
+
+#[test]
+fn one_that_does_not_come_back_fails_the_node_or_undoes_the_install() {
+    let mut world = installed(Restarted::Dead, "");
+    assert_eq!(restart(&mut world, ""), "failed");
+    assert!(world.hosts[0].node.cordoned && world.record().halt.is_some());
+    let rollback = "health.rollback = true";
+    let mut world = installed(Restarted::Dead, rollback);
+    restart(&mut world, rollback);
+    let packages = world.hosts[0].packages.as_ref().unwrap();
+    assert_eq!((packages.installed.first().unwrap().number(), world.record().failed.len()), ("1", 1));
+}
+
+#[test]
+fn a_restart_that_had_to_wait_proves_the_set_and_no_reboot() {
+    let mut world = installed(Restarted::Fresh, "");
+    world.lease.pause = Some(Pause { reason: String::new(), until: None });
+    waits(&mut world, "", 2 * MINUTE);
+    assert_eq!((world.record().unbooted.len(), world.record().proven.len()), (1, 0));
+    world.lease.pause = None;
+    assert_eq!(restart(&mut world, ""), "nothing");
+    assert!(world.record().unbooted.is_empty() && world.record().proven.iter().any(|proof| proof.id().is_set()));
+    let mut candidate = super::rules::worker("n1");
+    (candidate.target, candidate.waiting_since) = (Target::restart_of("x"), super::world::START);
+    assert!(!world.record().is_first(&candidate));
+    candidate.target = Target::reboot_for("x");
+    assert!(world.record().is_first(&candidate));
+}
