@@ -94,3 +94,8 @@ pub enum SourceName {
     Dnf,
     Sentinel,
 }
+
+impl SourceName {
+    /// They update a host as a whole.
+    pub const IMAGES: [Self; 2] = [Self::UpdateEngine, Self::RpmOstree];
+}

@@ -4,12 +4,13 @@ use super::output::Format;
 use crate::{
     config::Glob,
     kube::manifest::{Extra, Grant},
+    report::fixes::KEPT_FOR,
     rollout::{
         cluster::Selector,
         names::{NodeName, Pool},
         policy::Timing,
         round::Cve,
-        time::parse_duration,
+        time::{parse_duration, parse_duration_up_to},
     },
 };
 use clap::{Args, Parser, Subcommand};
@@ -141,7 +142,7 @@ pub enum Command {
     },
     /// List every Node of every pool: who is behind, failing, silent or without a daemon
     #[command(
-        after_help = "Examples:\n  kubectl host-upgrader report --cve CVE-2027-0001\n  kubectl host-upgrader report --html >report.html"
+        after_help = "Examples:\n  kubectl host-upgrader report --cve CVE-2027-0001\n  kubectl host-upgrader report --since 90d --within 30d\n  kubectl host-upgrader report --html >report.html"
     )]
     Report {
         /// Only the nodes that lack an update of these packages, or may; * and ? are wildcards
@@ -153,6 +154,13 @@ pub enum Command {
         /// Only the nodes with these labels
         #[arg(long, short = 'l', value_name = "LABELS")]
         selector: Option<Selector>,
+        /// How long each fix took, for those that were open in this time, such as 90d
+        #[arg(long, value_name = "DURATION", conflicts_with = "selector")]
+        #[arg(value_parser = |text: &str| parse_duration_up_to(text, KEPT_FOR))]
+        since: Option<Duration>,
+        /// Mark the fixes that took longer, and exit 4 if there is one
+        #[arg(long, value_name = "DURATION", requires = "since", value_parser = parse_duration)]
+        within: Option<Duration>,
         #[command(flatten)]
         format: Json,
         /// Print CSV

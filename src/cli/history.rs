@@ -10,25 +10,31 @@ use crate::{
     cli::{Failure, context::visible_node},
     host::{places::Places, store::Store},
     report::{commands::Command, details},
-    rollout::{format::decode, names::NodeName, node::Phase, status::Entry, time::show_instant},
+    rollout::{
+        format::decode,
+        names::NodeName,
+        node::Phase,
+        status::{Entry, History},
+        time::show_instant,
+    },
 };
 use serde_json::json;
 use std::time::Duration;
 
 pub fn run(places: &Places, format: Format) -> Outcome {
-    let entries = Store::new(places).history()?;
-    let is_node = !entries.is_empty() || Store::new(places).peek().map_or(true, |state| state.is_some());
+    let history = Store::new(places).whole_history()?;
+    let is_node = !history.entries.is_empty() || Store::new(places).peek().map_or(true, |state| state.is_some());
     let nothing = if is_node {
         "No upgrade has finished on this host yet."
     } else {
         "No upgrade has finished here, since no daemon has run on this machine. For a node's turns, add --node NAME."
     };
-    print(&entries, format, nothing)
+    print(&history, format, nothing)
 }
 
 pub async fn of_node(context: &Context, name: &NodeName, format: Format) -> Outcome {
     let node = visible_node(&context.required_cluster().await?, name).await?;
-    print(&details::turns(&node), format, &format!("{name} has published no turn yet."))
+    print(&details::published_history(&node), format, &format!("{name} has published no turn yet."))
 }
 
 pub async fn commands(context: &Context, node: Option<&NodeName>, format: Format) -> Outcome {
@@ -55,13 +61,19 @@ pub async fn commands(context: &Context, node: Option<&NodeName>, format: Format
     Ok(Exit::Success)
 }
 
-fn print(entries: &[Entry], format: Format, nothing: &str) -> Outcome {
+fn print(History { entries, is_cut }: &History, format: Format, nothing: &str) -> Outcome {
     match format {
-        Format::Json => output::json(&json!({ "entries": entries })),
+        Format::Json => output::json(&json!({ "entries": entries, "cut": is_cut })),
         Format::Text if entries.is_empty() => return done(nothing),
         Format::Text => {
             let header = ["STARTED", "RESULT", "WAIT", "DRAIN", "INSTALL", "REBOOT", "VERIFY", "RECOVER", "TARGET"];
             output::raw(&output::table(header, entries.iter().map(row)));
+            if *is_cut {
+                let kept = entries.len();
+                output::say(&format!(
+                    "Only the last {kept} turns are kept here. `report --since` has the pool's fixes."
+                ));
+            }
         }
     }
     Ok(Exit::Success)

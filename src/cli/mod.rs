@@ -146,7 +146,7 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             let wanted = status::Wanted { pools: Pools::new(all_pools), rows, selector };
             status::run(&context()?, format.into(), watch, &wanted).await
         }
-        Command::Report { package, cve, selector, format, csv, html } => {
+        Command::Report { package, cve, selector, since, within, format, csv, html } => {
             let packages =
                 (!package.is_empty()).then(|| Fix::Package(package.into_iter().map(|glob| glob.0).collect()));
             let shape = match (format.into(), csv, html) {
@@ -155,7 +155,8 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
                 (.., true) => Shape::Html,
                 _ => Shape::Table,
             };
-            report::run(&context()?, &report::Question { fix: cve.map(Fix::Cve).or(packages), selector }, shape).await
+            let question = report::Question { fix: cve.map(Fix::Cve).or(packages), selector, since, within };
+            report::run(&context()?, &question, shape).await
         }
         Command::Plan { node, format } => {
             plan::run(&Context::for_admin(origin.load()?, origin, is_plugin), node, format.into()).await

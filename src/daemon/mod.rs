@@ -14,13 +14,14 @@ mod service;
 mod spare_config;
 mod status;
 mod steering;
+mod tally;
 mod updater;
 
 pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
 use crate::{
-    base::clock,
+    base::{clock, task::Task},
     config::{Config, Origin},
     host::{Host, places::Places, requests::Mailbox, signals, store::Store},
     kube,
@@ -97,6 +98,8 @@ struct Daemon {
     judged_policy: Option<(StoredPolicy, Published)>,
     facts: Facts,
     reporter: Reporter,
+    /// The latest update of the pool's log of fixes.
+    tally: Option<Task>,
     backoff: Backoff,
     /// Writes of the Lease that have lost to another node's, in a row.
     conflicts: u32,
@@ -296,6 +299,7 @@ impl Daemon {
         if is_steered_anew || ends_turn && self.state.policy.is_some() {
             self.config = self.origin.steered(&self.config, &mut self.state);
         }
+        self.tally_fixes(&old);
         self.persist().await;
         notice::of_policy(&old, &self.state).inspect(|notice| drop(self.announce(notice)));
         // A turn that could not be saved as ended is gone through again after a restart.

@@ -169,6 +169,7 @@ impl Daemon {
             reporter,
             backoff: Default::default(),
             conflicts: 0,
+            tally: None,
             outage_since: None,
             refused_since: None,
             gives_up_at: None,

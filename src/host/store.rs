@@ -60,22 +60,28 @@ impl Store {
     }
 
     pub fn history(&self) -> io::Result<Vec<Entry>> {
-        Ok(read::<History>(&self.history)?.unwrap_or_default().entries)
+        Ok(self.whole_history()?.entries)
+    }
+
+    pub fn whole_history(&self) -> io::Result<History> {
+        Ok(read(&self.history)?.unwrap_or_default())
     }
 
     /// Safe to repeat.
     pub async fn append(&self, entry: Entry) -> io::Result<()> {
-        let mut entries = self.history().unwrap_or_else(|error| {
+        let History { mut entries, is_cut } = self.whole_history().unwrap_or_else(|error| {
             tracing::warn!("Starting a new history: {}", set_aside(&self.history, &error));
-            Vec::new()
+            History { entries: Vec::new(), is_cut: true }
         });
         entries.retain(|earlier| earlier.started != entry.started);
         entries.push(entry);
+        let count = entries.len();
         entries.drain(..entries.len().saturating_sub(HISTORY_LENGTH));
         while entries.len() > 1 && entries.iter().map(|entry| entry.changes.len()).sum::<usize>() > HISTORY_PACKAGES {
             entries.remove(0);
         }
-        write(self.history.clone(), encode(&History { entries })).await
+        let is_cut = is_cut || entries.len() < count;
+        write(self.history.clone(), encode(&History { entries, is_cut })).await
     }
 }
 

@@ -10,6 +10,7 @@ pub mod error;
 pub mod events;
 mod eviction;
 mod exec;
+pub mod fix_log;
 pub mod kubeconfig;
 mod lists;
 pub mod manifest;

@@ -239,18 +239,24 @@ pub fn shortened(entry: &Entry) -> Entry {
 }
 
 pub fn turns(node: &Node) -> Vec<Entry> {
+    published_history(node).entries
+}
+
+pub fn published_history(node: &Node) -> History {
     let text = node.annotations.get(HISTORY).filter(|text| text.len() <= LONGEST_HISTORY);
-    text.and_then(|text| decode::<History>(text).ok()).unwrap_or_default().entries
+    text.and_then(|text| decode::<History>(text).ok()).unwrap_or_default()
 }
 
 /// The host's own turns after those that only the Node still has, as after the loss of a disk.
 pub fn history(node: &Node, own: &[Entry]) -> Option<String> {
     let first = own.first()?.started;
+    let History { entries: published, is_cut: was_cut } = published_history(node);
     let mut entries: Vec<_> =
-        turns(node).into_iter().filter(|entry| entry.started < first).chain(own.iter().cloned()).collect();
-    entries.drain(..entries.len().saturating_sub(MOST_TURNS));
+        published.into_iter().filter(|entry| entry.started < first).chain(own.iter().cloned()).collect();
+    let count = entries.len();
+    entries.drain(..count.saturating_sub(MOST_TURNS));
     loop {
-        let text = encode(&History { entries: entries.clone() });
+        let text = encode(&History { entries: entries.clone(), is_cut: was_cut || entries.len() < count });
         match &mut entries[..] {
             _ if text.len() <= LONGEST_HISTORY => return Some(text),
             [only] => _ = only.changes.pop()?,
@@ -273,6 +279,7 @@ mod tests {
             since: None,
             held: None,
             cves: cves.clone(),
+            severity: None,
         };
         Status {
             lacking: Some((0..packages).map(package).collect::<Vec<_>>().into()),

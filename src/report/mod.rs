@@ -4,6 +4,7 @@ pub mod commands;
 pub mod control_plane;
 pub mod details;
 pub mod finish;
+pub mod fixes;
 pub mod fleet;
 pub mod followed_nodes;
 pub mod hints;

@@ -1,6 +1,6 @@
 //! A pool's rounds, as `status` and `plan` show them.
 
-use super::pool::NodeView;
+use super::{pool::NodeView, summary::Summary};
 use crate::{
     kube::{cluster::Cluster, error::Error},
     rollout::{
@@ -104,16 +104,11 @@ impl RoundView {
             }
             RoundStatus::Failed { .. } => (RoundState::Banned, None, false),
         };
-        let runs_it = |running: &String| running.split(", ").any(|part| part == entry.label());
-        let has_it = |node: &&NodeView| match &node.summary.release {
-            Some(release) if entry.id.can_be_followed() => release == entry.id,
-            _ => node.summary.rounds.contains(entry.id) || node.running.iter().any(runs_it),
-        };
         let reverted = match entry.status {
             RoundStatus::Failed(ban) => ban.reverted.and(ban.reason.as_deref()).map(one_line),
             RoundStatus::Trying | RoundStatus::AwaitingBoot { .. } | RoundStatus::Verified { .. } => None,
         };
-        Self {
+        let mut view = Self {
             id: entry.id.clone(),
             target: one_line(entry.label()),
             state,
@@ -124,15 +119,32 @@ impl RoundView {
             trouble: trouble_of(entry, record),
             versions: list.and_then(|list| list.as_ref().ok()).map(versions_of).unwrap_or_default(),
             list_error: list.and_then(|list| list.as_ref().err()).map(ToString::to_string),
-            nodes_with_it: nodes.iter().filter(has_it).count(),
-            nodes_in_pool: nodes.len(),
-        }
+            nodes_with_it: 0,
+            nodes_in_pool: 0,
+        };
+        nodes.iter().for_each(|node| view.count(&node.summary, node.running.as_deref()));
+        view
+    }
+
+    /// Counts one more node of the pool.
+    pub fn count(&mut self, summary: &Summary, running: Option<&str>) {
+        let runs_it = || running.is_some_and(|running| running.split(", ").any(|part| part == self.target));
+        let has_it = match &summary.release {
+            Some(release) if self.id.can_be_followed() => *release == self.id,
+            _ => summary.rounds.contains(&self.id) || runs_it(),
+        };
+        self.nodes_with_it += usize::from(has_it);
+        self.nodes_in_pool += 1;
     }
 
     /// The newest, and any other that has not come to an end.
     pub fn current(all: &[Self]) -> impl Iterator<Item = &Self> {
         let newest_proven = all.iter().find(|round| round.state == RoundState::Proven).map(|round| &round.id);
         all.iter().filter(move |round| round.state != RoundState::Proven || Some(&round.id) == newest_proven)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state == RoundState::Proven && self.nodes_with_it == self.nodes_in_pool
     }
 
     /// What it is about, for people.

@@ -78,6 +78,11 @@ impl Summary {
         Some(node.annotations.get(SUMMARY).and_then(|text| decode(text).ok()).unwrap_or_default())
     }
 
+    /// Enough to say which rounds it has.
+    pub fn only_versions(self) -> Self {
+        Self { rounds: self.rounds, release: self.release, ..Self::default() }
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.waiting.as_deref() == Some(Wait::Stopped.kind())
     }

@@ -59,6 +59,10 @@ pub fn show_duration(duration: Duration) -> String {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    parse_duration_up_to(text, LONGEST)
+}
+
+pub fn parse_duration_up_to(text: &str, longest: Duration) -> Result<Duration, String> {
     const EXAMPLE: &str = "write a number and a unit, as in \"90s\", \"1h30m\" or \"1d\"";
     let lower = text.trim().to_lowercase();
     if lower.starts_with(['-', '−']) {
@@ -82,8 +86,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             _ => return Err(format!("\"{unit}\" is not a unit of time; {EXAMPLE}")),
         };
         total = total.saturating_add(Duration::from_millis((amount * milliseconds).round() as u64));
-        if total > LONGEST {
-            return Err("longer than the limit; write at most \"365d\"".into());
+        if total > longest {
+            return Err(format!("longer than the limit; write at most \"{}\"", show_duration(longest)));
         }
         rest = tail.trim_start();
         if rest.is_empty() {

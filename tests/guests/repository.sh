@@ -58,7 +58,7 @@ case $1 in
     mkdir -p "$rpms"
     mv "$work"/RPMS/noarch/*.rpm "$rpms"
     references=${CVE:+"<references><reference type='cve' id='$CVE' href='' title=''/></references>"}
-    echo "<update type='$2'><id>LAB-$3-$4</id>$references<pkglist><collection><package name='$3' epoch='0' version='$4' release='1' arch='noarch'/>" \
+    echo "<update type='$2'><id>LAB-$3-$4</id><severity>Important</severity>$references<pkglist><collection><package name='$3' epoch='0' version='$4' release='1' arch='noarch'/>" \
       '</collection></pkglist></update>' >>"$rpms/advisories"
     index_rpms
     ;;

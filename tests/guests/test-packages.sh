@@ -54,6 +54,7 @@ end_guests() {
   guests=()
   kubectl delete nodes --selector host-upgrader/pool >/dev/null
   forget_rounds 2>/dev/null || true
+  kubectl --namespace host-upgrader delete configmap default.fixes.log --ignore-not-found >/dev/null
 }
 
 forget_rounds() { kubectl --namespace host-upgrader annotate lease default host-upgrader/record- >/dev/null; }

@@ -83,6 +83,37 @@ fn every_node_of_every_pool_is_reported_and_ignorance_is_never_good_news() {
 }
 
 #[test]
+fn the_time_to_patch_is_logged_in_a_few_writes_and_outlives_the_nodes() {
+    let lab = Lab::private();
+    let hosts = lab.hosts::<3>("");
+    let log =
+        || lab.api.get(&format!("/api/v1/namespaces/host-upgrader/configmaps/{}.fixes.log", lab.pool)).to_string();
+    lab.admin(&["pause", "--node", &hosts[2].name]);
+    hosts.iter().for_each(|host| _ = host.upgrade());
+    hosts[..2].iter().for_each(|host| _ = host.finishes(1));
+    let open = lab.shows(&["report", "--since", "90d", "--json"], &format!("\"nodes\":[\"{}\"]", hosts[2].name));
+    assert!(open.json()["fixes"][0]["fixed"].is_null() && log().contains("open-"));
+    lab.admin(&["resume", "--node", &hosts[2].name]);
+    eventually("the log to close it", || log().contains("fixed-") && !log().contains("open-"));
+    for host in &hosts {
+        host.kill();
+        lab.api.delete(&format!("/api/v1/nodes/{}", host.name));
+    }
+    let report = |options: &[&str]| lab.person("admin", &[&["report", "--since", "400d"], options].concat());
+    report(&["--within", "1d"])
+        .expect(0, &format!("OS image {NEW}"))
+        .says("begins on")
+        .says("ids of 1 updates are unknown");
+    let late = report(&["--within", "1ms", "--json"]).expect(4, "").json();
+    assert!(
+        late["fixes"][0]["late"] == true && late["fixes"][0]["fixed"].is_string() && late["pools"][0]["fixed"] == 1
+    );
+    report(&["--csv"]).says("cve,severity,pool,packages,first_seen,fixed,days,late,nodes,unknown_nodes\r\n,,");
+    lab.person("admin", &["report", "--since", "2y"]).expect(2, "not a unit of time");
+    lab.person("admin", &["report", "--since", "401d"]).expect(2, "at most \"400d\"");
+}
+
+#[test]
 fn a_running_daemon_renews_its_sign_of_life_when_that_is_due() {
     let lab = Lab::new();
     let host = lab.host("");
@@ -164,15 +195,24 @@ fn the_page_sorts_and_filters_in_a_real_browser() {
         const set = (field, value) => { field.value = value; field.dispatchEvent(new Event('input')); names(); };
         headers[0].firstChild.click(); names(); headers[0].firstChild.click(); names();
         set(filter, 'CVE-2027-0001'); set(filter, ''); set(state, 'silent');
-        seen.push(count.value, [...document.querySelectorAll('.bars i')].filter(bar => bar.offsetWidth > 0).length, document.title);
+        seen.push(count.value, document.querySelector('h1').textContent, document.documentElement.scrollWidth <= 1280, document.title);
         document.body.textContent = seen.join('|');</script>";
     let page = lab.save("page.html", &lab.person("admin", &["report", "--html"]).stdout.replace("</html>", visit));
     let mut browser = Command::new("unshare");
-    browser.args(["--map-root-user", "--net", "chromium", "--headless", "--no-sandbox", "--dump-dom"]);
+    browser.args([
+        "--map-root-user",
+        "--net",
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--window-size=1280,900",
+        "--dump-dom",
+    ]);
     browser.arg(format!("--user-data-dir={}", lab.plane.file("browser").display())).arg(format!("file://{page}"));
     Output::of(&mut browser)
         .expect(0, "behind,current,failing,silent,unmanaged|unmanaged,silent,failing,current,behind|behind|")
-        .says("|silent|1 of 5 shown|8|Operating system updates");
+        .says("|silent|1 of 5 shown|1 of 5 nodes is up to date, 3 need an admin, and the oldest open fix has waited ")
+        .says(" days.|true|Operating system updates");
     std::fs::write(
         concat!(env!("CARGO_TARGET_TMPDIR"), "/report.html"),
         lab.person("admin", &["report", "--html"]).stdout,

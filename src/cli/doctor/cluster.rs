@@ -43,6 +43,8 @@ impl Examination {
             cluster.may_publish_lists().await,
             "hosts share a proof of packages only if their sets are the same",
         );
+        let log = cluster.fix_log().await.map(|log| log.is_some());
+        self.optional("fixes", log, "`report --since` cannot say how long past fixes took");
         let slices = cluster.slices(&probe.namespace).await.map(|slices| slices.is_some());
         self.optional("workloads", slices, "the next node does not wait for the Services of evicted pods");
         if cluster.node.is_some() && matches!(cluster.system_pods(&NodeName::new(&probe.name)).await, Ok(Some(_))) {

@@ -64,7 +64,7 @@ impl Row {
         })
     }
 
-    fn cves(&self) -> String {
+    pub fn cves(&self) -> String {
         let Some(packages) = &self.node.packages else { return "unknown".into() };
         let ids: BTreeSet<_> = packages.iter().flat_map(|package| package.cves.iter().flatten()).collect();
         let unknown = packages.iter().filter(|package| package.cves.is_none()).count() + self.node.more_packages;

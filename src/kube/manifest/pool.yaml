@@ -9,13 +9,18 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: "POOL.rounds", namespace: host-upgrader}
 ---
+# When each fix was first seen, and when every node had it. Applying it again keeps that too.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "POOL.fixes.log", namespace: host-upgrader}
+---
 # No create or delete: a recreated Lease looks free while its holder reboots.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "host-upgrader:pool:POOL", namespace: host-upgrader}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["POOL"], verbs: [get, list, watch, patch]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL.rounds"], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL.rounds", "POOL.fixes.log"], verbs: [get, patch]}
 # Its policy and its orders, which only admins make and write.
 - {apiGroups: [""], resources: [configmaps], resourceNames: ["POOL", "POOL.orders"], verbs: [get, list, watch]}
 ---

@@ -22,6 +22,32 @@ pub struct Lacking {
     pub held: Option<String>,
     /// What it fixes. `None` if the host cannot tell.
     pub cves: Option<BTreeSet<Cve>>,
+    /// The highest that its source gives any of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Severity {
+    Low,
+    Moderate,
+    Important,
+    Critical,
+}
+
+impl Severity {
+    /// In any of the words that advisories use.
+    pub fn named(word: &str) -> Option<Self> {
+        match word.to_lowercase().as_str() {
+            "low" => Some(Self::Low),
+            "moderate" | "medium" => Some(Self::Moderate),
+            "important" | "high" => Some(Self::Important),
+            "critical" => Some(Self::Critical),
+            _ => None,
+        }
+    }
 }
 
 impl Lacking {

@@ -1,11 +1,19 @@
 //! Which CVE ids the versions that a host lacks would fix, from what it has on its disk already.
 
 use super::manager::Manager;
-use crate::rollout::round::{Cve, Lacking, MOST_LACKING, Reason, Resolution, Version, Versions, View, of_package};
+use crate::rollout::round::{
+    Cve, Lacking, MOST_LACKING, Reason, Resolution, Severity, Version, Versions, View, of_package,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A version is left out if nothing could be read about it.
-pub type Fixes = BTreeMap<Version, BTreeSet<Cve>>;
+pub type Fixes = BTreeMap<Version, Fixed>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fixed {
+    pub cves: BTreeSet<Cve>,
+    pub severity: Option<Severity>,
+}
 
 /// `known` is kept from one survey to the next, for as long as the same versions are installed.
 pub async fn describe(manager: Manager<'_>, survey: &Resolution, known: &mut (Versions, Fixes)) -> Vec<Lacking> {
@@ -29,7 +37,8 @@ pub async fn describe(manager: Manager<'_>, survey: &Resolution, known: &mut (Ve
         since: *since,
         held: held.as_ref().map(|reason| reason.kind().into()),
         // Many a fix comes before its id does, so a changelog that names none rules nothing out.
-        cves: fixes.get(version).filter(|ids| !ids.is_empty()).cloned(),
+        cves: fixes.get(version).map(|fixed| fixed.cves.clone()).filter(|ids| !ids.is_empty()),
+        severity: fixes.get(version).and_then(|fixed| fixed.severity),
     };
     survey.lacking.iter().map(describe).collect()
 }

@@ -35,7 +35,7 @@ next_machine() {
   passes=$(loader_passes)
 }
 
-loader_passes() { grep -ac 'Loading Linux' "$run/console"; }
+loader_passes() { guest journalctl --no-pager --output cat _TRANSPORT=kernel </dev/null | grep -c '^Command line: BOOT_IMAGE'; }
 ways() { guest host-upgrader history --json </dev/null | guest jq -r '.entries | map("\(.result) \(.way)") | sort | join(", ")'; }
 
 # takes_kernel WAYS PASSES_THROUGH_THE_LOADER
@@ -51,6 +51,7 @@ takes_kernel() {
 the_first_node_goes_through_its_boot_loader() {
   next_machine
   takes_kernel 'upgraded firmware' 1
+  says "^BOOT_IMAGE=/boot/vmlinuz-${kernels[1]}" guest cat /proc/cmdline
 }
 
 the_next_one_skips_it_and_its_kubelet_reports_the_new_boot() {

@@ -23,6 +23,14 @@ after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster(
   says '"HOST_UPGRADER_RESULT":"upgraded"' journal --output json --grep Finished
 }
 
+the_time_that_the_fix_took_is_on_record() {
+  local severity=important
+  [[ $manager != apt ]] || severity=-
+  retry 90 says '"cves":\["CVE-2027-0001"\].*"fixed"' kubectl --namespace host-upgrader get configmap default.fixes.log --output yaml
+  says "CVE-2027-0001 +$severity +default +a +[0-9-]+ +[0-9-]+ +0\.0" admin report --since 1d
+  says "runc-lab .* open .*node$node" admin report --since 1d
+}
+
 a_service_that_the_install_breaks_holds_the_node_by_name() {
   guest sh -ec 'systemd-run --quiet --unit victim sleep infinity; systemd-run --quiet --unit broken-before false'
   POSTINST='systemctl kill --signal KILL victim' publish a 2.1
@@ -47,6 +55,7 @@ check_report() {
   check before_the_daemon_has_run_plan_shows_the_first_install
   check a_report_names_the_fix_that_a_host_lacks_and_what_it_cannot_know
   check after_its_turn_it_lacks_only_what_is_excluded_and_its_history_is_in_the_cluster
+  check the_time_that_the_fix_took_is_on_record
   [[ $manager != apt ]] || check a_service_that_the_install_breaks_holds_the_node_by_name
   check a_failed_install_shows_its_packages_and_its_error_without_a_login
 }

@@ -5,7 +5,11 @@ use crate::{
     rollout::round::{Cve, Scheme, Version, Versions, View, of_package},
     update::{
         Error,
-        packages::{fixes::Fixes, kept, tools::script},
+        packages::{
+            fixes::{Fixed, Fixes},
+            kept,
+            tools::script,
+        },
     },
 };
 use std::{collections::BTreeSet, path::Path};
@@ -74,7 +78,7 @@ impl Apt<'_> {
             .await?;
         let read = |(new, old): &(&Version, &Version)| {
             let log = output.split_once(&format!("=> {}\n", file_name(new)))?.1.split("\n=> ").next()?;
-            Some(((*new).clone(), since(log, old.number())?))
+            Some(((*new).clone(), Fixed { cves: since(log, old.number())?, severity: None }))
         };
         Ok(upgrades.iter().filter_map(read).collect())
     }

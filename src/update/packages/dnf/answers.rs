@@ -1,7 +1,7 @@
 //! Reading what dnf prints.
 
 use crate::{
-    rollout::round::{Cve, Scheme, Version, Versions, of_package},
+    rollout::round::{Cve, Scheme, Severity, Version, Versions, of_package},
     update::packages::fixes::Fixes,
 };
 
@@ -51,8 +51,14 @@ pub fn with_fixes(advisories: &str, offered: &Versions) -> Versions {
 pub fn fixes(advisories: &str, versions: &Versions) -> Fixes {
     let mut fixes = Fixes::new();
     for line in advisories.lines() {
+        // dnf 4 writes `Important/Sec.`
+        let severity = line.split([' ', '/']).find_map(Severity::named);
         for id in Cve::all_in(line) {
-            with_fixes(line, versions).into_iter().for_each(|version| _ = fixes.entry(version).or_default().insert(id));
+            for version in with_fixes(line, versions) {
+                let fixed = fixes.entry(version).or_default();
+                fixed.cves.insert(id);
+                fixed.severity = fixed.severity.max(severity);
+            }
         }
     }
     fixes
