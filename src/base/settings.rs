@@ -90,12 +90,14 @@ pub enum Scope {
 pub enum SourceName {
     UpdateEngine,
     RpmOstree,
+    Bootc,
     Apt,
     Dnf,
+    Zypper,
     Sentinel,
 }
 
 impl SourceName {
     /// They update a host as a whole.
-    pub const IMAGES: [Self; 2] = [Self::UpdateEngine, Self::RpmOstree];
+    pub const IMAGES: [Self; 3] = [Self::UpdateEngine, Self::RpmOstree, Self::Bootc];
 }

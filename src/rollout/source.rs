@@ -85,6 +85,8 @@ pub struct Running {
     pub release: Option<TargetId>,
     /// Tells apart two deployments of one release, as before and after a change of kernel arguments.
     pub deployment: Option<TargetId>,
+    /// The one that any reboot starts, on a host whose own timer has made it.
+    pub next_deployment: Option<TargetId>,
     /// On a package host.
     pub kernel: Option<TargetId>,
     /// For people.
@@ -111,7 +113,8 @@ impl Running {
 
     /// The id that will no longer run once the target does.
     pub fn replaced_by(&self, target: &Target) -> Option<TargetId> {
-        if let Update::Deployment(_) = target.update { self.deployment.clone() } else { self.release.clone() }
+        let changes_deployment = matches!(target.update, Update::Deployment(_)) || self.next_deployment.is_some();
+        if changes_deployment { self.deployment.clone() } else { self.release.clone() }
     }
 }
 

@@ -16,6 +16,7 @@ pub enum HostKind {
     Flatcar,
     Apt,
     Dnf,
+    Zypper,
     Other,
 }
 
@@ -41,32 +42,37 @@ impl HostKind {
             Self::Apt
         } else if places.has("usr/bin/dnf") || places.has("usr/bin/dnf5") {
             Self::Dnf
+        } else if places.has("usr/bin/zypper") {
+            Self::Zypper
         } else {
             Self::Other
         }
     }
 
-    /// What `source = "auto"` means here.
+    /// What `source = "auto"` means here. bootc and zypper hosts have always had an updater of their own, which may be one
+    /// that cannot be seen from here, so only an admin moves them over.
     pub fn source(self) -> SourceName {
         match self {
             Self::RpmOstree => SourceName::RpmOstree,
             Self::Flatcar => SourceName::UpdateEngine,
             Self::Apt => SourceName::Apt,
             Self::Dnf => SourceName::Dnf,
-            Self::Bootc(_) | Self::Transactional | Self::Other => SourceName::Sentinel,
+            Self::Bootc(_) | Self::Transactional | Self::Zypper | Self::Other => SourceName::Sentinel,
         }
     }
 
     /// Who stages the updates on a host where we cannot.
     pub async fn advice(self, host: &Host, source: SourceName, settings: &UpdateSettings) -> Option<Advice> {
         let (program, timer) = match self {
+            Self::Bootc(Storage::Ostree) if source == SourceName::Bootc => return None,
             Self::Bootc(_) => ("bootc", other_updaters::BOOTC_TIMER),
             Self::Transactional => ("transactional-update", other_updaters::TRANSACTIONAL_TIMER),
-            Self::Apt | Self::Dnf if source == SourceName::Sentinel => {
-                return Some(installer_advice(host, settings).await);
+            Self::Apt | Self::Dnf | Self::Zypper if source == SourceName::Sentinel => {
+                return Some(installer_advice(host, settings, self).await);
             }
-            Self::RpmOstree | Self::Flatcar | Self::Apt | Self::Dnf | Self::Other => return None,
+            Self::RpmOstree | Self::Flatcar | Self::Apt | Self::Dnf | Self::Zypper | Self::Other => return None,
         };
+        let can_move = self == Self::Bootc(Storage::Ostree);
         Some(if source != SourceName::Sentinel {
             Advice::Fault {
                 detail: format!("{program} updates this host, so {source} cannot"),
@@ -83,26 +89,38 @@ impl HostKind {
                 },
             }
         } else if other_updaters::is_on(host, timer).await {
-            Advice::Note(format!("{program} stages the updates, run by {timer}"))
+            let way_over = can_move.then(|| way_over(timer, SourceName::Bootc));
+            Advice::Note(format!("{program} stages the updates, run by {timer}{}", way_over.unwrap_or_default()))
         } else {
             Advice::Warning {
                 detail: format!("{program} stages the updates, but {timer} is off, so there may never be any"),
-                fix: format!(
-                    "systemctl enable --now {timer}, then run `host-upgrader doctor` to keep it from rebooting"
-                ),
+                fix: match can_move {
+                    true => "set update.source = \"bootc\"".into(),
+                    false => format!(
+                        "systemctl enable --now {timer}, then run `host-upgrader doctor` to keep it from rebooting"
+                    ),
+                },
             }
         })
     }
 }
 
+fn way_over(timer: &str, source: SourceName) -> String {
+    format!(". For rounds, bans and a way back, mask {timer} and set update.source = \"{source}\"")
+}
+
 /// A sentinel only reboots, so something else must install.
-async fn installer_advice(host: &Host, settings: &UpdateSettings) -> Advice {
+async fn installer_advice(host: &Host, settings: &UpdateSettings, kind: HostKind) -> Advice {
     if let Some(unit) = other_updaters::installer(host).await {
-        return Advice::Note(format!("{unit} installs the updates"));
+        let way_over = (kind == HostKind::Zypper).then(|| way_over(unit, SourceName::Zypper));
+        return Advice::Note(format!("{unit} installs the updates{}", way_over.unwrap_or_default()));
     }
     let detail =
         "nothing installs updates on this host: a sentinel only reboots, and the system's own timer is off".into();
-    let fix = "set update.source = \"auto\", or turn on unattended-upgrades or dnf-automatic".into();
+    let fix = String::from(match kind {
+        HostKind::Zypper => "set update.source = \"zypper\"",
+        _ => "set update.source = \"auto\", or turn on unattended-upgrades or dnf-automatic",
+    });
     // A command suggests a tool of the admin's own, which cannot be seen from here.
     if settings.sentinel_command.is_some() { Advice::Warning { detail, fix } } else { Advice::Fault { detail, fix } }
 }

@@ -8,6 +8,7 @@ mod obedience;
 pub mod other_updaters;
 mod packages;
 mod sentinel;
+mod snapshots;
 
 use crate::{
     base::settings::{SourceName, UpdateSettings},
@@ -16,14 +17,14 @@ use crate::{
         job::{Check, JobError},
         machine::Reboot,
         policy::Policy,
-        round::{Choice, Lacking, Scheme},
+        round::{Choice, Lacking},
         source::{Capabilities, Kernels, Offer, Offers, Running},
         target::{Staged, Target, Update},
     },
 };
 use host_kind::HostKind;
 use image::ImageSource;
-use packages::kernel;
+use packages::{Program, kernel};
 pub use packages::{forget_install, has_install, is_restarting};
 use std::sync::Arc;
 use tokio::sync::Notify;
@@ -100,7 +101,7 @@ impl Source {
     pub fn new(host: Host, settings: &UpdateSettings, remembered: Option<&Target>) -> Self {
         let name = choose(settings, &host.places);
         let packages =
-            |scheme| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), scheme).into());
+            |program| Backend::Packages(packages::Packages::new(host.clone(), settings.clone(), program).into());
         let backend = match name {
             SourceName::UpdateEngine => {
                 Backend::Image(ImageSource::Engine(image::Engine::new(host.clone(), remembered).into()))
@@ -109,8 +110,12 @@ impl Source {
                 let ostree = image::Ostree::new(host.clone(), settings.graph.clone(), settings.rules.clone());
                 Backend::Image(ImageSource::Ostree(ostree.into()))
             }
-            SourceName::Apt => packages(Scheme::Dpkg),
-            SourceName::Dnf => packages(Scheme::Rpm),
+            SourceName::Bootc => {
+                Backend::Image(ImageSource::Bootc(image::Bootc::new(host.clone(), settings.rules.clone()).into()))
+            }
+            SourceName::Apt => packages(Program::Apt),
+            SourceName::Dnf => packages(Program::Dnf),
+            SourceName::Zypper => packages(Program::Zypper),
             SourceName::Sentinel => Backend::Sentinel(sentinel::Sentinel::new(host.clone(), settings)),
         };
         Self { host, name, backend, lookout: Default::default() }
@@ -152,7 +157,11 @@ impl Source {
         let kernel = kernel::running(&self.host.places).map(|release| Target::kernel(&release));
         let label = system.into_iter().chain(kernel.as_ref().map(ToString::to_string)).collect::<Vec<_>>().join(", ");
         let kexec_from = boot::kexec::came_from(&self.host.places);
-        Ok(Running { label, kernel: kernel.map(|kernel| kernel.id), kexec_from, ..Running::default() })
+        let running = Running { label, kernel: kernel.map(|kernel| kernel.id), kexec_from, ..Running::default() };
+        match &self.backend {
+            Backend::Sentinel(sentinel) => Ok(sentinel.snapshots.add_to(running).await),
+            Backend::Image(_) | Backend::Packages(_) => Ok(running),
+        }
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
@@ -213,7 +222,7 @@ impl Source {
 
     /// Why this boot did not start what was staged, if the host can tell.
     pub async fn boot_failure(&self) -> Option<String> {
-        self.ostree()?.boot_failure().await
+        self.image()?.boot_failure(&self.host).await
     }
 
     /// What an admin should know about how updates reach this host.
@@ -281,11 +290,12 @@ impl Source {
         match (self.image(), reboot) {
             (_, Reboot::ByKexec) => logind::kexec(bus).await,
             (Some(ImageSource::Ostree(ostree)), Reboot::Into(target)) => ostree.reboot_into(target).await,
+            (Some(ImageSource::Bootc(bootc)), Reboot::Into(target)) => bootc.reboot_into(target).await,
             (Some(image), Reboot::BackTo(previous)) => image.roll_back(previous).await,
             // The old kernel has stayed the default.
             (None, Reboot::BackTo(old)) if old.is_reboot() && self.packages().is_ok() => logind::reboot(bus).await,
             (_, Reboot::Into(target)) if target.staged() != Some(Staged::Locked) => logind::reboot(bus).await,
-            _ => Answer::Refused(format!("it needs rpm-ostree, but update.source is now {}", self.name)),
+            _ => Answer::Refused(format!("it needs rpm-ostree or bootc, but update.source is now {}", self.name)),
         }
     }
 }

@@ -48,7 +48,10 @@ impl Source {
                     "{key} can only hold a version back: this host follows a tag or a ref, which offers no older one"
                 ))
             }
-            Backend::Image(ImageSource::Ostree(_)) | Backend::Packages(_) => None,
+            Backend::Image(ImageSource::Bootc(_)) if key == "update.pin" => {
+                Some(format!("{key} can only hold a version back: this host follows a tag, which offers no older one"))
+            }
+            Backend::Image(ImageSource::Ostree(_) | ImageSource::Bootc(_)) | Backend::Packages(_) => None,
         }
     }
 }

@@ -46,6 +46,8 @@ async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
     let dnf_reboots =
         last_setting(places, ["etc/dnf/automatic.conf".into()], "reboot").is_some_and(|when| when != "never");
     let dnf = if dnf_reboots { Harm::Reboots } else { Harm::Installs };
+    let suse_files = ["usr/share/os-update/os-update.conf".into(), "etc/os-update.conf".into()];
+    let suse_reboots = last_setting(places, suse_files, "REBOOT_CMD").as_deref() != Some("none");
     let candidates = [
         ("locksmithd.service", when(locksmith.as_deref() != Some("off"), Harm::Reboots)),
         ("zincati.service", when(zincati.as_deref() != Some("false"), Harm::Reboots)),
@@ -60,6 +62,7 @@ async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
         ("dnf-automatic-install.timer", dnf),
         ("dnf5-automatic.timer", dnf),
         ("yum-cron.service", Harm::Installs),
+        ("os-update.timer", if suse_reboots { Harm::Reboots } else { Harm::Installs }),
     ];
     let mut active = Vec::new();
     for (unit, harm) in candidates {
@@ -104,6 +107,7 @@ fn fix(unit: &str, source: SourceName) -> String {
         (TRANSACTIONAL_TIMER, SourceName::Sentinel) => {
             "printf '\\nREBOOT_METHOD=none\\n' >>/etc/transactional-update.conf".into()
         }
+        ("os-update.timer", SourceName::Sentinel) => "printf '\\nREBOOT_CMD=none\\n' >>/etc/os-update.conf".into(),
         (AT_SHUTDOWN, _) => {
             "echo 'Unattended-Upgrade::InstallOnShutdown \"false\";' >/etc/apt/apt.conf.d/99zz-host-upgrader".into()
         }

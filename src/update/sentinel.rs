@@ -1,6 +1,6 @@
 //! Someone else installs the updates, and a file or a command says that a reboot is due.
 
-use super::{Error, Finding};
+use super::{Error, Finding, snapshots::Snapshots};
 use crate::{
     base::settings::UpdateSettings,
     host::{
@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, Notify};
 
 pub struct Sentinel {
     host: Host,
+    pub snapshots: Snapshots,
     files: Vec<PathBuf>,
     command: Option<String>,
     /// Two runs would share one unit.
@@ -37,6 +38,7 @@ pub fn file_trigger(files: &[PathBuf]) -> Result<Option<Target>, Error> {
 impl Sentinel {
     pub fn new(host: Host, settings: &UpdateSettings) -> Self {
         Self {
+            snapshots: Snapshots::new(host.clone()),
             host,
             files: settings.sentinels.clone(),
             command: settings.sentinel_command.clone(),

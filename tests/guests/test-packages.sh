@@ -16,7 +16,8 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ ((grub|kexec)[a-z0-9-]*|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ grub-(bls|rhel8|osbuild)\  ]] || LAB_NEW_GRUB=$(fetch_new_grub)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' evidence '* ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
-export LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
+[[ -n ${LAB_IMAGE:-} || " $* " != *' zypper'* ]] || LAB_ZYPPER=$("$here/extras.sh" "$("$here/image.sh")" zypper)
+export LAB_ZYPPER LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.
@@ -126,6 +127,7 @@ comes_back() {
 . "$here/groups/undo.sh"
 . "$here/groups/back.sh"
 . "$here/groups/evidence.sh"
+. "$here/groups/zypper.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -35,6 +35,7 @@ fn a_package_manager_inside_an_image_does_not_decide_the_source() {
         (BOOTC[1..].to_vec(), "rw composefs=8f2a quiet", "sentinel"),
         (TRANSACTIONAL.to_vec(), "", "sentinel"),
         ([&BOOTC[..], &["usr/bin/rpm-ostree"]].concat(), "", "rpm-ostree"),
+        (vec!["usr/bin/zypper"], "", "sentinel"),
         // Only installed, as on a machine that builds images.
         (BOOTC[1..].to_vec(), "rw", "dnf"),
     ] {
@@ -63,7 +64,7 @@ fn doctor_says_what_stages_the_updates_and_its_mend_keeps_the_timer_but_not_the_
         let host = host_with(files);
         assert_eq!((&check(&host, "staging")["verdict"], check(&host, "rival")), (&json!("warning"), Value::Null));
         enable(&host, timer);
-        assert!(api::text(&check(&host, "staging"), "/detail").ends_with(&format!("the updates, run by {timer}")));
+        assert!(api::text(&check(&host, "staging"), "/detail").contains(&format!("the updates, run by {timer}")));
         let rival = check(&host, "rival");
         assert!(rival["verdict"] == "fault" && api::text(&rival, "/detail").contains(timer), "{rival}");
 
@@ -105,6 +106,41 @@ fn bootc_on_composefs_is_a_fault_until_a_command_stands_in_for_its_sentinel() {
     host.run(&["doctor"]).expect(1, "leaves no sentinel file");
     host.configure("update.sentinel-command = 'false'");
     assert_eq!(check(&host, "staging")["verdict"], "ok");
+}
+
+#[test]
+fn doctor_says_how_to_move_over_to_bootc_or_zypper() {
+    for (files, timer, source) in
+        [(&BOOTC[..], "bootc-fetch-apply-updates.timer", "bootc"), (&["usr/bin/zypper"], "os-update.timer", "zypper")]
+    {
+        let (host, setting) = (host_with(files), format!("set update.source = \"{source}\""));
+        assert_eq!(check(&host, "staging")["mend"], setting);
+        enable(&host, timer);
+        assert!(api::text(&check(&host, "staging"), "/detail").ends_with(&format!("mask {timer} and {setting}")));
+        host.configure(&format!("update.source = '{source}'"));
+        assert_eq!(check(&host, "rival")["mend"], format!("systemctl mask --now {timer}"));
+    }
+}
+
+#[test]
+fn a_transactional_host_that_boots_its_old_snapshot_has_failed() {
+    for (booted, expected) in [(5, "upgraded"), (4, "failed")] {
+        let host = host_with(&TRANSACTIONAL);
+        let mount = |number| {
+            host.write(
+                "proc/self/mountinfo",
+                &format!("60 1 0:27 /@/.snapshots/{number}/snapshot / ro - btrfs /dev/vda2 rw"),
+            )
+        };
+        mount(4);
+        host.write("stand-ins/btrfs", "echo 'ID 270 gen 31 top level 266 path @/.snapshots/5/snapshot'");
+        host.set(|machine| machine.stays_down = true).start().becomes_idle().write("run/reboot-needed", "reboot");
+        eventually("its reboot", || host.lock().is_down);
+        mount(booted);
+        comes_up(&host);
+        eventually("its turn to end", || !host.history().is_empty());
+        assert_eq!(host.history()[0]["result"], expected);
+    }
 }
 
 #[test]

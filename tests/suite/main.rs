@@ -6,6 +6,7 @@ mod applications;
 mod audit;
 mod bench;
 mod bench_pools;
+mod bootc;
 mod chaos;
 mod client;
 mod commands;

@@ -117,7 +117,7 @@ fn four_hundred_days_of_daily_rounds_fit_and_what_does_not_is_said_to_be_lost() 
     for (sources, is_cut) in [(7, false), (20, true)] {
         let mut stored = Labels::new();
         for today in 0..410 {
-            let ids = |source| [0, 1, 2].map(|id| today * 100 + source * 3 + id);
+            let ids = |source: u32| [0, 1, 2].map(|id| today * 100 + source * 3 + id);
             let package = |source| lacks(&format!("libsomething{source}"), today, today, &ids(source));
             tally(&mut stored, today, &[node("a", today, &(0..sources).map(package).collect::<Vec<_>>())]);
         }

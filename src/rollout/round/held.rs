@@ -47,6 +47,7 @@ pub enum Reason {
     Preferences,
     /// By dnf's own settings.
     Hidden,
+    ZypperLock,
     Locked,
     /// A kernel that is installed, while the boot loader's default names an older one.
     BootDefault,
@@ -87,6 +88,7 @@ impl Reason {
             | Self::NotWhitelisted
             | Self::Preferences
             | Self::Hidden
+            | Self::ZypperLock
             | Self::BootDefault
             | Self::Locked => "hold",
             Self::Phased => "phased",
@@ -114,6 +116,7 @@ impl Reason {
                 | Self::NotWhitelisted
                 | Self::Preferences
                 | Self::Hidden
+                | Self::ZypperLock
                 | Self::Outranked
                 | Self::SourceNotAllowed
                 | Self::CannotInstall
@@ -143,6 +146,7 @@ impl Reason {
             | Self::NotWhitelisted
             | Self::Preferences
             | Self::Hidden
+            | Self::ZypperLock
             | Self::Locked
             | Self::BootDefault
             | Self::Phased
@@ -191,6 +195,7 @@ impl Reason {
             Self::NotWhitelisted => format!("Unattended-Upgrade::Package-Whitelist holds back {what}"),
             Self::Preferences => format!("a pin in apt's preferences holds back {what}"),
             Self::Hidden => format!("a versionlock, an exclude or a priority of dnf's holds back {what}"),
+            Self::ZypperLock => format!("a lock or a priority of zypper's holds back {what}"),
             Self::Locked => format!("/etc/dnf/vars/releasever holds back {what}"),
             Self::BootDefault => format!("the boot loader's default, which names an older kernel, holds back {what}"),
             Self::Phased => format!("a phased rollout holds back {what}"),

@@ -54,7 +54,12 @@ pub fn is_named_after_kernel(package: &str) -> bool {
 pub fn belongs_to_kernel(version: &Version, release: &str) -> bool {
     let of_rpm = release.strip_prefix(version.number_without_epoch()).is_some_and(|rest| rest.starts_with('.'));
     let name = version.name().trim_end_matches("-unsigned").trim_end_matches("-signed");
-    of_rpm && is_kernel(name) || is_named_after_kernel(name) && name.ends_with(release)
+    // SUSE's kernel-default 6.4.0-23.7.1 is the release 6.4.0-23.7-default.
+    let of_suse = release.rsplit_once('-').is_some_and(|(number, flavour)| {
+        name.starts_with(&format!("kernel-{flavour}"))
+            && version.number().strip_prefix(number).is_some_and(|build| build.starts_with('.'))
+    });
+    of_suse || of_rpm && is_kernel(name) || is_named_after_kernel(name) && name.ends_with(release)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +122,8 @@ mod tests {
         for (line, release, belongs) in [
             ("kernel6.12 x86_64 1:6.12.25-32.101.amzn2023", "6.12.25-32.101.amzn2023.x86_64", true),
             ("kernel-64k-core aarch64 5.14.0-427.el9", "5.14.0-427.el9.aarch64+64k", true),
+            ("kernel-default-extra x86_64 6.4.0-150600.23.7.3", "6.4.0-150600.23.7-default", true),
+            ("kernel-default x86_64 6.4.0-150600.23.70.1", "6.4.0-150600.23.7-default", false),
             ("kernel-core x86_64 5.14.0-42", "5.14.0-427.el9.x86_64", false),
             ("linux-modules-extra-6.8.0-50-generic amd64 6.8.0-50.51", "6.8.0-50-generic", true),
             ("proxmox-kernel-6.8.12-4-pve-signed amd64 6.8.12-4", "6.8.12-4-pve", true),

@@ -1,17 +1,21 @@
 //! Sources that stage a whole OS image, which a reboot then starts.
 
+mod boot_failure;
+mod bootc;
 mod engine;
 mod ostree;
+mod skipping;
 
 use super::{Error, Finding};
 use crate::{
-    host::logind::Answer,
+    host::{Host, logind::Answer},
     rollout::{
         job::Check,
         names::TargetId,
         source::{Capabilities, Offers, Running},
     },
 };
+pub use bootc::Bootc;
 pub use engine::Engine;
 pub use ostree::Ostree;
 use tokio::sync::Notify;
@@ -19,6 +23,7 @@ use tokio::sync::Notify;
 pub enum ImageSource {
     Engine(Box<Engine>),
     Ostree(Box<Ostree>),
+    Bootc(Box<Bootc>),
 }
 
 impl ImageSource {
@@ -31,7 +36,7 @@ impl ImageSource {
                 can_roll_back: engine.can_roll_back(),
                 ..common
             },
-            Self::Ostree(_) => Capabilities { can_roll_back: true, ..common },
+            Self::Ostree(_) | Self::Bootc(_) => Capabilities { can_roll_back: true, ..common },
         }
     }
 
@@ -39,6 +44,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.running(),
             Self::Ostree(ostree) => ostree.running().await,
+            Self::Bootc(bootc) => bootc.running().await,
         }
     }
 
@@ -46,6 +52,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.inspect().await,
             Self::Ostree(ostree) => ostree.inspect().await,
+            Self::Bootc(bootc) => bootc.inspect().await,
         }
     }
 
@@ -53,6 +60,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.peek().await,
             Self::Ostree(ostree) => ostree.peek().await,
+            Self::Bootc(bootc) => bootc.peek().await,
         }
     }
 
@@ -60,6 +68,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.follow(changed).await,
             Self::Ostree(ostree) => ostree.follow(changed).await,
+            Self::Bootc(bootc) => bootc.follow(changed).await,
         }
     }
 
@@ -67,6 +76,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.check(check.installed).await,
             Self::Ostree(ostree) => ostree.check(check).await,
+            Self::Bootc(bootc) => bootc.check(check).await,
         }
     }
 
@@ -75,6 +85,7 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.roll_back().await,
             Self::Ostree(ostree) => ostree.roll_back(previous).await,
+            Self::Bootc(bootc) => bootc.roll_back(previous).await,
         }
     }
 
@@ -83,6 +94,14 @@ impl ImageSource {
         match self {
             Self::Engine(engine) => engine.set_aside().await,
             Self::Ostree(ostree) => ostree.discard(release).await,
+            Self::Bootc(bootc) => bootc.discard(release).await,
+        }
+    }
+
+    pub async fn boot_failure(&self, host: &Host) -> Option<String> {
+        match self {
+            Self::Engine(_) => None,
+            Self::Ostree(_) | Self::Bootc(_) => boot_failure::reason(host).await,
         }
     }
 }

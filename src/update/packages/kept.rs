@@ -10,13 +10,38 @@ use crate::{
     rollout::round::{Kept, List, View},
     update::Error,
 };
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const LIST: &str = "list";
+/// In a view that a refresh has filled. It names what that had to leave out.
+const REFRESHED: &str = "refreshed";
 const LINK: &str = r#"link() { cp -alT "$1" "$2" 2>/dev/null || { rm -rf "$2"; cp -aT "$1" "$2"; }; }"#;
 
 pub fn directory(tools: &Tools, name: &str) -> PathBuf {
     tools.cache().join("kept").join(name)
+}
+
+/// Where a manager with a cache of our own has it.
+pub fn cache_of(tools: &Tools, view: &View, manager: &str) -> PathBuf {
+    match view {
+        View::Live => tools.cache().join(manager),
+        View::Kept(name) => directory(tools, name).join(manager),
+    }
+}
+
+pub async fn note_refresh(tools: &Tools, cache: &Path, result: &Result<(), Error>) -> Result<(), Error> {
+    let problem = tools.write(REFRESHED, &result.as_ref().err().map(ToString::to_string).unwrap_or_default())?;
+    let copy = script(r#"mkdir -p "$2"; cp --remove-destination "$1" "$2""#, &[Path::new(&problem), cache]);
+    tools.output("noting the refresh", copy).await.map(drop)
+}
+
+/// What the last refresh had to leave out. An empty cache would look like one without updates, so it is refreshed first.
+pub async fn left_out(view: &View, cache: &Path, refresh: impl Future<Output = Result<(), Error>>) -> Option<String> {
+    match std::fs::read_to_string(cache.join(REFRESHED)) {
+        Ok(problem) => Some(problem).filter(|problem| !problem.is_empty()),
+        Err(_) if *view == View::Live => refresh.await.err().map(|error| error.to_string()),
+        Err(_) => None,
+    }
 }
 
 pub fn all(tools: &Tools) -> Vec<Kept> {

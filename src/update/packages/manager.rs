@@ -1,6 +1,9 @@
-//! What apt and dnf are both asked.
+//! What every package manager is asked.
 
-use super::{apt::Apt, dnf::Dnf, first_seen, fixes::Fixes, inventory::Inventory, kept, room, tools::Tools};
+use super::{
+    apt::Apt, dnf::Dnf, first_seen, fixes::Fixes, inventory::Inventory, kept, room, rpm::Rpm, tools::Tools,
+    zypper::Zypper,
+};
 use crate::{
     base::clock,
     rollout::round::{
@@ -33,26 +36,55 @@ pub struct Restore {
     pub records: Vec<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    Apt,
+    Dnf,
+    Zypper,
+}
+
 #[derive(Clone, Copy)]
 pub enum Manager<'a> {
     Apt(Apt<'a>),
     Dnf(Dnf<'a>),
+    Zypper(Zypper<'a>),
 }
 
-macro_rules! either {
+macro_rules! each {
     ($manager:expr, $own:ident => $call:expr) => {
         match $manager {
             Manager::Apt($own) => $call,
             Manager::Dnf($own) => $call,
+            Manager::Zypper($own) => $call,
         }
     };
 }
 
+/// For what is asked of dpkg or rpm.
+macro_rules! either {
+    ($manager:expr, $own:ident => $call:expr) => {
+        match $manager {
+            Manager::Apt($own) => $call,
+            Manager::Dnf(Dnf(tools)) | Manager::Zypper(Zypper(tools)) => {
+                let $own = Rpm(tools);
+                $call
+            }
+        }
+    };
+}
+
+impl Program {
+    pub fn scheme(self) -> Scheme {
+        if self == Self::Apt { Scheme::Dpkg } else { Scheme::Rpm }
+    }
+}
+
 impl<'a> Manager<'a> {
-    pub fn new(scheme: Scheme, tools: &'a Tools) -> Self {
-        match scheme {
-            Scheme::Dpkg => Self::Apt(Apt(tools)),
-            Scheme::Rpm => Self::Dnf(Dnf(tools)),
+    pub fn new(program: Program, tools: &'a Tools) -> Self {
+        match program {
+            Program::Apt => Self::Apt(Apt(tools)),
+            Program::Dnf => Self::Dnf(Dnf(tools)),
+            Program::Zypper => Self::Zypper(Zypper(tools)),
         }
     }
 
@@ -61,7 +93,7 @@ impl<'a> Manager<'a> {
     }
 
     pub async fn refresh(self) -> Result<(), Error> {
-        either!(self, own => own.refresh().await)
+        each!(self, own => own.refresh().await)
     }
 
     pub async fn inventory(self) -> Result<Inventory, Error> {
@@ -70,13 +102,14 @@ impl<'a> Manager<'a> {
 
     /// What the plan's install would do now.
     pub async fn simulate(self, plan: &Plan) -> Result<Versions, Error> {
-        either!(self, own => own.simulate(plan).await)
+        each!(self, own => own.simulate(plan).await)
     }
 
     pub fn command(self, plan: &Plan, purpose: Purpose) -> Result<Vec<String>, Error> {
         match self {
             Self::Apt(apt) => apt.command(plan, purpose),
             Self::Dnf(dnf) => Ok(dnf.command(plan, purpose)),
+            Self::Zypper(zypper) => Ok(zypper.command(plan, purpose)),
         }
     }
 
@@ -85,6 +118,7 @@ impl<'a> Manager<'a> {
         match self {
             Self::Apt(_) => super::apt::COPY_VIEW,
             Self::Dnf(_) => super::dnf::COPY_VIEW,
+            Self::Zypper(_) => super::zypper::COPY_VIEW,
         }
     }
 
@@ -92,6 +126,7 @@ impl<'a> Manager<'a> {
     pub fn records_of_installs(self) -> &'static [&'static str] {
         match self {
             Self::Apt(_) => &["var/lib/dpkg/status"],
+            Self::Zypper(_) => &["var/log/zypp/history"],
             Self::Dnf(_) => &[
                 "var/lib/dnf/history.sqlite",
                 "var/lib/dnf/history.sqlite-wal",
@@ -105,33 +140,34 @@ impl<'a> Manager<'a> {
         match self {
             Self::Apt(apt) => apt.fixes(view, versions, installed).await,
             Self::Dnf(dnf) => dnf.fixes(view, versions).await,
+            Self::Zypper(zypper) => zypper.fixes(view, versions).await,
         }
     }
 
-    /// Downloads what `fixes` needs for versions that no turn will download. dnf has it in its lists.
+    /// Downloads what `fixes` needs for versions that no turn will download. The others have it in their lists.
     pub async fn fetch_changelogs(self, held: &Versions) -> Result<(), Error> {
         match self {
             Self::Apt(apt) => apt.fetch_changelogs(held).await,
-            Self::Dnf(_) => Ok(()),
+            Self::Dnf(_) | Self::Zypper(_) => Ok(()),
         }
     }
 
     pub fn save_command(self, old: &Versions, directory: &Path) -> Vec<String> {
-        either!(self, own => own.save_command(old, directory))
+        each!(self, own => own.save_command(old, directory))
     }
 
     /// A script that saves in its directory what a restore needs to know of the time before an install.
     pub fn records_script(self) -> &'static str {
         match self {
             Self::Apt(_) => super::apt::undo::SAVE_RECORDS,
-            Self::Dnf(_) => ":",
+            Self::Dnf(_) | Self::Zypper(_) => ":",
         }
     }
 
     pub fn restore_command(self, restore: &Restore) -> Result<Vec<String>, Error> {
         match self {
             Self::Apt(apt) => apt.restore_command(restore),
-            Self::Dnf(dnf) => Ok(dnf.restore_command(restore)),
+            Self::Dnf(_) | Self::Zypper(_) => Ok(Rpm(self.tools()).restore_command(restore)),
         }
     }
 
@@ -144,7 +180,7 @@ impl<'a> Manager<'a> {
     pub async fn side_by_side(self) -> Result<BTreeSet<String>, Error> {
         match self {
             Self::Apt(_) => Ok(BTreeSet::new()),
-            Self::Dnf(dnf) => dnf.side_by_side().await,
+            Self::Dnf(_) | Self::Zypper(_) => Rpm(self.tools()).side_by_side().await,
         }
     }
 
@@ -156,13 +192,13 @@ impl<'a> Manager<'a> {
     pub async fn finish_command(self, set: &Versions) -> Result<Vec<String>, Error> {
         match self {
             Self::Apt(apt) => apt.finish_command(set),
-            Self::Dnf(dnf) => dnf.finish_command(set).await,
+            Self::Dnf(_) | Self::Zypper(_) => Rpm(self.tools()).finish_command(set).await,
         }
     }
 
     pub async fn tidy(self) -> Result<(), Error> {
         self.tools().require_locks()?;
-        either!(self, own => own.tidy().await)
+        each!(self, own => own.tidy().await)
     }
 }
 
@@ -171,11 +207,11 @@ impl PackageManager for Manager<'_> {
 
     async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
         self.tools().require_locks()?;
-        either!(self, own => own.catalog(view).await)
+        each!(self, own => own.catalog(view).await)
     }
 
     async fn resolve(&self, view: &View, catalog: &Catalog, refused: &Versions, reach: Reach) -> Result<Plan, Error> {
-        either!(self, own => own.resolve(view, catalog, refused, reach).await)
+        each!(self, own => own.resolve(view, catalog, refused, reach).await)
     }
 
     async fn download(&self, plan: &Plan) -> Result<Download, Error> {

@@ -1,4 +1,4 @@
-//! What apt and dnf hosts have in common: refresh and download at any time, install only the set that was judged, and
+//! What apt, dnf and zypper hosts have in common: refresh and download at any time, install only the set that was judged, and
 //! never take a failure for "up to date" or "reboot needed".
 
 pub mod apt;
@@ -14,11 +14,14 @@ mod reboot;
 mod restart;
 mod revert;
 mod room;
+mod rpm;
 mod saved;
 pub mod tools;
 mod undo;
+mod zypper;
 
 pub use install::{INSTALL, forget_install, has_install};
+pub use manager::Program;
 pub use restart::is_restarting;
 
 use super::{Advice, Error, Finding};
@@ -54,12 +57,13 @@ const PENDING: &str = "pending-list";
 /// Its sources without security labels, for `doctor`.
 const UNLABELLED: &str = "unlabelled-sources";
 /// When one of these changes, what was worked out no longer holds. dnf's lists are our own.
-const DATABASES: [&str; 5] = [
+const DATABASES: [&str; 6] = [
     "var/lib/dpkg/status",
     "var/lib/apt/lists",
     "var/lib/rpm/Packages",
     "var/lib/rpm/rpmdb.sqlite",
     "usr/lib/sysimage/rpm/rpmdb.sqlite",
+    "usr/lib/sysimage/rpm/Packages.db",
 ];
 
 /// A survey, and what it rests on.
@@ -75,6 +79,7 @@ struct Surveyed {
 
 pub struct Packages {
     tools: Tools,
+    program: Program,
     pub scheme: Scheme,
     /// `None` after a start or an install, until the node is free to choose again.
     pub guide: RefCell<Option<KnownRounds>>,
@@ -87,13 +92,14 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub fn new(host: Host, settings: UpdateSettings, scheme: Scheme) -> Self {
+    pub fn new(host: Host, settings: UpdateSettings, program: Program) -> Self {
+        let scheme = program.scheme();
         let (guide, survey, prepared, saved_for, fixes, lot) = Default::default();
-        Self { tools: Tools { host, settings, lot }, scheme, guide, survey, prepared, saved_for, fixes }
+        Self { tools: Tools { host, settings, lot }, program, scheme, guide, survey, prepared, saved_for, fixes }
     }
 
     fn manager(&self) -> Manager<'_> {
-        Manager::new(self.scheme, &self.tools)
+        Manager::new(self.program, &self.tools)
     }
 
     fn database_changed(&self) -> Option<SystemTime> {
@@ -278,6 +284,7 @@ impl Packages {
 pub fn fuzz(output: &str) {
     apt::fuzz(output);
     dnf::fuzz(output);
+    zypper::fuzz(output);
     room::growth(output);
     let inventory = inventory::Inventory(output.into());
     inventory.sources();

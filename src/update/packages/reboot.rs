@@ -108,7 +108,8 @@ pub fn after_revert(tools: &Tools, mut all: Vec<Target>, before: &str) -> Vec<Ta
 /// Those that only a command can find.
 pub async fn ask(manager: Manager<'_>, stale: Option<BTreeSet<String>>) -> Result<Vec<Target>, Error> {
     let reported = match manager {
-        Manager::Apt(_) => None,
+        // These leave a sentinel file.
+        Manager::Apt(_) | Manager::Zypper(_) => None,
         Manager::Dnf(dnf) => dnf.reboot_cause().await?.map(|cause| Target::reboot_for(&cause)),
     };
     let tools = manager.tools();

@@ -56,6 +56,8 @@ use_mirror() {
     printf "deb [trusted=yes] $url/%s ./\n" security updates | put /etc/apt/sources.list
     put /etc/apt/apt.conf.d/60lab <<<'Unattended-Upgrade { Origins-Pattern { "label=Lab-security"; }; };'
     guest systemctl --quiet mask --now apt-daily-upgrade.timer
+  elif [[ $manager == zypper ]]; then
+    use_zypper_repository "$url"
   else
     use_rpm_repository "$url"
   fi

@@ -140,10 +140,12 @@ removing_the_package_restores_the_loader_even_on_a_failed_node() {
   [[ $(guest cat /boot/grub/custom.cfg </dev/null) == 'set an_admins_own=line' ]]
 }
 
-add_dpkg_repack() {
+unpack_extras() {
   local file
-  for file in "$LAB_EXTRAS"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
+  for file in "$1"/*.deb; do dpkg-deb --fsys-tarfile "$file" | guest tar -C / -x --keep-directory-symlink; done
 }
+
+add_dpkg_repack() { unpack_extras "$LAB_EXTRAS"; }
 
 check_undo() {
   one_host_with a b libc6-lab

@@ -33,6 +33,11 @@ impl Pass<'_> {
             // Nor would one quiet spell clear it.
             return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, &problem);
         }
+        let was_to_leave_snapshot =
+            turn.work.update == Update::Reboot && turn.previous.iter().any(|it| it.is_deployment());
+        if was_to_leave_snapshot && cause != BootCause::Unasked && self.runs_previous(turn)? {
+            return self.fail(turn, "it booted its old snapshot in place of the new one".into());
+        }
         if let Some(Err(why)) = self.finish_cut_install(turn)? {
             // An install under running pods has not cordoned it.
             if turn.drain_mode == DrainMode::Peers && !self.is_resumed(turn)? {

@@ -1,6 +1,5 @@
 //! rpm-ostree. Updates are staged locked, so that no reboot applies them but the one that follows our drain.
 
-mod boot_failure;
 mod client;
 mod deployment;
 mod graph;
@@ -10,6 +9,7 @@ mod staging;
 mod sysroot;
 mod transaction;
 
+use super::skipping::{Skipping, noting};
 use crate::{
     base::secret::Endpoint,
     host::{Host, bus, file_watch, logind, logind::Answer},
@@ -17,15 +17,15 @@ use crate::{
         names::TargetId,
         round::Rules,
         source::{Offer, Running, Spare, Withheld},
-        target::{Kind, Target},
+        target::Target,
     },
     update::{Advice, Error, Finding},
 };
 use client::{Client, Options, Refusal};
 use deployment::Deployment;
 use notes::Notes;
-use staging::noting;
 use std::cell::Cell;
+pub use sysroot::CHANGING_FILES;
 use sysroot::Sysroot;
 use tokio::sync::{Mutex, Notify};
 use transaction::Failure;
@@ -36,7 +36,7 @@ pub struct Ostree {
     client: Client,
     notes: Notes,
     graph: Option<Endpoint>,
-    rules: Rules,
+    skipping: Skipping,
     is_driver: Cell<bool>,
     /// Held while we stage or discard.
     changing: Mutex<()>,
@@ -45,7 +45,8 @@ pub struct Ostree {
 impl Ostree {
     pub fn new(host: Host, graph: Option<Endpoint>, rules: Rules) -> Self {
         let (client, notes) = (Client::new(host.systemd.bus.clone()), Notes::new(&host.places));
-        Self { host, client, notes, graph, rules, is_driver: Cell::new(false), changing: Mutex::new(()) }
+        let skipping = Skipping::new(&host.places, rules);
+        Self { host, client, notes, graph, skipping, is_driver: Cell::new(false), changing: Mutex::new(()) }
     }
 
     async fn sysroot(&self) -> Result<Sysroot, Error> {
@@ -69,15 +70,14 @@ impl Ostree {
         let sysroot = self.sysroot().await?;
         let booted = sysroot.booted();
         Ok(Running {
-            kexec_from: None,
             release: Some(booted.release()),
             deployment: Some(booted.id()),
             label: booted.version(),
-            kernel: None,
             spare: sysroot
                 .kept()
                 .find(|other| !other.is_booted())
                 .map_or(Spare::None, |other| Spare::Release(other.release())),
+            ..Running::default()
         })
     }
 
@@ -108,17 +108,8 @@ impl Ostree {
         }
         let pending: Vec<_> =
             sysroot.locked().into_iter().chain(sysroot.next_boot()).map(|next| sysroot.target(next)).collect();
-        let discarded = self.notes.discarded().filter(|target| !sysroot.booted().is(&target.id));
-        match (discarded, sysroot.rolled_back_from()) {
-            _ if !pending.is_empty() => Ok(Offer::Known(pending)),
-            (Some(target), _) => Ok(Offer::Withheld(target, Withheld::Discarded)),
-            (None, Some(left)) => {
-                // Only a check can bring it back, and a check stages locked.
-                let left = sysroot.target(left);
-                Ok(Offer::Withheld(Target::new(Kind::LockedRelease, &*left.id, &left.label), Withheld::RolledBack))
-            }
-            (None, None) => Ok(Offer::Known(pending)),
-        }
+        let left = sysroot.rolled_back_from().map(|left| sysroot.target(left));
+        Ok(self.skipping.offer(pending, left, |target| sysroot.booted().is(&target.id)))
     }
 
     /// A locked deployment that rpm-ostree has not accepted.
@@ -148,16 +139,12 @@ impl Ostree {
     }
 
     pub async fn follow(&self, changed: &Notify) {
-        let files = [sysroot::STAGED, sysroot::DEPLOYMENTS].map(|file| self.host.places.root.join(file));
+        let files = CHANGING_FILES.map(|file| self.host.places.root.join(file));
         file_watch::watch(&files, changed).await;
     }
 
     pub async fn active_transaction(&self) -> Result<Option<String>, Error> {
         Ok(self.client.active_transaction().await?)
-    }
-
-    pub async fn boot_failure(&self) -> Option<String> {
-        boot_failure::reason(&self.host).await
     }
 
     pub async fn advice(&self) -> Option<Advice> {

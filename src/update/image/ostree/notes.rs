@@ -1,12 +1,9 @@
 //! What we must remember about deployments through a restart of the daemon, and rpm-ostree cannot tell.
 
 use super::{deployment::Deployment, sysroot::Sysroot};
-use crate::{
-    host::{
-        files::{self, Durability},
-        places::Places,
-    },
-    rollout::target::Target,
+use crate::host::{
+    files::{self, Durability},
+    places::Places,
 };
 use std::{io, path::PathBuf};
 
@@ -15,8 +12,6 @@ pub struct Notes {
     staging: PathBuf,
     /// The first boot entry when this boot was first seen.
     default_at_boot: PathBuf,
-    /// The banned release that would be staged otherwise. It only informs `status`, so it may be lost.
-    discarded: PathBuf,
 }
 
 fn name(deployment: Option<&Deployment>) -> String {
@@ -25,11 +20,7 @@ fn name(deployment: Option<&Deployment>) -> String {
 
 impl Notes {
     pub fn new(places: &Places) -> Self {
-        Self {
-            staging: places.runtime.join("staging"),
-            default_at_boot: places.runtime.join("default-at-boot"),
-            discarded: places.state.join("discarded-deployment.json"),
-        }
+        Self { staging: places.runtime.join("staging"), default_at_boot: places.runtime.join("default-at-boot") }
     }
 
     pub fn begin_staging(&self, before: &Sysroot) -> io::Result<()> {
@@ -59,16 +50,5 @@ impl Notes {
 
     pub fn was_default_at_boot(&self, deployment: &Deployment) -> io::Result<bool> {
         Ok(files::read_text(&self.default_at_boot)?.is_none_or(|default| default == name(Some(deployment))))
-    }
-
-    pub fn discarded(&self) -> Option<Target> {
-        serde_json::from_str(&files::read_text(&self.discarded).ok()??).ok()
-    }
-
-    pub fn set_discarded(&self, target: Option<&Target>) -> io::Result<()> {
-        match target {
-            Some(target) => files::replace(&self.discarded, &serde_json::to_string(target)?, Durability::Volatile),
-            None => files::remove(&self.discarded).map(drop),
-        }
     }
 }

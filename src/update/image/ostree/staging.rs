@@ -16,7 +16,7 @@ use crate::{
         target::{Kind, Target},
         time::{HOUR, SECOND},
     },
-    update::Error,
+    update::{Error, image::skipping::noting},
 };
 use tokio::time::{Instant, sleep};
 
@@ -47,7 +47,7 @@ impl Ostree {
         let sysroot = self.sysroot().await?;
         let Some(locked) = sysroot.locked().filter(|locked| locked.is(release)) else { return Ok(()) };
         // First, so that the host is not called up to date in between. A full disk must not keep the release staged.
-        self.notes.set_discarded(Some(&sysroot.target(locked))).ok();
+        self.skipping.set_discarded(Some(&sysroot.target(locked))).ok();
         Ok(self.client.clean_up_pending().await?)
     }
 
@@ -64,9 +64,8 @@ impl Ostree {
             }
             Some(_) | None => self.stage_newest(&sysroot, check).await?,
         };
-        let banned = skipped
-            .filter(|skipped| check.banned.contains(&skipped.id) || self.rules.against_release(skipped).is_some());
-        Ok(self.notes.set_discarded(banned.as_ref()).map_err(noting)?)
+        let banned = skipped.filter(|skipped| self.skipping.is_refused(skipped, check));
+        Ok(self.skipping.set_discarded(banned.as_ref()).map_err(noting)?)
     }
 
     /// Clears up after a transaction whose end nobody saw.
@@ -93,7 +92,7 @@ impl Ostree {
         };
         // The graph may have withdrawn the release that is kept, and then it goes.
         let rank = |id: &TargetId, version: &str| {
-            let is_allowed = self.rules.against_release_named([version, id]).is_none();
+            let is_allowed = self.skipping.rules.against_release_named([version, id]).is_none();
             (kept.as_ref() == Some(id), is_allowed, check.preferred.contains(id))
         };
         let booted = Booted::of(sysroot.booted())?;
@@ -149,11 +148,8 @@ impl Ostree {
             (None, skipped) => Ok(skipped),
         }
     }
-    /// A release that is on the disk and does not run was rolled back from.
     fn must_skip(&self, target: &Target, sysroot: &Sysroot, check: &Check) -> bool {
-        let release = &target.id;
-        let is_refused = check.banned.contains(release) || self.rules.against_release(target).is_some();
-        is_refused || sysroot.has_left(release) && check.retry.as_ref() != Some(release)
+        self.skipping.must_skip(target, sysroot.has_left(&target.id), check)
     }
 }
 
@@ -167,8 +163,4 @@ fn modifiers(sysroot: &Sysroot, next: &Next) -> Options<'static> {
         modifiers.insert("set-refspec", new_origin.into());
     }
     modifiers
-}
-
-pub fn noting(error: std::io::Error) -> String {
-    format!("cannot keep track of what is staged: {error}")
 }

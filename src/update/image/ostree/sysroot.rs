@@ -16,6 +16,7 @@ use zgvariant::serialized::{Context, Data};
 pub const STAGED: &str = "run/ostree/staged-deployment";
 /// ostree touches it last in every change to the deployments. Until then rpm-ostreed reports the old ones.
 pub const DEPLOYMENTS: &str = "sysroot/ostree/deploy";
+pub const CHANGING_FILES: [&str; 2] = [STAGED, DEPLOYMENTS];
 /// How ostree marked the lock before 2023.8.
 const OLD_LOCK: &str = "run/ostree/staged-deployment-locked";
 

@@ -2,13 +2,8 @@
 
 use crate::{
     rollout::round::{Cve, Scheme, Severity, Version, Versions, of_package},
-    update::packages::fixes::Fixes,
+    update::packages::{fixes::Fixes, rpm::version},
 };
-
-/// Some commands print an epoch of 0, and others leave it out.
-pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {
-    Version::new(name, architecture, number.strip_prefix("0:").unwrap_or(number))
-}
 
 /// Lines of `name architecture number` after a mark, since dnf prints its warnings among them.
 pub fn marked(output: &str) -> Versions {

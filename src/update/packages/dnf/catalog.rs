@@ -1,10 +1,16 @@
 //! What dnf's repositories offer, with what its own settings hide and what no advisory is about.
 
-use super::{Dnf, QUERY_FORMAT, REFRESHED, UPDATES_EXIST, answers};
+use super::{Dnf, QUERY_FORMAT, UPDATES_EXIST, answers};
 use crate::{
     base::settings::Scope,
     rollout::round::{Catalog, Exclusions, Reason, Scheme, Version, Versions, View, of_package},
-    update::Error,
+    update::{
+        Error,
+        packages::{
+            kept,
+            rpm::{NO_ADVISORIES, Rpm},
+        },
+    },
 };
 use std::collections::BTreeSet;
 
@@ -12,8 +18,6 @@ use std::collections::BTreeSet;
 const CORE_PACKAGE: &str = "glibc";
 /// It has only what has changed since the release, which need not be the core package.
 const FEDORA_UPDATES: &str = "updates";
-const NO_ADVISORIES: &str = "the distribution's repositories are missing or have no advisories, so no update counts as security; \
-                             use a mirror that has updateinfo, or set packages.scope = \"all\"";
 
 impl Dnf<'_> {
     async fn query(&self, view: &View, arguments: &str, format: &str) -> Result<String, Error> {
@@ -60,19 +64,14 @@ impl Dnf<'_> {
     }
 
     pub async fn catalog(&self, view: &View) -> Result<Catalog, Error> {
-        // An empty cache would look like one without updates.
-        let cut_off = match std::fs::read_to_string(self.directory(view).join(REFRESHED)) {
-            Ok(problem) => Some(problem).filter(|problem| !problem.is_empty()),
-            Err(_) if *view == View::Live => self.refresh().await.err().map(|error| error.to_string()),
-            Err(_) => None,
-        };
+        let cut_off = kept::left_out(view, &self.directory(view), self.refresh()).await;
         let mut offered = answers::marked(&self.query(view, "--upgrades", QUERY_FORMAT).await?);
         offered.retain(|version| version.architecture() != "src");
         let check = self.0.run(self.scoped(view, "--quiet check-update")).await?;
         if !check.succeeded() && check.exit != UPDATES_EXIST {
             return Err(self.0.failure("dnf check-update", &check));
         }
-        let (wanted, inventory) = (answers::updates(&check.output, &offered), self.inventory().await?);
+        let (wanted, inventory) = (answers::updates(&check.output, &offered), Rpm(self.0).inventory().await?);
         let (installed, sources) = (inventory.versions(), inventory.sources());
         let mut catalog = Catalog { installed, sources, offered, wanted, cut_off, ..Catalog::default() };
         let fixes = self.all_fixes(view).await?;

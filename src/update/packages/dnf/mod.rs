@@ -5,13 +5,12 @@
 mod amazon;
 mod answers;
 mod catalog;
-mod undo;
 
 use super::{
     fixes::Fixes,
-    inventory::Inventory,
     kept,
     manager::Purpose,
+    rpm,
     tools::{Tools, incomplete, script, words},
 };
 use crate::{
@@ -30,8 +29,6 @@ use std::{
 
 const UPDATES_EXIST: Exit = Exit::Code(100);
 const QUERY_FORMAT: &str = "=> %{name} %{arch} %{evr}\\n";
-/// In a view that a refresh has filled. It names what that had to leave out.
-const REFRESHED: &str = "refreshed";
 
 /// dnf 4 exits 0 although a package's script has failed after its files were installed.
 const WATCH_SCRIPTS: &str = r#"log=$1; shift; { "$@" 2>&1 && echo 'dnf has finished'; } | tee "$log"
@@ -50,10 +47,7 @@ impl Dnf<'_> {
     }
 
     fn directory(&self, view: &View) -> PathBuf {
-        match view {
-            View::Live => self.0.cache().join("dnf"),
-            View::Kept(name) => kept::directory(self.0, name).join("dnf"),
-        }
+        kept::cache_of(self.0, view, "dnf")
     }
 
     fn in_directory(&self, cache: &Path, arguments: &str) -> Vec<String> {
@@ -118,21 +112,15 @@ impl Dnf<'_> {
         let has_filled_cache = refreshed.is_ok() || refresh("True").await.is_ok();
         let result = releases.and(refreshed.map(drop));
         if has_filled_cache {
-            let problem =
-                self.0.write(REFRESHED, &result.as_ref().err().map(ToString::to_string).unwrap_or_default())?;
-            let copy = script(
-                r#"mkdir -p "$2"; cp --remove-destination "$1" "$2""#,
-                &[Path::new(&problem), &self.directory(&View::Live)],
-            );
-            self.0.output("noting the refresh", copy).await?;
+            kept::note_refresh(self.0, &self.directory(&View::Live), &result).await?;
         }
         result
     }
 
-    pub async fn inventory(&self) -> Result<Inventory, Error> {
-        let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\t%{SOURCERPM}\\n";
-        let command = ["rpm", "-qa", "--queryformat", format].map(Into::into).into();
-        Ok(Inventory(self.0.output("listing packages", command).await?.replace(" 0:", " ")))
+    pub fn save_command(&self, old: &Versions, directory: &Path) -> Vec<String> {
+        let download =
+            if self.is_fifth() { "--setopt=skip_unavailable=True download" } else { "--setopt=strict=False download" };
+        rpm::saving(directory, [self.cached(&View::Live, download), old.iter().map(rpm::full_name).collect()].concat())
     }
 
     /// Asked even if nothing is wanted: dnf 5 does not count a package that obsoletes another as an update.

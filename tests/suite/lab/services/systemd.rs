@@ -1,4 +1,5 @@
-//! systemd's transient units. It runs only the shell commands that tests configure, and never a package manager.
+//! systemd's transient units. It runs only the shell commands that tests configure and the scripts in a host's
+//! `stand-ins/`, and never a package manager.
 
 use super::Calls;
 use crate::lab::machine::Machine;
@@ -23,8 +24,13 @@ fn path_of(unit: &str) -> OwnedObjectPath {
 async fn run(properties: Properties, exit: Exit, machine: Arc<Machine>) {
     let mut properties: HashMap<_, _> = properties.into_iter().collect();
     let start: Vec<(String, Vec<String>, bool)> = properties.remove("ExecStart").unwrap().try_into().unwrap();
-    let script = match start[0].1.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["env", "/bin/sh", "-c", script] => script,
+    let script: String = match start[0].1.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["env", "/bin/sh", "-c", script] => script.into(),
+        ["env", program, ref arguments @ ..]
+            if !program.contains('/') && machine.root.join("stand-ins").join(program).exists() =>
+        {
+            format!("cd '{}' && exec sh stand-ins/{program} {}", machine.root.display(), arguments.join(" "))
+        }
         ["env", "journalctl", ..] => {
             let file = String::try_from(properties.remove("StandardOutputFile").unwrap()).unwrap();
             std::fs::write(file, &machine.lock().journal).unwrap();

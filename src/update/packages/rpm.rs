@@ -1,10 +1,10 @@
-//! The commands for saving old RPMs, for restoring them, and for finishing an install. `dnf history undo` would need the
-//! repository to have them still.
+//! What rpm itself is asked, under dnf and zypper: the inventory, restoring saved files, and finishing an install.
+//! `dnf history undo` would need the repository to have the old versions still.
 
-use super::Dnf;
+use super::{inventory::Inventory, tools::Tools};
 use crate::{
     rollout::{
-        round::{Retreat, Version, Versions, View, of_package},
+        round::{Retreat, Version, Versions, of_package},
         text::few,
     },
     update::{
@@ -36,11 +36,27 @@ again() {
   [ -z "$files" ] || rpm "$1" --verbose --replacepkgs --replacefiles $files
 }
 again --upgrade "$3"; again --install "$2""#;
-/// What dnf installs beside its other versions, by default.
+/// What is installed beside its other versions, by default.
 const SIDE_BY_SIDE: &str =
     "kernel installonlypkg(kernel) installonlypkg(kernel-module) installonlypkg(vm) multiversion(kernel)";
 
-fn full_name(version: &Version) -> String {
+pub const NO_ADVISORIES: &str = "the distribution's repositories are missing or have no advisories, so no update counts as \
+                                 security; use a mirror that has updateinfo, or set packages.scope = \"all\"";
+
+#[derive(Clone, Copy)]
+pub struct Rpm<'a>(pub &'a Tools);
+
+/// Some commands print an epoch of 0, and others leave it out.
+pub fn version(name: &str, architecture: &str, number: &str) -> Option<Version> {
+    Version::new(name, architecture, number.strip_prefix("0:").unwrap_or(number))
+}
+
+/// Runs a command that downloads to its own directory, and keeps what that gets.
+pub fn saving(directory: &Path, download: Vec<String>) -> Vec<String> {
+    [script(SAVE, &[directory]), download].concat()
+}
+
+pub fn full_name(version: &Version) -> String {
     format!("{}-{}.{}", version.name(), version.number(), version.architecture())
 }
 
@@ -50,11 +66,11 @@ fn with_arguments(steps: &str, Restore { files, removes, .. }: &Restore) -> Vec<
     script(steps, &[]).into_iter().chain([added]).chain(files).collect()
 }
 
-impl Dnf<'_> {
-    pub fn save_command(&self, old: &Versions, directory: &Path) -> Vec<String> {
-        let download =
-            if self.is_fifth() { "--setopt=skip_unavailable=True download" } else { "--setopt=strict=False download" };
-        [script(SAVE, &[directory]), self.cached(&View::Live, download), old.iter().map(full_name).collect()].concat()
+impl Rpm<'_> {
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\t%{SOURCERPM}\\n";
+        let command = ["rpm", "-qa", "--queryformat", format].map(Into::into).into();
+        Ok(Inventory(self.0.output("listing packages", command).await?.replace(" 0:", " ")))
     }
 
     pub fn restore_command(&self, restore: &Restore) -> Vec<String> {
