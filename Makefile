@@ -7,7 +7,7 @@ LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 # For the searches.
 OPTIMISED = $(foreach setting,opt-level=2 debug-assertions=false overflow-checks=true,--config profile.test.package.host-upgrader.$(setting))
 
-.PHONY: build install test test-page demo picture lint packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
+.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -42,19 +42,25 @@ lint:
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR .ci/run $$(find packaging tests docs fuzz -name '*.sh')
 
+check-laptops:
+	packaging/check-laptops.sh
+
 packages:
 	packaging/build.sh
 
-test-packages: packages
+own-packages:
+	ARCHITECTURES="$$(uname -m)" packaging/build.sh
+
+test-packages: own-packages
 	tests/guests/test-packages.sh $(T)
 
-test-boots: packages
+test-boots: own-packages
 	for group in $(or $(T),grub grub-secure-boot grub-ubuntu grub-bls grub-rhel8 grub-osbuild systemd-boot kexec kexec-secure-boot evidence); do tests/guests/test-packages.sh $$group || exit; done
 
-test-cluster: packages
+test-cluster: own-packages
 	tests/guests/test-cluster.sh
 
-test-updaters: packages
+test-updaters: own-packages
 	tests/guests/test-updaters.sh $(T)
 
 chaos:
@@ -67,7 +73,7 @@ mutations:
 	tests/mutations.sh $(T)
 
 # The binary as its package installs it.
-bench: packages
+bench: own-packages
 	dpkg-deb --extract target/packages/*_"$$(dpkg --print-architecture)".deb target/bench
 	$(CARGO) build --locked --profile brisk --example crowd
 	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/bench/usr/bin/host-upgrader" \

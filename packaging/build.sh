@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Writes a .deb, an .rpm, a sysext image a tarball and the kubectl plugin's archive for each installed Rust target, with
-# a krew manifest, to target/packages/. RELEASE_URL is where they will be served from.
+# Writes a .deb, an .rpm, a sysext image, a tarball and the kubectl plugin's archive for each of ARCHITECTURES, with a krew
+# manifest and two repositories, to target/packages/. RELEASE_URL is where they will be served from.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . packaging/tools.sh
+. packaging/toolchain.sh
 
 need dpkg-deb:dpkg rpmbuild:rpm:rpm-build mksquashfs:squashfs-tools objdump:binutils python3:python3
 zig=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/zig
@@ -24,12 +25,12 @@ umask 022
 rm -rf "$out"
 mkdir -p "$out"
 
-# Not static: a static glibc loads the host's name service modules, and crashes on those of another version.
+# compile ARCHITECTURE CARGO_DIRECTORY. Not static: a static glibc loads the host's name service modules, and crashes on those of another version.
 compile() {
   local newest
   # The date is for the packages. Here it would only rebuild the C libraries at every commit.
   # Random numbers come from the kernel, as the kubelet's do. Timing the CPU for a seed would add 60 ms to every start.
-  PATH=$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 \
+  PATH=$2:$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 CARGO_TARGET_DIR="$(built_in "$1")" \
     cargo-zigbuild rustc --locked --release --target "$1-unknown-linux-gnu.2.17" --bin host-upgrader -- \
     "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
   # A panic aborts, so nothing needs the tables for unwinding, which are an eighth of the file. objcopy knows only its own machine.
@@ -38,7 +39,9 @@ compile() {
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
 }
 
-binary() { echo "$PWD/target/$1-unknown-linux-gnu/release/host-upgrader"; }
+# Two compilers would keep replacing each other's work.
+built_in() { if [[ $1 == "$(uname -m)" ]]; then echo "$PWD/target"; else echo "$PWD/target/foreign"; fi; }
+binary() { echo "$(built_in "$1")/$1-unknown-linux-gnu/release/host-upgrader"; }
 
 # stage NAME PREFIX: a fresh tree in $tree, for $arch.
 stage() {
@@ -118,9 +121,9 @@ YAML
 }
 
 architectures=()
-for arch in x86_64 aarch64; do
-  if [[ -d $(rustc --print sysroot)/lib/rustlib/$arch-unknown-linux-gnu ]]; then
-    compile "$arch"
+for arch in ${ARCHITECTURES:-x86_64 aarch64}; do
+  if rust=$(rust_for "$arch-unknown-linux-gnu"); then
+    compile "$arch" "$rust"
     architectures+=("$arch")
   else
     echo "No packages for $arch: \`rustup target add $arch-unknown-linux-gnu\` adds them"
@@ -134,4 +137,5 @@ for arch in "${architectures[@]}"; do
   tarball
   plugin "${names[0]}"
 done
+packaging/repositories.sh "$out"
 (cd "$out" && sha256sum host-upgrader* >SHA256SUMS && ls -1)

@@ -2,7 +2,6 @@
 
 use crate::rollout::time::Now;
 use jiff::Timestamp;
-use nix::time::{ClockId, clock_gettime};
 use std::time::Duration;
 
 #[expect(clippy::disallowed_methods)]
@@ -11,8 +10,17 @@ pub fn wall() -> Timestamp {
 }
 
 /// Counts time spent suspended too, so that facts read before a suspension are seen to be old.
+#[cfg(target_os = "linux")]
 pub fn uptime() -> Duration {
+    use nix::time::{ClockId, clock_gettime};
     clock_gettime(ClockId::CLOCK_BOOTTIME).expect("every Linux has CLOCK_BOOTTIME").into()
+}
+
+/// A command needs only the time since it began.
+#[cfg(not(target_os = "linux"))]
+pub fn uptime() -> Duration {
+    static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+    START.elapsed()
 }
 
 pub fn now(api: Option<Timestamp>) -> Now {

@@ -29,7 +29,7 @@ fn command(context: &Context, cluster: Option<&Cluster>, command: &str, node: Op
     Command {
         time: cluster.map_or_else(clock::wall, Cluster::now),
         user: cluster.map(|cluster| short(&cluster.user)),
-        login: ["SUDO_USER", "USER"].iter().find_map(|name| env::var(name).ok()).map(|login| short(&login)),
+        login: ["SUDO_USER", "USER", "USERNAME"].iter().find_map(|name| env::var(name).ok()).map(|login| short(&login)),
         command: short(command),
         pool: cluster.map(|cluster| cluster.pool.clone()),
         node: node.cloned(),

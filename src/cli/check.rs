@@ -7,7 +7,6 @@ use crate::{
         steer::{chosen_nodes, pool_to_steer},
     },
     host::{
-        instance::Instance,
         places::Places,
         requests::{Mailbox, OneShotRequest},
     },
@@ -20,7 +19,7 @@ use crate::{
 };
 
 pub fn run(places: &Places) -> Outcome {
-    if !Instance::is_running(places) {
+    if !super::node::has_daemon(places) {
         output::complain(
             "error",
             "the daemon is not running on this host; start it, or use `host-upgrader run --once`",

@@ -3,7 +3,6 @@
 use super::{Failure, output};
 use crate::{
     config::{Config, Mistakes, Origin},
-    daemon::judge,
     host::{places::Places, store::Store},
     kube,
     kube::cluster::Cluster,
@@ -60,7 +59,7 @@ impl Context {
         if origin.kubeconfig.is_some() {
             config.access.kubeconfig.merged = std::mem::take(&mut config.access.kubeconfig.files);
         }
-        if wants_own || config.finds_kubeconfig && origin.root == std::path::Path::new("/") {
+        if wants_own || config.finds_kubeconfig && origin.is_this_machine() {
             let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
             let listed = listed.map(|list| env::split_paths(&list).collect::<Vec<PathBuf>>());
             config.access.kubeconfig.merged =
@@ -78,7 +77,7 @@ impl Context {
         let Origin { root, file, kubeconfig, context, pool } = &self.origin;
         let path = |path: &PathBuf| path.display().to_string();
         let given = [
-            ("--root", Some(path(root)).filter(|root| root != "/")),
+            ("--root", Some(path(root)).filter(|_| !self.origin.is_this_machine())),
             ("--config", file.as_ref().map(path)),
             ("--kubeconfig", kubeconfig.as_ref().map(path)),
             ("--context", context.clone()),
@@ -120,7 +119,7 @@ impl Context {
     /// The configuration that a daemon here would run with now.
     pub async fn with_policy_of(&self, cluster: &Cluster) -> Result<Config, kube::error::Error> {
         let mut state = Store::new(&self.places).peek().ok().flatten().unwrap_or_default();
-        let published = judge(&cluster.policy().await?, &self.origin, &self.config);
+        let published = cluster.policy().await?.judge(|bytes| self.origin.judge(&self.config, bytes));
         state.policy = published.kept_after(state.policy.as_ref(), &cluster.pool);
         (state.turn, state.labelled_pool) = (None, Some(cluster.pool.clone()));
         Ok(self.origin.steered(&self.config, &mut state))

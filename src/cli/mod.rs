@@ -5,13 +5,13 @@ mod audit;
 mod check;
 mod config;
 mod context;
-mod doctor;
 mod expedite;
 mod generate;
 mod history;
 mod input;
 mod maintain;
-mod once;
+#[cfg_attr(not(target_os = "linux"), path = "laptop.rs")]
+mod node;
 mod output;
 mod pause;
 mod plan;
@@ -25,19 +25,16 @@ mod revert;
 mod rings;
 mod status;
 mod steer;
-mod withdraw;
 
 use crate::{
-    base::clock,
     config::{Mistakes, Origin},
-    daemon::{self, Ending, Mode},
-    host::{instance::Instance, places::Places},
+    host::places::Places,
     kube::{
         self,
         cluster::Effect,
         manifest::{self, Guard},
     },
-    report::{fleet::Fix, journal},
+    report::fleet::Fix,
 };
 use arguments::{Arguments, Command, PolicyChange};
 use clap::Parser;
@@ -80,7 +77,9 @@ type Outcome = Result<Exit, Failure>;
 /// Runs one command line, the program's name first, and returns the process's exit code.
 pub fn run(command_line: impl IntoIterator<Item = OsString>) -> ExitCode {
     let command_line: Vec<_> = command_line.into_iter().collect();
-    let is_plugin = command_line.first().is_some_and(|name| name.to_string_lossy().ends_with("kubectl-host_upgrader"));
+    let is_plugin = command_line
+        .first()
+        .is_some_and(|name| std::path::Path::new(name).file_stem().is_some_and(|name| name == "kubectl-host_upgrader"));
     let arguments = Arguments::parse_from(command_line);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::from);
     let outcome = runtime.and_then(|runtime| {
@@ -116,9 +115,7 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             plan::run(&Context::new(origin.load()?, origin), None, format.into()).await
         }
         Command::Run { once, verbose, timeout, format, .. } => {
-            let deadline = timeout.map(|timeout| clock::uptime() + timeout);
-            serve(places, origin, if once { Mode::Once { deadline } } else { Mode::Forever }, verbose, format.into())
-                .await
+            node::serve(origin, once.then_some(timeout), verbose, format.into()).await
         }
         Command::Manifest { without, with, guard } => {
             let needs_files = pool.is_empty() || with.contains(&manifest::Extra::Kured);
@@ -139,7 +136,7 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
             Ok(Exit::Success)
         }
         Command::Config { check, .. } => config::run(origin, check),
-        Command::Doctor { format } => doctor::run(origin, is_plugin, format.into()).await,
+        Command::Doctor { format } => node::doctor(origin, is_plugin, format.into()).await,
         Command::Status { format, node: Some(node), .. } => report::one_node(&context()?, &node, format.into()).await,
         Command::Status { format, watch, all, selector, all_pools, .. } => {
             let rows = if all { usize::MAX } else { status::MOST_ROWS };
@@ -207,9 +204,7 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         Command::Export => rings::export(&context()?).await,
         Command::Approve { file, dry_run, .. } => rings::approve(&context()?, &file, effect(dry_run)).await,
         Command::Check { selector: Some(selector), .. } => check::chosen(&context()?, &selector).await,
-        Command::Check { node: None, .. }
-            if !Instance::is_running(&places) && (is_plugin || origin.names_cluster()) =>
-        {
+        Command::Check { node: None, .. } if !node::has_daemon(&places) && (is_plugin || origin.names_cluster()) => {
             check::whole_pool(&context()?).await
         }
         Command::Check { node: None, .. } => check::run(&places),
@@ -219,32 +214,9 @@ async fn dispatch(arguments: Arguments, is_plugin: bool) -> Outcome {
         }
         Command::History { node: Some(node), format, .. } => history::of_node(&context()?, &node, format.into()).await,
         Command::History { format, .. } => history::run(&places, format.into()),
-        Command::Withdraw => withdraw::run(&Context::new(origin.load()?, origin)).await,
+        Command::Withdraw => node::withdraw(&Context::new(origin.load()?, origin)).await,
         Command::Generate { directory } => generate::run(&directory),
     }
-}
-
-async fn serve(places: Places, origin: Origin, mode: Mode, verbose: bool, format: Format) -> Outcome {
-    journal::start(if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO });
-    let Some(start) = daemon::Start::load(&places, &origin) else { return Ok(Exit::Configuration) };
-    let _instance = sole_instance(&places)?;
-    let before = (format == Format::Json).then(|| once::last_turn(&places));
-    let ending = daemon::run(places.clone(), origin, start, mode).await?;
-    before.inspect(|before| once::print(&places, before.as_ref(), ending));
-    Ok(match ending {
-        // A single run that is cut short has not finished its work.
-        Ending::Stopped if mode != Mode::Forever => Exit::HeldUp,
-        Ending::Stopped | Ending::UpToDate => Exit::Success,
-        Ending::Rebooting => Exit::Rebooting,
-        Ending::HeldUp => Exit::HeldUp,
-        Ending::Failed => Exit::Failure,
-        Ending::Misconfigured => Exit::Configuration,
-    })
-}
-
-fn sole_instance(places: &Places) -> Result<Instance, Failure> {
-    let taken = "another host-upgrader is running on this host; `systemctl stop host-upgrader` stops it";
-    Instance::acquire(places)?.ok_or(Failure::Other(taken.into()))
 }
 
 fn effect(dry_run: bool) -> Effect {

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     config::{Config, Mistakes, Origin, check_policy, policy_text},
-    daemon::judge,
     kube::{
         cluster::{Cluster, Effect},
         steering::{StoredPolicy, policy_object},
@@ -57,7 +56,8 @@ enum Standing {
 /// Judged without any host's own files.
 async fn published(cluster: &Cluster) -> Result<(StoredPolicy, Published), Failure> {
     let stored = cluster.policy().await?;
-    match judge(&stored, &Origin::default(), &check_policy("", "")?) {
+    let defaults = check_policy("", "")?;
+    match stored.judge(|bytes| Origin::default().judge(&defaults, bytes)) {
         Published::Forbidden => Err(Failure::Other(format!(
             "{} may not read the policy of pool {}; a node may once `host-upgrader manifest` is applied again",
             cluster.user, cluster.pool

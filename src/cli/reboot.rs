@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::steer::{chosen_nodes, confirm, pool_to_steer, warn_if_stopped, why_no_node_starts},
-    host::{instance::Instance, requests::Mailbox},
+    host::requests::Mailbox,
     kube::cluster::Effect,
     report::fleet::{NodeReport, Standing},
     rollout::{
@@ -88,7 +88,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, timing: Option<Timi
             let was_asked = timing
                 .map_or_else(|| mailbox.cancel_reboot(), |timing| mailbox.ask_for_reboot(timing).map(|()| false))?;
             audit::record_on_host(context, command);
-            ("This host".into(), Instance::is_running(context.places()), was_asked)
+            ("This host".into(), super::node::has_daemon(context.places()), was_asked)
         }
     };
     if timing.is_some() && !has_daemon {

@@ -8,7 +8,7 @@ use super::{
     steer::{Pools, every_pool},
 };
 use crate::{
-    host::{instance::Instance, store::Store},
+    host::store::Store,
     kube::cluster::Cluster,
     report::{hints::about_node, pool::PoolView, status::Status},
     rollout::{
@@ -134,7 +134,7 @@ impl View {
             || cluster.as_ref().is_some_and(|cluster| cluster.node.is_some())
             || Store::new(places).peek().is_ok_and(|state| state.is_some());
         let daemon =
-            if Instance::is_running(places) { Some(Daemon::Running) } else { is_node.then_some(Daemon::Stopped) };
+            if super::node::has_daemon(places) { Some(Daemon::Running) } else { is_node.then_some(Daemon::Stopped) };
         Self { daemon, node, pool, pools, pool_error }
     }
 

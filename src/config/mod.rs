@@ -125,6 +125,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// `--root` names no other directory.
+    pub fn is_this_machine(&self) -> bool {
+        self.root.has_root() && self.root.parent().is_none()
+    }
+
     pub fn names_cluster(&self) -> bool {
         self.pool.is_some() || self.kubeconfig.is_some() || self.context.is_some()
     }
@@ -320,7 +325,8 @@ fn read_windows(keys: &mut Reader) -> (Windows, Option<String>) {
 
 fn local_zone() -> Option<TimeZone> {
     // A host that was never given a zone is in UTC.
-    let is_unset = std::env::var_os("TZ").is_none() && Path::new("/etc/localtime").symlink_metadata().is_err();
+    let is_unset =
+        cfg!(unix) && std::env::var_os("TZ").is_none() && Path::new("/etc/localtime").symlink_metadata().is_err();
     if is_unset { Some(TimeZone::UTC) } else { TimeZone::try_system().ok().filter(|zone| !zone.is_unknown()) }
 }
 

@@ -17,7 +17,6 @@ mod steering;
 mod tally;
 mod updater;
 
-pub use reads::judge;
 pub use service::{Ending, Mode, Start, run};
 
 use crate::{

@@ -6,17 +6,11 @@ use crate::{
     config::{Config, Origin},
     daemon::steering::OrdersRead,
     host::{Host, mounts, signals},
-    kube::{
-        cluster::Cluster,
-        error::Error,
-        steering::{POLICY_KEY, StoredPolicy},
-        watch::Repair,
-    },
+    kube::{cluster::Cluster, error::Error, watch::Repair},
     report::{control_plane, followed_nodes},
     rollout::{
         names::NodeName,
         observe::{Fact, Query, ReadTime},
-        policy::Published,
         pool::Orders,
         time::MINUTE,
     },
@@ -49,8 +43,10 @@ impl Daemon {
             Query::Policy => link.policy.awaited().await.map(|stored| {
                 // Every write of the Lease brings every node here.
                 let known = self.judged_policy.take().filter(|(judged, _)| *judged == stored);
-                let published =
-                    known.map_or_else(|| judge(&stored, &self.origin, &self.config), |(_, published)| published);
+                let published = known.map_or_else(
+                    || stored.judge(|bytes| self.origin.judge(&self.config, bytes)),
+                    |(_, published)| published,
+                );
                 self.judged_policy = Some((stored, published.clone()));
                 Fact::Policy(published)
             }),
@@ -158,15 +154,6 @@ async fn configuration_mistake(origin: &Origin, running: &Config, cluster: Optio
     tried.await.err().map(|error| format!("its new [kube] settings do not work: {error}"))
 }
 
-pub fn judge(stored: &StoredPolicy, origin: &Origin, config: &Config) -> Published {
-    match stored {
-        StoredPolicy::Absent => Published::Absent,
-        StoredPolicy::Forbidden => Published::Forbidden,
-        StoredPolicy::WithoutKey => Published::Mistaken(format!("its ConfigMap has no key {POLICY_KEY}")),
-        StoredPolicy::Found(bytes) => origin.judge(config, bytes),
-    }
-}
-
 /// One fresh read.
 pub async fn ask(
     query: &Query,
@@ -192,7 +179,7 @@ pub async fn ask(
         Query::Signals => Fact::Signals(signals::read(host).await),
         Query::LastCrash => Fact::Reason(signals::last_crash(&host.places)),
         Query::ControlPlane => Fact::ControlPlane(control_plane::read(cluster()?, name()?).await?),
-        Query::Policy => Fact::Policy(judge(&cluster()?.policy().await?, origin, running)),
+        Query::Policy => Fact::Policy(cluster()?.policy().await?.judge(|bytes| origin.judge(running, bytes))),
         Query::Orders => Fact::Orders(cluster()?.orders().await?.into()),
         Query::FollowedLease(pool) => Fact::FollowedLease(cluster()?.followed_lease(pool).await?),
         Query::FollowsLabel(pool) => Fact::FollowsLabel(cluster()?.link(pool).await?),

@@ -3,10 +3,9 @@
 use crate::base::bounded::read_limited;
 use std::{
     fs,
-    fs::{File, Permissions},
+    fs::File,
     io,
     io::Write,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -56,7 +55,8 @@ fn replace_with_mode(path: &Path, contents: &str, durability: Durability, mode: 
     let write = || {
         fs::create_dir_all(directory)?;
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        #[cfg(unix)]
+        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
         file.as_file_mut().write_all(contents.as_bytes())?;
         if durability == Durability::Synced {
             file.as_file().sync_all()?;

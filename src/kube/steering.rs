@@ -7,7 +7,7 @@ use super::{
     watch::{Expected, Mirror, Span},
     wire,
 };
-use crate::rollout::{cluster::Labels, names::Pool, pool::Orders};
+use crate::rollout::{cluster::Labels, names::Pool, policy::Published, pool::Orders};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 use tokio::sync::Notify;
@@ -102,5 +102,17 @@ impl Cluster {
             (expected, Span::Long),
             changed,
         )
+    }
+}
+
+impl StoredPolicy {
+    /// `judge_text` says whether a host can run with it.
+    pub fn judge(&self, judge_text: impl FnOnce(&[u8]) -> Published) -> Published {
+        match self {
+            Self::Absent => Published::Absent,
+            Self::Forbidden => Published::Forbidden,
+            Self::WithoutKey => Published::Mistaken(format!("its ConfigMap has no key {POLICY_KEY}")),
+            Self::Found(bytes) => judge_text(bytes),
+        }
     }
 }

@@ -3,7 +3,7 @@
 # against a real API server. There is no kubelet, so this script plays its part. Each group gets a fresh guest.
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
-[[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools
+[[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools gpg:gnupg gpg-agent:gnupg
 [[ -n ${LAB_IMAGE:-} ]] || need mmdebstrap:mmdebstrap ssh-keygen:openssh-client
 [[ -n ${LAB_IMAGE:-} || $EUID != 0 ]] || LAB_SID_IMAGE=$("$here/image.sh" sid)
 . "$here/groups/ansible.sh"
@@ -128,6 +128,7 @@ comes_back() {
 . "$here/groups/back.sh"
 . "$here/groups/evidence.sh"
 . "$here/groups/zypper.sh"
+. "$here/groups/repositories.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -1,6 +1,8 @@
 //! `plan` and `run --dry-run`. Evictions are asked for as dry runs, and nothing else is written at all.
 
 mod pods;
+#[cfg(target_os = "linux")]
+mod rehearsal;
 
 use super::{
     Exit, Failure, Outcome,
@@ -10,26 +12,20 @@ use super::{
 };
 use crate::{
     cli::steer::stop_of,
-    daemon::forecast::{Forecast, forecast},
-    host::{Host, instance::Instance, store::Store},
     kube::cluster::Cluster,
     report::{
         details::Details,
         hints::about_node,
         node::PENDING,
         pool::{NodeView, PoolView},
-        rounds::{RoundView, VersionView, versions_of},
-        status::Status,
+        rounds::{RoundView, VersionView},
     },
     rollout::{
         cluster::Node,
         names::NodeName,
         node::{Phase, Way},
-        source::{Offer, Withheld},
         status::Wait,
-        target::{Kind, Target},
     },
-    update::{Advice, Finding, Source},
 };
 use pods::{DarkWorkload, PodPlan};
 use serde::Serialize;
@@ -77,6 +73,7 @@ pub async fn run(context: &Context, named: Option<NodeName>, format: Format) -> 
             plan.observe(cluster, &node).await?;
         }
     }
+    #[cfg(target_os = "linux")]
     if cluster.as_ref().is_none_or(|cluster| cluster.node == plan.node) {
         plan.rehearse(context, cluster.as_ref()).await?;
     }
@@ -113,52 +110,6 @@ impl Plan {
         self.blocked |= stop.is_some();
         self.pending = node.annotations.get(PENDING).cloned();
         self.forecast = stop;
-        Ok(())
-    }
-
-    async fn rehearse(&mut self, context: &Context, cluster: Option<&Cluster>) -> Result<(), Failure> {
-        let (host, config) = (Host::new(context.places().clone()), &context.config);
-        let source = Source::new(host.clone(), &config.update, None);
-        let detail = |(Advice::Note(detail) | Advice::Warning { detail, .. } | Advice::Fault { detail, .. })| detail;
-        self.rollback = source.way_back_advice(&config.policy).await.into_iter().map(detail).collect();
-        self.next_boot = source.boot_advice().await.into_iter().map(detail).collect();
-        let state = Store::new(&host.places).peek().ok().flatten();
-        let has_run = state.is_some() || Instance::is_running(&host.places);
-        let remembered = state.and_then(|state| Some(state.pending?.target));
-        let Finding { offer, choice, .. } =
-            if has_run { source.peek().await } else { source.preview().await }.unwrap_or_default();
-        let pending = remembered.or(offer.targets().first().cloned());
-        self.pending = pending
-            .as_ref()
-            .map(|target| target.label.clone())
-            .or_else(|| Some(Status::read(&host.places)?.pending?.target));
-        let list = choice.list.as_ref().filter(|list| pending.as_ref().is_some_and(|target| target.id == *list.id()));
-        self.versions = list.map(versions_of).unwrap_or_default();
-        self.live = pending.as_ref().is_some_and(|target| !target.drains());
-        let is_known = pending.is_some();
-        let target = pending.unwrap_or_else(|| Target::new(Kind::Trigger, "rehearsal", "an update"));
-        let offer = match offer {
-            // What was discarded is staged again once its ban is lifted.
-            Offer::Withheld(_, ref why) if *why != Withheld::Discarded => offer,
-            Offer::Withheld(..) | Offer::Known(_) | Offer::Staging | Offer::Unknown => Offer::Known(vec![target]),
-        };
-        let finding = Finding { offer, choice, ..Finding::default() };
-        let result = forecast(&host, config, &context.origin, &source, cluster, finding).await;
-        if let Ok((_, Some(foreseen))) = &result
-            && is_known
-        {
-            (self.way, self.no_kexec) = (Some(foreseen.way), foreseen.obstacle.clone());
-        }
-        self.blocked |= matches!(result, Ok((Forecast::Waits(_), _)) | Err(_));
-        self.forecast = Some(match result.map(|(forecast, _)| forecast) {
-            Ok(Forecast::Starts) if config.policy.has_gates => {
-                "it would start now if its gates, which were not run, are open".into()
-            }
-            Ok(Forecast::Starts) => "it would start now".into(),
-            Ok(Forecast::UnderWay(phase)) => format!("it is already {phase}"),
-            Ok(Forecast::Waits(wait)) => format!("it would wait for {wait}"),
-            Err(problem) => format!("it could not start: {problem}"),
-        });
         Ok(())
     }
 

@@ -6,12 +6,18 @@ mod host;
 mod kured;
 mod steering;
 
-use super::{
-    Exit, Outcome,
-    context::Context,
-    output::{self, Format, Tone, paint},
+use crate::{
+    cli::{
+        Exit, Outcome,
+        context::Context,
+        output,
+        output::{Format, Tone, paint},
+    },
+    config::Origin,
+    kube::error::Error,
+    report::status::Status,
+    rollout::text::one_line,
 };
-use crate::{config::Origin, kube::error::Error, report::status::Status, rollout::text::one_line};
 use serde::Serialize;
 
 const APPLY: &str = "as a cluster admin, run `host-upgrader manifest | kubectl apply -f -`";

@@ -1,14 +1,14 @@
 //! `withdraw`: what removing the package runs, so that no cordon or slot outlives the daemon unannounced.
 
-use super::{
-    Exit, Failure, Outcome,
-    context::Context,
-    done, output, sole_instance,
-    steer::{change_record, without_conflict},
-};
+use super::sole_instance;
 use crate::{
     base::settings::Access,
-    cli::steer::return_strays,
+    cli::{
+        Exit, Failure, Outcome,
+        context::Context,
+        done, output,
+        steer::{change_record, return_strays, without_conflict},
+    },
     host::{Host, store::Store},
     kube::cluster::{Cluster, Effect},
     report::{lifecycle, node},

@@ -3,7 +3,6 @@
 use super::Examination;
 use crate::{
     cli::{context::Context, rings::chain},
-    daemon::judge,
     kube::{cluster::Cluster, error::Error},
     report::{followed_nodes, pool::PoolView},
     rollout::{
@@ -15,7 +14,7 @@ use crate::{
 
 impl Examination {
     pub(super) async fn examine_steering(&mut self, context: &Context, cluster: &Cluster) -> Result<(), Error> {
-        match judge(&cluster.policy().await?, &context.origin, &context.config) {
+        match cluster.policy().await?.judge(|bytes| context.origin.judge(&context.config, bytes)) {
             Published::Absent => self.ok("policy", "the pool has none"),
             Published::Good(text) => self.ok("policy", policy_id(&text)),
             Published::Mistaken(mistake) => self.fault("policy", mistake, "fix it with `host-upgrader policy set`"),

@@ -1,7 +1,7 @@
 //! What `run --once --json` prints, so that Ansible can tell whether anything has changed.
 
-use super::output;
 use crate::{
+    cli::output,
     daemon::Ending,
     host::{places::Places, store::Store},
     report::status::Status,
