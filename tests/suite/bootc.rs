@@ -34,9 +34,10 @@ fn a_pool_takes_an_image_and_an_admin_takes_it_back() {
     hosts.iter().for_each(|host| assert_eq!(runs(host.finishes(1)), "2"));
     lab.shows(&["status"], "3 of 3 up to date");
     lab.admin(&["revert", "--reason", "slow", "--yes"]).expect(0, "");
-    hosts.iter().for_each(|host| assert_eq!(runs(host.finishes(2)), "1"));
-    hosts[0].run(&["check"]);
-    hosts[0].waits_for("revert");
+    for host in &hosts {
+        eventually("its way back", || host.history().len() == 2);
+        assert_eq!(runs(host.waits_for("an admin has reverted 2")), "1");
+    }
     hosts[0].write("bootc/registry", "3\n");
     hosts[0].run(&["check"]);
     assert_eq!(runs(hosts[0].finishes(3)), "3");
@@ -60,7 +61,7 @@ fn an_image_that_does_not_boot_stops_at_its_first_node() {
     let lab = Lab::new();
     let [first, second] = lab.hosts::<2>(SOURCE).map(with_bootc);
     first.write("bootc/broken-2", "");
-    assert_eq!(first.start().finishes(1).history()[0]["result"], "fell-back");
+    assert_eq!(first.start().waits_for("2 failed on").history()[0]["result"], "fell-back");
     second.start().waits_for(&format!("failed on {}", first.name)).has_not_rebooted();
 }
 
@@ -70,10 +71,8 @@ fn an_admins_own_switch_and_rollback_stand() {
     bootc(&host, &["switch", "7"]);
     assert_eq!(runs(host.start().finishes(1)), "7");
     bootc(&host, &["rollback"]);
-    assert_eq!(runs(host.finishes(2)), "1");
-    host.run(&["check"]);
-    eventually("the check", || host.root.join("bootc/locked").exists());
-    host.waits_for("rolled back");
+    assert_eq!(runs(host.waits_for("rolled back from 7")), "1");
+    assert!(host.root.join("bootc/locked").exists());
     assert_eq!(host.reboots().len(), 2);
 }
 

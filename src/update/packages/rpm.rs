@@ -36,6 +36,11 @@ again() {
   [ -z "$files" ] || rpm "$1" --verbose --replacepkgs --replacefiles $files
 }
 again --upgrade "$3"; again --install "$2""#;
+/// dnf 4 and zypper can exit 0 although a package's script has failed after its files were installed.
+const WATCH_SCRIPTS: &str = r#"log=$1; shift; { "$@" 2>&1 && echo 'it has finished'; } | tee "$log"
+grep -q '^it has finished' "$log"
+! grep -Eiq -e 'error in %?(post|postin|post-install|posttrans|post-transaction) scriptlet' \
+  -e '%post(trans)?\(.*\) scriptlet failed' -e 'lua script failed: .string "%post(trans)?\(' "$log""#;
 /// What is installed beside its other versions, by default.
 const SIDE_BY_SIDE: &str =
     "kernel installonlypkg(kernel) installonlypkg(kernel-module) installonlypkg(vm) multiversion(kernel)";
@@ -67,6 +72,10 @@ fn with_arguments(steps: &str, Restore { files, removes, .. }: &Restore) -> Vec<
 }
 
 impl Rpm<'_> {
+    pub fn watching_scripts(&self, install: Vec<String>) -> Vec<String> {
+        [script(WATCH_SCRIPTS, &[&self.0.scratch("install-log")]), install].concat()
+    }
+
     pub async fn inventory(&self) -> Result<Inventory, Error> {
         let format = "%{NAME} %{VERSION}-%{RELEASE}\\t\\t%{NAME} %{ARCH} %|EPOCH?{%{EPOCH}:}|%{VERSION}-%{RELEASE}\\t%{SOURCERPM}\\n";
         let command = ["rpm", "-qa", "--queryformat", format].map(Into::into).into();

@@ -11,7 +11,7 @@ use super::{
     kept,
     manager::Purpose,
     rpm,
-    tools::{Tools, incomplete, script, words},
+    tools::{Tools, incomplete, words},
 };
 use crate::{
     base::settings::Scope,
@@ -29,10 +29,6 @@ use std::{
 
 const UPDATES_EXIST: Exit = Exit::Code(100);
 const QUERY_FORMAT: &str = "=> %{name} %{arch} %{evr}\\n";
-
-/// dnf 4 exits 0 although a package's script has failed after its files were installed.
-const WATCH_SCRIPTS: &str = r#"log=$1; shift; { "$@" 2>&1 && echo 'dnf has finished'; } | tee "$log"
-    grep -q '^dnf has finished' "$log"; ! grep -Eiq 'error in %?(post|postin|post-install|posttrans|post-transaction) scriptlet' "$log""#;
 
 pub const COPY_VIEW: &str = r#"link "$2/dnf" "$1/dnf""#;
 
@@ -160,8 +156,7 @@ impl Dnf<'_> {
         // RHEL sets `best`, under which one update that needs an excluded package fails them all.
         let command =
             [self.cached(&plan.view, &format!("--setopt=best=False {request}")), plan.arguments.clone()].concat();
-        let wrapper = (purpose == Purpose::Install).then(|| script(WATCH_SCRIPTS, &[&self.0.scratch("install-log")]));
-        [wrapper.unwrap_or_default(), command].concat()
+        if purpose == Purpose::Install { rpm::Rpm(self.0).watching_scripts(command) } else { command }
     }
 
     fn advisory_list(&self) -> &'static str {

@@ -89,7 +89,8 @@ impl Zypper<'_> {
             Purpose::Install => "install",
         };
         let options = format!("{request} --no-recommends --no-force-resolution --");
-        [script(TAKE_AS_DONE, &[]), self.cached(&plan.view, &options, plan.arguments.clone())].concat()
+        let command = [script(TAKE_AS_DONE, &[]), self.cached(&plan.view, &options, plan.arguments.clone())].concat();
+        if purpose == Purpose::Install { rpm::Rpm(self.0).watching_scripts(command) } else { command }
     }
 
     /// `None` if zypper finds no way to install these.
