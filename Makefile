@@ -7,7 +7,7 @@ LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 # For the searches.
 OPTIMISED = $(foreach setting,opt-level=2 debug-assertions=false overflow-checks=true,--config profile.test.package.host-upgrader.$(setting))
 
-.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-cluster test-updaters chaos prove mutations bench fuzz
+.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-systems test-arm test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -56,6 +56,14 @@ test-packages: own-packages
 
 test-boots: own-packages
 	for group in $(or $(T),grub grub-secure-boot grub-ubuntu grub-bls grub-rhel8 grub-osbuild systemd-boot kexec kexec-secure-boot evidence); do tests/guests/test-packages.sh $$group || exit; done
+
+test-systems: own-packages
+	tests/guests/test-packages.sh debian11
+	tests/guests/test-packages.sh selinux
+
+test-arm: packages
+	bash -c '. packaging/tools.sh && need qemu-aarch64:qemu-user /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1:libc6-arm64-cross'
+	$(SUITE) -- --ignored arm::an
 
 test-cluster: own-packages
 	tests/guests/test-cluster.sh

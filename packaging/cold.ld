@@ -3,16 +3,16 @@
 SECTIONS {
   .text.cold : {
     /* These do run, and would match below. */
-    *(.text._ZN13host_upgrader3cli8dispatch* .text._ZN13host_upgrader3cli9arguments* .text._ZN13host_upgrader3cli13sole_instance*)
+    *(.text._ZN13host_upgrader3cli8dispatch* .text._ZN13host_upgrader3cli9arguments* .text._ZN13host_upgrader3cli4node5serve*)
     *(.text._ZN13host_upgrader6update8packages6kernel*)
 
     *(.text._ZN4core5slice4sort6stable5drift4sort* .text._ZN4core5slice4sort6stable9quicksort*)
     *(.text._ZN13host_upgrader3cli*)
     *(.text._ZN13host_upgrader6report4pool* .text._ZN13host_upgrader6report5fleet* .text._ZN13host_upgrader6report6finish*)
     *(.text._ZN13clap_complete* .text._ZN11clap_mangen* .text._ZN3csv* .text._ZN17annotate_snippets* .text.*backtrace_rs*)
-    *(.text._ZN13host_upgrader7rollout7machine8draining* .text._ZN13host_upgrader7rollout7machine9verifying*)
+    *(.text._ZN13host_upgrader7rollout7machine4turn* .text._ZN13host_upgrader6report5fixes*)
     /* A host uses one source. */
-    *(.text._ZN13host_upgrader6update6ostree*)
-    *(.text._ZN13host_upgrader6update8packages*)
+    *(.text._ZN13host_upgrader6update5image6ostree* .text._ZN13host_upgrader6update5image5bootc*)
+    *(.text._ZN13host_upgrader6update8packages* .text._ZN13host_upgrader6update4boot* .text._ZN9roxmltree*)
   }
 } INSERT AFTER .text;

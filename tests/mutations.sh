@@ -18,7 +18,7 @@ mutate() {
   text=$(<"src/$3")
   [[ $text == *"$4"* ]] || { echo "$1: src/$3 no longer has: $4" >&2 && exit 1; }
   [[ $chosen == '  ' || $chosen == *" $1 "* ]] || return 0
-  [[ $2 == rollout::* || $2 == update::* ]] || target=(--test suite)
+  [[ $2 == rollout::* || $2 == update::* || $2 == report::fixes* ]] || target=(--test suite)
   rm -rf "$copy"/{src,tests}
   cp -r Cargo.toml Cargo.lock src config docs tests "$copy"
   printf '%s\n' "${text/"$4"/"$5"}" >"$copy/src/$3"
@@ -147,24 +147,24 @@ mutate server-clock faults::a_wrong_clock kube/server_clock.rs 'wall.min(latest)
 mutate spare-configuration faults::a_typo_forbids daemon/spare_config.rs '&config.copy.0' '&config.copy.0[..0]'
 mutate stale-fault faults::a_passing daemon/mod.rs '        self.inputs.read_fault = None;' ''
 mutate merge-order steering::the_plugin kube/kubeconfig.rs 'self.0.iter().find_map(|(_, document)| given(' 'self.0.iter().skip(1).find_map(|(_, document)| given('
-mutate unreadable-mark mixed_releases::withdrawing cli/withdraw.rs '!mark.is_ok_and(is_only_draining)' 'mark.is_ok_and(|mark| !is_only_draining(mark))'
+mutate unreadable-mark mixed_releases::withdrawing cli/node/withdraw.rs '!mark.is_ok_and(is_only_draining)' 'mark.is_ok_and(|mark| !is_only_draining(mark))'
 mutate locked-staging $ostree::a_release_stays update/image/ostree/staging.rs '("lock-finalization", true.into())' '("lock-finalization", "true".into())'
 mutate rejected-release $ostree::a_rejected_release_is update/image/ostree/staging.rs 'failure.is_some() || self.must_skip' 'self.must_skip'
 mutate unseen-rejection sources::a_daemon_that_dies update/image/ostree/notes.rs 'before != name(Some(locked))' 'before == "?"'
 mutate admins-change $ostree::an_admins_change update/image/ostree/staging.rs 'if !check.banned.contains(&next.id) => None' 'if false => None'
-mutate admins-rollback $ostree::an_admins_rollback update/image/ostree/staging.rs 'sysroot.has_left(release) &&' 'false &&'
+mutate admins-rollback $ostree::an_admins_rollback update/image/ostree/staging.rs 'sysroot.has_left(&target.id), check' 'false, check'
 mutate same-release $ostree::a_change_that_fails update/image/ostree/sysroot.rs 'if deployment.release() == self.booted().release() {' 'if false {'
 mutate derived-image $graph::a_derived update/image/ostree/graph.rs 'Some(image.repository.as_str()) == self.nodes[position].repository()' 'true'
 mutate overwritten $engine::an_overwritten update/image/engine/partition.rs 'self.overwritten.exists() || self.is_set_aside() || self.has_unfinished_download()' 'false'
 mutate young-boot $engine::no_check $machine/idle/checking.rs '!self.has_uptime(self.identity.source.earliest_check)' 'false'
-mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs ' || matches!(self.update, Update::Kernel | Update::Reboot)' ''
+mutate stuck-trigger sources::a_trigger_that_survives rollout/target.rs ' || matches!(self.update, Update::Kernel | Update::Reboot | Update::Restart)' ''
 mutate storage-last drain::rook rollout/node/drain.rs 'chosen(&self.last)' 'false'
 mutate staged-mount drain::a_volume_that_is_staged host/mounts.rs 'driver != "pv"' 'driver == "pv"'
 mutate partial-answer health::a_partial daemon/gates.rs 'reply.warnings.first()' 'reply.warnings.get(1)'
 mutate kept-release $ostree::a_release_in_its_soak update/image/ostree/staging.rs 'if kept.is_some() {' 'if false {'
 mutate stalled-status client::a_status_write daemon/reporter.rs 'self.outage_since.get_or_insert(asked);' ''
 mutate start-of-wait client::a_wait_keeps daemon/reporter.rs 'if wait.is_some_and(Wait::is_outage) {' 'if false {'
-mutate newer-state commands::withdrawing_leaves cli/withdraw.rs 'if turn.is_some() {' 'if true {'
+mutate newer-state commands::withdrawing_leaves cli/node/withdraw.rs 'if turn.is_some() {' 'if true {'
 mutate file-limit limits::a_state_file base/bounded.rs 'bytes.len() as u64 > limit' 'false'
 mutate reply-limit limits::a_gate base/bounded.rs 'body.len() + chunk.len() > limit' 'false'
 mutate call-everyone rollout::tests::bell rollout/pool/bell.rs 'new < old' 'new > old'
@@ -188,6 +188,14 @@ mutate stale-alias update::boot::needs update/boot/modules.rs 'self.path(module)
 mutate catch-up-pods rollout::tests::new_nodes $view/window.rs '== Treatment::Stay' '<= Treatment::Stay'
 mutate catch-up-first rollout::tests::new_nodes $view/window.rs '&& self.is_proven_for_this_node(target)?' ''
 mutate restart-one-shot rollout::round::restarts rollout/round/restarts.rs 'service.is_one_shot || ' ''
+mutate lost-routes rollout::tests::restarts::a_later_node $turn/installing.rs 'it.id == TargetId::of_lost_routes()' 'it.id == TargetId::of_restart()'
+mutate restart-proof rollout::tests::restarts::a_restart_that rollout/pool/proofs.rs 'Update::Restart && !booted' 'Update::Restart && booted'
+mutate kexec-first rollout::tests::kexec::only_the_first $view/way.rs 'if record.is_first(me) || work.update == Update::Kernel && !is_booted' 'if false'
+mutate kexec-kind rollout::tests::kexec::a_host_that_seems $turn/kexec.rs 'let Kexec::Chosen(machine) = &turn.kexec else { return Ok(()) };' 'let (true, machine) = (turn.kexec.is_chosen(), &self.machine_kind(self.node()?)) else { return Ok(()) };'
+mutate kexec-unload rollout::tests::kexec::a_turn_that_stops $turn/kexec.rs 'let _: JobResult = self.run_job(Job::UnloadKernel)?;' ''
+mutate kubelet-limit rollout::tests::kubelet $view/kubelet.rs 'versions.into_iter().min()' 'versions.into_iter().max()'
+mutate fix-in-doubt report::fixes::tests::a_node_that_cannot report/fixes/census.rs ' && self.in_doubt(fix).next().is_none()' ''
+mutate withdrawn-image bootc::an_image_whose_tag update/image/bootc/mod.rs '!self.is_noted(WITHDRAWN, locked)' 'locked.is(locked.release())'
 mutate earlier-health $evidence::health_from rollout/observe/memory.rs 'self.gates, self.watch) = Default' 'self.gates, self.turn) = Default'
 mutate soak-verdict $evidence::a_first_node_that rollout/pool/soak.rs 'Some(SoakEnd::AtVerdict(soak))' 'Some(SoakEnd::At(soak.due))'
 mutate soak-restart $evidence::one_crash rollout/node/watch.rs 'round.healthy_for = Duration::ZERO;' ''

@@ -52,6 +52,7 @@ impl Daemon {
         let pending = |target: &Target, since| Pending {
             target: target.label.clone(),
             since,
+            found: self.state.pending.as_ref().filter(|it| it.target == *target).and_then(|it| it.found),
             needs_reboot: target.takes_host_down() && !is_unstaged(target),
             drains: target.drains(),
         };

@@ -43,6 +43,8 @@ pub struct Details {
     pub failing_since: Option<Timestamp>,
     pub phase_since: Timestamp,
     pub pending_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release_found: Option<Timestamp>,
     pub pending_drains: bool,
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -173,6 +175,7 @@ impl Details {
             failing_since: status.failing_since.map(|since| was_failing.unwrap_or(whole_seconds(since))),
             phase_since: if is_idle { Timestamp::default() } else { whole_seconds(status.phase_since) },
             pending_since: status.pending.as_ref().map(|pending| whole_seconds(pending.since)),
+            release_found: status.pending.as_ref().and_then(|pending| pending.found).map(whole_seconds),
             pending_drains: status.pending.as_ref().is_some_and(|pending| pending.drains),
             source: status.source.clone(),
             machine_kind: status.machine_kind.clone(),

@@ -155,6 +155,9 @@ pub struct Pending {
     pub target: String,
     pub since: Timestamp,
     pub needs_reboot: bool,
+    /// When an OS version was first seen. `since` may be that of the one before it.
+    #[serde(skip)]
+    pub found: Option<Timestamp>,
     /// False for packages that are installed under running pods.
     #[serde(default)]
     pub drains: bool,

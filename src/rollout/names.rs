@@ -87,6 +87,11 @@ impl TargetId {
         Self(format!("{}restart", Self::REBOOT))
     }
 
+    /// The reboot that brings back the routes which a restart has removed.
+    pub fn of_lost_routes() -> Self {
+        Self::of_reboot("routes that a restart may have removed")
+    }
+
     /// Stands for a round of updates that have no version.
     pub fn without_version() -> Self {
         Self::of_reboot("")

@@ -88,7 +88,7 @@ pub struct Source {
 enum Backend {
     Image(ImageSource),
     Packages(Box<packages::Packages>),
-    Sentinel(sentinel::Sentinel),
+    Sentinel(Box<sentinel::Sentinel>),
 }
 
 fn choose(settings: &UpdateSettings, places: &Places) -> SourceName {
@@ -116,7 +116,7 @@ impl Source {
             SourceName::Apt => packages(Program::Apt),
             SourceName::Dnf => packages(Program::Dnf),
             SourceName::Zypper => packages(Program::Zypper),
-            SourceName::Sentinel => Backend::Sentinel(sentinel::Sentinel::new(host.clone(), settings)),
+            SourceName::Sentinel => Backend::Sentinel(sentinel::Sentinel::new(host.clone(), settings).into()),
         };
         Self { host, name, backend, lookout: Default::default() }
     }

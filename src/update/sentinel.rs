@@ -51,7 +51,12 @@ impl Sentinel {
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
-        let Some(command) = &self.command else { return file_trigger(&self.files).map(Finding::of) };
+        let Some(command) = &self.command else {
+            return Ok(match file_trigger(&self.files)? {
+                None => self.snapshots.left_behind().await.map_or(Finding::of([]), Into::into),
+                trigger => Finding::of(trigger),
+            });
+        };
         let _alone = self.running.lock().await;
         let ended = self.host.systemd.run(&Program::shell("sentinel", command, MINUTE)).await;
         let ended = ended.map_err(|error| format!("update.sentinel-command could not run: {error}"))?;

@@ -6,7 +6,12 @@ use super::{
 };
 use crate::{
     host::{Host, systemd::Program},
-    rollout::{names::TargetId, source::Running, time::MINUTE},
+    rollout::{
+        names::TargetId,
+        source::{Offer, Running, Withheld},
+        target::{Kind, Target},
+        time::MINUTE,
+    },
 };
 use tokio::sync::Mutex;
 
@@ -39,13 +44,22 @@ impl Snapshots {
         snapshot_in(&self.host.systemd.run(&program).await.ok()?.output)
     }
 
+    /// For when no sentinel asks for a reboot. It has gone with a boot that fell back.
+    pub async fn left_behind(&self) -> Option<Offer> {
+        let next = self.add_to(Running::default()).await.next_deployment?;
+        let text =
+            "the default snapshot is not the one that runs; reboot this node, or run `transactional-update rollback`";
+        let target = Target::new(Kind::Trigger, next.to_string(), "its default snapshot");
+        Some(Offer::Withheld(target, Withheld::Doubtful(text.into())))
+    }
+
     /// Where btrfs does not answer, the reboot is one like any other.
     pub async fn add_to(&self, running: Running) -> Running {
         if HostKind::of(&self.host.places) != HostKind::Transactional {
             return running;
         }
         let deployment = self.booted();
-        let next_deployment = self.default().await.filter(|default| Some(default) != deployment.as_ref());
+        let next_deployment = self.default().await.filter(|default| deployment.iter().any(|booted| booted != default));
         Running { deployment, next_deployment, ..running }
     }
 }

@@ -1,16 +1,20 @@
 #!/usr/bin/env bash
-# image.sh [bookworm|sid]: builds a Debian root for guests to boot from, once, and prints its directory.
+# image.sh [bookworm|selinux|bullseye|sid]: builds a Debian root for guests to boot from, once, and prints its directory.
 set -euo pipefail
 
-suite=${1:-bookworm}
+name=${1:-bookworm}
+suite=${name/selinux/bookworm}
 packages=systemd-sysv,dbus,iproute2,procps,openssh-server,tzdata,curl,jq,busybox-static,rpm,createrepo-c
 if [[ $suite == sid ]]; then
   packages+=,apt-utils,dnf5,ostree,ostree-boot,bubblewrap,skopeo,docker-registry
+elif [[ $suite == bullseye ]]; then
+  packages+=,apt-utils,unattended-upgrades,needrestart
 else
   packages+=,udev,kmod,iptables,man-db,unattended-upgrades,needrestart,apt-utils,dnf,dnf-plugins-core
   packages+=,linux-image-cloud-amd64,tiny-initramfs,containerd,runc,containernetworking-plugins
 fi
-image=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/$suite-$(sha256sum <"$0" | cut -c 1-12)
+[[ $name != selinux ]] || packages+=,selinux-policy-default,policycoreutils
+image=${XDG_CACHE_HOME:-$HOME/.cache}/host-upgrader/$name-$(sha256sum <"$0" | cut -c 1-12)
 root=$image/root
 echo "$image"
 [[ ! -e $image/done ]] || exit 0
@@ -18,7 +22,7 @@ exec >&2
 
 put() { install -D -m "${2:-644}" /dev/stdin "$root$1"; }
 
-echo "Building the guest image of Debian $suite"
+echo "Building the guest image $name"
 rm -rf --one-file-system "${image%-*}"-*
 mkdir -p "$image"
 ssh-keygen -q -t ed25519 -N '' -C lab -f "$image/key"
@@ -52,8 +56,8 @@ UNIT
 systemctl --quiet --root="$root" enable lab-network.service
 systemctl --quiet --root="$root" mask apt-daily.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
   fstrim.timer man-db.timer getty@tty1.service getty-static.service serial-getty@ttyS0.service
-if [[ $suite == sid ]]; then
-  systemctl --quiet --root="$root" disable docker-registry.service
+if [[ $suite != bookworm ]]; then
+  [[ $suite != sid ]] || systemctl --quiet --root="$root" disable docker-registry.service
   touch "$image/done"
   exit
 fi

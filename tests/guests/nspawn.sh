@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # nspawn.sh NUMBER DIRECTORY ADDRESS: runs one guest, through its reboots, until it is told to end.
-# GUEST_DISK, such as 256M, limits what it can write.
+# GUEST_DISK, such as 256M, limits what it can write. GUEST_FIRMWARE is the seconds that it stays off in a reboot.
 set -euo pipefail
 
 mount -t tmpfs tmpfs /run
@@ -26,4 +26,6 @@ while true; do
   status=0
   wait $! || status=$?
   ((status == 133)) || exit "$status"
+  sleep "${GUEST_FIRMWARE:-0}" &
+  wait $!
 done

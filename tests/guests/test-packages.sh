@@ -15,17 +15,23 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (deb|apt-undo|apt-back)\  ]] || LAB_EXTRAS=$("$here/extras.sh" "$("$here/image.sh")" dpkg-repack)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ ((grub|kexec)[a-z0-9-]*|systemd-boot)\  ]] || LAB_BOOT_EXTRAS=$(fetch_boot_extras)
 [[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ grub-(bls|rhel8|osbuild)\  ]] || LAB_NEW_GRUB=$(fetch_new_grub)
-[[ -n ${LAB_IMAGE:-} || " $* " != *' evidence '* ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
+[[ -n ${LAB_IMAGE:-} || ! " $* " =~ \ (evidence|selinux)\  ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
 [[ -n ${LAB_IMAGE:-} || " $* " != *' zypper'* ]] || LAB_ZYPPER=$("$here/extras.sh" "$("$here/image.sh")" zypper)
-export LAB_ZYPPER LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
+[[ -n ${LAB_IMAGE:-} || " $* " != *' debian11 '* ]] || LAB_OLD_IMAGE=$("$here/image.sh" bullseye)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' selinux '* ]] || LAB_SELINUX_IMAGE=$("$here/image.sh" selinux)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' libssl '* ]] || LAB_LIBSSL=$("$here/extras.sh" "$("$here/image.sh")" libssl3)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' libssl '* ]] || LAB_RELEASED=${LAB_RELEASED:-$("$project/tests/released.sh")}
+export LAB_OLD_IMAGE LAB_SELINUX_IMAGE LAB_LIBSSL LAB_RELEASED LAB_ZYPPER LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.
 if (($# == 0)); then
   # The first fetches what all of them need.
   "$0" artifacts deb
+  "$here/extras.sh" "$("$here/image.sh")" zypper >/dev/null
   # What a group says of its failure comes last, so that it is not lost among the lines of the others.
   failures=$(mktemp -d)
   # shellcheck disable=SC2016
-  printf '%s\n' {dnf,dnf5,apt}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt disk sysext ansible |
+  printf '%s\n' {dnf,dnf5,apt,zypper}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt zypper \
+    repositories disk sysext ansible |
     xargs --max-procs 3 --max-args 1 bash -c '"$0" "$2" 2>"$1/$2" && rm "$1/$2" && echo "$2 took $SECONDS s"' "$0" "$failures" || true
   find "$failures" -type f -exec cat {} \; -printf 'FAILED: %f\n' >&2
   exec rmdir "$failures"
@@ -129,6 +135,8 @@ comes_back() {
 . "$here/groups/evidence.sh"
 . "$here/groups/zypper.sh"
 . "$here/groups/repositories.sh"
+. "$here/groups/systems.sh"
+. "$here/groups/libssl.sh"
 
 start_control_plane serviceaccount,disruption
 register bystander

@@ -241,7 +241,10 @@ fn report_of_5000() {
         json!({ "metadata": metadata, "status": model["status"] })
     };
     create_all(&lab, "/api/v1/nodes", (1..5000).map(node));
-    for command in [&["report"][..], &["report", "--json"], &["report", "--csv"], &["report", "--html"], &["status"]] {
+    let formats = ["", "--json", "--csv", "--html"];
+    let reports = ["", "--since 400d"].map(|since| formats.map(|format| format!("report {since} {format}")));
+    for command in reports.iter().flatten().map(String::as_str).chain(["status"]) {
+        let command = &command.split_whitespace().collect::<Vec<_>>();
         let (log, started) = (lab.plane.file(&command.concat()), Instant::now());
         let (mut process, mut peak) = (Process::spawn(lab.admin_command(command), &log), 0.0);
         while process.is_running() {
@@ -249,7 +252,7 @@ fn report_of_5000() {
             pause(0.02);
         }
         let printed = std::fs::read_to_string(log).unwrap();
-        assert!(printed.contains("5000") || printed.lines().count() > 5000, "{printed:.300}");
+        assert!(["5000", "5,000", "4900"].iter().any(|it| printed.contains(it)) || printed.lines().count() > 5000, "{printed:.300}");
         println!(
             "\n{command:?} of 5,000 Nodes: {:.1} s, {peak:.0} MiB, {} MB printed",
             started.elapsed().as_secs_f64(),

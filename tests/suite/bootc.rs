@@ -94,3 +94,22 @@ fn a_bootc_that_fails_or_answers_nonsense_is_named_and_changes_nothing() {
         assert!(!host.root.join("bootc/staged").exists());
     }
 }
+
+#[test]
+fn an_image_whose_tag_has_gone_back_is_no_longer_pending() {
+    let host = alone(&window_in(6));
+    host.start().waits_for("the window").write("bootc/registry", "1\n");
+    host.run(&["check"]);
+    assert_eq!(host.becomes_idle().status()["verdict"], "current");
+    assert!(host.root.join("bootc/locked").exists());
+}
+
+#[test]
+fn an_image_is_locked_again_after_a_reboot_that_was_refused() {
+    let host = alone("drain.retry-after = '1h'");
+    host.set(|machine| machine.logind = machine::Logind::Refuses).start().waits_for("its next try");
+    assert!(!host.root.join("bootc/locked").exists());
+    host.reload(&format!("{SOURCE}update.ban = ['2']"));
+    host.run(&["check"]);
+    eventually("the lock", || host.root.join("bootc/locked").exists());
+}

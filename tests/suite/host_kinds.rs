@@ -134,7 +134,8 @@ fn a_transactional_host_that_boots_its_old_snapshot_has_failed() {
         };
         mount(4);
         host.write("stand-ins/btrfs", "echo 'ID 270 gen 31 top level 266 path @/.snapshots/5/snapshot'");
-        host.set(|machine| machine.stays_down = true).start().becomes_idle().write("run/reboot-needed", "reboot");
+        host.set(|machine| machine.stays_down = true).start().waits_for("default snapshot is not the one that runs");
+        host.write("run/reboot-needed", "reboot");
         eventually("its reboot", || host.lock().is_down);
         mount(booted);
         comes_up(&host);

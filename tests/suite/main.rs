@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod applications;
+mod arm;
 mod audit;
 mod bench;
 mod bench_pools;

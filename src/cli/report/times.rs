@@ -52,7 +52,8 @@ impl Times {
         let start = now.checked_sub(question.since.unwrap_or(USUAL_DAYS * DAY)).unwrap_or(Timestamp::MIN);
         let period = Period { start, now, within: question.within };
         let is_meant = |row: &FixRow| match &question.fix {
-            Some(Fix::Cve(id)) => row.cve == Some(*id),
+            // An open update without ids may be the one.
+            Some(Fix::Cve(id)) => row.cve.map_or(row.fixed.is_none(), |cve| cve == *id),
             Some(Fix::Package(globs)) => {
                 row.packages.iter().any(|package| matches_any(globs, package.split(' ').next().unwrap_or_default()))
             }
@@ -81,9 +82,7 @@ impl Times {
     }
 
     pub fn gaps(&self) -> Vec<String> {
-        let without_id = self.pools.iter().flat_map(|pool| &pool.rows).filter(|row| row.cve.is_none()).count();
-        let without_id = (without_id > 0).then(|| format!("The CVE ids of {without_id} updates are unknown."));
-        self.pools.iter().flat_map(|pool| pool.gaps.clone()).chain(without_id).collect()
+        self.pools.iter().flat_map(|pool| pool.gaps.clone()).collect()
     }
 
     pub fn late(&self) -> usize {

@@ -6,7 +6,7 @@ use crate::{
     report::fleet::{NodeReport, Standing},
     rollout::{
         names::NodeName,
-        round::{Cve, Lacking, Severity},
+        round::{Cve, Lacking, Severity, is_named_after_kernel},
         target::Target,
         time::after,
     },
@@ -41,6 +41,8 @@ pub struct Census {
     pub sightings: BTreeMap<String, BTreeMap<Offered, Sighting>>,
     /// Each with the time up to which it has all that it does not list.
     nodes: Vec<(NodeName, Option<Timestamp>)>,
+    /// They never know what they lack, and would keep every fix open.
+    pub sentinels: Vec<NodeName>,
     is_whole: bool,
 }
 
@@ -51,22 +53,29 @@ impl Census {
     }
 
     pub fn add(&mut self, node: &NodeReport) {
-        let since = node.details.as_ref().and_then(|details| details.pending_since);
         let source = node.source.as_deref().unwrap_or_default();
-        self.add_lacks(node.packages.as_deref(), source, node.pending.as_deref().zip(since));
+        if source == <&str>::from(SourceName::Sentinel) {
+            return self.sentinels.push(node.name.clone());
+        }
+        let found = node.details.as_ref().and_then(|details| details.release_found);
+        // 0.1.0 does not say whether what is pending is an OS version.
+        let may_be_release = |label: &&str| !node.summary.keeps_runs && *label != Target::requested().label;
+        let release = node.pending.as_deref().filter(|it| found.is_some() || has_images(source) && may_be_release(it));
+        self.add_lacks(node.packages.as_deref(), release.map(|label| (label, found)));
         let lists_all = node.packages.is_some() && node.more_packages == 0 && !node.needs_reboot;
         let is_known = (lists_all || has_images(source)) && node.state != Standing::Failing;
         self.nodes.push((node.name.clone(), node.last_check.filter(|_| is_known)));
     }
 
     /// For the node that is added next.
-    pub fn add_lacks(&mut self, packages: Option<&[Lacking]>, source: &str, pending: Option<(&str, Timestamp)>) {
-        let release = pending.filter(|(label, _)| has_images(source) && *label != Target::requested().label);
+    pub fn add_lacks(&mut self, packages: Option<&[Lacking]>, release: Option<(&str, Option<Timestamp>)>) {
         let release = release.map(|(label, since)| {
             let (source, held, cves, severity) = Default::default();
-            Lacking { name: IMAGE.into(), version: label.into(), since: Some(since), source, held, cves, severity }
+            Lacking { name: IMAGE.into(), version: label.into(), since, source, held, cves, severity }
         });
-        for package in packages.into_iter().flatten().chain(&release).filter(|package| !package.is_installed()) {
+        // The next kernel has another name, so only the package that brings it can be followed.
+        let counts = |package: &&Lacking| !package.is_installed() && !is_named_after_kernel(&package.name);
+        for package in packages.into_iter().flatten().chain(&release).filter(counts) {
             let of_source = self.sightings.entry(package.source.as_ref().unwrap_or(&package.name).clone()).or_default();
             let sighting =
                 of_source.entry((package.version.clone(), package.cves.clone().unwrap_or_default())).or_default();

@@ -160,6 +160,10 @@ impl Log {
                 changes.insert(key.clone(), None);
             }
         }
+        if size > ROOM {
+            changes.retain(|key, _| !key.starts_with(OPEN) || stored.contains_key(key));
+            span.cut = Some(whole_second(now));
+        }
         if self.span.as_ref() != Some(&span) && (self.span.is_some() || !stored.contains_key(SPAN)) {
             changes.insert(SPAN.into(), Some(encode(&span)));
         }

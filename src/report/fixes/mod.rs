@@ -1,5 +1,5 @@
 //! Time to patch. A pool logs when each fix was first seen and when no node lacked it any longer. A fix is closed only
-//! on every node's word, so a date is never too early.
+//! on every node's word.
 
 mod census;
 mod log;

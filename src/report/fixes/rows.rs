@@ -4,7 +4,8 @@ use super::{Census, Fix, Log};
 use crate::rollout::{
     names::{NodeName, Pool},
     round::{Cve, Severity},
-    time::{DAY, between},
+    text::few,
+    time::{DAY, after, between},
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,6 +13,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
+
+/// A node whose mirror lags sees a fix late, perhaps after the rest have it.
+const SAME_FIX_FOR: Duration = Duration::from_secs(7 * DAY.as_secs());
 
 /// One CVE id, or one update without a known id.
 #[derive(Clone, Debug, Serialize)]
@@ -29,6 +33,13 @@ pub struct FixRow {
     /// Its places in the pool's log.
     #[serde(skip)]
     entries: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject<'a> {
+    Id(Cve),
+    /// Of a source package.
+    Version(&'a str, &'a str),
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -111,9 +122,9 @@ impl FixRow {
         }
     }
 
-    /// The same id in another package, while this one was open.
+    /// The same id in another package, or the same fix again.
     fn extend(&mut self, index: usize, fix: &Fix) {
-        self.packages.extend(fix.packages.iter().cloned());
+        self.packages.extend(fix.packages.iter().filter(|_| self.cve.is_some()).cloned());
         self.severity = self.severity.max(fix.severity);
         self.fixed = self.fixed.zip(fix.fixed).map(|(one, other)| one.max(other));
         self.entries.push(index);
@@ -121,7 +132,7 @@ impl FixRow {
 }
 
 impl PoolFixes {
-    /// An id that comes back, as with a node from an old image, gets a row of its own.
+    /// A fix that comes back much later, as with a node from an old image, gets a row of its own.
     pub fn new(pool: Pool, log: Option<Log>, census: Census, period: Period) -> Self {
         let mut gaps = gaps_in(log.as_ref(), &pool, period);
         let mut log = log.unwrap_or_default();
@@ -135,20 +146,26 @@ impl PoolFixes {
             ));
         }
         log.fixes.sort_by_key(|fix| fix.seen);
-        let (mut rows, mut last_of) = (Vec::<FixRow>::new(), BTreeMap::<Cve, usize>::new());
+        let (mut rows, mut last_of) = (Vec::<FixRow>::new(), BTreeMap::<_, usize>::new());
         for (index, fix) in log.fixes.iter().enumerate() {
-            rows.extend(fix.cves.is_empty().then(|| FixRow::new(&pool, None, index, fix)));
-            for &cve in &fix.cves {
-                match last_of.get(&cve).filter(|&&row| rows[row].fixed.is_none_or(|fixed| fix.seen <= fixed)) {
+            let without_id = fix.cves.is_empty().then_some(Subject::Version(&fix.source, &fix.number));
+            for subject in fix.cves.iter().copied().map(Subject::Id).chain(without_id) {
+                let is_recent = |row: &&usize| rows[**row].fixed.is_none_or(|at| fix.seen <= after(at, SAME_FIX_FOR));
+                match last_of.get(&subject).filter(is_recent) {
                     Some(&row) => rows[row].extend(index, fix),
                     None => {
-                        last_of.insert(cve, rows.len());
-                        rows.push(FixRow::new(&pool, Some(cve), index, fix));
+                        last_of.insert(subject, rows.len());
+                        let cve = if let Subject::Id(cve) = subject { Some(cve) } else { None };
+                        rows.push(FixRow::new(&pool, cve, index, fix));
                     }
                 }
             }
         }
         rows.retain(|row| row.fixed.is_none_or(|fixed| period.start <= fixed));
+        let without_id = rows.iter().filter(|row| row.cve.is_none()).count();
+        gaps.extend((without_id > 0).then(|| format!("In pool {pool}, updates without known CVE ids: {without_id}.")));
+        let sentinels = Some(&census.sentinels).filter(|nodes| !nodes.is_empty()).map(few);
+        gaps.extend(sentinels.map(|nodes| format!("A sentinel names no fix, so this leaves out {nodes}.")));
         for row in &mut rows {
             let took = between(row.first_seen, row.fixed.unwrap_or(period.now));
             row.days = (took.div_duration_f64(DAY) * 10.0).round() / 10.0;

@@ -142,3 +142,28 @@ fn the_stored_samples_open_whole_and_an_entry_of_a_newer_release_is_left_alone()
     assert!(!tally(&mut stored, 1, &nodes));
     assert!(report(&stored, 1, &nodes).gaps.concat().contains("1 entries in the log of pool a cannot be read"));
 }
+
+#[test]
+fn a_node_whose_mirror_lags_opens_the_row_again_and_a_sentinel_or_a_replaced_kernel_has_none() {
+    let (mut stored, sentinel) = (Labels::new(), NodeReport { source: Some("sentinel".into()), ..node("s", 0, &[]) });
+    let lacking = |since| [lacks("ssl", 2, since, &[1]), lacks("tool", 2, since, &[])];
+    let kernel = lacks("linux-image-6.1.0-30-amd64", 2, 0, &[]);
+    tally(&mut stored, 0, &[node("a", 0, &[&lacking(0)[..], &[kernel]].concat())]);
+    tally(&mut stored, 1, &[node("a", 1, &[]), node("b", 1, &[]), NodeReport { packages: None, ..sentinel.clone() }]);
+    assert_eq!(lines(&report(&stored, 2, &[])), ["CVE-2027-0001 1 fixed", "- 1 fixed"]);
+    let fixes = report(&stored, 6, &[node("b", 6, &lacking(3)), sentinel]);
+    assert_eq!(lines(&fixes), ["CVE-2027-0001 6 open b? late", "- 6 open b? late"]);
+    assert!(fixes.gaps.concat().contains("leaves out s."));
+}
+
+#[test]
+fn open_fixes_alone_do_not_outgrow_the_log() {
+    let mut stored = Labels::new();
+    let ids: Vec<_> = (0..200).collect();
+    for today in 1..5 {
+        let packages: Vec<_> = (0..100).map(|it| lacks(&format!("lib{today}-{it}"), 1, today, &ids)).collect();
+        tally(&mut stored, today, &[node("a", today, &packages), node("silent", 0, &[])]);
+    }
+    assert!(stored.iter().map(|(key, text)| key.len() + text.len()).sum::<usize>() <= ROOM + 100);
+    assert!(report(&stored, 5, &[]).gaps.concat().contains("was full"));
+}

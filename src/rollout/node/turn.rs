@@ -2,7 +2,7 @@
 
 use super::{Baseline, Departing, Outcome, Phase, Stage, Surge};
 use crate::rollout::{
-    names::{BootId, Pool, TargetId},
+    names::{BootId, MachineKind, Pool, TargetId},
     pool::{Emergency, Holder},
     round::{Change, List},
     target::{Target, Update},
@@ -76,15 +76,21 @@ pub enum DrainMode {
     Peers,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kexec {
     #[default]
     Unused,
-    /// A kernel may be loaded, or have been started that way.
-    Chosen,
+    /// A kernel may be loaded, or have been started that way. A host that lost a driver by it would seem another kind.
+    Chosen(MachineKind),
     /// The host came back through its firmware.
     FellBack,
+}
+
+impl Kexec {
+    pub fn is_chosen(&self) -> bool {
+        matches!(self, Self::Chosen(_))
+    }
 }
 
 /// How an update takes effect, the cheapest first.
@@ -159,7 +165,7 @@ impl Turn {
     /// The dearest that it has taken, on a host that is now in `boot`.
     pub fn way(&self, boot: &BootId) -> Option<Way> {
         if *boot != self.boot {
-            Some(if self.kexec == Kexec::Chosen { Way::Kexec } else { Way::Firmware })
+            Some(if self.kexec.is_chosen() { Way::Kexec } else { Way::Firmware })
         } else if self.restarted.is_empty() {
             None
         } else {

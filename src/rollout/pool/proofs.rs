@@ -64,11 +64,10 @@ impl Record {
         self.proven.iter().find(|proven| proven.update.as_ref() == Some(id))
     }
 
-    /// An update found after the last node finished may be a different one, and a restart proves no reboot.
+    /// An update found after the last node finished may be a different one.
     fn proof_without_version(&self, candidate: &Candidate) -> Option<&Proven> {
         let covers = |proven: &&Proven| candidate.waiting_since <= proven.latest.max(proven.soaked);
-        let is_enough = |proven: &&Proven| proven.booted || candidate.target.update == Update::Restart;
-        self.proven.iter().filter(covers).filter(is_enough).find(|proven| proven.update.is_none())
+        self.proven.iter().filter(covers).find(|proven| proven.update.is_none())
     }
 
     pub fn proof_for(&self, candidate: &Candidate) -> Option<&Proven> {
@@ -98,6 +97,8 @@ impl Record {
             (Proof::Needless, _) => return None,
             (Proof::Set, Some(_)) => self.proof_for(node)?.update.clone(),
             (Proof::Set | Proof::Version(_), _) => Some(node.target.id.clone()),
+            // It would pass for the proof of a reboot.
+            (Proof::Round, _) if node.target.update == Update::Restart && !booted => return None,
             (Proof::Round, _) => None,
         };
         Some(Passed { id, round: holder.round.clone(), booted, node: node.name.clone(), machine: node.machine.clone() })

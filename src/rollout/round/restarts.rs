@@ -4,10 +4,11 @@ use crate::rollout::text::matches_any;
 
 /// The service manager itself, which is executed again in its place.
 pub const MANAGER: &str = "systemd";
-/// A restart ends their clients or sessions, or leaves the old code running in the shims of containers.
+/// A restart ends their clients or sessions, runs someone's job again, or leaves the old code running in the shims of containers.
 #[rustfmt::skip]
 const NEVER: &[&str] = &[
-    "dbus*", "*getty*", "user@*", "systemd-user", "containerd*", "docker*", "crio*", "k3s*", "rke2*", "k0s*", "host-upgrader*",
+    "dbus*", "*getty*", "user@*", "systemd-user", "ssh*@*", "run-*",
+    "containerd*", "docker*", "crio*", "k3s*", "rke2*", "k0s*", "host-upgrader*",
 ];
 const CARRY_TRAFFIC: [&str; 5] = ["systemd-networkd", "systemd-resolved", "NetworkManager", "firewalld", "kubelet"];
 
@@ -71,7 +72,7 @@ mod tests {
     fn no_setting_restarts_a_session_the_runtime_a_one_shot_or_what_another_service_requires() {
         let (all, plain) = (Restarts(vec!["*.service".into()]), Service::default());
         assert!(all.remedy("nginx.service", &plain) == Remedy::Restart && all.reach_pods());
-        for unit in ["dbus-broker.service", "user@0.service", "serial-getty@ttyS0.service", "containerd.service"] {
+        for unit in ["dbus-broker", "user@0", "serial-getty@ttyS0", "containerd.service", "run-u12", "sshd@1-a:22"] {
             assert_eq!(all.remedy(unit, &plain), Remedy::Reboot, "{unit}");
         }
         for service in [

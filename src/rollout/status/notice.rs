@@ -113,7 +113,7 @@ pub fn of_change(old: &State, new: &State) -> Option<Notice> {
         (Stage::Draining { .. }, Stage::Maintaining { .. }) => {
             Some(Topic::HandedOver.says(format!("Drained for {target}, and safe to power off")))
         }
-        (_, Stage::Rebooting) if after.kexec == Kexec::Chosen => {
+        (_, Stage::Rebooting) if after.kexec.is_chosen() => {
             Some(Topic::Rebooting.says(format!("Rebooting for {}, by kexec", after.work)))
         }
         (_, Stage::Rebooting) => Some(Topic::Rebooting.says(format!("Rebooting for {}", after.work))),

@@ -59,6 +59,7 @@ pub enum Leftover {
 /// What comes of that restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Restarted {
+    LosesRoutes,
     Fresh,
     StillStale,
     Dead,
@@ -330,6 +331,10 @@ impl Host {
         match self.leftover {
             Leftover::Restart(Restarted::Fresh) => (Software::Upgraded, restarted(Vec::new())),
             Leftover::Restart(Restarted::Dead) => (software, Err(JobError::Failed("it stopped again at once".into()))),
+            Leftover::Restart(Restarted::LosesRoutes) => {
+                let routes = Target::new(Kind::Trigger, TargetId::of_lost_routes().to_string(), "its routes");
+                (software, restarted(vec![routes]))
+            }
             Leftover::Restart(Restarted::StillStale) | Leftover::Reboot => {
                 self.leftover = Leftover::Reboot;
                 (software, restarted(vec![reboot_trigger()]))

@@ -121,3 +121,14 @@ fn a_turn_that_stops_unloads_its_kernel_and_leaves_the_trial_to_another() {
     assert_eq!(finish(&mut world, 1, KEXEC), [""; 0]);
     assert_eq!((&world.hosts[1].loaded, results(&world)), (&Loaded::Nothing, vec![]));
 }
+
+#[test]
+fn a_host_that_seems_another_kind_after_its_kexec_bars_the_kind_that_it_was() {
+    let mut world = pool(Jump::FallsBack);
+    go(&mut world, 1, KEXEC, |world| world.hosts[1].power == Power::GoingDown);
+    world.boot(1);
+    world.report_boot(1);
+    world.hosts[1].inputs.hardware = "without its GPU".into();
+    finish(&mut world, 1, KEXEC);
+    assert_eq!(results(&world), [KexecResult::Failed]);
+}

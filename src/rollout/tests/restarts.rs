@@ -4,13 +4,13 @@ use super::{
     host::{Leftover, Quality, Restarted},
     machine::waits,
     moment::now,
-    world::World,
+    world::{START, World, at, policy},
 };
 use crate::rollout::{
     job::JobId,
     pool::Pause,
-    target::{Kind, Target},
-    time::MINUTE,
+    target::Kind,
+    time::{MINUTE, after},
 };
 
 /// Its first host has installed under running pods.
@@ -60,9 +60,22 @@ fn a_restart_that_had_to_wait_proves_the_set_and_no_reboot() {
     world.lease.pause = None;
     assert_eq!(restart(&mut world, ""), "nothing");
     assert!(world.record().unbooted.is_empty() && world.record().proven.iter().any(|proof| proof.id().is_set()));
-    let mut candidate = super::rules::worker("n1");
-    (candidate.target, candidate.waiting_since) = (Target::restart_of("x"), super::world::START);
-    assert!(!world.record().is_first(&candidate));
-    candidate.target = Target::reboot_for("x");
-    assert!(world.record().is_first(&candidate));
+    assert!(world.record().proven.iter().all(|proof| proof.update.is_some()));
+}
+
+#[test]
+fn a_later_node_that_loses_routes_reboots_although_the_first_did_not() {
+    for (restarted, expected) in [(Restarted::LosesRoutes, 1), (Restarted::StillStale, 0)] {
+        let mut world = installed(Restarted::Fresh, "");
+        restart(&mut world, "");
+        world.hosts[1].leftover = Leftover::Restart(restarted);
+        for _ in 0..2 {
+            world.run(1, &policy(""), at(after(START, 4 * MINUTE), 4 * MINUTE));
+            world.hosts[1].end_unit(Quality::Good, now(0, 0));
+        }
+        world.run(1, &policy(""), at(after(START, 4 * MINUTE), 4 * MINUTE));
+        // The other one ends its turn, and its reboot gets one of its own.
+        let work = world.hosts[1].state.turn.as_ref().filter(|turn| turn.installed.is_some()).map(|turn| &turn.work);
+        assert_eq!(work.iter().filter(|work| work.takes_host_down()).count(), expected, "{restarted:?}");
+    }
 }

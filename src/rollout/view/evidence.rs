@@ -4,7 +4,7 @@ use super::{Read, View};
 use crate::rollout::{
     cluster::Pod,
     names::TargetId,
-    node::{Baseline, Devices, HealthSnapshot, Kexec, Outcome, Problem, Turn, lost_device},
+    node::{Baseline, Devices, HealthSnapshot, Outcome, Problem, Turn, lost_device},
     policy::Waivers,
     pool::{KexecResult, Passed, Record, RoundStart},
     source::Offer,
@@ -89,7 +89,7 @@ impl View<'_> {
             Evidence::AwaitsBoot => record.await_boot(holder, now),
             Evidence::Booted | Evidence::Restarted => drop(record.take_unbooted(&holder.node.name)),
         }
-        if evidence == Evidence::Booted && turn.kexec == Kexec::Chosen {
+        if evidence == Evidence::Booted && turn.kexec.is_chosen() {
             record.end_kexec(&holder.node.name, Some(KexecResult::Works));
         }
         if !passed.is_empty() {
@@ -155,7 +155,8 @@ impl View<'_> {
                     && turn.has_installed()
                     && list.is_some_and(|list| list.is_subset(&self.inputs.choice.installed))
             }
-            Outcome::Failed { .. } => is_done && (has_rebooted || target.update == Update::Restart),
+            // No later version would end the ban on restarts.
+            Outcome::Failed { .. } => is_done && has_rebooted || target.update == Update::Restart,
         })
     }
 

@@ -196,8 +196,8 @@ impl<'a> View<'a> {
     /// Whether the reboot that an install calls for may follow in the same turn. If not, it gets a turn of its own.
     pub fn may_go_on_to_boot(&self, turn: &Turn, reboot: &Target) -> Read<bool> {
         if turn.holder.node.target.is_revert() {
-            // What is waived for a revert must not let a new kernel through.
-            return Ok(reboot.update != Update::Kernel);
+            // What is waived for a revert must not let a new kernel through, nor any reboot that was due before it.
+            return Ok(reboot.update != Update::Kernel && turn.work.update != Update::Restart);
         }
         let Some(record) = self.pool_record()? else { return Ok(true) };
         let (me, goes_alone) = (&turn.holder.node, record.is_first(&turn.holder.node));

@@ -3,6 +3,7 @@
 use super::{POLL, Read, View};
 use crate::rollout::{
     cluster::{DO_NOT_DISRUPT, Node, Pod},
+    names::TargetId,
     node::{Treatment, Turn},
     pool::Pause,
     round::{Role, is_kernel},
@@ -178,11 +179,18 @@ impl View<'_> {
         turn.installed.is_some() && !turn.work.is_install() && turn.holder.node.target.drains()
     }
 
-    /// Its new drivers do not work until it has rebooted, or a revert may have taken away the modules of its kernel.
+    /// Its new drivers or its pods' routes do not work until it has rebooted, or a revert may have taken away the modules of its kernel.
     pub fn must_boot(&self, turn: &Turn) -> bool {
         let has_drivers = turn.installed.iter().any(|changed| Role::Driver.among(changed).next().is_some());
         let has_left_kernel = turn.holder.node.target.is_revert() && turn.changes.iter().any(|it| is_kernel(&it.name));
-        (has_drivers || has_left_kernel) && turn.work.takes_host_down() && turn.boot == self.identity.boot
+        (has_drivers || has_left_kernel || self.has_lost_routes(turn))
+            && turn.work.takes_host_down()
+            && turn.boot == self.identity.boot
+    }
+
+    pub fn has_lost_routes(&self, turn: &Turn) -> bool {
+        let id = TargetId::of_lost_routes();
+        turn.work.id == id || self.inputs.offer.includes(&id)
     }
 
     /// An admin often cordons a broken node before asking for its maintenance.

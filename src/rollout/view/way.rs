@@ -82,7 +82,7 @@ impl View<'_> {
         let is_chosen = turn.work.takes_host_down()
             && !was_refused
             && self.way_to_reboot(&turn.holder.node, &turn.work)?.way == Way::Kexec;
-        Ok(if is_chosen { Kexec::Chosen } else { Kexec::Unused })
+        Ok(if is_chosen { Kexec::Chosen(self.machine_kind(self.node()?)) } else { Kexec::Unused })
     }
 
     /// Only an install shows which services it leaves stale, so one without a kernel, a driver or firmware may need more.

@@ -16,8 +16,7 @@ use std::collections::BTreeSet;
 
 /// What our installs in this boot have left to restart, each with the name of its note. What someone else installs is
 /// theirs to restart.
-const NEED_A_BOOT: [(&[Role], &str, &str); 5] = [
-    (&[], LOST_ROUTES, "routes that a restart may have removed"),
+const NEED_A_BOOT: [(&[Role], &str, &str); 4] = [
     (&[], REMOVED_KERNEL, KERNEL_IS_GONE),
     (&[Role::Driver], "updated-drivers", "updated drivers"),
     (&[Role::SignedLoader, Role::BootFile], "updated-boot-files", "updated boot files"),
@@ -74,14 +73,24 @@ async fn left_stale(tools: &Tools, known: Option<BTreeSet<String>>) -> Result<BT
     Ok(stale)
 }
 
+fn for_lost_routes(tools: &Tools) -> Option<Target> {
+    let lost = noted(tools, LOST_ROUTES);
+    let label = format!("routes that a restart may have removed: {}", few(&lost));
+    (!lost.is_empty()).then(|| Target::new(Kind::Trigger, TargetId::of_lost_routes().to_string(), &label))
+}
+
 /// Restarts what needs a drained node, and looks again.
 pub async fn restart_drained(manager: Manager<'_>) -> JobResult {
     let tools = manager.tools();
     let stale = left_stale(tools, None).await.map_err(|error| JobError::NotBegun(error.to_string()))?;
-    let (services, lost) =
-        restart::on_drained_node(tools, &stale).await.map_err(|why| JobError::Failed(one_line(&why)))?;
+    let (services, lost) = match restart::note_routes(tools).await {
+        Ok(()) => (restart::on_drained_node(tools, &stale).await, restart::lost_routes(tools).await),
+        Err(_) => (Ok(Vec::new()), vec!["`ip` cannot list them".into()]),
+    };
     add_to(tools, LOST_ROUTES, lost)?;
-    let asked = ask(manager, None).await.unwrap_or_default();
+    restart::forget_routes(tools)?;
+    let services = services.map_err(|why| JobError::Failed(one_line(&why)))?;
+    let asked = ask(manager, None).await.unwrap_or_else(|_| for_lost_routes(tools).into_iter().collect());
     Ok(Done::Restarted { services, reboot: targets(tools, &asked).unwrap_or_default() })
 }
 
@@ -125,7 +134,7 @@ pub async fn ask(manager: Manager<'_>, stale: Option<BTreeSet<String>>) -> Resul
     };
     let stale = trigger("services that run replaced code", for_reboot);
     let by_role = NEED_A_BOOT.into_iter().filter_map(|(_, note, cause)| trigger(cause, noted(tools, note)));
-    Ok(reported.into_iter().chain(by_role).chain(stale).chain(restart).collect())
+    Ok(reported.into_iter().chain(for_lost_routes(tools)).chain(by_role).chain(stale).chain(restart).collect())
 }
 
 /// All of them, a new kernel first: it has a version to prove.

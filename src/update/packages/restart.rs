@@ -17,6 +17,8 @@ use std::{collections::BTreeSet, path::Path};
 const UNIT: &str = "restart";
 /// The services that were restarted for the last install, or were about to be.
 const RESTARTED: &str = "restarted-services";
+/// From before the first restart on a drained node until they have been compared, for a daemon that is killed meanwhile.
+const ROUTES_BEFORE: &str = "routes-before";
 /// Prints the control group of each process that runs code from a file that has been replaced.
 const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
     cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
@@ -125,24 +127,40 @@ pub async fn after_install(tools: &Tools) -> Result<(Vec<String>, Option<BTreeSe
     Ok((restarted(tools), stale))
 }
 
-async fn routes(tools: &Tools) -> Option<BTreeSet<String>> {
-    Some(tools.output("ip", script(ROUTES, &[])).await.ok()?.lines().map(Into::into).collect())
+async fn routes(tools: &Tools) -> Result<String, Error> {
+    tools.output("ip", script(ROUTES, &[])).await
 }
 
-/// Returns those that it has restarted, and the routes that are gone since. systemd-networkd drops the routing rules of
-/// the pod network, whose agent may not notice.
-pub async fn on_drained_node(tools: &Tools, stale: &BTreeSet<String>) -> Result<(Vec<String>, Vec<String>), String> {
-    let Some(before) = routes(tools).await else { return Ok((Vec::new(), vec!["`ip` cannot list them".into()])) };
-    let done = restart_all(tools, stale.iter().collect(), &[Remedy::Restart, Remedy::DrainedRestart]).await?;
-    let lost = async || &before - &routes(tools).await.unwrap_or_default();
+/// Notes the routes, unless an earlier daemon has. systemd-networkd drops the routing rules of the pod network, whose
+/// agent may not notice.
+pub async fn note_routes(tools: &Tools) -> Result<(), Error> {
+    if tools.note(ROUTES_BEFORE).is_none_or(|noted| noted.is_empty()) {
+        tools.write(ROUTES_BEFORE, &routes(tools).await?)?;
+    }
+    Ok(())
+}
+
+/// Those that were noted, and are gone.
+pub async fn lost_routes(tools: &Tools) -> Vec<String> {
+    let mut lost: Vec<String> = tools.note(ROUTES_BEFORE).unwrap_or_default().lines().map(Into::into).collect();
     // DHCP takes a moment.
     for _ in 0..10 {
-        if lost().await.is_empty() {
-            return Ok((done, Vec::new()));
+        let now = routes(tools).await.unwrap_or_default();
+        lost.retain(|route| now.lines().all(|line| line != route));
+        if lost.is_empty() {
+            break;
         }
         tokio::time::sleep(SECOND).await;
     }
-    Ok((done, lost().await.into_iter().collect()))
+    lost
+}
+
+pub fn forget_routes(tools: &Tools) -> Result<(), Error> {
+    tools.write(ROUTES_BEFORE, "").map(drop)
+}
+
+pub async fn on_drained_node(tools: &Tools, stale: &BTreeSet<String>) -> Result<Vec<String>, String> {
+    restart_all(tools, stale.iter().collect(), &[Remedy::Restart, Remedy::DrainedRestart]).await
 }
 
 /// They run the code that has just been taken away, or have failed on it.

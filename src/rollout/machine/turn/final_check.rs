@@ -37,7 +37,7 @@ impl Pass<'_> {
             self.prepare_install(turn)?;
         }
         let kexec = self.choose_kexec(turn)?;
-        self.arrange_trial_boot(turn, kexec)?;
+        self.arrange_trial_boot(turn, &kexec)?;
         self.wait_drained(turn, Self::final_check)?;
         if turn.work.update == Update::Maintenance {
             return self.hand_over(turn);

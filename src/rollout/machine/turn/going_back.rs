@@ -35,7 +35,8 @@ impl Pass<'_> {
 
     /// Bans what the turn was for, and halts the pool.
     pub fn blame_update(&self, turn: &Turn, reason: &str) -> Flow<()> {
-        if turn.kexec != Kexec::Unused {
+        // The fault may be that of the kexec, or the update has not run at all.
+        if turn.kexec.is_chosen() || turn.kexec == Kexec::FellBack && self.has_kept_old_kernel(turn)? {
             return self.halt(turn, reason);
         }
         let is_listed = self.publish_failed_list(turn)?;

@@ -3,6 +3,7 @@
 use crate::rollout::{
     job::{Done, Install, Job, JobError, JobId, JobResult},
     machine::{Flow, Pass, save, slot::SlotStatus, start},
+    names::TargetId,
     node::{BootCause, DrainStep, Outcome, Retry, Stage, Turn},
     observe::Run,
     status::Wait,
@@ -90,9 +91,14 @@ impl Pass<'_> {
         left.retain(|it| !state.handled.contains(&it.id) && self.memory.offer.banned_kernel.as_ref() != Some(&it.id));
         // A reboot leaves nothing to restart.
         let (restarts, reboots): (Vec<_>, Vec<_>) = left.into_iter().partition(|it| it.update == Update::Restart);
-        let work = match reboots.into_iter().next() {
-            Some(reboot) if self.may_go_on_to_boot(&done, &reboot)? => Some(reboot),
-            Some(_) | None => restarts.into_iter().next(),
+        let for_routes = reboots.iter().find(|it| it.id == TargetId::of_lost_routes()).cloned();
+        let work = match (reboots.into_iter().next(), for_routes) {
+            (Some(reboot), Some(routes)) if reboot.update != Update::Kernel => Some(routes),
+            (Some(reboot), _) if self.may_go_on_to_boot(&done, &reboot)? => Some(reboot),
+            (Some(kernel), Some(routes)) => {
+                return self.fail(&done, format!("it needs a reboot for {routes}, but {kernel} is not proven"));
+            }
+            _ => restarts.into_iter().next(),
         };
         state.turn = Some(match work {
             Some(work) => {

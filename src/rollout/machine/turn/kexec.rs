@@ -24,7 +24,7 @@ impl Pass<'_> {
 
     /// While a kernel is loaded, an admin's own `systemctl reboot` would start it.
     pub fn call_off_kexec(&mut self, turn: &Turn) -> Flow<()> {
-        if turn.kexec != Kexec::Chosen || turn.stage == Stage::Rebooting || turn.boot != self.identity.boot {
+        if !turn.kexec.is_chosen() || turn.stage == Stage::Rebooting || turn.boot != self.identity.boot {
             return Ok(());
         }
         if self.inputs.is_running(JobId::LoadKernel) {
@@ -41,7 +41,7 @@ impl Pass<'_> {
 
     /// After a boot. Only the kernel's command line tells a kexec from a fall back.
     pub fn judge_kexec(&mut self, turn: &Turn) -> Flow<()> {
-        if turn.kexec != Kexec::Chosen || self.running()?.kexec_from.as_ref() == Some(&turn.boot) {
+        if !turn.kexec.is_chosen() || self.running()?.kexec_from.as_ref() == Some(&turn.boot) {
             return Ok(());
         }
         self.blame_kexec(turn)?;
@@ -55,10 +55,7 @@ impl Pass<'_> {
     }
 
     pub fn blame_kexec(&self, turn: &Turn) -> Flow<()> {
-        if turn.kexec != Kexec::Chosen {
-            return Ok(());
-        }
-        let machine = self.machine_kind(self.node()?);
-        self.edit_record(|record| record.fail_kexec(&machine, &turn.holder.node.name, self.now.shared()))
+        let Kexec::Chosen(machine) = &turn.kexec else { return Ok(()) };
+        self.edit_record(|record| record.fail_kexec(machine, &turn.holder.node.name, self.now.shared()))
     }
 }

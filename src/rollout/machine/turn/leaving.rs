@@ -24,9 +24,9 @@ impl Pass<'_> {
         let reason = one_line(&reason.into());
         let is_drained = self.must_boot(turn) && self.own_node()?.is_some_and(|node| node.cordoned);
         if is_drained && self.inputs.offer.includes(&turn.work.id) && self.counted_slot(turn)? == SlotStatus::Held {
-            return self.wait(Wait::RebootLate(format!(
-                "its drivers have changed, so it needs one before it takes pods, but {reason}"
-            )));
+            let what = if self.has_lost_routes(turn) { "routes" } else { "drivers" };
+            let text = format!("its {what} have changed, so it needs one before it takes pods, but {reason}");
+            return self.wait(Wait::RebootLate(text));
         }
         // What was only planned has not changed.
         let turn =

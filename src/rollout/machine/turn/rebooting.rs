@@ -2,7 +2,7 @@
 
 use crate::rollout::{
     machine::{Action, Flow, Pass, Reboot, act, slot::SlotStatus},
-    node::{DrainStep, Kexec, Retry, Stage, Turn},
+    node::{DrainStep, Retry, Stage, Turn},
     observe::Attempt,
     pool::Progress,
     status::{Topic, Wait},
@@ -39,7 +39,7 @@ impl Pass<'_> {
             (Update::Revert(Reversal::Release), Some(replaced)) => Reboot::BackTo(replaced.release.clone()),
             // Only the lost state knew what it ran before.
             (Update::Revert(Reversal::Release), None) => return self.fail(turn, "it has lost its way back".into()),
-            _ if turn.kexec == Kexec::Chosen => Reboot::ByKexec,
+            _ if turn.kexec.is_chosen() => Reboot::ByKexec,
             _ => Reboot::Into(turn.work.clone()),
         };
         let refusal = self.request(turn, reboot)?;

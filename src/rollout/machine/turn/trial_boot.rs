@@ -13,12 +13,12 @@ use crate::rollout::{
 
 impl Pass<'_> {
     /// Where the boot loader cannot do that, the reboot is an ordinary one. A kexec needs only the old default.
-    pub fn arrange_trial_boot(&mut self, turn: &Turn, kexec: Kexec) -> Flow<()> {
+    pub fn arrange_trial_boot(&mut self, turn: &Turn, kexec: &Kexec) -> Flow<()> {
         if !(self.policy.health.rollback && self.has_packages() && turn.work.update == Update::Kernel) {
             return Ok(());
         }
         let (order, other) = match kexec {
-            Kexec::Chosen => (BootOrder::Running, BootOrder::NewOnce),
+            Kexec::Chosen(_) => (BootOrder::Running, BootOrder::NewOnce),
             Kexec::Unused | Kexec::FellBack => (BootOrder::NewOnce, BootOrder::Running),
         };
         // An earlier order must not land after this one, nor be taken for the last.

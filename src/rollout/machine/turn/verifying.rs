@@ -33,8 +33,8 @@ impl Pass<'_> {
             // Nor would one quiet spell clear it.
             return self.fail_verification(&Turn { unverified: true, ..turn.clone() }, &problem);
         }
-        let was_to_leave_snapshot =
-            turn.work.update == Update::Reboot && turn.previous.iter().any(|it| it.is_deployment());
+        let was_to_leave_snapshot = matches!(turn.work.update, Update::Reboot | Update::Request)
+            && turn.previous.iter().any(|it| it.is_deployment());
         if was_to_leave_snapshot && cause != BootCause::Unasked && self.runs_previous(turn)? {
             return self.fail(turn, "it booted its old snapshot in place of the new one".into());
         }

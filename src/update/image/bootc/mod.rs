@@ -22,8 +22,8 @@ use crate::{
         packages::tools::{Tools, words},
     },
 };
-use status::Status;
-use std::{cell::RefCell, path::PathBuf, time::Duration};
+use status::{Deployment, Status};
+use std::{cell::RefCell, time::Duration};
 use tokio::sync::{Mutex, Notify};
 
 const STATUS: &str = "status --format=json --format-version=1";
@@ -31,6 +31,12 @@ const STATUS: &str = "status --format=json --format-version=1";
 const ASKING: &str = "bootc-status";
 const PEEKING: &str = "bootc-peek";
 const CHANGING: &str = "bootc";
+/// Notes that each name a staged image. The last check has let it through, although this host has gone back from it.
+const RETRIED: &str = "retried-image";
+/// The tag has gone back to the image that runs, and bootc has left this one staged.
+const WITHDRAWN: &str = "withdrawn-image";
+/// We have unlocked it, for a reboot that may not have come.
+const UNLOCKED: &str = "unlocked-image";
 
 pub struct Bootc {
     host: Host,
@@ -69,9 +75,28 @@ impl Bootc {
         }
     }
 
-    /// Names the locked image that the last check has let through, although this host has gone back from it.
-    fn retried(&self) -> PathBuf {
-        self.host.places.runtime.join("retried-image")
+    fn is_noted(&self, note: &str, image: &Deployment) -> bool {
+        files::read_text(&self.host.places.runtime.join(note)).ok().flatten().is_some_and(|id| id == **image.release())
+    }
+
+    fn note(&self, note: &str, image: Option<&Deployment>) -> Result<(), String> {
+        files::replace_private(&self.host.places.runtime.join(note), image.map_or("", |it| it.release()))
+            .map_err(noting)
+    }
+
+    /// Stages what the tag names, locked. `before` answers meanwhile.
+    async fn download(&self, before: Status) -> Result<Status, Error> {
+        self.before_download.replace(Some(before));
+        let output = self.run(CHANGING, "upgrade --download-only --quiet", 2 * HOUR).await;
+        self.before_download.take();
+        let (output, status) = (output?, self.status().await?);
+        self.note(WITHDRAWN, status.locked().filter(|_| output.contains("No update available")))?;
+        self.note(UNLOCKED, None)?;
+        Ok(status)
+    }
+
+    fn is_left_unlocked(&self, status: &Status) -> bool {
+        status.unlocked().is_some_and(|staged| self.is_noted(UNLOCKED, staged))
     }
 
     pub async fn running(&self) -> Result<Running, Error> {
@@ -85,26 +110,25 @@ impl Bootc {
         })
     }
 
-    fn offer(&self, status: &Status) -> Result<Offer, Error> {
-        let (discarded, retried) = (self.skipping.discarded(), files::read_text(&self.retried())?);
-        let locked = status.locked().map(|locked| status.target(locked)).filter(|locked| {
-            discarded.as_ref().is_none_or(|discarded| discarded.id != locked.id)
-                && (!status.has_left(&locked.id) || retried.as_deref() == Some(&locked.id))
-        });
-        let pending = locked.into_iter().chain(status.next_boot().map(|next| status.target(next))).collect();
-        let left = status.rolled_back_from().map(|left| status.target(left));
-        Ok(self.skipping.offer(pending, left, |target| status.booted.is(&target.id)))
+    fn offer(&self, status: &Status) -> Offer {
+        let discarded = self.skipping.discarded();
+        let locked = status.locked().filter(|locked| !self.is_noted(WITHDRAWN, locked));
+        let is_left = |locked: &&Deployment| status.has_left(locked.release()) && !self.is_noted(RETRIED, locked);
+        let ready = locked.filter(|it| !is_left(it) && discarded.as_ref().is_none_or(|banned| !it.is(&banned.id)));
+        let pending = ready.into_iter().chain(status.next_boot()).map(|it| status.target(it)).collect();
+        let left = status.rolled_back_from().or(locked.filter(is_left)).map(|left| status.target(left));
+        self.skipping.offer(pending, left, |target| status.booted.is(&target.id))
     }
 
     pub async fn inspect(&self) -> Result<Finding, Error> {
         if self.before_download.borrow().is_some() {
             return Ok(Offer::Staging.into());
         }
-        Ok(self.offer(&self.status().await?)?.into())
+        Ok(self.offer(&self.status().await?).into())
     }
 
     pub async fn peek(&self) -> Result<Finding, Error> {
-        Ok(self.offer(&Status::parse(&self.run(PEEKING, STATUS, MINUTE).await?)?)?.into())
+        Ok(self.offer(&Status::parse(&self.run(PEEKING, STATUS, MINUTE).await?)?).into())
     }
 
     pub async fn follow(&self, changed: &Notify) {
@@ -116,21 +140,18 @@ impl Bootc {
         self.host.systemd.outwait(CHANGING).await?;
         let mut status = self.status().await?;
         // An admin's own switch or rollback stands.
-        if let Some(next) = status.next_boot().map(|next| status.target(next)) {
+        if let Some(next) = status.next_boot().filter(|_| !self.is_left_unlocked(&status)).map(|it| status.target(it)) {
             let is_banned = check.banned.contains(&next.id) && status.unlocked().is_some();
             let problem =
                 format!("someone has staged {next}, which is banned; lock it with `bootc upgrade --download-only`");
             return if is_banned { Err(problem.into()) } else { Ok(()) };
         }
-        if !status.locked().is_some_and(|locked| check.keep.as_ref() == Some(locked.release())) {
-            self.before_download.replace(Some(status));
-            let staged = self.run(CHANGING, "upgrade --download-only --quiet", 2 * HOUR).await;
-            self.before_download.take();
-            status = staged.and(self.status().await)?;
+        if status.locked().is_none_or(|locked| check.keep.as_ref() != Some(locked.release())) {
+            status = self.download(status).await?;
         }
         let locked = status.locked().map(|locked| status.target(locked));
-        let accepted = locked.as_ref().filter(|it| !self.skipping.must_skip(it, status.has_left(&it.id), check));
-        files::replace_private(&self.retried(), accepted.map_or("", |accepted| &accepted.id)).map_err(noting)?;
+        let is_accepted = locked.iter().any(|it| !self.skipping.must_skip(it, status.has_left(&it.id), check));
+        self.note(RETRIED, status.locked().filter(|_| is_accepted))?;
         Ok(self
             .skipping
             .set_discarded(locked.as_ref().filter(|it| self.skipping.is_refused(it, check)))
@@ -138,7 +159,10 @@ impl Bootc {
     }
 
     pub async fn discard(&self, release: &TargetId) -> Result<(), Error> {
-        let status = self.status().await?;
+        let mut status = self.status().await?;
+        if self.is_left_unlocked(&status) {
+            status = self.download(status).await?;
+        }
         let Some(locked) = status.locked().filter(|locked| locked.is(release)) else { return Ok(()) };
         Ok(self.skipping.set_discarded(Some(&status.target(locked))).map_err(noting)?)
     }
@@ -162,7 +186,10 @@ impl Bootc {
     pub async fn reboot_into(&self, target: &Target) -> Answer {
         self.reboot_after(|status| match status.locked() {
             _ if target.staged().is_none() => Ok(None),
-            Some(locked) if locked.is(&target.id) => Ok(Some("upgrade --from-downloaded")),
+            Some(locked) if locked.is(&target.id) => {
+                self.note(UNLOCKED, Some(locked)).map_err(Answer::NotNow)?;
+                Ok(Some("upgrade --from-downloaded"))
+            }
             _ if status.next_boot().is_some_and(|next| next.is(&target.id)) => Ok(None),
             _ => Err(Answer::NotNow(format!("{target} is no longer what the next boot starts"))),
         })

@@ -34,7 +34,7 @@ fn exactly(version: &Version) -> String {
 }
 
 /// The last of each package.
-fn newest<'v>(all: &'v Versions) -> Vec<&'v Version> {
+fn newest(all: &Versions) -> Vec<&Version> {
     all.iter().filter(|version| !of_package(all, version).any(|other| Scheme::Rpm.is_newer(other, version))).collect()
 }
 

@@ -1,0 +1,69 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# A whole turn on an old system, and on one where SELinux enforces.
+
+an_install_runs_its_hook_and_reboots() {
+  local before
+  before=$(boot_id)
+  guest systemctl --quiet enable --now host-upgrader
+  shows 'Idle: up to date'
+  POSTINST='touch /run/reboot-required' publish libc6-lab 2
+  guest host-upgrader check >/dev/null
+  retry 600 has_rebooted "$before"
+  await_guest
+  report_boot
+  retry 300 has_had_turns 1
+  has libc6-lab 2
+  is_in_service
+  says '^draining$' guest cat /var/tmp/hook
+}
+
+a_failed_install_is_undone() {
+  POSTINST='exit 1' publish a 2
+  guest host-upgrader check >/dev/null
+  retry 600 is_back_after_a_failure
+  has a 1
+  says '^$' guest dpkg --audit
+}
+
+check_whole_turn() {
+  dpkg-deb --extract "$deb" "$run/unpacked"
+  serve_repositories
+  publish a 1
+  publish libc6-lab 1
+  publish_deb updates a 1
+  use_mirror
+  start_with a libc6-lab
+  # shellcheck disable=SC2016
+  configure 'health.rollback = true' 'hooks.before-reboot = "printenv HOST_UPGRADER_PHASE >/var/tmp/hook"'
+  check an_install_runs_its_hook_and_reboots
+  check a_failed_install_is_undone
+}
+
+test_debian11() {
+  local LAB_IMAGE=$LAB_OLD_IMAGE manager=apt mirror=''
+  new_guest
+  says '^systemd 247' guest systemctl --version
+  check_whole_turn
+}
+
+# Debian's policy denies some of Debian's own programs, whatever we do.
+nothing_of_ours_is_denied() {
+  says '^Enforcing$' guest getenforce
+  guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev/null >"$run/denials" || true
+  sed -E 's/.*(denied .*\}).* (comm="[^"]*").*/\2 \1/' "$run/denials" | sort | uniq -c
+  says '^$' grep -E 'host[-_]upgrad|comm="(apt|dpkg|needrestart)' "$run/denials"
+}
+
+test_selinux() {
+  local LAB_IMAGE=$LAB_SELINUX_IMAGE LAB_PAUSE=3 manager=apt mirror='' root=$run/root
+  node=1
+  mkdir -p "$run"/{root,upper,work}
+  mount -t overlay overlay -o "lowerdir=$LAB_IMAGE/root,upperdir=$run/upper,workdir=$run/work" "$root"
+  chroot "$root" setfiles -F /etc/selinux/default/contexts/files/file_contexts /
+  mke2fs -q -t ext4 -d "$root" "$run/base.raw" 4G >/dev/null
+  umount "$root"
+  GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine
+  await_guest
+  check_whole_turn
+  check nothing_of_ours_is_denied
+}
