@@ -10,7 +10,8 @@ fn an_arm_host_shares_a_pool_with_two_others() {
     let hosts = lab.hosts::<3>("");
     let binary = project().join("target/foreign/aarch64-unknown-linux-gnu/release/host-upgrader");
     let emulated = hosts[1].root.join("emulated");
-    let script = format!("#!/bin/sh\nexec /usr/bin/qemu-aarch64 -L /usr/aarch64-linux-gnu '{}' \"$@\"\n", binary.display());
+    let script =
+        format!("#!/bin/sh\nexec /usr/bin/qemu-aarch64 -L /usr/aarch64-linux-gnu '{}' \"$@\"\n", binary.display());
     fs::write(&emulated, script).unwrap();
     fs::set_permissions(&emulated, fs::Permissions::from_mode(0o755)).unwrap();
     hosts[1].set(|machine| machine.binary = Some(emulated));

@@ -252,7 +252,10 @@ fn report_of_5000() {
             pause(0.02);
         }
         let printed = std::fs::read_to_string(log).unwrap();
-        assert!(["5000", "5,000", "4900"].iter().any(|it| printed.contains(it)) || printed.lines().count() > 5000, "{printed:.300}");
+        assert!(
+            ["5000", "5,000", "4900"].iter().any(|it| printed.contains(it)) || printed.lines().count() > 5000,
+            "{printed:.300}"
+        );
         println!(
             "\n{command:?} of 5,000 Nodes: {:.1} s, {peak:.0} MiB, {} MB printed",
             started.elapsed().as_secs_f64(),

@@ -150,9 +150,9 @@ fn a_node_whose_mirror_lags_opens_the_row_again_and_a_sentinel_or_a_replaced_ker
     let kernel = lacks("linux-image-6.1.0-30-amd64", 2, 0, &[]);
     tally(&mut stored, 0, &[node("a", 0, &[&lacking(0)[..], &[kernel]].concat())]);
     tally(&mut stored, 1, &[node("a", 1, &[]), node("b", 1, &[]), NodeReport { packages: None, ..sentinel.clone() }]);
-    assert_eq!(lines(&report(&stored, 2, &[])), ["CVE-2027-0001 1 fixed", "- 1 fixed"]);
+    assert_eq!(lines(&report(&stored, 2, &[])), ["- 1 fixed", "CVE-2027-0001 1 fixed"]);
     let fixes = report(&stored, 6, &[node("b", 6, &lacking(3)), sentinel]);
-    assert_eq!(lines(&fixes), ["CVE-2027-0001 6 open b? late", "- 6 open b? late"]);
+    assert_eq!(lines(&fixes), ["- 6 open b? late", "CVE-2027-0001 6 open b? late"]);
     assert!(fixes.gaps.concat().contains("leaves out s."));
 }
 

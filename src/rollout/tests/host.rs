@@ -54,6 +54,7 @@ pub enum Software {
 pub enum Leftover {
     Reboot,
     Restart(Restarted),
+    RebootForRoutes,
 }
 
 /// What comes of that restart.
@@ -209,6 +210,9 @@ impl Host {
     }
 
     fn reboot_after_install(&self) -> Target {
+        if self.leftover == Leftover::RebootForRoutes {
+            return Target::new(Kind::Trigger, TargetId::of_lost_routes().to_string(), "its routes");
+        }
         if self.leftover != Leftover::Reboot {
             return Target::restart_of("the network");
         }
@@ -331,9 +335,9 @@ impl Host {
         match self.leftover {
             Leftover::Restart(Restarted::Fresh) => (Software::Upgraded, restarted(Vec::new())),
             Leftover::Restart(Restarted::Dead) => (software, Err(JobError::Failed("it stopped again at once".into()))),
-            Leftover::Restart(Restarted::LosesRoutes) => {
-                let routes = Target::new(Kind::Trigger, TargetId::of_lost_routes().to_string(), "its routes");
-                (software, restarted(vec![routes]))
+            Leftover::Restart(Restarted::LosesRoutes) | Leftover::RebootForRoutes => {
+                self.leftover = Leftover::RebootForRoutes;
+                (software, restarted(vec![self.reboot_after_install()]))
             }
             Leftover::Restart(Restarted::StillStale) | Leftover::Reboot => {
                 self.leftover = Leftover::Reboot;

@@ -70,7 +70,9 @@ impl World {
             Action::Reboot(Reboot::BackTo(_)) => {
                 let is_halted = seen_record(&host).is_none_or(|record| record.halt.is_some());
                 self.require(is_halted, "the pool is halted before a rollback");
-                self.require(host.reboots == 1 || host.power == Power::GoingDown, "no node reboots in a loop");
+                let wasted = if host.jump == Jump::FallsBack { self.wasted_reboots(&host) } else { 0 };
+                let is_first = (1..=1 + wasted).contains(&host.reboots);
+                self.require(is_first || host.power == Power::GoingDown, "no node reboots in a loop");
             }
             Action::Reboot(Reboot::ByKexec) => {
                 let others = || self.hosts.iter().filter(|other| other.node.name != host.node.name);
@@ -83,16 +85,14 @@ impl World {
                 self.judge_disruption(&host, now);
             }
             Action::Start(Job::Restart) if host.unit.is_none() => {
-                self.require(has_had_final_check(&host, now), "the network is restarted only on a drained node");
+                // Restarts that have begun go on under the next daemon, as an install does.
+                let has_begun = matches!(host.facts.get(&Query::Restarting), Some(Fact::Answer(true)));
+                let may_go = has_begun || has_had_final_check(&host, now);
+                self.require(may_go, "the network is restarted only on a drained node");
             }
             Action::Reboot(Reboot::Into(_)) => {
-                // A released node calls its trial boot off, and one without its state cannot judge it. So there is one more.
-                let was_wasted =
-                    (self.may_lose_proofs || host.jump == Jump::FallsBack) && host.installs_kernel && host.reboots == 1;
-                self.require(
-                    host.reboots == 0 || host.power == Power::GoingDown || was_wasted,
-                    "no node reboots in a loop",
-                );
+                let is_first = host.reboots <= self.wasted_reboots(&host);
+                self.require(is_first || host.power == Power::GoingDown, "no node reboots in a loop");
                 self.require(host.kernel_lacks.is_none(), "no reboot into a kernel that lacks what this boot needed");
                 self.judge_disruption(&host, now);
             }
@@ -114,6 +114,11 @@ impl World {
             | Action::Relabel(_)
             | Action::Start(_) => {}
         }
+    }
+
+    /// A released node calls its trial boot off, and one without its state cannot judge it. A kexec may fall back too.
+    fn wasted_reboots(&self, host: &Host) -> u8 {
+        u8::from(host.installs_kernel) * (u8::from(self.may_lose_proofs) + u8::from(host.jump == Jump::FallsBack))
     }
 
     pub fn judge_hand_over(&mut self, index: usize, now: Now) {

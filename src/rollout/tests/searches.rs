@@ -156,7 +156,9 @@ fn a_restart_on_a_drained_node_keeps_them() {
 fn a_kexec_keeps_them_whether_it_lands_falls_back_or_is_refused() {
     let kexec = Search { kind: Kind::Packages, settings: &[KEXEC, ROLLBACK], faults: 0, ..SEARCH };
     Search { nodes: 3, slots: 2, prepare: |world| after_first_node(world, Jump::Lands), ..kexec.clone() }.check();
-    Search { faults: 1, prepare: |world| after_first_node(world, Jump::FallsBack), ..kexec.clone() }.check();
+    // A lost disk and the fall back each cost a reboot, and a fair run is shorter than a day.
+    let settings = &[KEXEC, ROLLBACK, "reboot.max-per-day = 6"];
+    Search { faults: 1, settings, prepare: |world| after_first_node(world, Jump::FallsBack), ..kexec.clone() }.check();
     Search { prepare: |world| after_first_node(world, Jump::Refused), ..kexec }.check();
 }
 

@@ -59,7 +59,7 @@ test_selinux() {
   node=1
   mkdir -p "$run"/{root,upper,work}
   mount -t overlay overlay -o "lowerdir=$LAB_IMAGE/root,upperdir=$run/upper,workdir=$run/work" "$root"
-  chroot "$root" setfiles -F /etc/selinux/default/contexts/files/file_contexts /
+  unshare --mount-proc="$root/proc" chroot "$root" setfiles -F -e /proc /etc/selinux/default/contexts/files/file_contexts /
   mke2fs -q -t ext4 -d "$root" "$run/base.raw" 4G >/dev/null
   umount "$root"
   GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine

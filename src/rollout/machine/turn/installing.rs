@@ -9,6 +9,7 @@ use crate::rollout::{
     status::Wait,
     target::{Target, Update},
     text::one_line,
+    view::POLL,
 };
 use std::time::Duration;
 
@@ -61,6 +62,11 @@ impl Pass<'_> {
     }
 
     pub fn installing(&mut self, turn: &Turn) -> Flow {
+        // The Node's mark does not tell the restarts from the install before them.
+        if turn.unverified && *self.restart_under_way()? {
+            self.wake_within(POLL);
+            return self.wait(Wait::Job(JobId::Restart));
+        }
         if !self.inputs.jobs.contains_key(&JobId::Install) && !*self.install_under_way(turn.holder.since)? {
             if !self.memory.turn.has_checked_install {
                 // After a restart, the final check may be long ago.
