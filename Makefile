@@ -34,7 +34,7 @@ demo:
 	@$(SUITE) --quiet -- --ignored --nocapture demo::three
 
 picture:
-	$(SUITE) -- --ignored demo::picture
+	$(SUITE) -- --ignored demo::picture report::picture
 
 lint:
 	$(CARGO) fmt --check

@@ -150,15 +150,18 @@ impl NodeView {
         self.state == Standing::Current
     }
 
-    /// Its status without its phase and its times, so that nodes which wait for the same say the same.
     pub fn reason(&self) -> String {
-        let line = self.status.as_deref().unwrap_or_default();
-        let waiting = line
-            .split_once(": waiting since ")
-            .and_then(|(_, rest)| rest.split_once(" UTC for "))
-            .map(|(_, rest)| format!("waiting for {rest}"));
-        waiting.unwrap_or_else(|| line.find([':', ';']).map_or(line, |end| line[end + 1..].trim()).into())
+        reason_in(self.status.as_deref().unwrap_or_default())
     }
+}
+
+/// A status line without its phase and its times, so that nodes which wait for the same say the same.
+pub fn reason_in(line: &str) -> String {
+    let waiting = line
+        .split_once(": waiting since ")
+        .and_then(|(_, rest)| rest.split_once(" UTC for "))
+        .map(|(_, rest)| format!("waiting for {rest}"));
+    waiting.unwrap_or_else(|| line.find([':', ';']).map_or(line, |end| line[end + 1..].trim()).into())
 }
 
 impl PoolView {

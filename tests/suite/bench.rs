@@ -241,6 +241,17 @@ fn report_of_5000() {
         json!({ "metadata": metadata, "status": model["status"] })
     };
     create_all(&lab, "/api/v1/nodes", (1..5000).map(node));
+    // 400 days of seven fixes a day.
+    #[expect(clippy::disallowed_methods)]
+    let now = jiff::Timestamp::now();
+    let fix = |number: i64| {
+        let fixed = now - jiff::SignedDuration::from_hours(24 * (number / 7));
+        let ids = [0, 1, 2].map(|id| format!("CVE-2025-{}", 10_000 + 3 * number + id));
+        let fix = json!({ "version": 1, "source": "old", "number": "1.2.3-4", "packages": ["old"], "cves": ids, "seen": fixed - jiff::SignedDuration::from_hours(30), "fixed": fixed });
+        (format!("fixed-{}-{number}", fixed.as_second()), json!(fix.to_string()))
+    };
+    let log = format!("/api/v1/namespaces/host-upgrader/configmaps/{}.fixes.log", lab.pool);
+    lab.api.patch(&log, json!({ "data": (0..2800).map(fix).collect::<Value>() }));
     let formats = ["", "--json", "--csv", "--html"];
     let reports = ["", "--since 400d"].map(|since| formats.map(|format| format!("report {since} {format}")));
     for command in reports.iter().flatten().map(String::as_str).chain(["status"]) {
@@ -252,6 +263,9 @@ fn report_of_5000() {
             pause(0.02);
         }
         let printed = std::fs::read_to_string(log).unwrap();
+        if command.ends_with(&["400d", "--html"]) {
+            std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/report-of-5000.html"), &printed).unwrap();
+        }
         assert!(
             ["5000", "5,000", "4900"].iter().any(|it| printed.contains(it)) || printed.lines().count() > 5000,
             "{printed:.300}"

@@ -103,7 +103,7 @@ fn the_time_to_patch_is_logged_in_a_few_writes_and_outlives_the_nodes() {
     report(&["--within", "1d"])
         .expect(0, &format!("OS image {NEW}"))
         .says("begins on")
-        .says("ids of 1 updates are unknown");
+        .says("updates without known CVE ids: 1");
     let late = report(&["--within", "1ms", "--json"]).expect(4, "").json();
     assert!(
         late["fixes"][0]["late"] == true && late["fixes"][0]["fixed"].is_string() && late["pools"][0]["fixed"] == 1
@@ -198,24 +198,48 @@ fn the_page_sorts_and_filters_in_a_real_browser() {
         seen.push(count.value, document.querySelector('h1').textContent, document.documentElement.scrollWidth <= 1280, document.title);
         document.body.textContent = seen.join('|');</script>";
     let page = lab.save("page.html", &lab.person("admin", &["report", "--html"]).stdout.replace("</html>", visit));
-    let mut browser = Command::new("unshare");
-    browser.args([
-        "--map-root-user",
-        "--net",
-        "chromium",
-        "--headless",
-        "--no-sandbox",
-        "--window-size=1280,900",
-        "--dump-dom",
-    ]);
-    browser.arg(format!("--user-data-dir={}", lab.plane.file("browser").display())).arg(format!("file://{page}"));
-    Output::of(&mut browser)
+    browse(&lab, &page, &["--window-size=1280,900", "--dump-dom"])
         .expect(0, "behind,current,failing,silent,unmanaged|unmanaged,silent,failing,current,behind|behind|")
         .says("|silent|1 of 5 shown|1 of 5 nodes is up to date, 3 need an admin, and the oldest open fix has waited ")
         .says(" days.|true|Operating system updates");
-    std::fs::write(
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/report.html"),
-        lab.person("admin", &["report", "--html"]).stdout,
-    )
-    .unwrap();
+}
+
+fn browse(lab: &Lab, page: &str, options: &[&str]) -> Output {
+    let mut browser = Command::new("unshare");
+    browser.args(["--map-root-user", "--net", "chromium", "--headless", "--no-sandbox"]).args(options);
+    browser.arg(format!("--user-data-dir={}", lab.plane.file("browser").display())).arg(format!("file://{page}"));
+    Output::of(&mut browser)
+}
+
+/// The fixes are made up.
+#[test]
+#[ignore = "run by `make picture`"]
+fn picture() {
+    let lab = Lab::named("production", std::sync::Arc::new(control_plane::ControlPlane::start()), &[]);
+    let hosts = ["worker-1", "worker-2", "worker-3"].map(|name| lab.host_named(name, ""));
+    hosts[2].configure(&window_in(6));
+    hosts[..2].iter().for_each(|host| _ = host.upgrade().finishes(1));
+    hosts[2].upgrade().waits_for("the window");
+    lab.shows(&["status"], "2 of 3 up to date");
+    hosts.iter().for_each(Host::kill);
+    #[expect(clippy::disallowed_methods)]
+    let ago = |hours: i64| Timestamp::now() - jiff::SignedDuration::from_hours(hours);
+    let lacks = |name, id, severity, hours| json!({ "name": name, "version": "2", "since": ago(hours), "cves": [id], "severity": severity });
+    let lacking = [lacks("openssl", "CVE-2026-9001", "important", 55), lacks("curl", "CVE-2026-9002", "moderate", 20)];
+    lab.edit_details(&hosts[2], |details| {
+        (details["packages"], details["release_found"]) = (json!(lacking), json!(null))
+    });
+    let path = "/api/v1/namespaces/host-upgrader/configmaps/production.fixes.log";
+    lab.api.patch(path, json!({ "data": null }));
+    let mut log = json!({ "span": json!({ "version": 1, "began": ago(2400) }).to_string() });
+    for (week, hours) in [70, 40, 52, 130, 60, 45, 30, 38, 26, 33, 22, 28].into_iter().enumerate() {
+        let fixed = 168 * (12 - week as i64) - 100;
+        let fix = json!({ "version": 1, "source": "glibc", "number": week.to_string(), "packages": ["glibc"], "cves": [format!("CVE-2026-{}", 8000 + week)], "seen": ago(fixed + hours), "fixed": ago(fixed) });
+        log[format!("fixed-{}-{week}", ago(fixed).as_second())] = json!(fix.to_string());
+    }
+    lab.api.patch(path, json!({ "data": log }));
+    let page = lab.save("page.html", &lab.admin(&["report", "--html", "--since", "84d", "--within", "7d"]).stdout);
+    let file = process::project().join("docs/report.png");
+    browse(&lab, &page, &["--window-size=1280,1060", "--hide-scrollbars", &format!("--screenshot={}", file.display())])
+        .expect(0, "");
 }

@@ -141,9 +141,7 @@ impl PoolFixes {
         log.take_in(&census, period.now);
         if closed(&log) > logged {
             let count = closed(&log) - logged;
-            gaps.push(format!(
-                "Pool {pool} has not logged when its last node got {count} updates, so they count until now."
-            ));
+            gaps.push(format!("Updates whose end pool {pool} has not logged, so that they count until now: {count}."));
         }
         log.fixes.sort_by_key(|fix| fix.seen);
         let (mut rows, mut last_of) = (Vec::<FixRow>::new(), BTreeMap::<_, usize>::new());

@@ -46,11 +46,12 @@ test_debian11() {
   check_whole_turn
 }
 
-# Debian's policy denies some of Debian's own programs, whatever we do.
-nothing_of_ours_is_denied() {
+# Debian's policy denies some of Debian's own programs, whoever runs them. It also keeps apt-config in our sandbox's domain.
+nothing_that_we_need_is_denied() {
   says '^Enforcing$' guest getenforce
   guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev/null >"$run/denials" || true
   sed -E 's/.*(denied .*\}).* (comm="[^"]*").*/\2 \1/' "$run/denials" | sort | uniq -c
+  sed -Ei '/nnp_transition.*comm="apt-config"|checkpoint_restore.*comm="needrestart"/d' "$run/denials"
   says '^$' grep -E 'host[-_]upgrad|comm="(apt|dpkg|needrestart)' "$run/denials"
 }
 
@@ -65,5 +66,5 @@ test_selinux() {
   GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine
   await_guest
   check_whole_turn
-  check nothing_of_ours_is_denied
+  check nothing_that_we_need_is_denied
 }

@@ -32,6 +32,7 @@ pub fn date(instant: Timestamp) -> String {
 pub fn length(duration: Duration) -> String {
     let count = |unit: Duration| (duration.as_secs() / unit.as_secs()) as usize;
     match (count(DAY), count(HOUR), count(MINUTE)) {
+        (0, 0, 0) => "under a minute".into(),
         (0, 0, minutes) => counted(minutes, "minute", "minutes"),
         (0, hours, _) => counted(hours, "hour", "hours"),
         (days, ..) => counted(days, "day", "days"),

@@ -8,6 +8,7 @@ use crate::{
     cli::output,
     report::{
         fleet::{Fix, Standing},
+        pool::reason_in,
         rounds::RoundView,
     },
     rollout::{names::Pool, time::between},
@@ -39,7 +40,7 @@ fn node_row(row: &Row, now: Timestamp) -> String {
         html::text(&lacks),
         html::text(&if node.state == Standing::Current { String::new() } else { row.cves() }),
         age(node.last_check, " ago"),
-        html::text(status.unwrap_or_default()),
+        html::text(&status.map(reason_in).unwrap_or_default()),
     ];
     format!("<tr data-state={state}>{}\n", cells.concat())
 }

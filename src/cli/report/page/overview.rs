@@ -98,7 +98,11 @@ pub fn trend(times: &Times) -> String {
         let is_late = days.zip(period.within).is_some_and(|(days, within)| days > within.div_duration_f64(DAY));
         let (class, height) = (if is_late { "failing" } else { "plain" }, 8.0 * days.unwrap_or(0.0) / highest.max(0.1));
         let bar = days.map(|days| format!("<b>{days:.1}</b><i class={class} style=height:{height:.2}em></i>"));
-        format!("<div>{}<span>{}</span></div>", bar.unwrap_or_default(), start.strftime("%-d %b"))
+        format!(
+            "<div>{}<span>{}</span></div>",
+            bar.unwrap_or_default(),
+            start.strftime(if step < 28 { "%-d %b" } else { "%b %Y" })
+        )
     };
     let each = if step == 7 { "week".into() } else { counted(step as usize, "day", "days").replace("1 day", "day") };
     let legend = format!("Median days from the first sight of a fix until every node had it, for each {each}.");
