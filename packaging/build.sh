@@ -33,8 +33,6 @@ compile() {
   PATH=$2:$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 CARGO_TARGET_DIR="$(built_in "$1")" \
     cargo-zigbuild rustc --locked --release --target "$1-unknown-linux-gnu.2.17" --bin host-upgrader -- \
     "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
-  # A panic aborts, so nothing needs the tables for unwinding, which are an eighth of the file. objcopy knows only its own machine.
-  [[ $1 != "$(uname -m)" ]] || objcopy --remove-section '.eh_frame*' "$(binary "$1")"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
 }

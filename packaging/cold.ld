@@ -15,4 +15,6 @@ SECTIONS {
     *(.text._ZN13host_upgrader6update5image6ostree* .text._ZN13host_upgrader6update5image5bootc*)
     *(.text._ZN13host_upgrader6update8packages* .text._ZN13host_upgrader6update4boot* .text._ZN9roxmltree*)
   }
+  /* A panic aborts, so nothing needs the tables for unwinding, which are an eighth of the file. */
+  /DISCARD/ : { *(.eh_frame) }
 } INSERT AFTER .text;

@@ -19,7 +19,7 @@ set -euo pipefail
 [[ -n ${LAB_IMAGE:-} || " $* " != *' zypper'* ]] || LAB_ZYPPER=$("$here/extras.sh" "$("$here/image.sh")" zypper)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' debian11 '* ]] || LAB_OLD_IMAGE=$("$here/image.sh" bullseye)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' selinux '* ]] || LAB_SELINUX_IMAGE=$("$here/image.sh" selinux)
-[[ -n ${LAB_IMAGE:-} || " $* " != *' libssl '* ]] || LAB_LIBSSL=$("$here/extras.sh" "$("$here/image.sh")" libssl3)
+[[ -n ${LAB_IMAGE:-} || " $* " != *' libssl '* ]] || LAB_LIBSSL=$("$here/extras.sh" "$("$here/image.sh")" libssl3 libpam-systemd)
 [[ -n ${LAB_IMAGE:-} || " $* " != *' libssl '* ]] || LAB_RELEASED=${LAB_RELEASED:-$("$project/tests/released.sh")}
 export LAB_OLD_IMAGE LAB_SELINUX_IMAGE LAB_LIBSSL LAB_RELEASED LAB_ZYPPER LAB_OLD_KUBELET LAB_NEW_GRUB LAB_SID_IMAGE LAB_ANSIBLE LAB_EXTRAS LAB_BOOT_EXTRAS
 # Guests mostly wait, so three labs run at once, each in namespaces of its own.

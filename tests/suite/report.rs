@@ -240,6 +240,6 @@ fn picture() {
     lab.api.patch(path, json!({ "data": log }));
     let page = lab.save("page.html", &lab.admin(&["report", "--html", "--since", "84d", "--within", "7d"]).stdout);
     let file = process::project().join("docs/report.png");
-    browse(&lab, &page, &["--window-size=1280,1060", "--hide-scrollbars", &format!("--screenshot={}", file.display())])
+    browse(&lab, &page, &["--window-size=1280,1030", "--hide-scrollbars", &format!("--screenshot={}", file.display())])
         .expect(0, "");
 }

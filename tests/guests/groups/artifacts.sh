@@ -5,6 +5,11 @@ checksums_match() { (cd "$packages" && sha256sum --quiet --check SHA256SUMS); }
 
 lintian_finds_no_error() { lintian --allow-root --fail-on error "$packages"/*.deb; }
 
+the_binary_keeps_its_relocations_read_only() {
+  dpkg-deb --extract "$deb" "$run/unpacked"
+  says RELRO objdump --private-headers "$run/unpacked/usr/bin/host-upgrader"
+}
+
 rpmlint_finds_no_error() { says ' 0 errors' rpmlint --config "$project/packaging/rpm/rpmlint.toml" "$packages"/*.rpm; }
 
 the_rpm_suits_rpm_ostree() {
@@ -32,6 +37,7 @@ the_plugin_archive_is_the_one_that_its_manifest_names() {
 test_artifacts() {
   check checksums_match
   check lintian_finds_no_error
+  check the_binary_keeps_its_relocations_read_only
   check rpmlint_finds_no_error
   check the_rpm_suits_rpm_ostree
   check the_plugin_archive_is_the_one_that_its_manifest_names
