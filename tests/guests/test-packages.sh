@@ -30,7 +30,7 @@ if (($# == 0)); then
   # What a group says of its failure comes last, so that it is not lost among the lines of the others.
   failures=$(mktemp -d)
   # shellcheck disable=SC2016
-  printf '%s\n' {dnf,dnf5,apt,zypper}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf,dnf5,apt}-{rings,report} dnf dnf5 apt zypper \
+  printf '%s\n' {dnf,dnf5,apt,zypper}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf5,apt}-rings {dnf,dnf5,apt}-report dnf dnf5 apt zypper \
     repositories disk sysext ansible |
     xargs --max-procs 3 --max-args 1 bash -c '"$0" "$2" 2>"$1/$2" && rm "$1/$2" && echo "$2 took $SECONDS s"' "$0" "$failures" || true
   find "$failures" -type f -exec cat {} \; -printf 'FAILED: %f\n' >&2

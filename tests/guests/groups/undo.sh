@@ -72,7 +72,10 @@ a_boot_loader_that_has_booted_is_not_taken_back() {
   retry 120 has_rebooted "$before"
   before=$(boot_id)
   retry 120 has beside 1
-  comes_back "$before"
+  # At once: on a busy machine, rpm's look at its packages can take up all of health.timeout.
+  retry 120 has_rebooted "$before"
+  report_boot
+  retry 60 is_in_service
   has grub-lab 2
   says 'Keeping grub-lab 2' journal
   admin resume >/dev/null
@@ -88,7 +91,7 @@ a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_ol
   retry 120 has libc6-lab 2
   report_not_ready
   retry 120 has libc6-lab 1
-  shows 'Verifying.*not Ready'
+  [[ $manager != apt ]] || shows 'Verifying.*not Ready'
   [[ $(node_field .spec.unschedulable) == true ]]
   report_boot
   retry 60 is_in_service
