@@ -80,9 +80,13 @@ fn devices_that_are_gone_from_the_resource_slices_hold_verification() {
 fn crashes_that_follow_a_round_hold_it_and_an_admins_reboots_do_not() {
     let (lab, webhook) = (Lab::new(), Web::answering(200, ""));
     let hosts = lab.hosts::<4>(&format!("notify.webhooks = ['{}']", webhook.url));
-    hosts[3].start().becomes_idle();
-    lab.shows(&["status"], "1 of 1 up to date");
-    hosts[..3].iter().for_each(|host| _ = host.upgrade().finishes(1));
+    // A daemon that has just started may count the pool before its own Node has the pool's label.
+    hosts.iter().for_each(|host| _ = host.start().becomes_idle());
+    lab.shows(&["status"], "4 of 4 up to date");
+    for host in &hosts[..3] {
+        host.offer(NEW).run(&["check"]);
+        host.finishes(1);
+    }
     hosts[2].reboot_by_hand();
     hosts[2].becomes_idle();
     hosts[..2].iter().for_each(|host| crash(&lab, host));
