@@ -110,7 +110,7 @@ fn a_healthy_node_on_watch_asks_nothing_of_the_api() {
     let mark = lab.plane.audit_mark();
     pause(35.0);
     assert!(host.read(host::STATE).contains("\"watch\""));
-    assert_eq!(lab.plane.audit_since(mark, &host.name), Vec::<Value>::new());
+    assert_eq!(without_log_of_fixes(lab.plane.audit_since(mark, &host.name)), Vec::<Value>::new());
 }
 
 #[test]

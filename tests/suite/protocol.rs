@@ -151,12 +151,7 @@ fn the_node_shows_conditions_versions_and_events_and_is_written_only_on_change()
     });
     let before = lab.plane.audit(&host.name).len();
     pause(5.0);
-    let mut requests = lab.plane.audit(&host.name).split_off(before);
-    // The last node of a round counts the pool for its log of fixes.
-    requests.retain(|it| {
-        !["fixes.log", "includeObject=Metadata"].iter().any(|part| text(it, "/requestURI").contains(part))
-    });
-    assert_eq!(requests, [] as [Value; 0]);
+    assert_eq!(without_log_of_fixes(lab.plane.audit(&host.name).split_off(before)), [] as [Value; 0]);
 }
 
 #[test]

@@ -408,3 +408,11 @@ pub fn window_in(hours: i64) -> String {
     let hour = jiff::Timestamp::now().as_second() / 3600 + hours;
     format!("window.allow = ['{}:00-{}:00']\n", hour % 24, (hour + 2) % 24)
 }
+
+/// Shortly after its turn, the last node of a round counts the pool for that log.
+pub fn without_log_of_fixes(mut requests: Vec<Value>) -> Vec<Value> {
+    requests.retain(|it| {
+        !["fixes.log", "includeObject=Metadata"].iter().any(|part| text(it, "/requestURI").contains(part))
+    });
+    requests
+}
