@@ -79,7 +79,7 @@ pub async fn run(places: Places, origin: Origin, start: Start, mode: Mode) -> io
     );
     warn_about(&daemon.config, &host);
     let _rivals = Task::spawn(async move {
-        for rival in other_updaters::find(&host, source).await {
+        for rival in other_updaters::find(&host, source, other_updaters::Asker::Daemon).await {
             journal::say(messages::RIVAL, &format!("{rival}; stop that with `{}`", rival.fix));
         }
     });

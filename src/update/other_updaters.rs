@@ -25,15 +25,26 @@ enum Harm {
     Nothing,
 }
 
+/// Each asks apt in a unit of its own, so that neither takes the other's answer.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Daemon,
+    Doctor,
+}
+
 /// Settings that apt cannot read make no timer of its own work either.
-async fn apt_settings(places: &Places) -> Option<Settings> {
-    if places.has("etc/apt") { Settings::read(places).await.ok() } else { None }
+async fn apt_settings(host: &Host, asker: Asker) -> Option<Settings> {
+    let unit = match asker {
+        Asker::Daemon => "apt-settings",
+        Asker::Doctor => "apt-peek",
+    };
+    if host.places.has("etc/apt") { Settings::read(&host.systemd, unit).await.ok() } else { None }
 }
 
 /// Those that are on, and what each does by itself.
-async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
+async fn active(host: &Host, asker: Asker) -> Vec<(&'static str, Harm)> {
     let places = &host.places;
-    let apt = apt_settings(places).await;
+    let apt = apt_settings(host, asker).await;
     let apt_flag = |key| apt.as_ref().and_then(|apt| apt.flag(key)) == Some(true);
     let apt_installs =
         apt.as_ref().and_then(|apt| apt.get("APT::Periodic::Unattended-Upgrade")).is_some_and(|days| days != "0");
@@ -73,16 +84,16 @@ async fn active(host: &Host) -> Vec<(&'static str, Harm)> {
     active
 }
 
-pub async fn find(host: &Host, source: SourceName) -> Vec<OtherUpdater> {
+pub async fn find(host: &Host, source: SourceName, asker: Asker) -> Vec<OtherUpdater> {
     // With a sentinel, installing is meant to be someone else's job.
     let matters = |(_, harm): &(&str, Harm)| *harm == Harm::Reboots || source != SourceName::Sentinel;
-    let rivals = active(host).await.into_iter().filter(matters);
+    let rivals = active(host, asker).await.into_iter().filter(matters);
     rivals.map(|(unit, _)| OtherUpdater { unit, fix: fix(unit, source) }).collect()
 }
 
 /// The unit that installs updates on this host, if any does.
 pub async fn installer(host: &Host) -> Option<&'static str> {
-    active(host).await.first().map(|(unit, _)| *unit)
+    active(host, Asker::Doctor).await.first().map(|(unit, _)| *unit)
 }
 
 /// Whether it runs now, or will after the next boot.

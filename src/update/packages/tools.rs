@@ -17,6 +17,9 @@ use std::{
 const ENVIRONMENT: [&str; 4] =
     ["LC_ALL=C", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "APT_LISTCHANGES_FRONTEND=none"];
 
+/// The unit of each question to a package manager.
+pub const QUERY: &str = "query";
+
 pub struct Tools {
     pub host: Host,
     pub settings: UpdateSettings,
@@ -51,7 +54,7 @@ impl Tools {
     }
 
     pub async fn run(&self, arguments: Vec<String>) -> Result<Ended, Error> {
-        let ended = self.host.systemd.run(&Self::program("query", arguments)).await?;
+        let ended = self.host.systemd.run(&Self::program(QUERY, arguments)).await?;
         // A program whose output found no room may still exit 0. What that output took up is free again by now.
         let room = self.write("room", &" ".repeat(ended.output.len() + 16_384));
         files::remove(&self.scratch("room")).ok();

@@ -46,12 +46,18 @@ test_debian11() {
   check_whole_turn
 }
 
-# Debian's policy denies some of Debian's own programs, whoever runs them. It also keeps apt-config in our sandbox's domain.
-nothing_that_we_need_is_denied() {
+denials() { guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev/null || true; }
+
+root_is_denied_too() { denials | grep 'checkpoint_restore.*comm="needrestart".*unconfined_t' >/dev/null; }
+
+# Debian's policy denies some of Debian's own programs, whoever runs them. Only what root is denied too is not ours.
+nothing_of_ours_is_denied() {
   says '^Enforcing$' guest getenforce
-  guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev/null >"$run/denials" || true
+  denials >"$run/denials"
   sed -E 's/.*(denied .*\}).* (comm="[^"]*").*/\2 \1/' "$run/denials" | sort | uniq -c
-  sed -Ei '/nnp_transition.*comm="apt-config"|checkpoint_restore.*comm="needrestart"/d' "$run/denials"
+  guest needrestart -b -l -r l </dev/null >/dev/null
+  retry 30 root_is_denied_too
+  sed -Ei '/checkpoint_restore.*comm="needrestart"/d' "$run/denials"
   says '^$' grep -E 'host[-_]upgrad|comm="(apt|dpkg|needrestart)' "$run/denials"
 }
 
@@ -66,5 +72,5 @@ test_selinux() {
   GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine
   await_guest
   check_whole_turn
-  check nothing_that_we_need_is_denied
+  check nothing_of_ours_is_denied
 }

@@ -52,7 +52,7 @@ impl Examination {
             let detail = "health-checker.service can reboot again, or go back a snapshot, when a check fails at boot";
             self.warn("rival", detail, "keep it if you want that: the node is drained until it is verified");
         }
-        for rival in other_updaters::find(&host, source.name()).await {
+        for rival in other_updaters::find(&host, source.name(), other_updaters::Asker::Doctor).await {
             self.fault("rival", &rival, &rival.fix);
         }
         match logind::blocking_inhibitors(&host.systemd.bus).await {

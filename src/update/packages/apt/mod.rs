@@ -14,7 +14,7 @@ use super::{
     inventory::Inventory,
     kept,
     manager::Purpose,
-    tools::{Tools, incomplete, words},
+    tools::{QUERY, Tools, incomplete, words},
 };
 use crate::{
     base::{secret::without_secrets, settings::Scope as Wanted},
@@ -111,7 +111,7 @@ impl Apt<'_> {
     }
 
     async fn settings(&self) -> Result<settings::Settings, Error> {
-        Ok(settings::Settings::read(&self.0.host.places).await?)
+        Ok(settings::Settings::read(&self.0.host.systemd, QUERY).await?)
     }
 
     async fn native(&self) -> Result<String, Error> {

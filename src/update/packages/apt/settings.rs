@@ -1,7 +1,10 @@
 //! apt's settings, as `apt-config` reads them.
 
-use crate::host::places::Places;
-use std::{io::Write, path::Path, time::Duration};
+use crate::{
+    host::systemd::{Program, Systemd},
+    rollout::time::MINUTE,
+    update::packages::tools::Tools,
+};
 
 /// Other settings may hold a password.
 const ASKED_FOR: [&str; 3] = ["APT::Architecture", "APT::Periodic", "Unattended-Upgrade"];
@@ -12,29 +15,12 @@ const FORMAT: &str = "%f \"%v\";%n";
 pub struct Settings(String);
 
 impl Settings {
-    /// It changes nothing, so it needs neither root nor a unit of its own.
-    pub async fn read(places: &Places) -> Result<Self, String> {
-        let dump = async {
-            let mut command = tokio::process::Command::new("apt-config");
-            let mut pointer = None;
-            if places.root != Path::new("/") {
-                let file = pointer.insert(tempfile::NamedTempFile::new()?);
-                writeln!(file, "Dir::Etc \"{}\";", places.root.join("etc/apt").display())?;
-                command.env("APT_CONFIG", file.path());
-            }
-            let output = command
-                .args(["dump", "--format", FORMAT])
-                .args(ASKED_FOR)
-                .env("LC_ALL", "C")
-                .kill_on_drop(true)
-                .output();
-            tokio::time::timeout(Duration::from_secs(30), output).await?
-        };
-        let output = dump.await.map_err(|error| format!("apt-config could not run: {error}"))?;
-        if !output.status.success() {
-            return Err(format!("apt-config: {}", String::from_utf8_lossy(&output.stderr).trim()));
-        }
-        Ok(Self(String::from_utf8_lossy(&output.stdout).into()))
+    /// In a unit, since SELinux refuses apt's programs their own domain inside the daemon's sandbox.
+    pub async fn read(systemd: &Systemd, unit: &'static str) -> Result<Self, String> {
+        let arguments = ["apt-config", "dump", "--format", FORMAT].into_iter().chain(ASKED_FOR).map(Into::into);
+        let program = Program { timeout: Some(MINUTE), ..Tools::program(unit, arguments.collect()) };
+        let ended = systemd.run(&program).await?;
+        if ended.succeeded() { Ok(Self(ended.output)) } else { Err(format!("apt-config {}", ended.complaint())) }
     }
 
     /// A line is `Key "value";`, and `Key:: "value";` for an item of a list.

@@ -1,5 +1,5 @@
 //! systemd's transient units. It runs only the shell commands that tests configure and the scripts in a host's
-//! `stand-ins/`, and never a package manager.
+//! `stand-ins/`, and never a package manager. `apt-config` only reads, and is given the host's own files.
 
 use super::Calls;
 use crate::lab::machine::Machine;
@@ -30,6 +30,11 @@ async fn run(properties: Properties, exit: Exit, machine: Arc<Machine>) {
             if !program.contains('/') && machine.root.join("stand-ins").join(program).exists() =>
         {
             format!("cd '{}' && exec sh stand-ins/{program} {}", machine.root.display(), arguments.join(" "))
+        }
+        ["env", "apt-config", ref arguments @ ..] => {
+            let root = machine.root.display();
+            machine.write("apt-root.conf", &format!("Dir::Etc \"{root}/etc/apt\";\n"));
+            format!("APT_CONFIG='{root}/apt-root.conf' exec apt-config '{}'", arguments.join("' '"))
         }
         ["env", "journalctl", ..] => {
             let file = String::try_from(properties.remove("StandardOutputFile").unwrap()).unwrap();
