@@ -195,7 +195,7 @@ mutate kexec-kind rollout::tests::kexec::a_host_that_seems $turn/kexec.rs 'let K
 mutate kexec-unload rollout::tests::kexec::a_turn_that_stops $turn/kexec.rs 'let _: JobResult = self.run_job(Job::UnloadKernel)?;' ''
 mutate kubelet-limit rollout::tests::kubelet $view/kubelet.rs 'versions.into_iter().min()' 'versions.into_iter().max()'
 mutate fix-in-doubt report::fixes::tests::a_node_that_cannot report/fixes/census.rs ' && self.in_doubt(fix).next().is_none()' ''
-mutate withdrawn-image bootc::an_image_whose_tag update/image/bootc/mod.rs '!self.is_noted(WITHDRAWN, locked)' 'locked.is(locked.release())'
+mutate withdrawn-image bootc::stand_in::an_image_whose_tag update/image/bootc/mod.rs '!self.is_noted(WITHDRAWN, locked)' 'locked.is(locked.release())'
 mutate earlier-health $evidence::health_from rollout/observe/memory.rs 'self.gates, self.watch) = Default' 'self.gates, self.turn) = Default'
 mutate soak-verdict $evidence::a_first_node_that rollout/pool/soak.rs 'Some(SoakEnd::AtVerdict(soak))' 'Some(SoakEnd::At(soak.due))'
 mutate soak-restart $evidence::one_crash rollout/node/watch.rs 'round.healthy_for = Duration::ZERO;' ''

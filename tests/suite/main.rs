@@ -7,7 +7,6 @@ mod arm;
 mod audit;
 mod bench;
 mod bench_pools;
-mod bootc;
 mod chaos;
 mod client;
 mod commands;

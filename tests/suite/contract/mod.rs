@@ -21,6 +21,7 @@ macro_rules! on_both {
     };
 }
 
+mod bootc;
 mod engine;
 mod graph;
 mod ostree;

@@ -160,5 +160,8 @@ impl Machine {
         self.write("etc/os-release", &format!("{}\nVERSION=\"{}\"\n", inner.os_release, inner.version));
         drop(inner);
         self.write("proc/sys/kernel/random/boot_id", &self.boot_id());
+        if let Some(version) = super::bootc::booted_version(self) {
+            self.lock().version = version;
+        }
     }
 }

@@ -4,6 +4,7 @@ pub mod admission;
 pub mod alertmanager;
 mod any_host;
 pub mod api;
+pub mod bootc;
 pub mod control_plane;
 pub mod crowd;
 pub mod flatcar;

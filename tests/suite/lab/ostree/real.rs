@@ -42,11 +42,10 @@ fn status(host: &Guest) -> Vec<Value> {
     host.execute(&["rpm-ostree", "status", "--json"]).expect(0, "").json()["deployments"].as_array().unwrap().clone()
 }
 
-impl Ostree for Real {
-    type Host = Guest;
-
-    fn new() -> Self {
-        let (system, directory, port) = (guest::system("LAB_RPM_OSTREE"), scratch(), free_port());
+impl Real {
+    /// Empty servers, for guests that boot this system.
+    pub fn serving(system: PathBuf) -> Self {
+        let (directory, port) = (scratch(), free_port());
         let (path, settings) = (directory.path(), directory.path().join("registry.yaml"));
         let storage = format!("storage: {{filesystem: {{rootdirectory: {}/registry}}}}", path.display());
         fs::write(&settings, format!("version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}\n")).unwrap();
@@ -63,6 +62,20 @@ impl Ostree for Real {
             _servers: (registry, web),
             directory,
         }
+    }
+
+    pub fn copy_tag(&self, from: Place, to: Place) {
+        let address = |place: Place| place.origin(self).split_once(':').unwrap().1.to_owned();
+        let mut command = tool_of(&self.system, "skopeo");
+        Output::of(command.args(["copy", "--quiet", "--preserve-digests", &address(from), &address(to)])).expect(0, "");
+    }
+}
+
+impl Ostree for Real {
+    type Host = Guest;
+
+    fn new() -> Self {
+        Self::serving(guest::system("LAB_RPM_OSTREE"))
     }
 
     fn publish(&self, release: &Release) -> String {

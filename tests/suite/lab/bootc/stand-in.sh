@@ -1,6 +1,6 @@
 #!/bin/sh
-# A stand-in for bootc on ostree, after its source at 1.16.9. It runs in a host's root, and images are numbers.
-# bootc/ holds `registry`, `booted`, `rollback` and `staged`, and the marks `locked`, `queued`, `broken-N` and `answer`.
+# A stand-in for bootc 1.16.9 on ostree. It runs in a host's root. bootc/ holds `registry/` with a file for each tag, the
+# deployments `booted`, `rollback` and `staged` as "VERSION SERIAL good|broken TAG", and the marks `locked`, `queued` and `answer`.
 cd bootc || exit
 exec 9>lock && flock 9
 has() { [ -e "$1" ]; }
@@ -8,7 +8,7 @@ changed() { mkdir -p ../run/ostree && date +%N >../run/ostree/staged-deployment;
 
 # What the last shutdown and this boot have done.
 if ! cmp -s boot ../proc/sys/kernel/random/boot_id; then
-  if has staged && ! has locked && ! has "broken-$(cat staged)"; then
+  if has staged && ! has locked && ! grep -q ' broken ' staged; then
     mv booted rollback && mv staged booted
   elif has queued; then
     mv booted swap && mv rollback booted && mv swap rollback
@@ -19,13 +19,18 @@ fi
 
 entry() {
   has "$1" || { printf null && return; }
-  read -r n <"$1" || true
-  printf '{"image":{"image":{"image":"localhost/os:1","transport":"registry"},"version":"%s","timestamp":"2027-01-%02dT00:00:00.1Z",' "$n" "$n"
+  read -r version n _ tag <"$1"
+  printf '{"image":{"image":{"image":"localhost/os:%s","transport":"registry"},"version":"%s",' "$tag" "$version"
+  printf '"timestamp":"2027-01-%02dT00:00:00.1Z",' "$n"
   printf '"imageDigest":"sha256:%064d"},"cachedUpdate":null,"incompatible":false,"downloadOnly":%s,' "$n" "$2"
   printf '"ostree":{"checksum":"c%s","deploySerial":0}}' "$n"
 }
 flag() { if has "$1"; then echo true; else echo false; fi; }
-stage() { cp "$1" staged && rm -f locked queued; }
+pull() {
+  [ ! -s registry/down ] || { echo 'error: Upgrading: Creating importer: connection refused' >&2 && exit 1; }
+  echo "$(cat "registry/$1") $1" >pulled
+}
+stage() { cp pulled staged && rm -f locked queued; }
 
 ! has answer || exec sh answer
 case "$*" in
@@ -35,16 +40,16 @@ case "$*" in
     exit
     ;;
   'upgrade --download-only'*)
-    has registry || { echo 'error: Upgrading: connection refused' >&2 && exit 1; }
-    cmp -s registry booted && ! cmp -s registry staged && echo 'No update available.' && exit
-    cmp -s registry staged || stage registry
+    pull "$(cut -d ' ' -f 4 booted)"
+    cmp -s pulled booted && ! cmp -s pulled staged && echo 'No update available.' && exit
+    cmp -s pulled staged || stage
     touch locked
     ;;
   'upgrade --from-downloaded')
     has staged || { echo 'error: No staged deployment found' >&2 && exit 1; }
     rm -f locked
     ;;
-  switch*) echo "$2" >registry && stage registry ;;
+  switch*) pull "${2##*:}" && stage ;;
   rollback)
     rm -f staged locked
     if has queued; then rm queued; else touch queued; fi
