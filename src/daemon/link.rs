@@ -1,4 +1,8 @@
 //! The daemon's connection to its cluster, and the watches that the current work needs.
+//!
+//! While the API fails, a daemon has one request out at a time, and its watches wait for one to succeed. Holders and the
+//! queue try every 4 s. The rest add up to 50 ms for each node of the pool, so that the front is served first. They then
+//! read nothing, and only open their three watches again: their Node, the policy and the bell.
 
 use super::{
     lease_watch::LeaseWatch,

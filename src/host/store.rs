@@ -1,5 +1,19 @@
 //! The state file and the history: versioned JSON, replaced atomically and synced. One that cannot be read is set
-//! aside, never overwritten.
+//! aside, never overwritten, and the daemon recovers from its Node.
+//!
+//! A full disk does not keep a finished turn from freeing its slot. Its history entry waits in memory for room, and a restart
+//! makes it again from the state. It is lost only if the daemon stops after the state found room and before the history did.
+//!
+//! | Beside them | Holds |
+//! |---|---|
+//! | `commands.json` | The commands that were run on this host |
+//! | `shut-down` | From an orderly shutdown to the next start: that the host has not crashed |
+//! | `boot-default`, `saved-entry` | The boot loader's own default, while it has ours |
+//! | `spare-reused` | That Flatcar's other partition no longer has the old version |
+//! | `turn-configuration.json` | During a turn, a copy of the configuration |
+//! | `first-seen` | When each version was first seen, for `update.min-age`. Without it they age again |
+//!
+//! Notes on what was staged in this boot are in the runtime directory.
 
 use super::{
     files::{self, Durability},

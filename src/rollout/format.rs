@@ -1,4 +1,17 @@
 //! Everything stored or printed as JSON is an object that starts with its format version.
+//!
+//! Daemons of different releases share the record and read each other's marks, so a change follows these rules:
+//!
+//! - Add only optional fields, whose absence means the old behaviour. Put them beside `target`, since a daemon strips any
+//!   inside it. Other unknown fields are written back, and their numbers stay exact only if they are 64-bit integers.
+//! - Write a new kind of thing as the nearest old word, with a field that refines it. A rollback is stored as `rebooting`
+//!   with a `failure`, an undo as `failed` with an `undo`, and maintenance as a `request` whose holder is `handed_over`.
+//!   A daemon counts a holder with a word that it does not know as one that goes alone, and writes it back unchanged.
+//! - A daemon waits on a higher `version`, and never overwrites it. Ship its reader one release before its writer.
+//! - A new field cannot restrain an older daemon. So a soak without a verdict is also stored as a `soaked` that is far away.
+//!
+//! Three things are not JSON. A policy and a file for `approve` are TOML. A round's list is lines of
+//! `name architecture version`, and its id is `packages-` and the FNV-1a hash of that text, so an edited list is noticed.
 
 use crate::rollout::text::steers_terminal;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -1,4 +1,5 @@
-//! Time as the decisions receive it, and durations as people write them.
+//! Time as the decisions receive it, and durations as people write them. The API servers of one cluster are assumed to
+//! agree on the time.
 
 use jiff::Timestamp;
 use std::time::Duration;

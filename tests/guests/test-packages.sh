@@ -1,6 +1,14 @@
 #!/usr/bin/env bash
 # test-packages.sh [GROUP...]: the packages in systemd-nspawn guests, with real systemd, journald, logind, apt and dnf,
 # against a real API server. There is no kubelet, so this script plays its part. Each group gets a fresh guest.
+# Most groups are named after a package manager and one of these, as in dnf5-undo. zypper has no -rings or -lacking.
+#   -fixes     pins, bans, restarts, and each way in which a fix could fail to arrive
+#   -rounds    three hosts with different packages, behind a mirror that moves
+#   -rings     a pool that others follow, and an emergency for one package
+#   -lacking   the runtime, and each way in which a fix could go unreported
+#   -report    CVE ids, held packages and a failed install's error, from an admin's machine
+#   -undo      a failed install, and one after which the node is not Ready
+#   -back      `revert`, and a power cut in an install
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
 [[ -n ${LAB_IMAGE:-} ]] || need lintian:lintian rpmlint:rpmlint unsquashfs:squashfs-tools gpg:gnupg gpg-agent:gnupg

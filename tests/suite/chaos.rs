@@ -1,5 +1,9 @@
 //! `make chaos`: rounds of upgrades under seeded faults. What is checked comes from the API and from the stand-ins for
-//! logind, never from the daemon. `SEED` and `UPGRADES` choose the run.
+//! logind, never from the daemon. `SEED` and `UPGRADES` choose the run. A seed fixes the order of faults, not their timing.
+//!
+//! Ten daemons with two slots run under a Deployment and its PDB, two single replicas that surge, and one node a round in
+//! maintenance. After each round the limit has held, each node has rebooted once, cordoned and with no pod that was there at
+//! its final check, no single replica has gone dark, and nothing is left behind.
 
 use crate::lab::{
     control_plane::{API, CONTROLLERS, ControlPlane},

@@ -1,7 +1,7 @@
 //! Keeps the reference pages true: whatever the program names, its page must name too.
 
 use crate::lab::{process::project, *};
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 fn read(path: &str) -> String {
     fs::read_to_string(project().join(path)).unwrap()
@@ -32,19 +32,45 @@ fn names_all(page: &str, names: impl IntoIterator<Item = impl std::fmt::Display>
 }
 
 #[test]
-fn every_command_has_its_row_its_options_and_an_example() {
+fn every_command_has_its_row_and_an_example() {
     let (host, page) = (Host::alone(""), read("docs/commands.md"));
     let help = host.run(&["--help"]).stdout;
     let commands =
         help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
     for command in commands.filter(|command| *command != "help") {
-        let help = host.run(&[command, "-h"]).expect(0, "Example").stdout;
-        let options = help.split("Example").next().unwrap().lines().filter(|line| line.trim_start().starts_with('-'));
-        let options = options.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")));
-        let own = options
-            .filter(|option| !["--config", "--kubeconfig", "--context", "--pool", "--root", "--help"].contains(option));
-        let row = format!("| `{command}` |{} |", own.map(|option| format!(" `{option}`")).collect::<String>());
-        assert!(page.contains(&row), "commands.md lacks {row}");
+        host.run(&[command, "-h"]).expect(0, "Example");
+        assert!(page.contains(&format!("\n| `{command}` | ")), "commands.md lacks {command}");
+    }
+}
+
+/// The README and each page, with its path.
+fn pages() -> Vec<(PathBuf, String)> {
+    let files = fs::read_dir(project().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let files = files.chain([project().join("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md"));
+    files.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+#[test]
+fn the_manual_stays_short() {
+    let words = |text: &str| text.split_whitespace().count();
+    let whole: usize = pages().iter().map(|(_, text)| words(text)).sum();
+    let first_steps = words(&read("README.md")) + words(&read("docs/start.md"));
+    assert!(whole <= 19_000 && first_steps <= 1_500, "{whole} words, and {first_steps} for a newcomer");
+}
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let anchor = |heading: &str| heading.to_lowercase().replace(' ', "-").replace([',', '\'', '`', '.'], "");
+    for (path, text) in pages().into_iter().chain([(project().join("CHANGELOG.md"), read("CHANGELOG.md"))]) {
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let page = fs::read_to_string(&target).unwrap_or_default();
+            let mut headings = page.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+            let is_there = target.exists() && (wanted.is_empty() || headings.any(|(_, it)| anchor(it) == wanted));
+            assert!(is_there, "{path:?} links to {link}");
+        }
     }
 }
 

@@ -3,6 +3,11 @@
 //! The Lease has a label with one number, which only grows. A node far from a turn watches for "greater than N", and the
 //! API server sends it nothing until that is true. *News* raises the number past every N. A *call* raises it a little, which
 //! wakes a few waiters for a free place in the queue. The bell only decides when a node looks, and never what it may do.
+//!
+//! Such a node also reads the Lease every `health.timeout`, and at least every 10 minutes. So it notices an overdue holder, a
+//! dead queue, and a place held by someone who has waited an hour less than itself. A pause and an edit by hand ring no bell.
+//! The queue rings for them, and a node that finds the bell out of step watches every write. With nobody queued, such a
+//! change can take those 10 minutes to be heard.
 
 use super::{Lease, Pause, Proven, Record, Unknown};
 use crate::rollout::{

@@ -1,4 +1,5 @@
 //! What admins tell a pool by command, and no daemon can write: an emergency, approved rounds, and to go back.
+//! Every order loosens something, so a node that knows of one reads it again before it acts.
 
 use super::Emergency;
 use crate::rollout::{

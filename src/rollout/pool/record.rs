@@ -1,5 +1,8 @@
 //! The pool's shared record, kept in one annotation of its Lease. Fields that this release does not know survive its
 //! writes, and a record it cannot read is never overwritten.
+//!
+//! A turn writes it four times: to queue, to take the slot, to reboot and to leave. If verification has to wait, a fifth write
+//! says so. A pause is a plain annotation beside it, so that `kubectl annotate` can set one.
 
 use super::{
     Bell, FollowedProgress, KexecTrial, Pause, PoolCount, RoundStart, Soak, Unbooted, UnknownValues, Watch, pause,

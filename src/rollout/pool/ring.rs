@@ -1,5 +1,9 @@
 //! Pools that follow one another: the chain of them, and whether a pool has finished a round. A node counts only by
 //! what it has said itself, so silence never passes.
+//!
+//! A follower listens to the Lease of each pool in its chain. Its queue reads the Nodes of those pools, and writes in its own
+//! record which rounds are finished and what their admins ban. A record can be lost or out of date, so a node also checks
+//! who runs each version there: before its turn, and when it is offered a version that is in no round.
 
 use super::{Proven, Record, Runs, Unknown};
 use crate::rollout::{

@@ -1,4 +1,18 @@
 //! Every interleaving of a few daemons' reads and writes, with a bounded number of faults, against the promises.
+//!
+//! It also orders the ends of hooks, installs and soaks, an admin's commands, an outage, a ReplicaSet's controller and a
+//! mirror that moves. Head starts and back-offs may end at any moment, and every host's clock is wrong. The faults are a crash
+//! before or after an act, a lost disk, a lost reply, a write that lands late, stale watches, a failed hook, a typo in the
+//! configuration, a recreated Lease, a deleted Node, and an admin's cordon, pause or `release`.
+//!
+//! - Every act keeps what `promises.rs` asserts.
+//! - With only time passing, a holder at rest ends its turn or comes to a wait that names who must act. After a restart it
+//!   does so too, and disturbs nothing that it would have spared.
+//! - From every state at rest, a fair run without more faults upgrades every healthy node.
+//!
+//! The bell, the watch, and a deadline that passes in the middle of other events are left to table tests and scenarios. It
+//! assumes that a deleted node's reads do not outlive `reclaim-after`, that nobody clears the ban on a bad update, that a
+//! ReplicaSet's controller writes its status within 10 s, and that packages have no dependencies.
 
 use super::{
     host::{Host, Power, Quality, Software},

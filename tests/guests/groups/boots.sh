@@ -1,5 +1,13 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # health.rollback and `revert` on real boots: QEMU, GRUB or systemd-boot, and Debian's kernels. The loader is installed by the guest.
+# Each layout gets a good kernel, one that panics, one without its network driver, one whose driver does not work, power cuts
+# at four moments, `withdraw` and a `revert`.
+#   grub                      BIOS, Debian 12's GRUB
+#   grub-secure-boot          OVMF with Secure Boot, Debian 12's shim and signed GRUB
+#   grub-ubuntu               BIOS, with Ubuntu's boot without an initrd, on a host that needs one
+#   grub-bls                  BIOS, Debian sid's GRUB with BLS entries, laid out as on RHEL 9
+#   grub-rhel8, grub-osbuild  OVMF, laid out as on RHEL 8 and as by osbuild. LAB_RED_HAT_GRUB names another grubx64.efi
+#   systemd-boot              OVMF, Debian 12's
 
 # The two newest that the mirror has.
 fetch_boot_extras() {
