@@ -7,7 +7,7 @@ LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 # For the searches.
 OPTIMISED = $(foreach setting,opt-level=2 debug-assertions=false overflow-checks=true,--config profile.test.package.host-upgrader.$(setting))
 
-.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-systems test-arm test-cluster test-updaters chaos prove mutations bench fuzz
+.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-systems test-arm test-windows test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -65,6 +65,10 @@ test-arm: packages
 	bash -c '. packaging/tools.sh && need qemu-aarch64:qemu-user /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1:libc6-arm64-cross'
 	$(SUITE) -- --ignored arm::an
 
+test-windows:
+	ARCHITECTURES="$$(uname -m) windows" packaging/build.sh
+	$(SUITE) -- --ignored windows::
+
 test-cluster: own-packages
 	tests/guests/test-cluster.sh
 
@@ -80,12 +84,18 @@ prove:
 mutations:
 	tests/mutations.sh $(T)
 
+BENCH = $(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1
+
 # The binary as its package installs it.
 bench: own-packages
 	dpkg-deb --extract target/packages/*_"$$(dpkg --print-architecture)".deb target/bench
 	$(CARGO) build --locked --profile brisk --example crowd
-	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/bench/usr/bin/host-upgrader" \
-		$(SUITE) --profile brisk -- --ignored --nocapture --test-threads 1 bench::$(T) bench_pools::$(T)
+	ulimit -n "$$(ulimit -Hn)" && HOST_UPGRADER="$(CURDIR)/target/bench/usr/bin/host-upgrader" $(BENCH) bench::$(T) bench_pools::$(T)
+ifndef T
+	@echo 'The release before, on this machine:'
+	released=$$(tests/released.sh release) && HOST_UPGRADER=$$released $(BENCH) dead_time full_node rollout_of_49
+	tests/guests/test-packages.sh libssl
+endif
 
 fuzz:
 	fuzz/run.sh $(T)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Writes a .deb, an .rpm, a sysext image, a tarball and the kubectl plugin's archive for each of ARCHITECTURES, with a krew
 # manifest and two repositories, to target/packages/. RELEASE_URL is where they will be served from.
+# `windows` in ARCHITECTURES stands for the plugin alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . packaging/tools.sh
@@ -35,6 +36,14 @@ compile() {
     "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
+}
+
+# compile_for_windows CARGO_DIRECTORY
+compile_for_windows() {
+  local settings=(AWS_LC_SYS_PREBUILT_NASM=1 AWS_LC_SYS_NO_JITTER_ENTROPY=1)
+  [[ -d $1/../lib/rustlib/$WINDOWS ]] || settings+=(RUSTC_BOOTSTRAP=1 'CARGO_UNSTABLE_BUILD_STD=std,panic_abort')
+  PATH=$1:$zig/bin:$PATH env -u SOURCE_DATE_EPOCH "${settings[@]}" CARGO_TARGET_DIR="$(built_in windows)" \
+    cargo-zigbuild zigbuild --locked --release --target "$WINDOWS" --bin host-upgrader
 }
 
 # Two compilers would keep replacing each other's work.
@@ -104,23 +113,31 @@ tarball() {
     gzip -9n >"$out/host-upgrader-$version-linux-$arch.tar.gz"
 }
 
+# plugin SYSTEM ARCHITECTURE BINARY [SUFFIX]
 plugin() {
-  local archive=host-upgrader-$version-kubectl-linux-$1.tar.gz
-  install -D -m 755 "$(binary "$arch")" "$work/plugin/kubectl-host_upgrader"
+  local archive=host-upgrader-$version-kubectl-$1-$2.tar.gz program=kubectl-host_upgrader${4:-}
+  install -D -m 755 "$3" "$work/plugin/$program"
   install -m 644 LICENSE "$work/plugin"
-  tar -C "$work/plugin" --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -c LICENSE kubectl-host_upgrader | gzip -9n >"$out/$archive"
+  tar -C "$work/plugin" --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -c LICENSE "$program" | gzip -9n >"$out/$archive"
   [[ -e $out/host-upgrader.yaml ]] || fill packaging/krew.yaml | sed "s|@URL@|$release_url|" >"$out/host-upgrader.yaml"
   cat >>"$out/host-upgrader.yaml" <<YAML
-  - selector: {matchLabels: {os: linux, arch: $1}}
+  - selector: {matchLabels: {os: $1, arch: $2}}
     uri: $release_url/$archive
     sha256: "$(sha256sum <"$out/$archive" | cut -c 1-64)"
-    bin: kubectl-host_upgrader
+    bin: $program
 YAML
 }
 
-architectures=()
-for arch in ${ARCHITECTURES:-x86_64 aarch64}; do
-  if rust=$(rust_for "$arch-unknown-linux-gnu"); then
+architectures=() windows=
+for arch in ${ARCHITECTURES:-x86_64 aarch64 windows}; do
+  if [[ $arch == windows ]]; then
+    if rust=$(rust_for "$WINDOWS"); then
+      compile_for_windows "$rust"
+      windows=$(built_in windows)/$WINDOWS/release/host-upgrader.exe
+    else
+      echo "No plugin for Windows: \`rustup target add $WINDOWS\` adds it"
+    fi
+  elif rust=$(rust_for "$arch-unknown-linux-gnu"); then
     compile "$arch" "$rust"
     architectures+=("$arch")
   else
@@ -133,7 +150,8 @@ for arch in "${architectures[@]}"; do
   rpm
   sysext "${names[1]}"
   tarball
-  plugin "${names[0]}"
+  plugin linux "${names[0]}" "$(binary "$arch")"
 done
+[[ -z $windows ]] || plugin windows amd64 "$windows" .exe
 packaging/repositories.sh "$out"
 (cd "$out" && sha256sum host-upgrader* >SHA256SUMS && ls -1)

@@ -216,7 +216,8 @@ impl Setting for TimeZone {
 impl Setting for PathBuf {
     fn parse(text: &str) -> Result<Self, String> {
         Some(Self::from(text.trim()))
-            .filter(|path| path.is_absolute())
+            // The path is a node's. Windows would call it absolute only with a drive.
+            .filter(|path| path.has_root())
             .ok_or_else(|| "write an absolute path, starting with /".into())
     }
     fn show(&self) -> Value {

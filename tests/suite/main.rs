@@ -40,3 +40,4 @@ mod surge;
 mod tools;
 mod views;
 mod way_back;
+mod windows;
