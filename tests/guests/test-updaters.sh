@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # test-updaters.sh [FILTER...]: the contract scenarios of `make test`, on the real programs in systemd-nspawn guests.
 #   RPM_OSTREE      a Debian sid root in which rpm-ostree is installed
-#   BOOTC           a Debian sid root in which bootc and podman are installed
+#   BOOTC           a Debian sid root in which podman is installed, and bootc with its hooks for ostree
 #   UPDATE_ENGINE   a Debian sid root in which update_engine and delta_generator are installed
 # Give one or more. The guests see only loopback, in a network namespace of their own.
 set -euo pipefail
@@ -19,7 +19,7 @@ requires() {
 
 [[ -n ${RPM_OSTREE:-}${BOOTC:-}${UPDATE_ENGINE:-} ]] || fail 'Set RPM_OSTREE, BOOTC or UPDATE_ENGINE to the root in which it is installed'
 [[ -z ${RPM_OSTREE:-} ]] || requires RPM_OSTREE usr/bin/rpm-ostree
-[[ -z ${BOOTC:-} ]] || requires BOOTC usr/bin/bootc usr/bin/podman
+[[ -z ${BOOTC:-} ]] || requires BOOTC usr/bin/bootc usr/bin/podman usr/libexec/libostree/ext/ostree-container
 [[ -z ${UPDATE_ENGINE:-} ]] || requires UPDATE_ENGINE usr/sbin/update_engine usr/bin/delta_generator
 ((EUID == 0)) || fail 'Guests need root; run this with sudo'
 
