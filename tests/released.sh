@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Builds the release before this one, from this repository's history, and prints its path.
+# released.sh [debug|release]: builds the release before this one, from this repository's history, and prints its path.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-commit=99f20d9
+commit=99f20d9 profile=${1:-debug}
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-binary=$target/released/host-upgrader-$commit
+binary=$target/released/host-upgrader-$commit-$profile
 mkdir -p "$target/released"
 exec 9>"$target/released/lock"
 flock 9
@@ -23,7 +23,7 @@ if [[ ! -x $binary ]]; then
   sed -i 's/host_upgrader::/released::/' src/main.rs
   sed -i 's/^name = "crowd"$/name = "nothing"/' Cargo.toml
   echo 'fn main() {}' >tests/crowd/crowd.rs
-  cargo build --quiet --target-dir "$target" --bins --examples >&2
-  install "$target/debug/released" "$binary"
+  cargo build --quiet --target-dir "$target" --profile "${profile/debug/dev}" --bins --examples >&2
+  install "$target/$profile/released" "$binary"
 fi
 echo "$binary"

@@ -176,6 +176,12 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
         each(requests.len()),
         each(pool_lists)
     );
+    let mut kinds = BTreeMap::<String, usize>::new();
+    for request in &requests {
+        let words = ["/verb", "/objectRef/resource", "/objectRef/subresource"].map(|field| text(request, field));
+        *kinds.entry(words.join(" ").trim().into()).or_default() += 1;
+    }
+    kinds.iter().for_each(|(kind, count)| println!("  {:5.1} {kind}", each(*count)));
     assert!(lab.most_out() <= slots);
 }
 
