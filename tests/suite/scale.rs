@@ -86,3 +86,16 @@ fn a_whole_zone_goes_at_once_when_it_has_the_slots() {
     hosts.iter().for_each(|host| _ = host.finishes(1));
     assert_eq!(lab.most_out(), 3);
 }
+
+#[test]
+fn a_large_list_arrives_compressed() {
+    let lab = Lab::new();
+    let mut host = lab.host("");
+    host.pod_runner = None;
+    let environment = [json!({ "name": "SETTING", "value": "x".repeat(500_000) })];
+    let spec = json!({ "nodeName": host.name, "containers": [{ "name": "main", "image": "lab", "env": environment }] });
+    lab.api.create(&lab.path("", "pods"), json!({ "metadata": { "name": "large" }, "spec": spec }));
+    host.run(&["plan"]).says("large");
+    let received = host.network().tap.bytes_received.load(Ordering::Relaxed);
+    assert!((1..250_000).contains(&received), "{received} bytes");
+}
