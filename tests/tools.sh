@@ -33,7 +33,7 @@ from_conda() {
     kubectl) package=kubernetes-client=$version ;;
     kube*) package=kubernetes-server=$version ;;
     dbus-daemon) package=dbus ;;
-    libfaketime) package=libfaketime file=lib/faketime/libfaketimeMT.so.1 ;;
+    # Not libfaketime: 0.9.8 steps the uptime too, which no real clock does.
     *) return 1 ;;
   esac
   local prefix=$cache/conda-${package%%=*}

@@ -97,8 +97,7 @@ fn inject(fault: Fault, lab: &Lab, host: &Host, dice: &mut fastrand::Rng) {
             a_while();
             fs::remove_dir_all(state).ok();
         }
-        // libfaketime moves the uptime too, which must not fall below zero.
-        Fault::ClockStepped => host.write("clock", &format!("{:+}", dice.i32(0..14_400))),
+        Fault::ClockStepped => host.write("clock", &format!("{:+}", dice.i32(-7200..7200))),
         Fault::ApiFrozen => {
             lab.plane.signal(API, Signal::SIGSTOP);
             a_while();

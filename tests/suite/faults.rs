@@ -139,8 +139,6 @@ fn a_wrong_clock_neither_skips_the_soak_nor_stretches_it() {
         let [first, second] = lab.hosts(&format!("rollout.soak = '{soak}'"));
         let faked = [("LD_PRELOAD", library.as_str()), ("FAKETIME", error), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
         goes_down(&first).set(|machine| machine.environment = faked.map(|(name, value)| (name, value.into())).into());
-        // libfaketime moves the uptime too, which must not fall below zero.
-        first.set(|machine| machine.uptime_at_boot = Some(7200));
         second.upgrade().waits_for("held by");
         let checked = comes_up(&first).finishes(1).status()["last_check"].clone();
         assert_ne!(checked.as_str().unwrap()[..13], text(&lab.record(), "/proven/0/first")[..13], "the clock is right");
