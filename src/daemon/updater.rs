@@ -223,7 +223,7 @@ impl Shared {
             match failing_since {
                 None => self.doubt.notified().await,
                 Some(since) => {
-                    let pause = (clock::uptime().saturating_sub(since) / 2).clamp(SECOND, 5 * MINUTE);
+                    let pause = ((clock::uptime() - since) / 2).clamp(SECOND, 5 * MINUTE);
                     tokio::time::timeout(pause, self.doubt.notified()).await.ok();
                 }
             }

@@ -101,7 +101,7 @@ impl Pass<'_> {
         if node.cordoned {
             memory.healthy_since = None;
         } else if is_soaking && since + COUNT_EVERY <= uptime {
-            watch.rounds.iter_mut().for_each(|round| round.healthy_for += uptime.saturating_sub(since));
+            watch.rounds.iter_mut().for_each(|round| round.healthy_for += uptime - since);
             memory.healthy_since = Some(uptime);
         }
         Ok(())

@@ -144,8 +144,7 @@ impl Pass<'_> {
         let limit = if is_long {
             ("drain.wait-timeout", policy.wait_timeout)
         } else {
-            let migrated =
-                drain.migrated_at.map(|at| self.elapsed(turn).saturating_sub(self.now.uptime.saturating_sub(at)));
+            let migrated = drain.migrated_at.map(|at| self.elapsed(turn).saturating_sub(self.now.uptime - at));
             ("drain.timeout", migrated.unwrap_or_default() + policy.timeout)
         };
         let only_migrates = pods.iter().all(|(pod, _)| drain.migrating.contains(&pod.uid));
