@@ -63,6 +63,7 @@ fn an_image_that_waits_or_is_banned_stays_locked<B: Bootc>() {
     for (configuration, wait) in [
         (window_in(6), "the window"),
         ("update.ban = ['2.0']".into(), "update.ban"),
+        ("update.pin = ['1.*']".into(), "update.pin"),
         ("update.min-age = '1d'".into(), "min-age"),
     ] {
         let (_registry, [host]) = behind::<B, 1>(None);
