@@ -153,6 +153,19 @@ fn a_bootc_that_fails_or_answers_nonsense_is_named_and_changes_nothing() {
 }
 
 #[test]
+fn a_bootc_that_hangs_is_named_after_its_minute_and_asked_again() {
+    let (_registry, [host]) = behind::<StandIn, 1>(None);
+    host.write("bootc/answer", "exec sleep 600");
+    host.start();
+    eventually_within(100, "the timeout", || host.status()["check_error"].to_string().contains("timed out"));
+    host.has_not_rebooted();
+    assert!(!host.root.join("bootc/staged").exists());
+    std::fs::remove_file(host.root.join("bootc/answer")).unwrap();
+    // The next question may hang already.
+    eventually_within(150, "the upgrade", || !host.history().is_empty());
+}
+
+#[test]
 fn an_image_is_locked_again_after_a_reboot_that_was_refused() {
     let (_registry, [host]) = behind::<StandIn, 1>(None);
     host.configure("drain.retry-after = '1h'");

@@ -8,6 +8,7 @@ use super::{
     skipping::{Skipping, noting},
 };
 use crate::{
+    base::clock,
     host::{Host, file_watch, files, logind, logind::Answer, systemd::Program},
     rollout::{
         job::Check,
@@ -15,7 +16,7 @@ use crate::{
         round::Rules,
         source::{Offer, Running, Spare},
         target::Target,
-        time::{HOUR, MINUTE},
+        time::{HOUR, MINUTE, SECOND},
     },
     update::{
         Error, Finding,
@@ -41,8 +42,8 @@ const UNLOCKED: &str = "unlocked-image";
 pub struct Bootc {
     host: Host,
     skipping: Skipping,
-    /// Two questions would share one unit.
-    asking: Mutex<()>,
+    /// Two questions would share one unit. It holds the last failure, with the uptime at which that came.
+    asking: Mutex<Option<(String, Duration)>>,
     /// `Some` during a download, which keeps bootc from answering: the status before it.
     before_download: RefCell<Option<Status>>,
 }
@@ -66,13 +67,20 @@ impl Bootc {
         }
     }
 
+    /// Whoever has waited behind a failure shares it. Otherwise each would wait out a bootc that hangs, one after another.
     async fn status(&self) -> Result<Status, Error> {
-        let _alone = self.asking.lock().await;
+        let asked = clock::uptime();
+        let mut failure = self.asking.lock().await;
         let known = self.before_download.borrow().clone();
-        match known {
-            Some(status) => Ok(status),
-            None => Ok(Status::parse(&self.run(ASKING, STATUS, MINUTE).await?)?),
+        if let Some(status) = known {
+            return Ok(status);
         }
+        if let Some((why, _)) = failure.as_ref().filter(|(_, at)| asked < *at + SECOND) {
+            return Err(why.clone().into());
+        }
+        let answer = self.run(ASKING, STATUS, MINUTE).await;
+        *failure = answer.as_ref().err().map(|error| (error.to_string(), clock::uptime()));
+        Ok(Status::parse(&answer?)?)
     }
 
     fn is_noted(&self, note: &str, image: &Deployment) -> bool {
