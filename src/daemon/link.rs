@@ -14,7 +14,7 @@ use crate::{
     kube::{
         cluster::Cluster,
         error::Error,
-        watch::{Mirror, Repair},
+        watch::{Listed, Mirror, Repair},
     },
     rollout::{
         cluster::{Budget, Namespaced, Node, Pod, Revision, Role},
@@ -24,7 +24,7 @@ use crate::{
         pool::Lease,
     },
 };
-use std::{collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use tokio::sync::Notify;
 
 /// Refusals in further namespaces are retried by the clock.
@@ -38,6 +38,8 @@ pub struct Link {
     lease: Option<LeaseWatch>,
     node: Option<Mirror<Node>>,
     pods: Option<Mirror<Pod>>,
+    /// Of the last list of the pods, which is what the facts hold while they call it fresh.
+    pods_version: RefCell<String>,
     pub policy: PolicyWatch,
     pub orders: OrdersRead,
     followed: BTreeMap<Pool, LeaseWatch>,
@@ -63,6 +65,7 @@ impl Link {
             lease: None,
             node: None,
             pods: None,
+            pods_version: RefCell::default(),
             policy: PolicyWatch::NotYet,
             orders: OrdersRead::default(),
             followed: BTreeMap::new(),
@@ -77,6 +80,20 @@ impl Link {
 
     pub fn node(&self) -> Option<Node> {
         self.node.as_ref()?.items()?.pop()
+    }
+
+    pub async fn list_pods(&self) -> Result<Vec<Pod>, Error> {
+        let (pods, version) = self.cluster.pods_and_version(&self.name).await?;
+        self.pods_version.replace(version);
+        Ok(pods)
+    }
+
+    /// Spares a new watch a list of its own.
+    fn listed_pods(&self, facts: &Facts) -> Option<Listed<Pod>> {
+        let Fact::Pods(pods) = facts.get(&Query::Pods).filter(|_| facts.is_fresh(&Query::Pods))? else { return None };
+        let mut objects = BTreeMap::new();
+        objects.extend(pods.iter().map(|pod| (pod.id.clone(), pod.clone())));
+        Some(Listed { objects, version: self.pods_version.borrow().clone() })
     }
 
     /// How many orders the Lease counts.
@@ -147,7 +164,9 @@ impl Link {
         // A node of the control plane publishes how its static pods are, at all times.
         let publishes = matches!(facts.get(&Query::Node), Some(Fact::Node(node)) if node.role() == Role::ControlPlane);
         if facts.has(&Query::Pods) && (publishes || state.watch.is_some() || !memory.queue.awaits_call()) {
-            self.pods.get_or_insert_with(|| self.cluster.watch_pods(&self.name, self.wake.clone()));
+            if self.pods.is_none() {
+                self.pods = Some(self.cluster.watch_pods(&self.name, self.listed_pods(facts), self.wake.clone()));
+            }
         } else if state.turn.is_none() {
             self.pods = None;
         }

@@ -17,7 +17,7 @@ use crate::{
     update,
     update::Source,
 };
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use std::time::Duration;
 
 /// Of the tries during an outage, one in so many is a plain read.
@@ -75,9 +75,8 @@ impl Daemon {
                 unknown.push(companion);
             }
         }
-        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-
-        let one = |query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host);
+        let asked = clock::uptime();
+        let one = |query| self.ask(query);
         let ask_ahead = async { Ok(join_all(unknown.iter().copied().map(one)).await) };
         let (fact, ahead) = tokio::try_join!(one(&query), ask_ahead)?;
         self.learn(query, fact, asked, order_count);
@@ -97,14 +96,21 @@ impl Daemon {
                 unknown.push(query);
             }
         }
-        let (node, asked) = (self.link.as_ref().map(|link| (&link.cluster, &link.name)), clock::uptime());
-        let reads = unknown
-            .iter()
-            .map(|query| ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host));
+        let asked = clock::uptime();
+        let reads = unknown.iter().map(|query| self.ask(query));
         for (fact, query) in futures_util::future::try_join_all(reads).await?.into_iter().zip(&unknown) {
             self.learn((*query).clone(), fact, asked, order_count);
         }
         Ok(())
+    }
+
+    async fn ask(&self, query: &Query) -> Result<Fact, Fault> {
+        if let (Query::Pods, Some(link)) = (query, &self.link) {
+            return Ok(Fact::Pods(link.list_pods().await?));
+        }
+        let node = self.link.as_ref().map(|link| (&link.cluster, &link.name));
+        // Boxed, since it is large and several callers would each hold a copy of its code.
+        ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host).boxed_local().await
     }
 
     fn order_count(&self) -> Option<u32> {
@@ -214,6 +220,7 @@ pub async fn ask(
         Query::ConfigurationMistake => Fact::Reason(configuration_mistake(origin, running, cluster().ok()).await),
         Query::Saved(turn) => Fact::Answer(source.packages().is_ok_and(|packages| packages.has_saved(*turn))),
         Query::Restarting => Fact::Answer(update::is_restarting(&host.systemd).await?),
+        Query::Restarted(turn) => Fact::Answer(source.packages().is_ok_and(|packages| packages.has_restarted(*turn))),
         Query::Installing(turn) => Fact::Answer(update::has_install(&host.systemd, *turn).await?),
     })
 }

@@ -3,7 +3,7 @@
 use super::{
     client::{Client, Request},
     error::Error,
-    watch::{Expected, Mirror, Span},
+    watch::{Expected, Listed, Mirror, Span},
     wire,
 };
 use crate::{
@@ -237,7 +237,15 @@ impl Cluster {
 
     /// Always by list: a kubelet's GET of a pod that is gone is answered 403.
     pub async fn pods(&self, node: &NodeName) -> Result<Vec<Pod>, Error> {
-        self.own.list::<wire::Pod, _>(&on_node(Request::to("api/v1/pods"), node)).await
+        Ok(self.pods_and_version(node).await?.0)
+    }
+
+    /// With the version of the list, from which a watch can go on.
+    pub async fn pods_and_version(&self, node: &NodeName) -> Result<(Vec<Pod>, String), Error> {
+        let mut pods = Vec::new();
+        let page = |page: wire::List<wire::Pod>| pods.extend(page.items.into_iter().flatten().map(Pod::from));
+        let version = self.own.pages(&on_node(Request::to("api/v1/pods"), node), page).await?;
+        Ok((pods, version))
     }
 
     pub(super) async fn claim(&self, claim: &Namespaced) -> Result<Option<wire::Claim>, Error> {
@@ -271,20 +279,16 @@ impl Cluster {
             None if *pool == self.pool => (request, (Expected::List, Span::Short)),
             None => (request, (Expected::One, Span::Long)),
         };
-        Mirror::start_after::<wire::Lease>(self.agent.clone(), request, kind, delay, changed)
+        Mirror::start_after::<wire::Lease>(self.agent.clone(), request, kind, (delay, None), changed)
     }
 
     pub fn watch_node(&self, name: &NodeName, changed: Rc<Notify>) -> Mirror<Node> {
         Mirror::start::<wire::Node>(self.own.clone(), named(nodes(), name), (Expected::One, Span::Short), changed)
     }
 
-    pub fn watch_pods(&self, node: &NodeName, changed: Rc<Notify>) -> Mirror<Pod> {
-        Mirror::start::<wire::Pod>(
-            self.own.clone(),
-            on_node(Request::to("api/v1/pods"), node),
-            (Expected::List, Span::Short),
-            changed,
-        )
+    pub fn watch_pods(&self, node: &NodeName, listed: Option<Listed<Pod>>, changed: Rc<Notify>) -> Mirror<Pod> {
+        let (request, kind) = (on_node(Request::to("api/v1/pods"), node), (Expected::List, Span::Short));
+        Mirror::start_after::<wire::Pod>(self.own.clone(), request, kind, (Duration::ZERO, listed), changed)
     }
 
     pub fn watch_budgets(&self, namespace: &str, changed: Rc<Notify>) -> Mirror<Budget> {

@@ -58,6 +58,12 @@ pub enum Repair {
     Steady,
 }
 
+/// A consistent list that has just been read, from which a watch can go on.
+pub struct Listed<T> {
+    pub objects: Objects<T>,
+    pub version: String,
+}
+
 /// A copy of some objects that follows the API until it is dropped.
 pub struct Mirror<T> {
     view: Rc<View<T>>,
@@ -95,14 +101,14 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     where
         T: From<W>,
     {
-        Self::start_after::<W>(client, request, kind, Duration::ZERO, changed)
+        Self::start_after::<W>(client, request, kind, (Duration::ZERO, None), changed)
     }
 
     pub(super) fn start_after<W: Watched<Reduced = T>>(
         client: Client,
         request: Request,
         (expected, span): (Expected, Span),
-        delay: Duration,
+        (delay, listed): (Duration, Option<Listed<T>>),
         changed: Rc<Notify>,
     ) -> Self
     where
@@ -110,7 +116,7 @@ impl<T: Clone + PartialEq + 'static> Mirror<T> {
     {
         let view = Rc::new(View::default());
         let follower = Follower::<W> { client, request, expected: expected.into(), span, view: view.clone(), changed };
-        Self { view, _task: Task::spawn(tokio::time::sleep(delay).then(|()| follower.run())) }
+        Self { view, _task: Task::spawn(tokio::time::sleep(delay).then(|()| follower.run(listed))) }
     }
 
     /// `None` until it is open, and while it is broken.
@@ -165,11 +171,11 @@ struct Event<'a> {
 }
 
 impl<W: Watched> Follower<W> {
-    async fn run(self) {
+    async fn run(self, mut listed: Option<Listed<W::Reduced>>) {
         let mut backoff = Backoff::default();
         loop {
             let started = Instant::now();
-            let error = self.follow().await.err();
+            let error = self.follow(listed.take()).await.err();
             let has_lasted = started.elapsed() > DEADLINE;
             if has_lasted {
                 backoff.reset();
@@ -212,8 +218,12 @@ impl<W: Watched> Follower<W> {
         self.view.settled.notify_waiters();
     }
 
-    async fn follow(&self) -> Result<(), Error> {
-        let (mut response, mut objects) = self.open().await?;
+    async fn follow(&self, listed: Option<Listed<W::Reduced>>) -> Result<(), Error> {
+        let Listed { mut objects, version } = match listed {
+            Some(listed) => listed,
+            None => self.list().await?,
+        };
+        let mut response = self.open(version).await?;
         let mut lines = Lines::default();
         let first_event = async {
             while self.expected.get() == Expected::One && objects.is_empty() {
@@ -237,22 +247,26 @@ impl<W: Watched> Follower<W> {
         Ok(())
     }
 
-    async fn open(&self) -> Result<(Response, Objects<W::Reduced>), Error> {
-        let mut listed = BTreeMap::new();
+    async fn list(&self) -> Result<Listed<W::Reduced>, Error> {
+        let mut objects = BTreeMap::new();
         let collect = |items: Vec<W>| items.into_iter().map(|item| (item.id(), item.into()));
         let version = match self.expected.get() {
             Expected::One | Expected::Nothing => "0".into(),
             Expected::List => {
-                self.client.pages(&self.request, |page| listed.extend(collect(page.items.unwrap_or_default()))).await?
+                self.client.pages(&self.request, |page| objects.extend(collect(page.items.unwrap_or_default()))).await?
             }
         };
+        Ok(Listed { objects, version })
+    }
+
+    async fn open(&self, version: String) -> Result<Response, Error> {
         let seconds = fastrand::u64(match self.span {
             Span::Short => 420..600,
             Span::Long => 1500..2100,
         });
         let request = self.request.clone().with("watch", true).with("resourceVersion", version);
         let request = request.with("timeoutSeconds", seconds).streaming_for(Duration::from_secs(seconds));
-        Ok((self.client.open(&request).await?, listed))
+        self.client.open(&request).await
     }
 }
 

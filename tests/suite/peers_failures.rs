@@ -16,7 +16,7 @@ fn workers_still_upgrade_when_the_only_master_reboots_under_them() {
     master.set(|machine| machine.stays_down = true).upgrade();
     eventually("the master's reboot", || master.lock().is_down);
     first.upgrade().waits_for("held by");
-    second.upgrade().waits_for("held by");
+    second.upgrade().waits_for("other nodes are ahead");
     lab.plane.kill(API);
     first.waits_for("the API server");
     master.set(|machine| machine.stays_down = false).waits_for("the API server");

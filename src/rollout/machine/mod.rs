@@ -122,7 +122,7 @@ impl Action {
     fn outdates(&self) -> &'static [Query] {
         match self {
             // Marks are counted after ours is written, and pods after the cordon.
-            Self::EditNode { edit, .. } if edit.cordon.is_some() => &[Query::Node, Query::Marks, Query::Pods],
+            Self::EditNode { edit, .. } if edit.cordon == Some(true) => &[Query::Node, Query::Marks, Query::Pods],
             Self::EditNode { .. } => &[Query::Node, Query::Marks],
             Self::WriteRecord { .. } | Self::AnnotateLease { .. } => &[Query::Lease],
             Self::Remove(_) | Self::Relabel(_) => &[Query::Pods, Query::Strays],

@@ -97,6 +97,11 @@ impl Record {
         self.queue.iter().filter(is_ahead).map(|other| other.node.name.clone()).collect()
     }
 
+    /// Another node gets the next slot that comes free.
+    pub fn is_behind_another(&self, place: &QueueEntry, now: Timestamp) -> bool {
+        self.queue.iter().any(|other| self.rank(other) < self.rank(place) && self.is_next(other, now))
+    }
+
     /// Turns that start together also end together, and many holders make each write dear. So their starts are spread.
     pub fn next_start(&self, now: Timestamp) -> Timestamp {
         let slots = self.holders.iter().map(|holder| holder.node.limit).min().unwrap_or(0).min(MAX_HOLDERS);

@@ -4,7 +4,7 @@ use crate::rollout::{
     machine::{Flow, Pass},
     names::NodeName,
     observe::{Freshness, QueueSnapshot},
-    pool::{BidRight, Candidate, HEAD_START, PLACES, QueueEntry, Unknown, UnknownValues},
+    pool::{BidRight, Candidate, Conflict, HEAD_START, PLACES, QueueEntry, Unknown, UnknownValues},
     status::Wait,
     time::{MINUTE, after, between},
     view::{SLOW_POLL, stops::When},
@@ -52,8 +52,10 @@ impl Pass<'_> {
         }
         self.view.memory.queue.seen = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
         self.witness_peers(held_up.as_ref())?;
-        let taken = record.conflict_with_holders(candidate);
-        let taken = taken.map(|conflict| Wait::Slot { holders: record.holder_names(), conflict });
+        let taken = record.conflict_with_holders(candidate).map(|conflict| match conflict {
+            Conflict::Full if record.is_behind_another(&place, now) => Wait::Queue,
+            conflict => Wait::Slot { holders: record.holder_names(), conflict },
+        });
         if let Some(wait) = held_up.or(taken) {
             if waits_for_ring || self.has_unfinished_followed_round()? {
                 let known = self.memory.rings.nodes.clone();

@@ -193,7 +193,9 @@ impl Pass<'_> {
             StrayCheck::LastAt(due) if self.has_uptime(due) => StrayCheck::Done,
             StrayCheck::LastAt(_) | StrayCheck::Done => return Ok(()),
         };
-        let strays: Vec<_> = self.strays()?.iter().filter(|pod| pod.relabel(Direction::Back).is_some()).collect();
+        // A node on watch reads all its pods anyway.
+        let pods = if self.state.watch.is_some() { self.pods()? } else { self.strays()? };
+        let strays: Vec<_> = pods.iter().filter(|pod| pod.relabel(Direction::Back).is_some()).collect();
         let is_clear = strays.is_empty();
         self.return_to_sets(&strays)?;
         self.view.memory.surge.check = if is_clear { next } else { again };
