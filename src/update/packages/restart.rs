@@ -23,14 +23,18 @@ const ROUTES_BEFORE: &str = "routes-before";
 const FIND_STALE: &str = r#"for maps in $(grep -lsE ' r.x. .* /(usr|lib|lib64|s?bin|opt)/.* \(deleted\)$' /proc/[0-9]*/maps); do
     cat "${maps%maps}cgroup" 2>/dev/null || true; done; echo end"#;
 /// It passes over its parent, which must therefore be a shell and not systemd.
-const NEEDRESTART: &str = "needrestart -b -l -r l; exit";
+/// It does not need capability 40, CAP_CHECKPOINT_RESTORE. Where it has that, SELinux logs a denial for each file of each process.
+const NEEDRESTART: &str = r#"without="setpriv --bounding-set -cap_40"; $without true 2>/dev/null || without=
+    $without needrestart -b -l -r l; exit"#;
 const DESCRIBE: &str = r#"systemctl show --property Type,RefuseManualStop,RequiredBy,BoundBy,ConsistsOf -- "$1""#;
 const ROUTES: &str = "ip -4 rule; ip -6 rule || true; ip -4 route show table all";
-/// A package may have changed the unit, or taken it away. systemd calls a simple service started before it has run at all.
+/// A package may have changed the unit, or taken it away. Unless a service says when it is ready, systemd calls it
+/// started before it has run at all.
 const RESTART: &str = r#"has() { [ "$(systemctl show --value --property "$2" -- "$1")" = "$3" ]; }
     has "$1" NeedDaemonReload no || systemctl daemon-reload
     ! has "$1" LoadState not-found || exit 0
-    systemctl reset-failed -- "$1" || true; systemctl restart -- "$1"; sleep 1
+    systemctl reset-failed -- "$1" || true; systemctl restart -- "$1"
+    has "$1" Type notify || has "$1" Type notify-reload || has "$1" Type dbus || sleep 1
     systemctl --quiet is-active -- "$1" || { echo "it stopped again at once"; exit 1; }"#;
 
 /// needrestart also knows interpreters, and the admin's exceptions.

@@ -48,17 +48,22 @@ test_debian11() {
 
 denials() { guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev/null || true; }
 
-root_is_denied_too() { denials | grep 'checkpoint_restore.*comm="needrestart".*unconfined_t' >/dev/null; }
+kinds_of_denial() { denials | sed -E 's/.*(denied .*\}).* (comm="[^"]*").*(scontext=.*)/\2 \1 \3/' | sort -u; }
 
-# Debian's policy denies some of Debian's own programs, whoever runs them. Only what root is denied too is not ours.
-nothing_of_ours_is_denied() {
+# Debian's policy denies some of Debian's own programs at every boot.
+boot_without_us() {
+  local before
+  before=$(boot_id)
+  guest systemctl reboot || true
+  retry 600 has_rebooted "$before"
+  await_guest
+  kinds_of_denial >"$run/denials"
+}
+
+nothing_is_denied_that_a_boot_without_us_is_not() {
   says '^Enforcing$' guest getenforce
-  denials >"$run/denials"
-  sed -E 's/.*(denied .*\}).* (comm="[^"]*").*/\2 \1/' "$run/denials" | sort | uniq -c
-  guest needrestart -b -l -r l </dev/null >/dev/null
-  retry 30 root_is_denied_too
-  sed -Ei '/checkpoint_restore.*comm="needrestart"/d' "$run/denials"
-  says '^$' grep -E 'host[-_]upgrad|comm="(apt|dpkg|needrestart)' "$run/denials"
+  kinds_of_denial >"$run/denials-with-us"
+  says '^$' comm -13 "$run/denials" "$run/denials-with-us"
 }
 
 test_selinux() {
@@ -71,6 +76,7 @@ test_selinux() {
   umount "$root"
   GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine
   await_guest
+  boot_without_us
   check_whole_turn
-  check nothing_of_ours_is_denied
+  check nothing_is_denied_that_a_boot_without_us_is_not
 }
