@@ -143,7 +143,7 @@ impl Daemon {
             Job::Tidy => self.updater.run(async |source| source.tidy().await),
             Job::Prepare(install) => self.updater.run(async move |source| source.prepare(&install).await),
             Job::Install(install) => self.updater.run(async move |source| source.install(&install).await),
-            Job::Restart => self.updater.run(async |source| source.restart().await),
+            Job::Restart(turn) => self.updater.run(async move |source| source.restart(turn).await),
             Job::LoadKernel(update) => self.updater.run(async move |source| source.load_kernel(update).await),
             Job::UnloadKernel => unload_kernel(self.host.clone()).boxed_local(),
             Job::Undo(turn) => self.updater.run(async move |source| source.undo(turn).await),

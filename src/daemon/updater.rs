@@ -159,8 +159,8 @@ impl Shared {
         result
     }
 
-    pub async fn restart(&self) -> JobResult {
-        let result = self.source.packages()?.restart().await;
+    pub async fn restart(&self, turn: Timestamp) -> JobResult {
+        let result = self.source.packages()?.restart(turn).await;
         self.refresh_or_retry().await;
         result
     }

@@ -29,8 +29,8 @@ pub enum Job {
     /// Works the install out once more, so that nothing slow comes between the final check and its start.
     Prepare(Install),
     Install(Install),
-    /// Restarts the stale services that need a drained node.
-    Restart,
+    /// Restarts the stale services that need a drained node, for the turn that began then.
+    Restart(Timestamp),
     /// Restores the packages that the turn which began then has replaced.
     Undo(Timestamp),
     /// Completes an install of these versions that a power cut has ended.
@@ -137,7 +137,7 @@ impl Job {
             Self::Hook(hook) => JobId::Hook(*hook),
             Self::Prepare(_) => JobId::Prepare,
             Self::Install(_) => JobId::Install,
-            Self::Restart => JobId::Restart,
+            Self::Restart(_) => JobId::Restart,
             Self::LoadKernel(_) => JobId::LoadKernel,
             Self::UnloadKernel => JobId::UnloadKernel,
             Self::Undo(_) => JobId::Undo,

@@ -76,6 +76,8 @@ pub enum Query {
     Installing(Timestamp),
     /// Is a service being restarted, perhaps for an earlier daemon?
     Restarting,
+    /// Has the turn that began then started to restart services on the drained node?
+    Restarted(Timestamp),
     /// Are the packages saved that its install has replaced?
     Saved(Timestamp),
 }
@@ -112,6 +114,7 @@ impl Query {
                 | Self::ConfigurationMistake
                 | Self::Installing(_)
                 | Self::Restarting
+                | Self::Restarted(_)
                 | Self::Saved(_)
         )
     }

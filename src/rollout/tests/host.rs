@@ -114,6 +114,8 @@ pub struct Host {
     /// The install names that kernel as its reason to reboot.
     pub installs_kernel: bool,
     pub leftover: Leftover,
+    /// On a drained node, since its last install and in this boot.
+    pub has_restarted_services: bool,
     pub jump: Jump,
     pub loaded: Loaded,
     pub kexec_obstacle: Option<String>,
@@ -167,6 +169,7 @@ impl Host {
             has_seen_freeze: false,
             installs_kernel: false,
             leftover: Leftover::Reboot,
+            has_restarted_services: false,
             jump: Jump::Lands,
             loaded: Loaded::Nothing,
             kexec_obstacle: None,
@@ -380,6 +383,7 @@ impl Host {
             software => software,
         };
         (self.power, self.unit, self.mounts, self.inputs.requests.resume) = (Power::Up, None, Vec::new(), false);
+        self.has_restarted_services = false;
         self.restart_daemon();
     }
 

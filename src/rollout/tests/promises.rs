@@ -84,7 +84,7 @@ impl World {
                 self.require(is_booted, "a first node reboots through its firmware");
                 self.judge_disruption(&host, now);
             }
-            Action::Start(Job::Restart) if host.unit.is_none() => {
+            Action::Start(Job::Restart(_)) if host.unit.is_none() => {
                 // Restarts that have begun go on under the next daemon, as an install does.
                 let has_begun = matches!(host.facts.get(&Query::Restarting), Some(Fact::Answer(true)));
                 let may_go = has_begun || has_had_final_check(&host, now);

@@ -52,6 +52,22 @@ fn one_that_does_not_come_back_fails_the_node_or_undoes_the_install() {
 }
 
 #[test]
+fn one_that_cuts_the_node_off_is_undone_although_the_daemon_has_restarted() {
+    let rollback = "health.rollback = true";
+    for (has_begun, version) in [(true, "1"), (false, "2")] {
+        let mut world = installed(Restarted::Fresh, rollback);
+        assert_eq!(waits(&mut world, rollback, 2 * MINUTE), "install");
+        let host = &mut world.hosts[0];
+        host.end_unit(Quality::Good, now(0, 0));
+        host.has_restarted_services = has_begun;
+        host.restart_daemon();
+        world.is_api_down = true;
+        assert_eq!([3, 60].map(|minutes| waits(&mut world, rollback, minutes * MINUTE)), ["api"; 2]);
+        assert_eq!(world.hosts[0].packages.as_ref().unwrap().installed.first().unwrap().number(), version);
+    }
+}
+
+#[test]
 fn a_restart_that_had_to_wait_proves_the_set_and_no_reboot() {
     let mut world = installed(Restarted::Fresh, "");
     world.lease.pause = Some(Pause { reason: String::new(), until: None });

@@ -112,6 +112,8 @@ fn a_node_that_is_cut_off_goes_back_once_and_the_update_stops_there() {
     for kind in [Kind::LockedRelease, Kind::Packages, Kind::LivePackages] {
         Search { kind, ..cut_off.clone() }.check();
     }
+    let prepare = |world: &mut World| world.hosts[0].leftover = Leftover::Restart(Restarted::Fresh);
+    Search { kind: Kind::LivePackages, prepare, ..cut_off.clone() }.check();
     Search { nodes: 2, faults: 0, kind: Kind::LockedRelease, ..cut_off }.check();
 }
 

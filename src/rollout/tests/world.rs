@@ -211,6 +211,7 @@ impl World {
             Query::KexecObstacle => Fact::Reason(host.kexec_obstacle.clone()),
             Query::Installing(_) => Fact::Answer(matches!(host.unit, Some((JobId::Install, _)))),
             Query::Restarting => Fact::Answer(host.running_unit() == Some(JobId::Restart)),
+            Query::Restarted(_) => Fact::Answer(host.has_restarted_services),
             Query::Saved(_) => Fact::Answer(host.has_saved),
             Query::Members => {
                 Fact::Members(nodes().map(|node| Member { name: node.name.clone(), down: node.is_down() }).collect())
@@ -319,7 +320,7 @@ impl World {
                     Action::Start(job)
                         if !matches!(
                             job,
-                            Job::Install(_) | Job::Restart | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)
+                            Job::Install(_) | Job::Restart(_) | Job::Hook(_) | Job::Boot(BootOrder::NewOnce)
                         ) =>
                     {
                         if let (Job::Publish { list, .. }, Some(lists)) = (&job, &mut self.lists) {
@@ -416,6 +417,9 @@ impl World {
             Action::Start(job) => {
                 let job = &job.id();
                 host.has_tried |= *job == JobId::Install;
+                if matches!(job, JobId::Install | JobId::Restart) {
+                    host.has_restarted_services = *job == JobId::Restart;
+                }
                 if let Some(packages) = host.packages.as_mut().filter(|_| *job == JobId::Install && host.unit.is_none())
                 {
                     let is_revert = host.state.turn.as_ref().is_some_and(|turn| turn.work.is_revert());

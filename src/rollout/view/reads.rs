@@ -67,6 +67,7 @@ reads! {
     configuration_mistake() -> Option<String> = Query::ConfigurationMistake => Reason;
     has_saved_packages(turn: Timestamp) -> bool = Query::Saved(turn) => Answer;
     restart_under_way() -> bool = Query::Restarting => Answer;
+    has_begun_restarts(turn: Timestamp) -> bool = Query::Restarted(turn) => Answer;
     install_under_way(turn: Timestamp) -> bool = Query::Installing(turn) => Answer;
 }
 

@@ -24,6 +24,8 @@ use std::time::SystemTime;
 pub const INSTALL: &str = "install";
 /// Names the turn that started the install.
 const INSTALL_OWNER: &str = "install-owner";
+/// Names the turn that has begun to restart services on the drained node.
+const RESTART_OWNER: &str = "restart-owner";
 const INSTALL_LIST: &str = "install-list";
 /// The ids of the reboots that were due before a revert.
 const REBOOTS_BEFORE: &str = "reboots-before";
@@ -172,9 +174,14 @@ impl Packages {
         Ok(Done::Installed { changed, changes, restarted, reboot })
     }
 
-    pub async fn restart(&self) -> JobResult {
+    pub fn has_restarted(&self, turn: Timestamp) -> bool {
+        self.tools.note(RESTART_OWNER) == Some(turn.to_string())
+    }
+
+    pub async fn restart(&self, turn: Timestamp) -> JobResult {
         let mut cached = self.survey.lock().await;
         *cached = None;
+        self.tools.write(RESTART_OWNER, &turn.to_string()).map_err(|error| JobError::NotBegun(error.to_string()))?;
         reboot::restart_drained(self.manager()).await
     }
 

@@ -15,20 +15,23 @@ const SOON: Duration = Duration::from_secs(5 * 60);
 
 impl Pass<'_> {
     /// These stages follow a final check, and end at the first answer of the API.
-    fn awaits_first_answer(&self, turn: &Turn) -> bool {
-        // A turn that was read from the Node has had an answer.
-        !turn.unverified
-            && match turn.stage {
-                Stage::Installing if turn.work.update == Update::Restart => {
-                    self.inputs.result_of(JobId::Restart).is_some()
-                }
-                Stage::Installing => self.inputs.result_of(JobId::Install).is_some(),
-                Stage::Booted { cause: BootCause::Requested } => true,
-                Stage::Booted { cause: BootCause::Unasked } => {
-                    turn.work.is_install() || turn.work.update == Update::Kernel && turn.previous.is_some()
-                }
-                _ => false,
+    fn awaits_first_answer(&self, turn: &Turn) -> Flow<bool> {
+        Ok(match turn.stage {
+            // A turn that was read from the Node has had an answer.
+            _ if turn.unverified => false,
+            // The daemon that began them may be gone.
+            Stage::Installing if turn.work.update == Update::Restart => {
+                !self.inputs.is_running(JobId::Restart)
+                    && !*self.restart_under_way()?
+                    && *self.has_begun_restarts(turn.holder.since)?
             }
+            Stage::Installing => self.inputs.result_of(JobId::Install).is_some(),
+            Stage::Booted { cause: BootCause::Requested } => true,
+            Stage::Booted { cause: BootCause::Unasked } => {
+                turn.work.is_install() || turn.work.update == Update::Kernel && turn.previous.is_some()
+            }
+            _ => false,
+        })
     }
 
     fn has_lacked_api_for(&self, length: Duration) -> bool {
@@ -54,7 +57,7 @@ impl Pass<'_> {
     /// Returns unless it is time to go back. The node then tries the API again.
     pub fn go_back_if_cut_off(&mut self, turn: &Turn) -> Flow<()> {
         let timeout = self.policy.health.timeout;
-        if !(self.awaits_first_answer(turn) && self.has_lacked_api_for(timeout)) {
+        if !(self.has_lacked_api_for(timeout) && self.awaits_first_answer(turn)?) {
             return Ok(());
         }
         let Some(next) = self.sure_step_back(turn)? else { return Ok(()) };

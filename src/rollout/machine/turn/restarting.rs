@@ -17,7 +17,7 @@ impl Pass<'_> {
                 return self.time_out(turn, ("drain.timeout", self.policy.drain.timeout), wait, &[]);
             }
         }
-        let (services, reboot) = match self.run_job(Job::Restart)? {
+        let (services, reboot) = match self.run_job(Job::Restart(turn.holder.since))? {
             Err(JobError::NotBegun(reason)) => return self.stop_to_retry(turn, reason, Retry::LATER),
             Err(JobError::Failed(reason)) => return self.fail_install(turn, reason),
             Ok(Done::Restarted { services, reboot }) => (services, reboot),
