@@ -182,6 +182,7 @@ mutate audit-after-power-cut rollout::tests::undo::a_package $turn/installing.rs
 mutate cut-off-pause rollout::tests::undo::it_stays $turn/cut_off.rs ' && self.pause_on_host().is_none()' ''
 mutate cut-off-once rollout::tests::undo::an_update_is_excused $turn/cut_off.rs 'self.state.excused.as_ref() == Some(&update.id)' 'false'
 mutate cut-off-after-answer rollout::tests::undo::a_node_that_has_reached $turn/cut_off.rs '_ => false,' '_ => true,'
+mutate cut-off-by-restart rollout::tests::restarts::one_that_cuts $turn/cut_off.rs '*self.has_begun_restarts(turn.holder.since)?' 'self.inputs.result_of(JobId::Restart).is_some()'
 mutate revert-without-ban rollout::tests::revert $view/revert.rs 'self.record()?.has_ban_of(order) && ' ''
 mutate revert-in-part rollout::tests::revert rollout/round/revert.rs 'return Err(format!("{} {number} was not kept", way.from.name()))' '_ = number'
 mutate stale-alias update::boot::needs update/boot/modules.rs 'self.path(module).is_some()' '!module.is_empty()'

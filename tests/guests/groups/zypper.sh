@@ -48,10 +48,11 @@ the_flag_of_a_package_that_needs_a_reboot_is_obeyed() {
 
 # with_zypper_that WORD SCRIPT: the script stands in for each call that has this word. "$@" is the real call.
 with_zypper_that() {
+  guest systemctl stop host-upgrader
   # shellcheck disable=SC2016
   printf '#!/bin/sh\nset -- /usr/bin/zypper "$@"\ncase " $* " in *" %s "*) %s ;; *) exec "$@" ;; esac\n' "$1" "$2" |
     put /usr/local/bin/zypper 755
-  guest systemctl restart host-upgrader
+  guest systemctl start host-upgrader
   guest host-upgrader check >/dev/null
 }
 
@@ -59,9 +60,10 @@ an_answer_that_is_cut_or_nonsense_is_named_and_changes_nothing() {
   local word script
   guest systemctl stop host-upgrader
   publish patched 5
-  for word in repos list-updates search list-patches info --dry-run; do
-    # shellcheck disable=SC2016
-    for script in 'said=$("$@"); printf %s "$said" | head -c $((${#said} / 2))' 'echo nonsense'; do
+  # The word changes each time, so that the last error cannot pass for the next.
+  # shellcheck disable=SC2016
+  for script in 'said=$("$@"); printf %s "${said%</install-summary>*}" | head -c $((${#said} / 2))' 'echo nonsense'; do
+    for word in repos list-updates search list-patches info --dry-run; do
       with_zypper_that "$word" "$script"
       shows "the answer of zypper (install )?$word is incomplete"
     done
