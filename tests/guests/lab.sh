@@ -40,6 +40,8 @@ leave_lab() {
 
 diagnose() {
   [[ -n ${node:-} ]] || return 0
+  # All that is left of a QEMU guest that has not come up.
+  tail -n 15 "$run"/{qemu.log,console,"node$node.console"} 2>/dev/null | cat -v >&2
   guest journalctl --no-pager --lines 40 --output short-monotonic --unit 'host-upgrader*' </dev/null >&2
   guest sh -c 'cat /proc/uptime; systemctl list-units --all --no-legend "host-upgrader*"; systemctl list-jobs --no-legend
     ps -eo etimes,stat,wchan:14,args --sort -etimes | tail -n 8 | cut -c 1-150' </dev/null >&2

@@ -25,7 +25,7 @@ a_failed_install_is_undone() {
   says '^$' guest dpkg --audit
 }
 
-check_whole_turn() {
+prepare_whole_turn() {
   dpkg-deb --extract "$deb" "$run/unpacked"
   serve_repositories
   publish a 1
@@ -35,6 +35,9 @@ check_whole_turn() {
   start_with a libc6-lab
   # shellcheck disable=SC2016
   configure 'health.rollback = true' 'hooks.before-reboot = "printenv HOST_UPGRADER_PHASE >/var/tmp/hook"'
+}
+
+check_whole_turn() {
   check an_install_runs_its_hook_and_reboots
   check a_failed_install_is_undone
 }
@@ -43,6 +46,7 @@ test_debian11() {
   local LAB_IMAGE=$LAB_OLD_IMAGE manager=apt mirror=''
   new_guest
   says '^systemd 247' guest systemctl --version
+  prepare_whole_turn
   check_whole_turn
 }
 
@@ -50,11 +54,11 @@ denials() { guest journalctl --no-pager --output cat --grep 'avc: +denied' </dev
 
 kinds_of_denial() { denials | sed -E 's/.*(denied .*\}).* (comm="[^"]*").*(scontext=.*)/\2 \1 \3/' | sort -u; }
 
-# Debian's policy denies some of Debian's own programs at every boot.
+# Debian's policy denies some of Debian's own programs at every boot, and logind whenever a service asks it for a reboot.
 boot_without_us() {
   local before
   before=$(boot_id)
-  guest systemctl reboot || true
+  guest systemd-run --quiet systemctl reboot
   retry 600 has_rebooted "$before"
   await_guest
   kinds_of_denial >"$run/denials"
@@ -76,6 +80,7 @@ test_selinux() {
   umount "$root"
   GUEST_SECURITY='security=selinux enforcing=1 audit=1' boot_machine
   await_guest
+  prepare_whole_turn
   boot_without_us
   check_whole_turn
   check nothing_is_denied_that_a_boot_without_us_is_not
