@@ -140,7 +140,7 @@ fn companions(query: &Query) -> &'static [Query] {
         Query::Lease => &[Query::Node, Query::Policy],
         Query::Node => &[Query::Lease, Query::Policy],
         Query::Policy => &[Query::Lease, Query::Node],
-        Query::Members => &[Query::ApiReady, Query::Marks],
+        Query::Members => &[Query::ApiReady],
         _ => &[],
     }
 }

@@ -241,16 +241,20 @@ impl Daemon {
         if self.publication(&status).is_on(&node) {
             return None;
         }
-        // News changes the status of every far node at once.
-        let delay = NODE_DELAY
-            + self.memory.queue.bell_watch.as_ref().map_or(Duration::ZERO, |bell_watch| bell_watch.return_delay);
-        if self.reporter.published.replace(status.phase) == Some(status.phase)
-            && stale_since.elapsed() < delay
-            && commands::notes(&node).next().is_none()
-        {
+        let delay = if self.reporter.published == Some(status.phase) {
+            // News changes the status of every far node at once.
+            NODE_DELAY + self.memory.queue.bell_watch.as_ref().map_or(Duration::ZERO, |it| it.return_delay)
+        } else if status.phase == Phase::Staging && node.labels.contains_key(POOL) {
+            // A check that ends at once is not worth a write of its own.
+            NODE_DELAY
+        } else {
+            Duration::ZERO
+        };
+        if stale_since.elapsed() < delay && commands::notes(&node).next().is_none() {
             self.reporter.node_stale_since = Some(stale_since);
             return Some(stale_since + delay);
         }
+        self.reporter.published = Some(status.phase);
         let asked = clock::uptime();
         let written = self.write_node(&status, &node).await;
         self.reporter.note("write this Node's status", written.as_ref().err());

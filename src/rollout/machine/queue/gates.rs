@@ -1,6 +1,7 @@
 //! Waiting at the front of the queue, for the cluster's gates and the admin's own.
 
 use crate::rollout::{
+    cluster::Role,
     job::{Job, JobId},
     machine::{Flow, Pass, start},
     observe::{GateHistory, Run},
@@ -49,16 +50,20 @@ impl Pass<'_> {
         if !*self.api_ready()? {
             return Ok(Some(Wait::ApiReady));
         }
-        // The marks are counted again after ours is written, and that is the count that safety rests on.
-        let is_surveyed = self.passing_count()?.is_some();
-        if !is_surveyed {
-            self.note_dead_peers()?;
-        }
-        let out = if is_surveyed { None } else { self.conflict_with_marks(candidate)?.or(self.too_many_down()?) };
+        let out = if self.passing_count()?.is_some() { None } else { self.others_out(candidate)? };
         match out.or(self.ring_gate(&candidate.target)?) {
             None => Ok(self.control_plane_gate(candidate)?.map_or_else(|| self.kured_gate(), |wait| Ok(Some(wait)))?),
             closed => Ok(closed),
         }
+    }
+
+    fn others_out(&mut self, candidate: &Candidate) -> Flow<Option<Wait>> {
+        self.note_dead_peers()?;
+        // Safety rests on the count of marks after ours is written. This one only spares a claim that is likely to lose.
+        let may_lose =
+            self.state.backoff.is_some() || candidate.role == Role::ControlPlane || !self.others_down()?.is_empty();
+        let conflict = if may_lose { self.conflict_with_marks(candidate)? } else { None };
+        Ok(conflict.or(self.too_many_down()?))
     }
 
     /// Those outside the queue spread their load by it, and a closed gate may put off the next turn for days.

@@ -12,6 +12,9 @@ use crate::rollout::{
 use jiff::Timestamp;
 use std::time::Duration;
 
+/// Those ahead look more often, and this is in case they are dead.
+const POLL_FROM_BEHIND: Duration = SLOW_POLL.saturating_mul(4);
+
 impl Pass<'_> {
     pub fn leave_queue(&mut self) -> Flow<()> {
         self.view.memory.queue.leave();
@@ -52,8 +55,9 @@ impl Pass<'_> {
         }
         self.view.memory.queue.seen = Some(QueueSnapshot { since: self.now.uptime, ..QueueSnapshot::default() });
         self.witness_peers(held_up.as_ref())?;
+        let is_behind = record.is_behind_another(&place, now);
         let taken = record.conflict_with_holders(candidate).map(|conflict| match conflict {
-            Conflict::Full if record.is_behind_another(&place, now) => Wait::Queue,
+            Conflict::Full if is_behind => Wait::Queue,
             conflict => Wait::Slot { holders: record.holder_names(), conflict },
         });
         if let Some(wait) = held_up.or(taken) {
@@ -66,7 +70,7 @@ impl Pass<'_> {
                 }
             }
             self.view.memory.queue.slot_free = None;
-            self.check_holders(self.cluster_poll()?)?;
+            self.check_holders(if is_behind { POLL_FROM_BEHIND } else { self.cluster_poll()? })?;
             return self.wait(wait);
         }
         self.await_head_starts(&place)
@@ -87,7 +91,7 @@ impl Pass<'_> {
     pub fn cluster_poll(&self) -> Flow<Duration> {
         let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(SLOW_POLL) };
         let is_behind = record.queue.iter().skip(PLACES).any(|place| place.node.name == node.name);
-        Ok(if is_behind { 4 * SLOW_POLL } else { SLOW_POLL })
+        Ok(if is_behind { POLL_FROM_BEHIND } else { SLOW_POLL })
     }
 
     /// By the clock that the pool shares.
