@@ -19,11 +19,14 @@ const STORAGE: [&str; 2] = ["kernel/fs/", "kernel/drivers/md/"];
 const MOST_LAYERS: usize = 8;
 
 /// What one kernel has on the disk.
+#[derive(Default)]
 pub struct Modules {
     pub directory: PathBuf,
     /// By their names, with their paths in the directory.
     files: BTreeMap<String, String>,
     built_in: BTreeSet<String>,
+    /// The files that depmod has listed, by the names of their modules. `modprobe` knows no others.
+    listed: BTreeMap<String, String>,
 }
 
 /// Files have dashes where the kernel has underscores.
@@ -38,8 +41,7 @@ pub fn directory_of(places: &Places, release: &str) -> PathBuf {
 
 impl Modules {
     pub fn of(places: &Places, release: &str) -> Self {
-        let mut modules =
-            Self { directory: directory_of(places, release), files: BTreeMap::new(), built_in: BTreeSet::new() };
+        let mut modules = Self { directory: directory_of(places, release), ..Self::default() };
         let mut pending = vec![modules.directory.clone()];
         while let Some(path) = pending.pop() {
             let relative = path.strip_prefix(&modules.directory).unwrap_or(&path).to_string_lossy();
@@ -53,6 +55,9 @@ impl Modules {
             }
         }
         modules.built_in = modules.text("modules.builtin").lines().filter_map(name_of).collect();
+        for (path, _) in modules.text("modules.dep").lines().filter_map(|line| line.split_once(':')) {
+            modules.listed.extend(name_of(path).map(|name| (name, path.into())));
+        }
         modules
     }
 
@@ -69,6 +74,14 @@ impl Modules {
         self.built_in.contains(name)
     }
 
+    /// A module that the `old` kernel's list lacks too is loaded in some other way.
+    fn can_load(&self, name: &str, old: &Self) -> bool {
+        match self.listed.get(name) {
+            Some(path) => self.directory.join(path).metadata().is_ok_and(|file| file.len() > 0),
+            None => self.path(name).is_some() && (self.listed.is_empty() || !old.listed.contains_key(name)),
+        }
+    }
+
     /// Kernels rename and merge their modules, and then another one answers to an alias of the old.
     fn has_successor(&self, name: &str, old: &Self) -> bool {
         let before = old.text("modules.alias");
@@ -78,15 +91,16 @@ impl Modules {
         let (loadable, built_in) = (self.text("modules.alias"), self.text("modules.builtin.modinfo"));
         // The list still names a module whose file has gone since depmod ran.
         let loadable = loadable.lines().filter_map(|line| line.strip_prefix("alias ")?.split_once(' '));
-        let loadable = loadable.filter(|(_, module)| self.path(module).is_some()).map(|(alias, _)| alias);
+        let loadable = loadable.filter(|(_, module)| self.can_load(module, old)).map(|(alias, _)| alias);
         let built_in = built_in.split('\0').filter_map(|entry| Some(entry.split_once(".alias=")?.1));
         loadable.chain(built_in).any(|alias| wanted.contains(alias))
     }
 
     /// Those that this boot has needed from the `running` kernel, and that this one lacks.
     pub fn lacking(&self, running: &Self, places: &Places) -> BTreeSet<String> {
-        let is_lacking =
-            |name: &String| self.path(name).is_none() && !self.is_built_in(name) && !self.has_successor(name, running);
+        let is_lacking = |name: &String| {
+            !self.can_load(name, running) && !self.is_built_in(name) && !self.has_successor(name, running)
+        };
         let needed = running.needed(places);
         let list = self.text("modules.dep");
         let of_needed = list.lines().filter_map(|line| line.split_once(':'));

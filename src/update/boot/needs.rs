@@ -61,7 +61,11 @@ pub async fn lacks(host: &Host, release: &str) -> Option<String> {
         files.iter().filter(|((new, _), (old, _))| is_missing(new, old)).map(|((_, what), _)| (*what).into()).collect();
     if all.is_empty() {
         let (old, new) = (Modules::of(places, &running), Modules::of(places, release));
-        all.extend(new.lacking(&old, places).iter().map(|name| format!("the module {name}")));
+        let describe = |name: &String| match new.path(name) {
+            Some(_) => format!("the module {name} (its file is there, so run `depmod {release}`)"),
+            None => format!("the module {name}"),
+        };
+        all.extend(new.lacking(&old, places).iter().map(describe));
         let mut in_initramfs = initramfs::lacking(host, release, &new).await;
         if release != running && !in_initramfs.is_empty() {
             in_initramfs = &in_initramfs - &initramfs::lacking(host, &running, &old).await;
@@ -194,6 +198,25 @@ mod tests {
         assert_eq!(lacks_after(|root| write(root, &driver, "")), "the module bnxt_en");
         let needs = format!("{}: kernel/drivers/ptp/ptp.ko.xz\nkernel/a.ko: kernel/b.ko\n", MODULES[2].0);
         assert_eq!(lacks_after(|root| write(root, "lib/modules/2/modules.dep", &needs)), "the module ptp");
+    }
+
+    #[test]
+    fn a_driver_whose_file_is_there_is_lacking_unless_depmod_has_listed_that_file() {
+        let listed = format!("{}:\n", MODULES[2].0);
+        let unlisted = "the module bnxt_en (its file is there, so run `depmod 2`)";
+        for (old, new, lacks) in [
+            (&*listed, &*listed, ""),
+            (&listed, "kernel/a.ko:\n", unlisted),
+            (&listed, "updates/dkms/bnxt_en.ko:\n", unlisted),
+            ("kernel/a.ko:\n", "kernel/a.ko:\n", ""),
+        ] {
+            let change = |root: &Path| {
+                write(root, "lib/modules/1/modules.dep", old);
+                write(root, "lib/modules/2/modules.dep", new);
+                write(root, "lib/modules/2/modules.alias", "alias pci:v14E4* bnxt_en\n");
+            };
+            assert_eq!(lacks_after(change), lacks, "{new}");
+        }
     }
 
     #[test]

@@ -212,7 +212,9 @@ one_whose_driver_does_not_work_goes_back_without_the_api_and_is_banned() {
   local driver=/lib/modules/${kernels[1]}/kernel/drivers/net/virtio_net.ko before
   before=$(boot_id)
   configure 'health.rollback = true' 'health.timeout = "90s"'
-  guest sh -ec "systemctl reload host-upgrader; echo broken >$driver; sync; touch /lib/modules/${kernels[1]}/modules.dep"
+  # depmod lists only a real one, and systemd-boot's hook has run it without any.
+  guest sh -ec "systemctl stop host-upgrader; cp /root/driver/virtio_net.ko $driver; depmod ${kernels[1]}
+    echo broken >$driver; sync; systemctl start host-upgrader"
   retry 900 has_rebooted "$before"
   runs "$old"
   report_boot
