@@ -81,7 +81,7 @@ mutate maintenance-cordon rollout::tests::maintenance::a_node_that_has_lost $mac
 # By tables.
 mutate pods-put-back rollout::tests::surge::without_room $turn/mod.rs 'self.end_surges(turn)?;' ''
 mutate stray-pods rollout::tests::surge::a_node_without $machine/idle/mod.rs 'self.return_strays_when_due()?;' ''
-mutate kured-lock rollout::tests::neighbours::no_node $machine/queue/gates.rs '|| self.kured_gate()' '|| Ok(None)'
+mutate kured-lock rollout::tests::neighbours::no_node $machine/queue/gates.rs 'self.kured_gate(),' 'self.kured_gate().map(|_| None),'
 mutate do-not-disrupt rollout::tests::neighbours::do_not rollout/node/drain.rs 'self.obey_do_not_disrupt &&' 'false &&'
 mutate fresh-stagger rollout::tests::bell::without_a_bell $machine/queue/places.rs ' && known.stall_limit == stall_limit' ''
 mutate idle-check rollout::tests::machine::with_nobody $machine/idle/mod.rs 'self.check_overdue_holders()?;' ''
