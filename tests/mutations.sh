@@ -117,7 +117,7 @@ mutate ban-by-rule $rounds::a_ban_that_is $view/bans.rs '.or(self.rule_against(t
 mutate last-good-policy $search::nothing_but rollout/policy/published.rs '(kept.and_then(|kept| kept.text.clone()), Some(mistake.clone()))' '(Some(String::new()), Some(mistake.clone()))'
 mutate policy-in-final-check $search::nothing_but $turn/final_check.rs 'self.follow_policy()?;' ''
 mutate never-a-good-policy policy::nothing_wrong $view/steering.rs 'kept.text.is_none() ||' ''
-mutate named-fix $emergencies::a_kernel_skips rollout/pool/emergency.rs 'self.packages.is_empty() {' 'true {'
+mutate named-fix $emergencies::a_named_fix rollout/pool/emergency.rs 'self.packages.is_empty() =>' 'true =>'
 mutate emergency-ends $emergencies::every_node $view/steering.rs '!self.has_reached(emergency.end())' 'true'
 mutate emergency-over $emergencies::a_node_that $turn/final_check.rs 'turn.emergency.is_some() &&' 'false &&'
 mutate followed-nodes $rings::a_pool_takes rollout/pool/ring.rs '!behind.is_empty() ||' ''
