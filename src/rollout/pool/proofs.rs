@@ -192,7 +192,9 @@ impl Record {
     }
 
     /// Only a ban whose versions have been replaced makes room for it.
-    pub(super) fn add_ban(&mut self, ban: Ban) {
+    pub(super) fn add_ban(&mut self, mut ban: Ban) {
+        // A failed round replaces nothing, and each failure in a row would hold the names of all before it.
+        ban.round.iter_mut().for_each(|round| round.renews.clear());
         let oldest_replaced = self.failed.iter().position(|ban| !ban.replaced.is_empty());
         if let Some(index) = oldest_replaced.filter(|_| self.failed.len() >= MOST_BANS) {
             self.failed.remove(index);

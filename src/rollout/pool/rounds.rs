@@ -7,7 +7,10 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// Long enough for a weekly window.
 pub const LONGEST_WAIT_FOR_BOOT: Duration = Duration::from_secs(8 * DAY.as_secs());
@@ -26,9 +29,10 @@ pub struct RoundStart {
     /// The failed sets of which it has a newer package.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<TargetId>,
-    /// The names of those packages.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub renews: BTreeSet<String>,
+    /// The names of those packages, until its soak has ended. A package that is newer than in one failed set may be
+    /// the same as in another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renews: BTreeMap<TargetId, BTreeSet<String>>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

@@ -8,7 +8,7 @@ use crate::rollout::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{mem::take, time::Duration};
 
 /// Past this, a kind is forgotten and needs a first node again.
 const MOST_KINDS: usize = 32;
@@ -109,9 +109,9 @@ impl Record {
             proof.soaked = proof.soaked.min(now);
             // It says no more than `soaked` does.
             proof.soaks.retain(|soak| soak.machine.is_some() || !soak.passed);
-            if let Some(round) = &proof.round {
-                let is_replaced = |ban: &&mut Ban| ban.replaced.is_empty() && round.replaces.contains(&ban.update);
-                self.failed.iter_mut().filter(is_replaced).for_each(|ban| ban.replaced = round.renews.clone());
+            let mut renewed = proof.round.as_mut().map(|round| take(&mut round.renews)).unwrap_or_default();
+            for ban in self.failed.iter_mut().filter(|ban| ban.replaced.is_empty()) {
+                ban.replaced = renewed.remove(&ban.update).unwrap_or_default();
             }
         }
     }

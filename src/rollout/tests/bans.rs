@@ -12,6 +12,7 @@ use crate::rollout::{
     status::Wait,
     target::Kind,
 };
+use std::time::Duration;
 
 fn pool(installed: &[&str], mirror: &str) -> Pool {
     let mut pool = Pool { settings: "health.rollback = true", ..Pool::new(Kind::LivePackages, installed, mirror) };
@@ -65,6 +66,26 @@ fn a_proven_replacement_frees_the_rest_of_the_set_and_its_culprit_stays_banned_f
         pool.installs(1);
     }
     assert_eq!((pool.waits(3), pool.has(3)), ("banned", "a 1".into()));
+}
+
+#[test]
+fn after_several_failures_in_a_row_all_of_the_proven_set_arrives() {
+    for (failures, good) in [
+        (&["a=2 b=2", "a=2 b=3"][..], "a=3 b=3"),
+        (&["a=2 b=2", "a=3 b=2"], "a=3 b=3"),
+        (&["a=2 b=2 c=2", "a=2 b=3 c=2", "a=2 b=3 c=3"], "a=3 b=3 c=3"),
+    ] {
+        let mut pool = pool(&["a=1 b=1 c=1", "a=1 b=1 c=1", "b=1 c=1"], "");
+        for mirror in failures {
+            pool.world.publish(mirror);
+            pool.fails(0);
+        }
+        pool.world.publish(good);
+        assert_eq!([0, 1, 2].map(|index| pool.installs(index)), ["nothing"; 3], "{failures:?}");
+        assert_eq!(pool.has(1), pool.has(0));
+        let record = pool.world.record();
+        assert!(record.rounds(Duration::ZERO).all(|round| round.start.is_some_and(|start| start.renews.is_empty())));
+    }
 }
 
 #[test]

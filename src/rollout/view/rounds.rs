@@ -7,7 +7,7 @@ use crate::rollout::{
     node::{Pending, Turn},
     policy::{Share, Waivers},
     pool::{Candidate, MAX_HOLDERS, MOST_SOAKING, Round, RoundStart, RoundStatus, SoakEnd, Unknown},
-    round::{Lineage, List, Standing, blocking_round, meets_hardware},
+    round::{Lineage, List, Standing, Version, blocking_round, meets_hardware},
     source::Offers,
     status::Wait,
     target::{Proof, Target, Update},
@@ -180,9 +180,9 @@ impl<'a> View<'a> {
             }
             _ => Vec::new(),
         };
-        let renewed = replaced.iter().flat_map(|(_, versions)| versions.iter().take(MOST_RENEWED));
+        let names = |versions: &[&Version]| versions.iter().take(MOST_RENEWED).map(|it| it.name().into()).collect();
         Ok(Some(RoundStart {
-            renews: renewed.map(|version| version.name().into()).collect(),
+            renews: replaced.iter().map(|(id, versions)| (id.clone(), names(versions))).collect(),
             replaces: replaced.into_iter().map(|(id, _)| id).collect(),
             node: candidate.name.clone(),
             label: candidate.target.label.clone(),
