@@ -17,7 +17,7 @@ use crate::{
     update,
     update::Source,
 };
-use futures_util::{FutureExt, future::join_all};
+use futures_util::future::join_all;
 use std::time::Duration;
 
 /// Of the tries during an outage, one in so many is a plain read.
@@ -109,8 +109,8 @@ impl Daemon {
             return Ok(Fact::Pods(link.list_pods().await?));
         }
         let node = self.link.as_ref().map(|link| (&link.cluster, &link.name));
-        // Boxed, since it is large and several callers would each hold a copy of its code.
-        ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host).boxed_local().await
+
+        ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host).await
     }
 
     fn order_count(&self) -> Option<u32> {

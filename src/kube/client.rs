@@ -255,9 +255,18 @@ impl Client {
     }
 
     pub async fn list<W: DeserializeOwned, T: From<W>>(&self, request: &Request) -> Result<Vec<T>, Error> {
+        Ok(self.list_and_version::<W, T>(request).await?.0)
+    }
+
+    /// A watch can go on from the version.
+    pub async fn list_and_version<W: DeserializeOwned, T: From<W>>(
+        &self,
+        request: &Request,
+    ) -> Result<(Vec<T>, String), Error> {
         let mut items = Vec::new();
-        self.pages::<W>(request, |page| items.extend(page.items.into_iter().flatten().map(T::from))).await?;
-        Ok(items)
+        let version =
+            self.pages::<W>(request, |page| items.extend(page.items.into_iter().flatten().map(T::from))).await?;
+        Ok((items, version))
     }
 }
 

@@ -242,10 +242,7 @@ impl Cluster {
 
     /// With the version of the list, from which a watch can go on.
     pub async fn pods_and_version(&self, node: &NodeName) -> Result<(Vec<Pod>, String), Error> {
-        let mut pods = Vec::new();
-        let page = |page: wire::List<wire::Pod>| pods.extend(page.items.into_iter().flatten().map(Pod::from));
-        let version = self.own.pages(&on_node(Request::to("api/v1/pods"), node), page).await?;
-        Ok((pods, version))
+        self.own.list_and_version::<wire::Pod, _>(&on_node(Request::to("api/v1/pods"), node)).await
     }
 
     pub(super) async fn claim(&self, claim: &Namespaced) -> Result<Option<wire::Claim>, Error> {

@@ -26,7 +26,14 @@ pub struct Modules {
     files: BTreeMap<String, String>,
     built_in: BTreeSet<String>,
     /// The files that depmod has listed, by the names of their modules. `modprobe` knows no others.
-    listed: BTreeMap<String, String>,
+    listed: BTreeMap<String, ListedModule>,
+}
+
+/// A line of `modules.dep`.
+struct ListedModule {
+    path: String,
+    /// The paths of the modules that it needs, with spaces between them.
+    needs: String,
 }
 
 /// Files have dashes where the kernel has underscores.
@@ -55,8 +62,10 @@ impl Modules {
             }
         }
         modules.built_in = modules.text("modules.builtin").lines().filter_map(name_of).collect();
-        for (path, _) in modules.text("modules.dep").lines().filter_map(|line| line.split_once(':')) {
-            modules.listed.extend(name_of(path).map(|name| (name, path.into())));
+        for (path, needs) in modules.text("modules.dep").lines().filter_map(|line| line.split_once(':')) {
+            modules
+                .listed
+                .extend(name_of(path).map(|name| (name, ListedModule { path: path.into(), needs: needs.into() })));
         }
         modules
     }
@@ -77,7 +86,7 @@ impl Modules {
     /// A module that the `old` kernel's list lacks too is loaded in some other way.
     fn can_load(&self, name: &str, old: &Self) -> bool {
         match self.listed.get(name) {
-            Some(path) => self.directory.join(path).metadata().is_ok_and(|file| file.len() > 0),
+            Some(ListedModule { path, .. }) => self.directory.join(path).metadata().is_ok_and(|file| file.len() > 0),
             None => self.path(name).is_some() && (self.listed.is_empty() || !old.listed.contains_key(name)),
         }
     }
@@ -102,10 +111,8 @@ impl Modules {
             !self.can_load(name, running) && !self.is_built_in(name) && !self.has_successor(name, running)
         };
         let needed = running.needed(places);
-        let list = self.text("modules.dep");
-        let of_needed = list.lines().filter_map(|line| line.split_once(':'));
-        let of_needed = of_needed.filter(|(path, _)| name_of(path).is_some_and(|name| needed.contains(&name)));
-        let dependencies: Vec<_> = of_needed.flat_map(|(_, paths)| paths.split(' ').filter_map(name_of)).collect();
+        let listed = needed.iter().filter_map(|name| self.listed.get(name));
+        let dependencies: Vec<_> = listed.flat_map(|module| module.needs.split(' ').filter_map(name_of)).collect();
         needed.into_iter().chain(dependencies).filter(is_lacking).collect()
     }
 

@@ -90,8 +90,8 @@ impl Pass<'_> {
     /// The back of a long queue need not notice as soon as its front.
     pub fn cluster_poll(&self) -> Flow<Duration> {
         let (Some(record), Some(node)) = (self.pool_record()?, self.own_node()?) else { return Ok(SLOW_POLL) };
-        let is_behind = record.queue.iter().skip(PLACES).any(|place| place.node.name == node.name);
-        Ok(if is_behind { POLL_FROM_BEHIND } else { SLOW_POLL })
+        let is_at_the_back = record.queue.iter().skip(PLACES).any(|place| place.node.name == node.name);
+        Ok(if is_at_the_back { POLL_FROM_BEHIND } else { SLOW_POLL })
     }
 
     /// By the clock that the pool shares.
