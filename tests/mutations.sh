@@ -104,6 +104,7 @@ mutate mended-by-hand $rounds::a_first_node_that_is $view/evidence.rs 'list.is_s
 mutate newer-package $rounds::a_failed_set rollout/round/guide.rs 'host.scheme.is_newer(version, suspect)' 'version != suspect'
 mutate lineage rollout::tests::bans::a_ban_holds rollout/round/guide.rs 'host.scheme.is_newer(own, suspect)' 'own == suspect && false'
 mutate proven-ban rollout::tests::bans::a_version_that_fails rollout/round/guide.rs 'Blame::All | Blame::Reverted => true' 'Blame::All | Blame::Reverted => false'
+mutate replaced-in-each rollout::tests::bans::after_several rollout/pool/soak.rs 'renewed.remove(&ban.update).unwrap_or_default()' 'renewed.values().flatten().cloned().collect()'
 mutate lost-bans rollout::tests::bans::a_ban_outlasts $machine/idle/mod.rs 'self.keep_pool_bans()?;' ''
 mutate listed-ban rollout::tests::bans::a_later_nodes $view/bans.rs 'ban.listed ||' 'ban.listed && false ||'
 mutate earlier-bans rollout::tests::bans::a_host_without $turn/failing.rs 'state.earlier_bans.extend(earlier);' ''

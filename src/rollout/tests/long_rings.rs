@@ -9,7 +9,7 @@ use super::{
     world::{START, at},
 };
 use crate::rollout::{
-    round::{Versions, of_package},
+    round::{Scheme, Versions, of_package},
     target::Kind,
     time::HOUR,
 };
@@ -35,6 +35,12 @@ fn run(pool: &mut Pool, bad: &Versions) -> Vec<Versions> {
         pool.world.resume();
     }
     failed
+}
+
+/// Once a package of a failed set is replaced, the rest of that set gets one try of its own.
+fn has_replaced_any(pool: &Pool, old: &Versions) -> bool {
+    let mut installed = pool.world.hosts.iter().flat_map(|host| &host.packages.as_ref().unwrap().installed);
+    installed.any(|version| of_package(old, version).any(|old| Scheme::Dpkg.is_newer(version, old)))
 }
 
 fn simulate(seed: u64) {
@@ -76,8 +82,8 @@ fn simulate(seed: u64) {
         }
         for _ in 0..2 {
             for set in run(&mut rings.staging, &bad) {
-                // Only a newer package makes another try.
-                assert!(!failed.iter().any(|old| set.is_subset(old)), "seed {seed}, day {day}: {set:?} was banned");
+                let repeats = |old: &Versions| set.is_subset(old) && !has_replaced_any(&rings.staging, &(old - &set));
+                assert!(!failed.iter().any(repeats), "seed {seed}, day {day}: {set:?} was banned");
                 failed.insert(set);
             }
             assert_eq!(run(rings.after(12 * HOUR), &bad), [], "seed {seed}, day {day}");
