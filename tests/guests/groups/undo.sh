@@ -43,20 +43,32 @@ after_an_undo_dpkg_still_knows_an_edited_file_and_an_automatic_package() {
   admin resume >/dev/null
 }
 
-a_service_that_does_not_survive_its_restart_fails_the_install_and_runs_again_after_the_undo() {
-  local library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
-  FILES=$library add libfix
-  printf '%s\n' '[Service]' 'Environment=LD_PRELOAD=/usr/lib/lab/libfix.so' "ExecStart=sh -ec 'test ! -e /usr/lib/lab/broken; exec sleep 999'" |
-    put /etc/systemd/system/fragile.service
-  put /etc/host-upgrader.d/restart.toml <<<'packages.restart = ["fragile"]'
-  guest sh -ec 'systemctl start fragile; systemctl reload host-upgrader'
-  FILES="$library && echo 2 | tee usr/lib/lab/broken >>usr/lib/lab/libfix.so" publish libfix 2
+fragile_library='mkdir -p usr/lib/lab && cp /usr/lib/x86_64-linux-gnu/libz.so.1 usr/lib/lab/libfix.so'
+
+# breaks_service VERSION FIRST_COMMANDS [SETTING...]: that version of libfix is undone, and the service runs again.
+breaks_service() {
+  printf '%s\n' '[Service]' 'Environment=LD_PRELOAD=/usr/lib/lab/libfix.so' "${@:3}" \
+    "ExecStart=sh -ec '$2; test ! -e /usr/lib/lab/broken; exec sleep 999'" | put /etc/systemd/system/fragile.service
+  guest sh -ec 'systemctl daemon-reload; systemctl start fragile; systemctl reload host-upgrader'
+  FILES="$fragile_library && echo $1 | tee usr/lib/lab/broken >>usr/lib/lab/libfix.so" publish libfix "$1"
   takes_a_turn
   retry 60 is_in_service
-  says 'restarting fragile.service' admin status
+  says 'fragile.service' admin status
   has libfix 1
   guest systemctl --quiet is-active fragile
   guest systemctl stop fragile
+}
+
+a_service_that_does_not_survive_its_restart_fails_the_install_and_runs_again_after_the_undo() {
+  FILES=$fragile_library add libfix
+  put /etc/host-upgrader.d/restart.toml <<<'packages.restart = ["fragile"]'
+  breaks_service 2 true
+  says 'restarting fragile.service' admin status
+  admin resume >/dev/null
+}
+
+so_does_one_that_says_it_is_ready_and_then_dies() {
+  breaks_service 3 'systemd-notify --ready; sleep 2' Type=notify NotifyAccess=all
   admin resume >/dev/null
 }
 
@@ -160,6 +172,7 @@ check_undo() {
   check a_package_that_breaks_the_kubelet_is_undone_though_the_mirror_has_dropped_the_old_one
   [[ $manager != apt ]] || check after_an_undo_dpkg_still_knows_an_edited_file_and_an_automatic_package
   [[ $manager != apt ]] || check a_service_that_does_not_survive_its_restart_fails_the_install_and_runs_again_after_the_undo
+  [[ $manager != apt ]] || check so_does_one_that_says_it_is_ready_and_then_dies
   check a_boot_loader_that_has_booted_is_not_taken_back
   check without_the_old_version_it_says_so_beforehand_and_stays_out
   [[ $manager != apt ]] || check removing_the_package_restores_the_loader_even_on_a_failed_node
