@@ -51,6 +51,23 @@ fn ostree_host(flaw: Option<Flaw>) -> Host {
 }
 
 #[test]
+fn an_updater_that_hangs_is_named_and_asked_again() {
+    let hosts = [Host::alone(""), ostree_host(None)];
+    hosts[0].offer(NEW);
+    for host in &hosts {
+        host.set(|machine| machine.updater_hangs = true).start();
+    }
+    for host in &hosts {
+        eventually_within(100, "the timeout", || host.log().contains("no answer"));
+        host.has_not_rebooted();
+        host.set(|machine| machine.updater_hangs = false);
+    }
+    for host in &hosts {
+        eventually_within(150, "the upgrade", || !host.history().is_empty());
+    }
+}
+
+#[test]
 fn another_clients_transaction_is_waited_out() {
     let host = ostree_host(None);
     let set_busy = |is_busy| StandIn::with_sysroot(&host, |sysroot| sysroot.has_other_transaction = is_busy);

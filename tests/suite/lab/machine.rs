@@ -55,6 +55,8 @@ pub struct Inner {
     pub boot_time: Duration,
     pub logind: Logind,
     pub update_server_fails: bool,
+    /// update_engine and rpm-ostreed keep their names on the bus, and answer nothing.
+    pub updater_hangs: bool,
     pub broken_release: Option<String>,
     pub stays_down: bool,
     pub kubelet: Kubelet,

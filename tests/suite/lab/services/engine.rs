@@ -84,6 +84,7 @@ pub async fn serve(mut calls: Calls, machine: Arc<Machine>) {
         let Some(call) = call else { return };
         machine.lock().calls.push(call.name());
         match call.name().as_str() {
+            _ if machine.lock().updater_hangs => {}
             _ if call.path() != PATH => call.unknown().await,
             "GetStatus" => call.reply(&now).await,
             "AttemptUpdate" if now.2.ends_with("IDLE") => {

@@ -133,6 +133,7 @@ pub async fn serve(mut calls: Calls, machine: Arc<Machine>) {
         let is_busy = machine.lock().sysroot.as_ref().unwrap().has_other_transaction;
         machine.lock().calls.push(call.name());
         match call.name().as_str() {
+            _ if machine.lock().updater_hangs => {}
             name @ ("RegisterClient" | "UnregisterClient") => {
                 machine.lock().sysroot.as_mut().unwrap().has_client = name == "RegisterClient";
                 call.reply(&()).await;
