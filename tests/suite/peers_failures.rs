@@ -130,11 +130,13 @@ fn killed_at_each_step_in_turn_every_node_reboots_once_and_never_two_at_a_time()
         }));
         host.upgrade();
     }
-    for finished in 1..=hosts.len() {
-        eventually("the next node", || {
-            hosts.iter().filter(|host| host.lock().daemon.is_none()).for_each(|host| _ = host.start());
-            hosts.iter().filter(|host| host.version() == NEW && host.is_idle()).count() >= finished
-        });
+    // A turn takes dozens of starts, so each start has a deadline of its own.
+    let have_finished = || hosts.iter().all(|host| host.version() == NEW && host.is_idle());
+    let dead = || hosts.iter().filter(|host| host.lock().daemon.is_none());
+    while !have_finished() {
+        dead().for_each(|host| _ = host.start());
+        eventually("the next step", || dead().next().is_some() || have_finished());
+        assert!(deaths.lock().unwrap().values().all(|&died| died < 100), "a stage never ends");
     }
     lab.all_upgrade(&hosts.each_ref());
     for stage in ["claiming", "clients", "rebooting", "booted", "verifying", "recovering", "leaving"] {
