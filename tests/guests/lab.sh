@@ -103,7 +103,7 @@ await_guest() {
 # shellcheck disable=SC2120
 boot_machine() {
   local machine=(-accel 'tcg,tb-size=512' -cpu qemu64)
-  local quick='norandmaps nokaslr init_on_alloc=0 mitigations=off no_timer_check tsc=reliable cryptomgr.notests'
+  local quick='norandmaps nokaslr init_on_alloc=0 mitigations=off no_timer_check cryptomgr.notests'
   [[ ${LAB_ACCEL:-} != kvm ]] || machine=(-accel kvm -cpu host)
   ip tuntap add "tap$node" mode tap
   ip link set "tap$node" master bridge0 up

@@ -3,7 +3,7 @@
 # apt, and once more with the pod network broken. Then they take a patch release of runc, and both a runc that
 # starts no container and a package that breaks the kubelet are undone.
 # LAB_ACCEL=kvm is much faster than the default emulation.
-# Run it on an idle machine: an emulated kernel that boots under load can misjudge its clock, and containerd then times out.
+# Run it on an idle machine: three emulated nodes need both of two cores.
 set -euo pipefail
 . "$(dirname "$0")/lab.sh"
 [[ -n ${LAB_IMAGE:-} ]] || need qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs
