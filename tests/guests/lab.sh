@@ -99,17 +99,19 @@ await_guest() {
   guest systemctl is-system-running --wait </dev/null >/dev/null || true
 }
 
+# Kernel arguments that spare an emulated processor some work.
+QUICK_KERNEL='norandmaps nokaslr init_on_alloc=0 mitigations=off no_timer_check cryptomgr.notests'
+
 # boot_machine [ARGUMENT...]: guest number $node under QEMU, from $run/base.raw and with no boot loader.
 # shellcheck disable=SC2120
 boot_machine() {
   local machine=(-accel 'tcg,tb-size=512' -cpu qemu64)
-  local quick='norandmaps nokaslr init_on_alloc=0 mitigations=off no_timer_check cryptomgr.notests'
   [[ ${LAB_ACCEL:-} != kvm ]] || machine=(-accel kvm -cpu host)
   ip tuntap add "tap$node" mode tap
   ip link set "tap$node" master bridge0 up
   spawn "node$node" qemu-system-x86_64 -nodefaults -display none -machine q35 "${machine[@]}" -m 1024 -device virtio-rng-pci \
     -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -serial "file:$run/node$node.console" \
-    -append "console=ttyS0 quiet panic=1 net.ifnames=0 $quick ${GUEST_SECURITY:-audit=0} systemd.hostname=node$node lab.address=$network.1$node/24" \
+    -append "console=ttyS0 quiet panic=1 net.ifnames=0 $QUICK_KERNEL ${GUEST_SECURITY:-audit=0} systemd.hostname=node$node lab.address=$network.1$node/24" \
     -drive "file=$run/base.raw,format=raw,snapshot=on,if=virtio" -netdev "tap,id=lab,ifname=tap$node,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=lab,mac=52:54:00:77:00:1$node,romfile=" "$@"
 }

@@ -318,8 +318,13 @@ fn larger_searches_keep_them_too() {
         Search { faults: 2, ..SEARCH },
         Search { nodes: 3, slots: 2, quality: Quality::FallsBack, ..SEARCH },
         Search { nodes: 3, ..SEARCH },
-        Search { nodes: 3, slots: 2, ..SEARCH },
     ] {
         search.check();
     }
+}
+
+#[test]
+#[ignore = "run by `make prove`"]
+fn three_nodes_with_two_slots_keep_them_too() {
+    Search { nodes: 3, slots: 2, ..SEARCH }.check();
 }

@@ -262,7 +262,7 @@ a_revert_boots_the_old_kernel_and_removes_the_new_one() {
 install_machine() {
   node=1 old=$(ls "$LAB_IMAGE/root/lib/modules")
   local arguments="console=ttyS0 quiet net.ifnames=0 systemd.hostname=node1 lab.address=$network.11/24"
-  arguments+=' norandmaps nokaslr init_on_alloc=0 audit=0 mitigations=off no_timer_check cryptomgr.notests'
+  arguments+=" $QUICK_KERNEL audit=0"
   dpkg-deb --extract "$deb" "$run/unpacked"
   build_boot_disks "$@"
   power_on -kernel "$LAB_IMAGE/vmlinuz" -initrd "$LAB_IMAGE/initrd.img" -append "$arguments"

@@ -53,7 +53,7 @@ breaks_service() {
   FILES="$fragile_library && echo $1 | tee usr/lib/lab/broken >>usr/lib/lab/libfix.so" publish libfix "$1"
   takes_a_turn
   retry 60 is_in_service
-  says 'fragile.service' admin status
+  says 'Halted:.*fragile.service' admin status
   has libfix 1
   guest systemctl --quiet is-active fragile
   guest systemctl stop fragile
