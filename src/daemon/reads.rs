@@ -109,7 +109,6 @@ impl Daemon {
             return Ok(Fact::Pods(link.list_pods().await?));
         }
         let node = self.link.as_ref().map(|link| (&link.cluster, &link.name));
-
         ask(query, node, self.updater.source(), (&self.origin, &self.config), &self.host).await
     }
 
