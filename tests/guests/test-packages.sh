@@ -5,6 +5,7 @@
 #   -fixes     pins, bans, restarts, and each way in which a fix could fail to arrive
 #   -rounds    three hosts with different packages, behind a mirror that moves
 #   -rings     a pool that others follow, and an emergency for one package
+#   -exact     what those two ask of dnf, on one host. It takes their place for dnf unless they are named
 #   -lacking   the runtime, and each way in which a fix could go unreported
 #   -report    CVE ids, held packages and a failed install's error, from an admin's machine
 #   -undo      a failed install, and one after which the node is not Ready
@@ -38,8 +39,8 @@ if (($# == 0)); then
   # What a group says of its failure comes last, so that it is not lost among the lines of the others.
   failures=$(mktemp -d)
   # shellcheck disable=SC2016
-  printf '%s\n' {dnf,dnf5,apt,zypper}-fixes {dnf,dnf5,apt}-{rounds,undo,back,lacking} {dnf5,apt}-rings {dnf,dnf5,apt}-report dnf dnf5 apt zypper \
-    repositories disk sysext ansible |
+  printf '%s\n' {dnf,apt,dnf5,zypper}-fixes apt-{rounds,rings} disk {dnf,apt,dnf5}-{undo,lacking,back} dnf apt dnf5 zypper \
+    {dnf,dnf5}-exact {dnf,apt,dnf5}-report ansible repositories sysext |
     xargs --max-procs 3 --max-args 1 bash -c '"$0" "$2" 2>"$1/$2" && rm "$1/$2" && echo "$2 took $SECONDS s"' "$0" "$failures" || true
   find "$failures" -type f -exec cat {} \; -printf 'FAILED: %f\n' >&2
   exec rmdir "$failures"
@@ -137,6 +138,7 @@ comes_back() {
 . "$here/groups/lacking.sh"
 . "$here/groups/rounds.sh"
 . "$here/groups/rings.sh"
+. "$here/groups/exact.sh"
 . "$here/groups/report.sh"
 . "$here/groups/undo.sh"
 . "$here/groups/back.sh"
