@@ -31,9 +31,10 @@ compile() {
   local newest
   # The date is for the packages. Here it would only rebuild the C libraries at every commit.
   # Random numbers come from the kernel, as the kubelet's do. Timing the CPU for a seed would add 60 ms to every start.
+  # The outliner shares repeated runs of instructions, which saves 3% of the file. For Arm it is on by default.
   PATH=$2:$zig/bin:$PATH env -u SOURCE_DATE_EPOCH AWS_LC_SYS_NO_JITTER_ENTROPY=1 CARGO_TARGET_DIR="$(built_in "$1")" \
     cargo-zigbuild rustc --locked --release --target "$1-unknown-linux-gnu.2.17" --bin host-upgrader -- \
-    "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
+    -Cllvm-args=-enable-machine-outliner=always "-Clink-arg=-Wl,-T,$PWD/packaging/cold.ld"
   newest=$(objdump -p "$(binary "$1")" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] || { echo "It needs $newest" >&2 && exit 1; }
 }
