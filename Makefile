@@ -6,8 +6,9 @@ LAB_TOOLS = curl setpriv dbus-daemon etcd kube-apiserver kubectl
 
 # For the searches.
 OPTIMISED = $(foreach setting,opt-level=2 debug-assertions=false overflow-checks=true,--config profile.test.package.host-upgrader.$(setting))
+UNITS = $(CARGO) test --locked --lib $(OPTIMISED)
 
-.PHONY: build install test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-systems test-arm test-windows test-cluster test-updaters chaos prove mutations bench fuzz
+.PHONY: build install test-programs test test-page demo picture lint check-laptops packages own-packages test-packages test-boots test-systems test-arm test-windows test-cluster test-updaters chaos prove mutations bench fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -19,11 +20,17 @@ install: target/release/host-upgrader
 target/release/host-upgrader:
 	$(MAKE) build
 
+# What `test` would compile.
+test-programs:
+	tests/released.sh >/dev/null
+	$(UNITS) --no-run
+	$(SUITE) --no-run
+
 # The scenarios mostly wait, so more of them run at once than there are cores.
 test:
 	tests/tools.sh apt-config $(LAB_TOOLS) libfaketime promtool alertmanager >/dev/null
 	tests/released.sh >/dev/null
-	$(CARGO) test --locked --lib $(OPTIMISED) -- $(T)
+	$(UNITS) -- $(T)
 	$(SUITE) -- --test-threads 6 $(T)
 
 test-page:
