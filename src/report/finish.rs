@@ -25,8 +25,7 @@ const TURNS_MEASURED: usize = 20;
 
 /// `None` if no node has anything pending.
 pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Result<Estimate, String>> {
-    let waiting: Vec<_> =
-        pool.nodes.iter().filter(|node| node.pending.is_some() && record.holder(&node.name).is_none()).collect();
+    let waiting: Vec<_> = pool.nodes.iter().filter(|node| has_turn_ahead(node, record)).collect();
     let holders: Vec<_> = record.holders.iter().filter(|holder| !holder.handed_over).collect();
     let ruling = waiting
         .first()
@@ -69,6 +68,12 @@ pub fn estimate(pool: &PoolView, record: &Record, now: Timestamp) -> Option<Resu
         let in_window = Duration::from_secs(in_window.as_secs());
         outlook.estimate().ok_or(format!("no window is open for the {} that a drain takes", show_duration(in_window)))
     }))
+}
+
+/// A node gives up its slot before it writes its status, so for a moment its Node still shows the turn that has ended.
+fn has_turn_ahead(node: &NodeView, record: &Record) -> bool {
+    let has_just_ended = matches!(node.phase, Some(Phase::Rebooting | Phase::Verifying | Phase::Recovering));
+    node.pending.is_some() && record.holder(&node.name).is_none() && !has_just_ended
 }
 
 /// How many nodes have yet to go alone with this one's update: one of each kind that has not proven it.
@@ -135,4 +140,25 @@ fn measure(pool: &PoolView) -> Option<(Duration, Duration)> {
     let hand_over =
         median(turns.iter().filter_map(hand_over).filter(|gap| *gap < turn / 2).collect()).unwrap_or_default();
     Some((turn + hand_over, median(turns.iter().map(in_window).collect())?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        report::node::{PENDING, PHASE},
+        rollout::cluster::Node,
+    };
+
+    #[test]
+    fn a_node_that_has_just_left_its_slot_adds_no_turn() {
+        let counts = |phase: Phase| {
+            let mut node = Node::default();
+            node.labels.insert(PHASE.into(), phase.to_string());
+            node.annotations.insert(PENDING.into(), "2.0".into());
+            has_turn_ahead(&NodeView::new(node, Timestamp::UNIX_EPOCH), &Record::default())
+        };
+        assert_eq!([Phase::Staging, Phase::Waiting].map(counts), [true; 2]);
+        assert_eq!([Phase::Rebooting, Phase::Verifying, Phase::Recovering].map(counts), [false; 3]);
+    }
 }
