@@ -39,6 +39,15 @@ fn await_upgrades(hosts: &[Host], count: usize) {
     });
 }
 
+/// The pool is quiet then, so what is counted between two such moments is whole turns.
+fn await_middle_of_reboot(hosts: &[Host], nth: usize) {
+    eventually_within(1800, "the reboots", || {
+        pause(0.1);
+        hosts.iter().filter(|host| !host.reboots().is_empty()).count() >= nth
+    });
+    pause(1.0);
+}
+
 /// By all of them, since they share a network.
 fn received(hosts: &[Host]) -> usize {
     hosts[0].network().tap.bytes_received.load(Ordering::Relaxed)
@@ -46,6 +55,17 @@ fn received(hosts: &[Host]) -> usize {
 
 fn lease_writes(requests: &[Value]) -> usize {
     requests.iter().filter(|it| it["verb"] == "patch" && it["objectRef"]["resource"] == "leases").count()
+}
+
+fn print_by_kind(requests: &[Value], upgrades: usize) {
+    let mut kinds = BTreeMap::<String, usize>::new();
+    for request in requests {
+        let words = ["/verb", "/objectRef/resource", "/objectRef/subresource"].map(|field| text(request, field));
+        *kinds.entry(words.join(" ").trim().into()).or_default() += 1;
+    }
+    for (kind, count) in kinds {
+        println!("  {:5.1} {kind}", count as f64 / upgrades as f64);
+    }
 }
 
 /// The API goes away while a node reboots. The rollout moves again when that node has finished and the next has the slot.
@@ -99,12 +119,12 @@ fn fleet(size: usize, crowd: Option<Crowd>) {
 
     let at_start = received(&hosts);
     lab.set_ready(&broken, true);
-    await_upgrades(&hosts, 3);
+    await_middle_of_reboot(&hosts, 4);
     let (before, bytes, idle_bytes, count) =
         (lab.plane.audit_mark(), received(&hosts), received(&idle), (size - 5).min(15));
     println!("{size} nodes, once for each round: {} kB received by all", (bytes - at_start) / 1000);
     let (cpu, started) = (lab.plane.api_cpu_time(), Instant::now());
-    await_upgrades(&hosts, 3 + count);
+    await_middle_of_reboot(&hosts, 4 + count);
     let (cpu, took) = (lab.plane.api_cpu_time() - cpu, started.elapsed());
     let (bytes, idle_bytes) = (received(&hosts) - bytes, received(&idle) - idle_bytes);
     let (all, each) = (since(before), |total: usize| total as f64 / count as f64);
@@ -118,6 +138,7 @@ fn fleet(size: usize, crowd: Option<Crowd>) {
 
     let (cpu, took) = (cpu.as_secs_f64() / count as f64, took.as_secs_f64() / count as f64);
     println!("{size} nodes, per upgrade: {took:.1} s, and {cpu:.2} s of the API server's CPU");
+    print_by_kind(&all, count);
 
     api_returns(&lab, &hosts);
     assert_eq!(lab.most_out(), 1);
@@ -176,12 +197,7 @@ fn whole_rollout(size: usize, slots: usize, boot_seconds: u64) {
         each(requests.len()),
         each(pool_lists)
     );
-    let mut kinds = BTreeMap::<String, usize>::new();
-    for request in &requests {
-        let words = ["/verb", "/objectRef/resource", "/objectRef/subresource"].map(|field| text(request, field));
-        *kinds.entry(words.join(" ").trim().into()).or_default() += 1;
-    }
-    kinds.iter().for_each(|(kind, count)| println!("  {:5.1} {kind}", each(*count)));
+    print_by_kind(&requests, size);
     assert!(lab.most_out() <= slots);
 }
 
