@@ -1,6 +1,9 @@
 //! The daemon as a process on one host: systemd, its state, logind, and time.
 
-use crate::lab::{host::STATE, machine::Logind, *};
+use crate::{
+    lab::{host::STATE, machine::Logind, *},
+    sources::ostree_host,
+};
 use nix::sys::signal::Signal;
 use std::os::unix::net::UnixDatagram;
 
@@ -27,6 +30,24 @@ fn a_requested_check_outlives_the_daemon_and_is_carried_out_once() {
     let looks = host.calls("AttemptUpdate");
     host.start().becomes_idle();
     assert_eq!(host.calls("AttemptUpdate"), looks);
+}
+
+/// It waits for three minutes. Tests start in the order of their names, so here it does not run on after the rest.
+#[test]
+fn an_updater_that_hangs_is_named_and_asked_again() {
+    let hosts = [Host::alone(""), ostree_host(None)];
+    hosts[0].offer(NEW);
+    for host in &hosts {
+        host.set(|machine| machine.updater_hangs = true).start();
+    }
+    for host in &hosts {
+        eventually_within(100, "the timeout", || host.log().contains("no answer"));
+        host.has_not_rebooted();
+        host.set(|machine| machine.updater_hangs = false);
+    }
+    for host in &hosts {
+        eventually_within(150, "the upgrade", || !host.history().is_empty());
+    }
 }
 
 #[test]

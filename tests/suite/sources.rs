@@ -42,29 +42,12 @@ fn a_failed_check_of_update_engine_is_reported_and_not_called_up_to_date() {
     host.logs("Idle: up to date");
 }
 
-fn ostree_host(flaw: Option<Flaw>) -> Host {
+pub fn ostree_host(flaw: Option<Flaw>) -> Host {
     let servers = StandIn::new();
     servers.publish(&Place::Ref.release(OLD));
     let host = servers.install(Place::Ref, None);
     servers.publish(&Release { flaw, ..Place::Ref.release(NEW) });
     host
-}
-
-#[test]
-fn an_updater_that_hangs_is_named_and_asked_again() {
-    let hosts = [Host::alone(""), ostree_host(None)];
-    hosts[0].offer(NEW);
-    for host in &hosts {
-        host.set(|machine| machine.updater_hangs = true).start();
-    }
-    for host in &hosts {
-        eventually_within(100, "the timeout", || host.log().contains("no answer"));
-        host.has_not_rebooted();
-        host.set(|machine| machine.updater_hangs = false);
-    }
-    for host in &hosts {
-        eventually_within(150, "the upgrade", || !host.history().is_empty());
-    }
 }
 
 #[test]
