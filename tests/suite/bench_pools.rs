@@ -113,6 +113,8 @@ fn fleet(size: usize, crowd: Option<Crowd>) {
     let since = |mark| lab.plane.audit_since(mark, &lab.pool);
     idle[0].start().becomes_idle();
     all_wait_for(&hosts, crowd.as_ref(), &["slot", "nodes-down"]);
+    // Two minutes after its start, each daemon looks once more for pods that a surge has left. That belongs to no upgrade.
+    pause(125.0);
     let before = lab.plane.audit_mark();
     pause(14.0);
     println!("\n{size} nodes at a closed gate: {:.1} requests a second", since(before).len() as f64 / 14.0);
